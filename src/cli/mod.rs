@@ -1,0 +1,65 @@
+//! The command line: arguments, one file per command, and the exit status.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Kind, Result};
+
+#[derive(Parser)]
+#[command(version, about, max_term_width = 120)]
+struct Cli {
+    /// Log every step to stderr
+    #[arg(long, global = true)]
+    debug: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.debug {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG).init();
+    }
+    rustls::crypto::ring::default_provider().install_default().expect("no TLS provider is installed before this");
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let outcome = runtime.block_on(dispatch(cli.command));
+    runtime.shutdown_background();
+    outcome.unwrap_or_else(|error| {
+        print_error(&error);
+        ExitCode::from(if error.kind == Kind::Input { 2 } else { 1 })
+    })
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Completions { shell } => {
+            let mut command = <Cli as clap::CommandFactory>::command();
+            clap_complete::generate(shell, &mut command, env!("CARGO_PKG_NAME"), &mut std::io::stdout());
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn print_error(error: &Error) {
+    eprintln!("error: {}", error.message);
+    for cause in &error.causes {
+        eprintln!("  caused by: {cause}");
+    }
+    if let Some(hint) = &error.hint {
+        eprintln!("  hint: {hint}");
+    }
+}
+
+fn print_warnings(warnings: &[String]) {
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
+}

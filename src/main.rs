@@ -1,0 +1,20 @@
+//! Runs the LHTB agent benchmark with Codex and LoopX by driving Docker directly.
+
+mod cli;
+mod compose;
+mod config;
+mod engine;
+mod error;
+mod gateway;
+mod image;
+mod network;
+mod record;
+mod runtime;
+mod sandbox;
+mod syntax;
+mod task;
+mod warden;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
