@@ -1,0 +1,4 @@
+
+mod text;
+
+pub use text::read_text;
