@@ -1,0 +1,230 @@
+//! What defines a job's results. It is stored in the job's folder, and may not change on resume.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::secret::{self, MASK};
+use super::{Agent, Arm, seconds};
+use crate::error::{Error, Result};
+use crate::task::EnvTable as Vars;
+use crate::task::{self, Artifact, EnvTable, McpServer, Needs, Task};
+
+/// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Experiment {
+    pub tasks: Vec<TaskRef>,
+    pub n_attempts: u32,
+    pub arms: Vec<Arm>,
+    pub timeout_multiplier: f64,
+    pub agent_timeout_multiplier: Option<f64>,
+    pub verifier_timeout_multiplier: Option<f64>,
+    pub agent_setup_timeout_multiplier: Option<f64>,
+    pub environment_build_timeout_multiplier: Option<f64>,
+    pub environment: EnvironmentOverrides,
+    pub verifier: VerifierOverrides,
+    pub artifacts: Vec<Artifact>,
+    /// The texts of the files, then the strings.
+    pub extra_instructions: Vec<String>,
+    pub feedback_mode: FeedbackMode,
+    /// Spare what the agent detached during grading, unless it timed out.
+    pub keep_services: bool,
+    /// By the name of a task's folder: commands that are never frozen or ended.
+    pub spared_commands: BTreeMap<String, Vec<String>>,
+    pub allow_host_access: bool,
+    pub expected_shape: Option<Shape>,
+    /// By model name, with or without its provider.
+    pub prices: BTreeMap<String, Price>,
+    pub scripted_model: Option<ScriptedModel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRef {
+    /// Absolute.
+    pub path: PathBuf,
+    /// The dataset's name.
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvironmentOverrides {
+    #[serde(serialize_with = "secret::serialize_env")]
+    pub env: EnvTable,
+    pub force_build: bool,
+    pub override_cpus: Option<f64>,
+    pub override_memory_mb: Option<u64>,
+    pub override_gpus: Option<u32>,
+    pub ignore_cpus: bool,
+    pub ignore_memory: bool,
+    /// Compose's long form, for `main`. The source of a bind is absolute.
+    pub mounts: Vec<Value>,
+    /// Absolute.
+    pub extra_docker_compose: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VerifierOverrides {
+    #[serde(serialize_with = "secret::serialize_env")]
+    pub env: EnvTable,
+    pub disable: bool,
+    #[serde(rename = "override_timeout_sec", with = "seconds::optional")]
+    pub override_timeout: Option<Duration>,
+    #[serde(rename = "max_timeout_sec", with = "seconds::optional")]
+    pub max_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FeedbackMode {
+    Binary,
+    Diagnostic,
+}
+
+/// What a checkout must look like. A part that is `None` is not checked.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub tasks: Option<usize>,
+    pub offline: Option<usize>,
+    pub separate_verifiers: Option<BTreeSet<String>>,
+}
+
+/// US dollars per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub cached_input: f64,
+    pub output: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ScriptedModel {
+    Builtin,
+    /// Absolute.
+    File(PathBuf),
+}
+
+impl Default for Experiment {
+    fn default() -> Self {
+        Self {
+            tasks: Vec::new(),
+            n_attempts: 1,
+            arms: Vec::new(),
+            timeout_multiplier: 1.0,
+            agent_timeout_multiplier: None,
+            verifier_timeout_multiplier: None,
+            agent_setup_timeout_multiplier: None,
+            environment_build_timeout_multiplier: None,
+            environment: EnvironmentOverrides::default(),
+            verifier: VerifierOverrides::default(),
+            artifacts: Vec::new(),
+            extra_instructions: Vec::new(),
+            feedback_mode: FeedbackMode::Binary,
+            keep_services: false,
+            spared_commands: BTreeMap::new(),
+            allow_host_access: false,
+            expected_shape: None,
+            prices: BTreeMap::new(),
+            scripted_model: None,
+        }
+    }
+}
+
+impl Experiment {
+    pub fn uses_codex(&self) -> bool {
+        self.arms.iter().any(|arm| arm.codex().is_some())
+    }
+
+    /// Loads the tasks and checks their files, or fails with every invalid one.
+    pub fn load_tasks(&self) -> Result<Vec<Task>> {
+        let solution = self.arms.iter().any(|arm| arm.agent == Agent::Oracle);
+        task::load_all(self.tasks.iter().map(|reference| {
+            let task = Task { source: reference.source.clone(), ..Task::load(&reference.path)? };
+            task.check_files(Needs { solution, tests: !self.verifier.disable })?;
+            Ok(task)
+        }))
+    }
+
+    /// The settings in which two experiments differ, such as `arms[0].model_name`.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let mut names = Vec::new();
+        compare("", &serde_json::json!(self), &serde_json::json!(other), &mut names);
+        names
+    }
+
+    /// Fills in, from variables of the same names, the secrets that were masked when this was stored.
+    pub fn restore_secrets(&mut self, vars: &Vars) -> Result<()> {
+        let mut missing = BTreeSet::new();
+        for (name, value) in self.env_tables_mut().flatten().filter(|(_, value)| *value == MASK) {
+            let variable = name.replace('-', "_");
+            match vars.get(&variable) {
+                Some(secret) => value.clone_from(secret),
+                None => drop(missing.insert(variable)),
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let names = Vec::from_iter(missing).join(", ");
+        Err(Error::input(format!("the job's folder does not keep the secret value of {names}"))
+            .hint(format!("set {names} in the environment or in .env, as when the job started")))
+    }
+
+    pub(super) fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
+        let of_arms = self
+            .arms
+            .iter_mut()
+            .flat_map(|arm| arm.mcp_servers.iter_mut().filter_map(McpServer::headers_mut).chain([&mut arm.env]));
+        of_arms.chain([&mut self.environment.env, &mut self.verifier.env])
+    }
+}
+
+fn compare(name: &str, ours: &Value, theirs: &Value, names: &mut Vec<String>) {
+    match (ours, theirs) {
+        _ if ours == theirs => {}
+        (Value::Object(a), Value::Object(b)) => {
+            let dot = if name.is_empty() { "" } else { "." };
+            for key in a.keys().chain(b.keys()).collect::<BTreeSet<_>>() {
+                compare(&format!("{name}{dot}{key}"), &ours[key], &theirs[key], names);
+            }
+        }
+        (Value::Array(a), Value::Array(b)) if name == "arms" && a.len() == b.len() => {
+            for (index, (a, b)) in a.iter().zip(b).enumerate() {
+                compare(&format!("{name}[{index}]"), a, b, names);
+            }
+        }
+        _ => names.push(name.to_owned()),
+    }
+}
+
+impl Shape {
+    pub fn check(&self, tasks: &[Task]) -> Result<()> {
+        let mut causes = Vec::new();
+        let offline = tasks.iter().filter(|task| task.is_offline()).count();
+        for (what, expected, found) in [("tasks", self.tasks, tasks.len()), ("offline tasks", self.offline, offline)] {
+            if let Some(expected) = expected.filter(|expected| *expected != found) {
+                causes.push(format!("expected {expected} {what}, found {found}"));
+            }
+        }
+        let separate = tasks.iter().filter(|task| task.has_separate_verifier());
+        let separate: BTreeSet<_> = separate.map(|task| task.dir_name.clone()).collect();
+        if let Some(expected) = self.separate_verifiers.as_ref().filter(|expected| **expected != separate) {
+            let (expected, separate) = (Vec::from_iter(expected), Vec::from_iter(separate));
+            causes.push(format!("expected separate verifiers in {expected:?}, found them in {separate:?}"));
+        }
+        if causes.is_empty() {
+            return Ok(());
+        }
+        Err(Error { causes, ..Error::failed("the tasks do not have the expected shape") }.hint(
+            "LHTB's revisions differ: check out the intended one, or pass a job file whose \
+             `lhtb_docker.expected_shape` describes yours",
+        ))
+    }
+}

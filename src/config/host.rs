@@ -1,0 +1,167 @@
+//! This machine's settings: the provider, the network and where programs come from. They are never stored.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use ipnet::Ipv4Net;
+use reqwest::Url;
+
+use super::{Secret, var};
+use crate::error::{Error, Result};
+use crate::syntax::keys;
+use crate::task::EnvTable as Vars;
+
+const ENV_FILE: &str = ".env";
+
+/// It has no `Debug`, because `vars` holds secrets.
+#[derive(Clone)]
+pub struct Host {
+    /// The environment over `.env`.
+    pub vars: Vars,
+    /// Without a trailing slash.
+    pub base_url: Option<String>,
+    pub api_key: Option<Secret>,
+    pub network_name: String,
+    pub network_subnet: Option<Ipv4Net>,
+    pub network_gateway: Option<Ipv4Addr>,
+    pub gateway_port: Option<u16>,
+    pub platform: String,
+    pub codex_bin: Option<PathBuf>,
+    pub portable_python: Option<PathBuf>,
+    pub node_dir: Option<PathBuf>,
+    pub loopx_src_dir: Option<PathBuf>,
+    pub loopx_expected_commit: Option<String>,
+    pub langchain_verifier_image: Option<String>,
+    pub nbody_verifier_image: Option<String>,
+    pub lhtb_root: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Host {
+    /// Reads the environment over `env_file`, or else over the working folder's `.env` if there is one.
+    pub fn load(env_file: Option<&Path>) -> Result<Self> {
+        let text_only = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let environment = std::env::vars_os().filter_map(text_only).collect();
+        // A Python environment is often a folder named `.env`.
+        Self::read(environment, env_file.or(Some(Path::new(ENV_FILE)).filter(|path| path.is_file())))
+    }
+
+    pub(super) fn read(environment: Vars, env_file: Option<&Path>) -> Result<Self> {
+        let warnings = Vec::new();
+        let mut vars = Vars::new();
+        if let Some(path) = env_file {
+            return Err(Error::input(format!("{} cannot be read yet", path.display())));
+        }
+        vars.extend(environment);
+        Ok(Self { warnings, ..Self::from_vars(vars)? })
+    }
+
+    fn from_vars(vars: Vars) -> Result<Self> {
+        let text = |name| setting(&vars, name).map(str::to_owned);
+        let path = |name| setting(&vars, name).map(|path| user_path(path, &vars)).transpose();
+        if setting(&vars, var::CODEX_WIRE_API).is_some_and(|api| !api.eq_ignore_ascii_case("responses")) {
+            return Err(Error::input("CODEX_WIRE_API must be `responses`, the only protocol that Codex speaks"));
+        }
+        if setting(&vars, var::OPENAI_API_KEY).is_some_and(|key| !key.chars().all(|c| c.is_ascii_graphic())) {
+            return Err(Error::input("OPENAI_API_KEY holds a space or a character that is not ASCII")
+                .hint("copy the key again, with straight quotes or none"));
+        }
+        let network_name = text(var::LHTB_MODELONLY_NETWORK).unwrap_or_else(|| "lhtb-modelonly".to_owned());
+        if !network_name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !network_name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        {
+            return Err(Error::input(format!("LHTB_MODELONLY_NETWORK is {network_name:?}, which is no network name"))
+                .hint("start with a letter or digit, and go on with those or `_`, `.` and `-`"));
+        }
+        let network_subnet: Option<Ipv4Net> = parsed(&vars, var::LHTB_MODELONLY_SUBNET, "a subnet like 10.77.0.0/24")?;
+        let network_gateway = parsed(&vars, var::LHTB_MODELONLY_GATEWAY, "an IPv4 address")?;
+        if let (Some(subnet), Some::<Ipv4Addr>(gateway)) = (network_subnet, network_gateway)
+            && !subnet.contains(&gateway)
+        {
+            return Err(Error::input(format!(
+                "LHTB_MODELONLY_GATEWAY ({gateway}) is outside LHTB_MODELONLY_SUBNET ({subnet})"
+            )));
+        }
+        let base_url = setting(&vars, var::OPENAI_BASE_URL).map(|url| base_url(var::OPENAI_BASE_URL, url));
+        Ok(Self {
+            base_url: base_url.transpose()?,
+            api_key: text(var::OPENAI_API_KEY).map(Secret::new),
+            network_name,
+            network_subnet: network_subnet.map(|subnet| subnet.trunc()),
+            network_gateway,
+            gateway_port: parsed(&vars, var::LHTB_GATEWAY_PORT, "a port number")?.filter(|port| *port != 0),
+            platform: text(var::DOCKER_DEFAULT_PLATFORM).unwrap_or_else(|| "linux/amd64".to_owned()),
+            codex_bin: path(var::CODEX_BIN)?,
+            portable_python: path(var::LOOPX_PORTABLE_PYTHON)?,
+            node_dir: path(var::LOOPX_NODE_DIR)?,
+            loopx_src_dir: path(var::LOOPX_SRC_DIR)?,
+            loopx_expected_commit: text(var::LOOPX_EXPECTED_COMMIT),
+            langchain_verifier_image: text(var::LHTB_LANGCHAIN_VERIFIER_IMAGE),
+            nbody_verifier_image: text(var::LHTB_NBODY_VERIFIER_IMAGE),
+            lhtb_root: path(var::LHTB_ROOT)?,
+            warnings: Vec::new(),
+            vars,
+        })
+    }
+
+    /// Where the gateway forwards to.
+    pub fn require_base_url(&self) -> Result<&str> {
+        self.base_url.as_deref().ok_or_else(|| {
+            Error::input("OPENAI_BASE_URL is not set, so Codex has no model")
+                .hint("set it to the provider's address, which usually ends in /v1, or pass --scripted-model")
+        })
+    }
+
+    /// The folder of LHTB's tasks, in a clone or in LoopX's wrapper around one.
+    pub(super) fn lhtb_tasks(&self) -> Result<PathBuf> {
+        let hint = "set LHTB_ROOT, in the environment or in .env, to your clone of LHTB";
+        let root = self.lhtb_root.as_ref().ok_or_else(|| Error::input("LHTB_ROOT is not set").hint(hint))?;
+        ["upstream/tasks", "tasks"].iter().map(|path| root.join(path)).find(|path| path.is_dir()).ok_or_else(|| {
+            Error::input(format!("LHTB_ROOT ({}) has neither tasks/ nor upstream/tasks/", root.display())).hint(hint)
+        })
+    }
+}
+
+/// A blank variable counts as unset, as in LoopX's scripts.
+pub(super) fn setting<'a>(vars: &'a Vars, name: &str) -> Option<&'a str> {
+    vars.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+}
+
+fn parsed<T: FromStr>(vars: &Vars, name: &str, what: &str) -> Result<Option<T>> {
+    let parse = |text: &str| text.parse().map_err(|_| Error::input(format!("{name} must be {what}, not {text:?}")));
+    setting(vars, name).map(parse).transpose()
+}
+
+/// Absolute, with a leading `~` expanded: no shell has seen a path that was written in a file.
+pub(super) fn user_path(path: &str, vars: &Vars) -> Result<PathBuf> {
+    let expanded = match (Path::new(path).strip_prefix("~"), vars.get("HOME")) {
+        (Ok(rest), Some(home)) => Path::new(home).join(rest),
+        _ => PathBuf::from(path),
+    };
+    Ok(std::path::absolute(expanded)?.components().collect())
+}
+
+/// The error does not repeat the address, which may hold a password.
+pub(super) fn base_url(origin: &str, text: &str) -> Result<String> {
+    if !Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        return Err(Error::input(format!("{origin} must be an address that starts with http:// or https://")));
+    }
+    Ok(text.trim().trim_end_matches('/').to_owned())
+}
+
+/// Tasks may want any variable, so only a slip of one of our own is worth a word.
+fn check_names(path: &Path, vars: &Vars) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for name in vars.keys().filter(|name| !var::ALL.contains(&name.as_str())) {
+        let Some(real) = keys::near_miss(name, var::ALL).filter(|real| !vars.contains_key(*real)) else { continue };
+        let message = format!("{}: {name} is not a setting", path.display());
+        if name.eq_ignore_ascii_case(real) {
+            return Err(Error::input(message).hint(format!("did you mean {real}?")));
+        }
+        warnings.push(format!("{message}; did you mean {real}?"));
+    }
+    Ok(warnings)
+}

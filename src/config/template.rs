@@ -1,0 +1,52 @@
+//! Harbor's templates in environment tables: a value that is wholly `${NAME}` or `${NAME:-fallback}`.
+
+use super::secret::is_secret;
+use crate::error::{Error, Result};
+use crate::task::EnvTable as Vars;
+use crate::task::EnvTable;
+
+/// Where templates get their values.
+#[derive(Clone, Copy)]
+pub enum Templates<'a> {
+    /// An unset variable with no fallback is an error.
+    Strict(&'a Vars),
+    /// For showing a plan: a variable that is unset, or secret, stays as it was written.
+    Placeholders(&'a Vars),
+}
+
+pub struct Template<'a> {
+    pub name: &'a str,
+    pub fallback: Option<&'a str>,
+}
+
+impl<'a> Template<'a> {
+    pub fn parse(value: &'a str) -> Option<Self> {
+        let inner = value.strip_prefix("${")?.strip_suffix('}')?;
+        let (name, fallback) = inner.split_once(":-").map_or((inner, None), |(name, rest)| (name, Some(rest)));
+        (!name.is_empty() && !name.contains([':', '}'])).then_some(Self { name, fallback })
+    }
+}
+
+impl Templates<'_> {
+    /// Merges tables, of which a later one wins, and fills in the templates.
+    pub fn resolve(self, tables: &[&EnvTable]) -> Result<Vars> {
+        let merged: std::collections::BTreeMap<_, _> = tables.iter().copied().flatten().collect();
+        merged.into_iter().map(|(key, value)| Ok((key.clone(), self.value(key, value)?.to_owned()))).collect()
+    }
+
+    fn value<'a>(&'a self, key: &str, written: &'a str) -> Result<&'a str> {
+        let Some(Template { name, fallback }) = Template::parse(written) else { return Ok(written) };
+        // Unlike in a shell, a variable that is set and empty beats the fallback.
+        match self {
+            Self::Strict(vars) => vars.get(name).map(String::as_str).or(fallback).ok_or_else(|| {
+                Error::input(format!("{key} takes its value from the variable {name}, which is not set"))
+                    .hint(format!("set {name} in the environment or in .env"))
+            }),
+            Self::Placeholders(vars) => Ok(match vars.get(name) {
+                Some(value) if is_secret(name, value) || is_secret(key, value) => written,
+                Some(value) => value,
+                None => fallback.unwrap_or(written),
+            }),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Finds the tasks under a path, and loads them all or none.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::Task;
+use super::manifest::MANIFEST;
+use crate::error::{Error, Kind, Result};
+
+/// The task at `path`, or else the tasks in it, sorted and absolute.
+///
+/// A folder that has a task's other files counts as one, so that a lost `task.toml` cannot shrink a dataset unnoticed.
+pub fn discover(path: &Path) -> Result<Vec<PathBuf>> {
+    let path = absolute(path)?;
+    if path.join(MANIFEST).exists() {
+        return Ok(vec![path]);
+    }
+    let children = fs_err::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut dirs: Vec<PathBuf> = children.map_err(|error| {
+        Error::from(error).with_kind(Kind::Input).hint("give the folder of a task, or a folder of such folders")
+    })?;
+    dirs.retain(|dir| [MANIFEST, "instruction.md", "tests/test.sh"].iter().any(|file| dir.join(file).exists()));
+    dirs.sort();
+    if dirs.is_empty() {
+        return Err(Error::input(format!("{} holds no task", path.display()))
+            .hint("give a folder with a task.toml, or a folder of such folders"));
+    }
+    Ok(dirs)
+}
+
+/// Collects the tasks, or fails with every invalid one.
+pub fn load_all(outcomes: impl IntoIterator<Item = Result<Task>>) -> Result<Vec<Task>> {
+    let (mut tasks, mut errors) = (Vec::new(), Vec::new());
+    for outcome in outcomes {
+        match outcome {
+            Ok(task) => tasks.push(task),
+            Err(error) => errors.push(error),
+        }
+    }
+    if errors.len() <= 1 {
+        return errors.pop().map_or(Ok(tasks), |error| Err(error.with_kind(Kind::Input)));
+    }
+    let mut all = Error::input(format!("{} tasks are not valid", errors.len()));
+    let common_hint = errors[0].hint.clone().filter(|_| errors.iter().all(|error| error.hint == errors[0].hint));
+    for error in errors {
+        let hint = error.hint.as_ref().filter(|_| common_hint.is_none());
+        all.causes.push(hint.map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})")));
+    }
+    Err(all.hint(common_hint.unwrap_or_else(|| "mend them, or leave them out with -x".to_owned())))
+}
+
+/// Keeps the last component where it can, because a linked task goes by the name of its link.
+pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    let path = if climbs { fs_err::canonicalize(path) } else { std::path::absolute(path) };
+    Ok(path.map_err(|error| Error::from(error).with_kind(Kind::Input))?.components().collect())
+}
