@@ -1,0 +1,26 @@
+//! The files of a job folder: Harbor's, with our own data under one key, and our own plain files beside them.
+
+mod event;
+mod exception;
+mod folder;
+mod job;
+mod live;
+mod lock;
+mod result;
+mod spend;
+mod trial;
+
+pub use event::{Event, EventKind};
+pub use exception::{Exception, Fault};
+pub use folder::{JobDir, TrialDir, read_json, write_json};
+pub use job::{ImageRecord, JobPlan, PlannedTrial, Provenance};
+pub use live::{Live, Stage};
+pub use lock::RunnerLock;
+pub use result::{AgentInfo, AgentResult, ModelInfo, Rewards, StepResult, TrialResult, VerifierResult};
+pub use spend::{ProviderFailure, Refusal, Spend, Usage};
+pub use trial::*;
+
+/// The version of everything that we write into a job folder.
+pub const FORMAT: u32 = 1;
+
+pub type Time = chrono::DateTime<chrono::Utc>;

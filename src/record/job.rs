@@ -1,0 +1,59 @@
+//! `plan.json`: what a job is to run, and on what.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobPlan {
+    pub format: u32,
+    pub id: uuid::Uuid,
+    pub name: String,
+    pub created_at: Time,
+    /// The settings that define the experiment, which a resume must repeat.
+    pub experiment: Value,
+    /// The settings that may change between runners.
+    pub schedule: Value,
+    pub trials: Vec<PlannedTrial>,
+    /// By task folder name, then by service; a separate verifier's services start with `verifier/`.
+    #[serde(default)]
+    pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
+    #[serde(default)]
+    pub provenance: Provenance,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedTrial {
+    /// The trial's folder name.
+    pub name: String,
+    /// The task's folder name.
+    pub task: String,
+    pub task_path: PathBuf,
+    pub task_digest: String,
+    pub arm: String,
+    /// From 1.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageRecord {
+    pub id: String,
+    pub reference: String,
+    pub digest: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    pub lhtb_docker: String,
+    pub engine: String,
+    pub engine_api: String,
+    pub kernel: String,
+    /// Versions by program. Empty when no arm calls a model.
+    pub runtime: BTreeMap<String, String>,
+    pub runtime_volume: Option<String>,
+}

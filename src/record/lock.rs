@@ -1,0 +1,54 @@
+//! Who runs a job. The kernel drops these locks when their holder dies, so none goes stale.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use super::{JobDir, TrialDir};
+use crate::error::{Context, Result};
+
+const LOCK_FILE: &str = "runner.lock";
+
+/// Held for as long as this value lives.
+pub struct RunnerLock {
+    _file: File,
+}
+
+impl JobDir {
+    /// `None` when another runner has the job.
+    pub fn lock(&self) -> Result<Option<RunnerLock>> {
+        acquire(&self.0, File::try_lock)
+    }
+
+    /// For runners that each hold their own trials.
+    pub fn lock_shared(&self) -> Result<Option<RunnerLock>> {
+        acquire(&self.0, File::try_lock_shared)
+    }
+
+    pub fn has_runner(&self) -> bool {
+        File::open(self.0.join(LOCK_FILE)).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+impl TrialDir {
+    pub fn lock(&self) -> Result<Option<RunnerLock>> {
+        acquire(&self.0, File::try_lock)
+    }
+}
+
+fn acquire(dir: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<RunnerLock>> {
+    fs_err::create_dir_all(dir)?;
+    let file = fs_err::OpenOptions::new().create(true).append(true).read(true).open(dir.join(LOCK_FILE))?.into_file();
+    // `has_runner` holds the lock for an instant, which must not pass for a runner.
+    for _ in 0..10 {
+        match try_lock(&file) {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+            outcome => {
+                return outcome
+                    .map(|()| Some(RunnerLock { _file: file }))
+                    .context(|| format!("cannot lock {}", dir.display()));
+            }
+        }
+    }
+    Ok(None)
+}

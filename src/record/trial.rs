@@ -1,0 +1,277 @@
+//! All that happened in a trial. It is `state.json` while the trial runs, and part of `result.json` afterwards.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Usage};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TrialRecord {
+    pub format: u32,
+    /// The task's folder name.
+    pub task: String,
+    pub arm: String,
+    pub started_at: Time,
+    pub environment_setup: Option<Span>,
+    pub agent_setup: Option<Span>,
+    /// What the engine reported after the start.
+    pub services: Vec<ServiceReadBack>,
+    /// The rules of the main container's fence while the agent ran. Empty when it needed none.
+    pub fence: Vec<String>,
+    pub steps: Vec<StepRecord>,
+    /// This attempt's alone.
+    pub spend: Spend,
+    /// Agent time lost to the provider's failures and to backing off from them.
+    pub provider_lost_sec: f64,
+    pub peak_memory_bytes: Option<u64>,
+    pub cpu_sec: Option<f64>,
+    /// How often a new runner adopted this attempt.
+    pub resumes: u32,
+    pub earlier_attempts: Vec<EarlierAttempt>,
+    pub scripted_model: bool,
+    pub keep_services: bool,
+    pub diagnostic_feedback: bool,
+    /// Things that a reader of the score should know.
+    pub notes: Vec<String>,
+}
+
+impl TrialRecord {
+    /// Earlier attempts included: they were paid for too.
+    pub fn total_spend(&self) -> Spend {
+        self.earlier_attempts.iter().map(|attempt| attempt.spend).chain([self.spend]).sum()
+    }
+
+    pub fn phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
+        self.steps.iter().flat_map(|step| &step.phases)
+    }
+
+    pub fn wakes(&self) -> impl Iterator<Item = &Wake> {
+        self.phases().flat_map(|phase| &phase.wakes)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
+}
+
+impl Span {
+    pub fn begin() -> Self {
+        Self { started_at: chrono::Utc::now(), finished_at: None }
+    }
+
+    pub fn ended(self) -> Self {
+        Self { finished_at: Some(chrono::Utc::now()), ..self }
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        Some((self.finished_at? - self.started_at).as_seconds_f64())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceReadBack {
+    pub service: String,
+    pub container_id: String,
+    pub image_id: String,
+    /// Network IDs by name.
+    pub networks: BTreeMap<String, String>,
+    pub mounts: Vec<String>,
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub dropped_capabilities: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EarlierAttempt {
+    /// Relative to the trial's folder.
+    pub folder: String,
+    pub exception: Exception,
+    pub spend: Spend,
+    /// False when the container vanished while no runner watched it, which uses up no retry.
+    pub retried: bool,
+}
+
+/// One instruction and its grading. A task without `[[steps]]` has one, with no name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRecord {
+    pub name: Option<String>,
+    pub budget_sec: Option<f64>,
+    /// How much of the budget is gone. Time without a runner is not in it.
+    pub spent_sec: f64,
+    pub verifier_timeout_sec: f64,
+    /// Whether rejected work goes back to the agent.
+    pub continues: bool,
+    pub agent: Option<Span>,
+    pub phases: Vec<Phase>,
+    /// Set once the agent will not run again.
+    pub agent_end: Option<End>,
+    pub still: Option<StillProof>,
+    pub artifacts_collected: bool,
+    pub verifier: Option<Span>,
+    pub verifier_runs: u32,
+    /// The separate verifier's containers.
+    pub verifier_services: Vec<ServiceReadBack>,
+    pub rewards: Option<Rewards>,
+    pub exception: Option<Exception>,
+    pub finished: bool,
+}
+
+/// The agent's work between two gradings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Phase {
+    /// From 1.
+    pub number: u32,
+    pub span: Span,
+    /// Whether the phase's task has reached LoopX.
+    pub entered: bool,
+    /// The Todo that carries the task, under the seeded entry.
+    pub todo_id: Option<String>,
+    pub wakes: Vec<Wake>,
+    pub waits: Vec<Wait>,
+    pub end: Option<End>,
+    /// Processes that the kernel killed in this phase for lack of memory.
+    pub oom_kills: Option<u64>,
+    pub grading: Option<InterimGrading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub cause: Cause,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+}
+
+impl End {
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        Self { cause, detail: detail.into(), exit_status: None }
+    }
+}
+
+/// Why a phase, or the agent's time, ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The agent's command ended by itself.
+    Exited,
+    OutOfMemory,
+    ContainerDied,
+    /// The deadline cut the agent off.
+    Timeout,
+    /// Too little time was left to start.
+    BudgetExhausted,
+    /// `LOOPX_SCHEDULER_TIMEOUT_SEC` or the cap on a wake ended the phase.
+    PhaseTimeout,
+    /// An interim grading gave the full reward.
+    Passed,
+    SchedulerStop,
+    /// LoopX kept waiting for something that did not change.
+    SchedulerUnchanged,
+    SchedulerError,
+    Idle,
+    /// The trial's cap on tokens or cost.
+    CapReached,
+    ContextWindow,
+    /// The provider or the gateway rejected the request itself.
+    BadRequest,
+    /// Codex kept failing for no reason that the gateway saw.
+    AgentFailed,
+    PlanBlocked,
+    EntryFailed,
+    GoalComplete,
+    GoalBlocked,
+    GoalPaused,
+    GoalOutOfBudget,
+    GoalUsageLimited,
+    GoalFailed,
+}
+
+/// One run of Codex. It is also the wake's `receipt.json`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wake {
+    /// The folder's name under `agent/wakes`.
+    pub id: String,
+    pub planning: bool,
+    pub span: Span,
+    pub limit_sec: Option<f64>,
+    pub outcome: WakeOutcome,
+    pub exit_status: Option<i32>,
+    pub thread_id: Option<String>,
+    pub requests: u64,
+    pub answered: u64,
+    pub tool_calls: u64,
+    pub usage: Usage,
+    pub cost_usd: Option<f64>,
+    pub provider_failure: Option<ProviderFailure>,
+    pub refusal: Option<Refusal>,
+    /// What LoopX made of a Turn.
+    pub turn_status: Option<String>,
+    /// The first commands, shortened. `events.jsonl` has them all.
+    pub commands: Vec<String>,
+    pub last_message: Option<String>,
+    /// The last 500 characters.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WakeOutcome {
+    #[default]
+    Running,
+    Completed,
+    /// The provider answered and no tool ran.
+    Idle,
+    Failed,
+    TimedOut,
+    /// The job was parked, or its runner died.
+    Interrupted,
+    /// Codex was not started.
+    BudgetExhausted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub span: Span,
+    pub reason: WaitReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitReason {
+    Scheduler,
+    Idle,
+    Provider,
+    Error,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InterimGrading {
+    pub span: Span,
+    /// On the agent's clock.
+    pub at_sec: f64,
+    pub reward: Option<f64>,
+    /// Why there is no reward.
+    pub error: Option<String>,
+    pub still: StillProof,
+}
+
+/// A fresh warden's confirmation that nothing of the agent's could run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StillProof {
+    pub confirmed_at: Time,
+    pub frozen: u64,
+    pub killed: u64,
+    /// The agent's processes that were left running on request.
+    pub spared: Vec<String>,
+}
