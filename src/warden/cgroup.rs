@@ -1,0 +1,19 @@
+//! The container's own counters, under cgroup v2 or v1. A counter that cannot be read is simply absent.
+
+fn counter(file: &str, key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
+}
+
+pub fn oom_kills() -> u64 {
+    counter("memory.events", "oom_kill ").or_else(|| counter("memory/memory.oom_control", "oom_kill ")).unwrap_or(0)
+}
+
+pub fn peak_memory_bytes() -> Option<u64> {
+    counter("memory.peak", "").or_else(|| counter("memory/memory.max_usage_in_bytes", ""))
+}
+
+pub fn cpu_ms() -> Option<u64> {
+    let v1 = || counter("cpuacct/cpuacct.usage", "").map(|nanoseconds| nanoseconds / 1_000_000);
+    counter("cpu.stat", "usage_usec ").map(|microseconds| microseconds / 1000).or_else(v1)
+}

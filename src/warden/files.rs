@@ -1,0 +1,41 @@
+//! Housekeeping that follows no link which the agent may have planted.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    let outcome = match fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        _ => fs::remove_file(path),
+    };
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::ResourceBusy && fs::read_dir(path)?.next().is_none() => Ok(()),
+        other => other,
+    }
+}
+
+pub fn directory(path: &Path, mode: u32) -> io::Result<()> {
+    if !fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir()) {
+        remove(path)?;
+        fs::create_dir_all(path)?;
+    }
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+pub fn create(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    remove(path)?;
+    let file = File::options().append(true).create_new(true).open(path)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+pub fn make_executable(path: &Path) -> io::Result<()> {
+    match fs::metadata(path)?.permissions().mode() {
+        mode if mode & 0o111 == 0o111 => Ok(()),
+        mode => fs::set_permissions(path, Permissions::from_mode(mode | 0o111)),
+    }
+}

@@ -1,0 +1,88 @@
+//! The warden: a static program that runs inside containers, where no tool of the image can be trusted.
+//! It runs commands under a deadline, stills the agent, keeps house and loads the fence. It decides nothing.
+
+mod cgroup;
+mod descriptors;
+mod fence;
+mod files;
+mod link;
+mod process;
+mod protocol;
+mod run;
+mod still;
+mod sys;
+mod temp;
+mod wire;
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use link::Link;
+use protocol::{Control, Op, Reply};
+use wire::Wire;
+
+fn main() -> ExitCode {
+    sys::shield();
+    // A fence's container has no stdin, so its request comes as one hexadecimal argument and its answer is its status.
+    if let Some(argument) = std::env::args().nth(1) {
+        let Err(error) = perform_argument(&argument) else { return ExitCode::SUCCESS };
+        let _ = writeln!(io::stderr(), "{error}");
+        return ExitCode::FAILURE;
+    }
+    let Some(ops) = link::receive::<Vec<Op>>() else { return ExitCode::FAILURE };
+    let link = Link::listen();
+    link::send(&match ops.into_iter().try_for_each(|op| perform(op, &link)) {
+        Ok(()) => Reply::Done,
+        Err(error) => Reply::Failed { message: error.to_string() },
+    });
+    ExitCode::SUCCESS
+}
+
+fn perform_argument(hex: &str) -> io::Result<()> {
+    let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    let bytes: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
+    match bytes.and_then(|bytes| Op::take(&mut bytes.as_slice())) {
+        Some(Op::Fence { rules, open }) => fence::load(&rules, open),
+        _ => Err(io::Error::other("the warden takes its orders from lhtb-docker")),
+    }
+}
+
+fn perform(op: Op, link: &Link) -> io::Result<()> {
+    let at =
+        |path: &str, outcome: io::Result<()>| outcome.map_err(|error| io::Error::other(format!("{path}: {error}")));
+    match op {
+        Op::Directory { path, mode } => at(&path, files::directory(path.as_ref(), mode as u32))?,
+        Op::Workdir { path } => at(&path, std::fs::create_dir_all(&path))?,
+        Op::Remove { path } => at(&path, files::remove(path.as_ref()))?,
+        Op::Write { path, content } => {
+            at(&path, files::create(path.as_ref()).and_then(|mut it| it.write_all(&content.0)))?
+        }
+        Op::MakeExecutable { path } => match files::make_executable(path.as_ref()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => link::send(&Reply::Missing),
+            outcome => at(&path, outcome)?,
+        },
+        Op::Run { command } => link::send(&Reply::Ended { ending: run::run(&command, link)? }),
+        Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
+        Op::Thaw => still::thaw()?,
+        Op::Guard { spare } => {
+            if !matches!(link.events.recv(), Ok(link::Event::Control(Control::Stop))) {
+                still::still(false, &spare)?;
+            }
+        }
+        Op::Reach { address } => at(&address, reach(&address))?,
+        Op::Fence { rules, open } => fence::load(&rules, open)?,
+    }
+    Ok(())
+}
+
+fn reach(address: &str) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let mut stream = TcpStream::connect_timeout(&address.parse().map_err(io::Error::other)?, PATIENCE)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(b"GET /health HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n")?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status)?;
+    if &status == b"HTTP/1.1 200" { Ok(()) } else { Err(io::Error::other("something other than the gateway answered")) }
+}

@@ -1,0 +1,172 @@
+//! What the runner asks of a warden, and what it answers.
+//!
+//! The runner sends one `Vec<Op>` on stdin, then `Control` messages while a command runs. The warden answers with
+//! `Reply` messages on stdout, the last being `Done` or `Failed`. Nothing travels in argv, where others could read it.
+
+pub use super::wire::Blob;
+use super::wire::{Wire, wire};
+
+wire! {
+    enum Op {
+        /// Makes a real directory of `path`, whatever was there, and sets its mode.
+        Directory { path: String, mode: u64 },
+        /// Creates `path` unless it leads to a directory already.
+        Workdir { path: String },
+        /// Removes `path`, or empties it if it is a mount point.
+        Remove { path: String },
+        /// Replaces a file with one that everybody can read.
+        Write { path: String, content: Blob },
+        /// Answers `Missing` if there is no such file.
+        MakeExecutable { path: String },
+        Run { command: Command },
+        /// Stops or kills the agent's processes, and answers with a `Census` once none can run.
+        Still { kill: bool, spare: Spare },
+        Thaw,
+        /// Waits for `Control::Stop`. If the runner goes away first, freezes the agent.
+        Guard { spare: Spare },
+        /// Asks the gateway at `address` for its health.
+        Reach { address: String },
+        /// Replaces the fence of the warden's network namespace.
+        Fence { rules: Vec<FenceRule>, open: bool },
+    }
+}
+
+wire! {
+    #[derive(Default)]
+    struct Command {
+        argv: Vec<String>,
+        env: Vec<(String, String)>,
+        /// Goes before the image's `PATH`.
+        path_prefix: Option<String>,
+        cwd: String,
+        limit_ms: Option<u64>,
+        /// How long the command has to end after an interrupt. With 0 it is killed at once.
+        grace_ms: u64,
+        /// A file for both output streams, which are relayed otherwise.
+        log: Option<String>,
+        owner: Owner,
+        leave: Leave,
+        /// What to leave running when the agent is frozen because the runner has gone.
+        spare: Spare,
+        /// Afterwards, removes what has appeared or changed in the temporary folders.
+        scrub_temp: bool,
+    }
+}
+
+wire! {
+    /// Whose a command is. Its processes carry that mark for life.
+    #[derive(Copy, Default)]
+    enum Owner {
+        #[default]
+        Task,
+        Verifier,
+        Agent,
+    }
+}
+
+wire! {
+    /// What may outlive a command.
+    #[derive(Copy, Default)]
+    enum Leave {
+        #[default]
+        Everything,
+        /// Only what has left the command's session.
+        Detached,
+        Nothing,
+    }
+}
+
+wire! {
+    #[derive(Default)]
+    struct Spare {
+        all: bool,
+        /// Processes whose command line contains one of these, and their descendants.
+        commands: Vec<String>,
+    }
+}
+
+wire! {
+    /// Applies to IPv4 packets for the addresses from `first` to `last`, and with a port to TCP alone.
+    struct FenceRule {
+        first: u64,
+        last: u64,
+        port: Option<u64>,
+        accept: bool,
+    }
+}
+
+wire! {
+    enum Control {
+        Stdin { bytes: Blob },
+        CloseStdin,
+        Stop,
+    }
+}
+
+wire! {
+    enum Reply {
+        Stdout { bytes: Blob },
+        Stderr { bytes: Blob },
+        Ended { ending: Ending },
+        Stilled { census: Census },
+        Missing,
+        Failed { message: String },
+        Done,
+    }
+}
+
+wire! {
+    struct Ending {
+        exit: Exit,
+        /// The container's processes that the kernel killed for lack of memory while the command ran.
+        oom_kills: u64,
+        peak_memory_bytes: Option<u64>,
+        cpu_ms: Option<u64>,
+    }
+}
+
+wire! {
+    enum Exit {
+        Status { code: u64 },
+        Signal { number: u64 },
+        TimedOut,
+        Stopped,
+        NotStarted { reason: String },
+    }
+}
+
+wire! {
+    #[derive(Default)]
+    struct Census {
+        /// Each frozen process, with a count that rises whenever it runs.
+        frozen: Vec<(u64, u64)>,
+        killed: u64,
+        spared: Vec<String>,
+        /// The command lines of frozen or killed processes that had a listening socket.
+        listeners: Vec<String>,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_survive_the_wire_and_cut_ones_are_refused() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let mut text = || (0..random.usize(..9)).map(|_| random.char(..)).collect::<String>();
+            let command = Command {
+                argv: vec![text(), text()],
+                env: vec![(text(), text())],
+                log: Some(text()),
+                owner: Owner::Agent,
+                ..Command::default()
+            };
+            let ops = vec![Op::Write { path: text(), content: Blob(text().into()) }, Op::Thaw, Op::Run { command }];
+            let message = ops.message();
+            assert_eq!(Vec::<Op>::take(&mut &message[4..]), Some(ops));
+            assert_eq!(Vec::<Op>::take(&mut &message[4..random.usize(4..message.len())]), None);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Runs one command: relays its streams, holds it to its deadline, and ends what may not outlive it.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::link::{self, Event, Link};
+use crate::process::{self, Process, Table};
+use crate::protocol::{Blob, Command, Control, Ending, Exit, Leave, Owner, Reply};
+use crate::temp::Snapshot;
+use crate::{cgroup, files, still, sys};
+
+pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
+    let oom_kills = cgroup::oom_kills();
+    let temp = command.scrub_temp.then(|| Snapshot::take(command));
+    let exit = match spawn(command) {
+        Ok(child) => supervise(command, child, link)?,
+        Err(error) => {
+            Exit::NotStarted { reason: format!("cannot run {} in {}: {error}", command.argv[0], command.cwd) }
+        }
+    };
+    if let Some(temp) = temp {
+        temp.restore(command);
+    }
+    Ok(Ending {
+        exit,
+        oom_kills: cgroup::oom_kills().saturating_sub(oom_kills),
+        peak_memory_bytes: cgroup::peak_memory_bytes(),
+        cpu_ms: cgroup::cpu_ms(),
+    })
+}
+
+fn spawn(command: &Command) -> io::Result<Child> {
+    let mut child = std::process::Command::new(&command.argv[0]);
+    child.args(&command.argv[1..]).envs(command.env.iter().cloned()).current_dir(&command.cwd).stdin(Stdio::piped());
+    if let Some(prefix) = &command.path_prefix {
+        let own = command.env.iter().rev().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
+        let path = own.or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+        child.env("PATH", format!("{prefix}:{path}"));
+    }
+    match &command.log {
+        Some(path) => {
+            let log = files::create(path.as_ref())?;
+            child.stdout(log.try_clone()?).stderr(log)
+        }
+        None => child.stdout(Stdio::piped()).stderr(Stdio::piped()),
+    };
+    sys::separate(&mut child, process::mark(command.owner));
+    child.spawn()
+}
+
+fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exit> {
+    let pid = child.id() as i32;
+    let exited = link.sender.clone();
+    thread::spawn(move || {
+        while let Some((reaped, status)) = sys::reap() {
+            if reaped == pid {
+                let _ = exited.send(Event::Exited(status));
+            }
+        }
+    });
+    let stdin = feed(child.stdin.take().expect("stdin is piped"));
+    let over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
+            scope.spawn(move || relay(stdout, |bytes| Reply::Stdout { bytes }, over));
+            scope.spawn(move || relay(stderr, |bytes| Reply::Stderr { bytes }, over));
+        }
+        let exit = watch(command, pid, stdin, link);
+        over.store(true, Ordering::SeqCst);
+        exit
+    })
+}
+
+fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io::Result<Exit> {
+    let deadline = command.limit_ms.and_then(|limit| Instant::now().checked_add(Duration::from_millis(limit)));
+    let mut stdin = Some(stdin);
+    let (exit, runner_gone) = loop {
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        match link.events.recv_timeout(left) {
+            Ok(Event::Control(Control::Stdin { bytes })) => drop(stdin.as_ref().map(|stdin| stdin.send(bytes.0))),
+            Ok(Event::Control(Control::CloseStdin)) => stdin = None,
+            Ok(Event::Control(Control::Stop)) => break (Exit::Stopped, false),
+            Ok(Event::RunnerGone) => break (Exit::Stopped, true),
+            Err(_) => break (Exit::TimedOut, false),
+            Ok(Event::Exited(status)) => {
+                if command.leave != Leave::Everything {
+                    kill_all(command, pid, BTreeSet::new())?;
+                }
+                let status = ExitStatus::from_raw(status);
+                let signal = || Exit::Signal { number: status.signal().unwrap_or_default() as u64 };
+                return Ok(status.code().map_or_else(signal, |code| Exit::Status { code: code as u64 }));
+            }
+        }
+    };
+    // Codex gives each tool command its own session, so its children must be noted while it is still their parent.
+    let children = Table::read()?.family(|process| process.pid == pid);
+    if command.grace_ms > 0 {
+        sys::signal(-pid, sys::SIGINT);
+        let give_up = Instant::now() + Duration::from_millis(command.grace_ms);
+        let next = || link.events.recv_timeout(give_up.saturating_duration_since(Instant::now()));
+        while !matches!(next(), Ok(Event::Exited(_)) | Err(_)) {}
+    }
+    kill_all(command, pid, children)?;
+    if runner_gone && command.owner == Owner::Agent {
+        still::still(false, &command.spare)?;
+    }
+    Ok(exit)
+}
+
+/// Kills `doomed`, the command's session and their descendants. A survivor is left to the check before grading.
+fn kill_all(command: &Command, session: i32, mut doomed: BTreeSet<i32>) -> io::Result<()> {
+    let warden = std::process::id() as i32;
+    let give_up = Instant::now() + Duration::from_millis(900);
+    loop {
+        let table = Table::read()?;
+        let adopted = |process: &Process| command.leave == Leave::Nothing && process.parent == warden;
+        doomed =
+            table.family(|process| process.session == session || doomed.contains(&process.pid) || adopted(process));
+        let alive: Vec<_> = table.processes.iter().filter(|it| doomed.contains(&it.pid) && it.is_alive()).collect();
+        if (alive.is_empty() && table.complete) || Instant::now() > give_up {
+            return Ok(());
+        }
+        // Parents first, or a shell would go on to its next line when its child dies.
+        alive.iter().rev().for_each(|process| sys::signal(process.pid, sys::SIGSTOP));
+        alive.iter().for_each(|process| sys::signal(process.pid, sys::SIGKILL));
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Writes on its own thread, so that a command which does not read cannot hold up its deadline.
+fn feed(mut stdin: impl Write + Send + 'static) -> Sender<Vec<u8>> {
+    let (sender, chunks) = channel::<Vec<u8>>();
+    thread::spawn(move || chunks.iter().try_for_each(|chunk| stdin.write_all(&chunk)));
+    sender
+}
+
+fn relay(mut pipe: impl Read + AsRawFd, reply: fn(Blob) -> Reply, over: &AtomicBool) {
+    let mut buffer = vec![0; 64 << 10];
+    // A detached child may hold the pipe for ever. Once the command is over, read only what the pipe can have held.
+    let mut last_reads = 16;
+    while last_reads > 0 {
+        let is_over = over.load(Ordering::SeqCst);
+        last_reads -= i32::from(is_over);
+        if sys::readable(pipe.as_raw_fd(), if is_over { 0 } else { 50 }) {
+            let Ok(length @ 1..) = pipe.read(&mut buffer) else { return };
+            link::send(&reply(Blob(buffer[..length].to_vec())));
+        }
+    }
+}

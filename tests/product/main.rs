@@ -1,0 +1,4 @@
+//! Tests of the real binary against the real engine.
+
+#[path = "../support/mod.rs"]
+mod support;
