@@ -1,7 +1,13 @@
-
+pub mod dotenv;
 mod field;
+mod interpolate;
 pub mod keys;
 mod text;
+pub mod yaml;
 
 pub use field::{Field, Table, Warnings};
+pub use interpolate::{Fallback, Lookup, interpolate};
 pub use text::read_text;
+
+/// Variables by name.
+pub type Vars = std::collections::BTreeMap<String, String>;
