@@ -1,0 +1,97 @@
+//! Every way in which a network can be unfit, and the race to create one.
+
+use super::*;
+
+const ROUTES: &str = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT
+eth0 00000000 0100090A 0003 0 0 0 00000000 0 0 0
+tun0 00000000 0100090A 0003 0 0 0 00000080 0 0 0
+eth0 0000090A 00000000 0001 0 0 0 0000FFFF 0 0 0
+br-0123456789ab 0000070A 00000000 0001 0 0 0 00FFFFFF 0 0 0
+";
+
+fn bridge(change: impl FnOnce(&mut Network)) -> Network {
+    let mut network = Network {
+        id: "0123456789abcdef".into(),
+        name: "models".into(),
+        created: None,
+        driver: "bridge".into(),
+        internal: true,
+        subnet: "10.7.0.0/24".parse().ok(),
+        gateway: "10.7.0.1".parse().ok(),
+        options: Default::default(),
+    };
+    change(&mut network);
+    network
+}
+
+fn judge(subnet: &str, gateway: &str, named: &[Network]) -> Result<ModelNetwork> {
+    Wanted { name: "models", subnet: subnet.parse().ok(), gateway: gateway.parse().ok() }
+        .judge(named, &routes::parse(ROUTES))
+}
+
+#[test]
+fn a_fitting_network_passes_despite_its_own_and_the_default_routes() {
+    for (subnet, gateway) in [("", ""), ("10.7.0.0/24", "10.7.0.1")] {
+        assert_eq!(judge(subnet, gateway, &[bridge(|_| {})]).unwrap().gateway, Ipv4Addr::new(10, 7, 0, 1));
+    }
+}
+
+#[test]
+fn each_fault_names_the_network_and_a_fix() {
+    let good = || bridge(|_| {});
+    for (subnet, gateway, named, fault) in [
+        ("", "", vec![], "does not exist"),
+        ("", "", vec![good(), good()], "2 networks"),
+        ("", "", vec![bridge(|it| it.internal = false)], "not internal"),
+        ("", "", vec![bridge(|it| it.driver = "macvlan".into())], "macvlan"),
+        ("", "", vec![bridge(|it| it.subnet = None)], "no IPv4"),
+        ("10.6.0.0/24", "", vec![good()], "SUBNET is 10.6.0.0/24"),
+        ("10.7.0.0/24", "10.7.0.9", vec![good()], "GATEWAY is 10.7.0.9"),
+        ("10.9.3.0/24", "", vec![], "10.9.0.0/16 on eth0"),
+        ("10.8.0.0/15", "", vec![], "10.9.0.0/16 on eth0"),
+        ("10.9.3.0/24", "", vec![bridge(|it| it.subnet = "10.9.3.0/24".parse().ok())], "on eth0"),
+    ] {
+        let error = judge(subnet, gateway, &named).unwrap_err();
+        assert!(error.message.contains(fault) && error.message.contains("models") && error.hint.is_some(), "{error}");
+    }
+}
+
+#[test]
+fn the_online_network_must_lead_out_and_keep_trials_apart() {
+    let apart = shared::new("").options;
+    assert!(judge_online(&[bridge(|it| (it.internal, it.options) = (false, apart.clone()))]).is_ok());
+    assert!(judge_online(&[bridge(|it| it.options = apart.clone())]).is_err());
+    assert!(judge_online(&[bridge(|it| it.internal = false)]).is_err());
+}
+
+#[tokio::test]
+async fn racing_runners_end_with_one_network_on_which_they_can_listen() {
+    let engine = Engine::connect().await.unwrap();
+    let empty = tempfile::NamedTempFile::new().unwrap();
+    let mut host = Host {
+        network_name: format!("lhtb-test-{}", uuid::Uuid::new_v4().simple()),
+        network_subnet: None,
+        network_gateway: None,
+        gateway_port: None,
+        ..Host::load(Some(empty.path())).unwrap()
+    };
+    let outcomes = futures::future::join_all((0..4).map(|_| ensure(&engine, &host))).await;
+    let binds = outcomes[0].clone().and_then(|network| {
+        network.check_bind(&host)?;
+        let taken = TcpListener::bind(network.bind_address(&host))?;
+        (host.gateway_port, host.network_subnet) = (Some(taken.local_addr()?.port()), Some(network.subnet));
+        Ok(network.check_bind(&host))
+    });
+    let with_its_subnet_configured = check(&engine, &host).await;
+    let made = shared::named(&engine, &host.network_name).await.unwrap();
+    for network in &made {
+        engine.remove_network(&network.id).await.unwrap();
+    }
+
+    assert_eq!(made.len(), 1);
+    assert!(made[0].internal && shared::separates_neighbours(&made[0]));
+    for outcome in outcomes.into_iter().chain([with_its_subnet_configured]) {
+        assert_eq!(outcome.unwrap().id, made[0].id);
+    }
+    assert!(binds.unwrap().unwrap_err().hint.unwrap().contains("another LHTB_GATEWAY_PORT"));
+}
