@@ -1,0 +1,36 @@
+//! Running totals of tokens and cost for a trial or a job, and their caps.
+
+use std::sync::{Arc, Mutex};
+
+use crate::config::Caps;
+use crate::record::{Refusal, Spend};
+
+#[derive(Debug)]
+pub struct Meter {
+    spend: Mutex<Spend>,
+    caps: Caps,
+    refusal: Refusal,
+}
+
+impl Meter {
+    /// `spent` is what an earlier runner recorded. Once a cap is reached, requests get `refusal`.
+    pub fn new(spent: Spend, caps: Caps, refusal: Refusal) -> Arc<Self> {
+        Arc::new(Self { spend: Mutex::new(spent), caps, refusal })
+    }
+
+    pub fn spend(&self) -> Spend {
+        *self.spend.lock().unwrap()
+    }
+
+    /// Whether another request may start. A price is known only afterwards, so those in flight can overshoot.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let Spend { usage, cost_usd } = self.spend();
+        let reached = self.caps.tokens.is_some_and(|cap| usage.total() >= cap)
+            || self.caps.usd.is_some_and(|cap| cost_usd.unwrap_or(0.0) >= cap);
+        if reached { Err(self.refusal) } else { Ok(()) }
+    }
+
+    pub(super) fn add(&self, more: Spend) {
+        *self.spend.lock().unwrap() += more;
+    }
+}

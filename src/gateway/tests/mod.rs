@@ -1,0 +1,182 @@
+//! The gateway between a client and a provider, all on loopback.
+
+mod endpoint;
+mod faults;
+mod guards;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::FutureExt;
+use hyper::StatusCode;
+use hyper::http::request::Parts;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::scripted::{Script, ScriptedModel};
+use super::server::{self, Response, Server};
+use super::*;
+use crate::config::{Caps, Price, Secret};
+use crate::record::{ProviderFailure, Refusal, Spend, Usage};
+
+const KEY: &str = "sk-test-0123456789abcdef";
+const MODEL: &str = "gpt-5.6-sol";
+const LONG: Duration = Duration::from_secs(600);
+const COMPLETED: &str = "data: {\"type\":\"response.completed\",\"response\":{}}\n\n";
+
+fn loopback() -> SocketAddr {
+    ([127, 0, 0, 1], 0).into()
+}
+
+fn upstream(base_url: String) -> Upstream {
+    rustls::crypto::ring::default_provider().install_default().ok();
+    Upstream { base_url, key: Secret::new(KEY), idle_timeout: LONG }
+}
+
+fn terms() -> Terms {
+    Terms { deadline: Instant::now() + LONG, model: MODEL.into(), meters: Vec::new(), price: None, admission: None }
+}
+
+fn question() -> Value {
+    json!({"model": MODEL, "stream": true, "input": [{"role": "user", "content": "Go."}]})
+}
+
+async fn scripted(script: &str) -> (ScriptedModel, Upstream) {
+    let model = ScriptedModel::start(Script::parse(script).unwrap(), loopback()).await.unwrap();
+    let upstream = upstream(model.base_url());
+    (model, upstream)
+}
+
+/// A provider that keeps what it receives.
+struct Mock {
+    upstream: Upstream,
+    received: Arc<Mutex<Vec<(Parts, bytes::Bytes)>>>,
+    _server: Server,
+}
+
+impl Mock {
+    async fn start(respond: impl Fn(&Parts) -> Response + Clone + Send + 'static) -> Self {
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let log = received.clone();
+        let answer = move |request: server::Request| {
+            let (respond, log) = (respond.clone(), log.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body = server::read_body(body).await.unwrap();
+                let response = respond(&head);
+                log.lock().unwrap().push((head, body));
+                response
+            }
+        };
+        let server = Server::start(loopback(), answer).await.unwrap();
+        Self { upstream: upstream(format!("http://{}/v1", server.address)), received, _server: server }
+    }
+
+    async fn healthy() -> Self {
+        Self::start(|_| server::whole(StatusCode::OK, COMPLETED)).await
+    }
+
+    fn requests(&self) -> usize {
+        self.received.lock().unwrap().len()
+    }
+}
+
+fn client() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    builder.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(60)).build().unwrap()
+}
+
+async fn gateway(upstream: &Upstream) -> Gateway {
+    Gateway::start(loopback(), upstream.clone()).await.unwrap()
+}
+
+fn post(gateway: &Gateway, token: &str, path: &str) -> reqwest::RequestBuilder {
+    client().post(format!("http://{}{path}", gateway.address())).bearer_auth(token)
+}
+
+async fn send(gateway: &Gateway, token: &str, body: String) -> (u16, String) {
+    let response = post(gateway, token, "/v1/responses").body(body).send().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
+}
+
+async fn ask(gateway: &Gateway, pass: &Pass) -> (u16, String) {
+    send(gateway, pass.token(), question().to_string()).await
+}
+
+#[tokio::test]
+async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
+    let (_model, upstream) = scripted(&format!("key: {KEY}")).await;
+    let gateway = gateway(&upstream).await;
+    let earlier = Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0) };
+    let meters = [Spend::default(), earlier].map(|spent| Meter::new(spent, Caps::default(), Refusal::JobCap));
+    let price = Price { input: 1e6, cached_input: 0.5e6, output: 2e6 };
+    let pass = gateway.admit(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
+    for _ in 0..2 {
+        assert!(ask(&gateway, &pass).await.1.contains("response.completed"));
+    }
+    let facts = pass.facts();
+    let usage = Usage { input_tokens: 200, cached_tokens: 80, output_tokens: 40, reasoning_tokens: 10 };
+    assert_eq!((facts.requests, facts.answered, facts.tool_calls, facts.spend.usage), (2, 2, 2, usage));
+    assert!(facts.scripted && facts.last_request.is_some());
+    assert_eq!(facts.spend.cost_usd, Some(240.0));
+    assert_eq!(meters[0].spend(), Spend { usage, cost_usd: Some(240.0) });
+    assert_eq!((meters[1].spend().usage.total(), meters[1].spend().cost_usd), (1240, Some(241.0)));
+}
+
+#[tokio::test]
+async fn an_idle_model_answers_with_no_tool_call_and_no_invented_cost() {
+    let (_model, upstream) = scripted("idle: true").await;
+    let gateway = gateway(&upstream).await;
+    let pass = gateway.admit(terms());
+    ask(&gateway, &pass).await;
+    let facts = pass.facts();
+    assert_eq!((facts.answered, facts.tool_calls, facts.spend.cost_usd), (1, 0, None));
+}
+
+#[tokio::test]
+async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() {
+    let mock = Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9}}))).await;
+    let gateway = gateway(&upstream(format!("{}/?api-version=1", mock.upstream.base_url))).await;
+    let pass = gateway.admit(terms());
+    let body = format!(r#"{{ "model": "{MODEL}", "input": "Go." }}"#);
+    let request = post(&gateway, pass.token(), "/v1/responses/compact").header("thread-id", "t1");
+    request.header("openai-project", "other").body(body.clone()).send().await.unwrap().text().await.unwrap();
+
+    let (head, received) = mock.received.lock().unwrap().remove(0);
+    assert_eq!(head.uri, "/v1/responses/compact?api-version=1");
+    assert_eq!(received, body);
+    assert_eq!(server::bearer(&head.headers), Some(KEY));
+    assert!(head.headers["thread-id"] == "t1" && !head.headers.contains_key("openai-project"));
+    let facts = pass.facts();
+    assert_eq!((facts.answered, facts.spend.usage.input_tokens, facts.scripted), (1, 9, false));
+}
+
+#[tokio::test]
+async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_pass_cuts_it() {
+    for by_deadline in [false, true] {
+        let (provider_side, mut hung_up) = tokio::sync::mpsc::channel::<()>(1);
+        let provider_side = Arc::new(Mutex::new(Some(provider_side)));
+        let mock = Mock::start(move |_| {
+            let held = provider_side.lock().unwrap().take();
+            let never = futures::future::pending::<()>().map(move |()| format!("{held:?}").into());
+            server::streamed(futures::stream::select(futures::stream::iter(["data: {".into()]), never.into_stream()))
+        })
+        .await;
+        let gateway = gateway(&mock.upstream).await;
+        let deadline = Instant::now() + if by_deadline { Duration::from_secs(3) } else { LONG };
+        let pass = gateway.admit(Terms { deadline, ..terms() });
+        let token = pass.token().to_owned();
+        let mut response = post(&gateway, &token, "/v1/responses").json(&question()).send().await.unwrap();
+        assert_eq!(response.chunk().await.unwrap().unwrap(), "data: {");
+
+        let pass = by_deadline.then_some(pass);
+        assert_eq!(response.chunk().await.unwrap(), None);
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), hung_up.recv()).await, Ok(None));
+        assert_eq!(send(&gateway, &token, question().to_string()).await.0, 400);
+        assert_eq!(mock.requests(), 1);
+        if let Some(pass) = pass {
+            assert_eq!((pass.facts().refusal, pass.facts().failure), (Some(Refusal::Deadline), None));
+        }
+    }
+}
