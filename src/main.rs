@@ -5,6 +5,7 @@ mod compose;
 mod config;
 mod engine;
 mod error;
+mod fetch;
 mod gateway;
 mod image;
 mod network;

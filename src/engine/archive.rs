@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// Writes a tar whose entries belong to root and can be read by anyone, whatever the host's owners and umask.
-pub struct Archive(tar::Builder<Box<dyn Write + Send>>);
+pub struct Archive(pub(super) tar::Builder<Box<dyn Write + Send>>);
 
 impl Archive {
     pub fn directory(&mut self, name: impl AsRef<Path>, mode: u32) -> Result<()> {

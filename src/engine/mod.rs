@@ -1,11 +1,14 @@
 //! The Docker Engine API, in our own types. The only user of bollard.
 
 mod archive;
+mod build;
 mod connect;
 mod containers;
 mod exec;
+mod images;
 mod labels;
 mod networks;
+mod tree;
 mod volumes;
 
 use std::time::Duration;
@@ -14,11 +17,14 @@ use bollard::Docker;
 use bollard::errors::Error as ApiError;
 
 pub use archive::Archive;
+pub use build::NewImage;
 pub use connect::EngineInfo;
 pub use containers::{ContainerState, ToolContainer};
 pub use exec::{Exec, ExecOutput};
+pub use images::ImageFacts;
 pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, ROLE_LABEL, SHARED_LABEL, TRIAL_LABEL};
 pub use networks::{Network, NewNetwork};
+pub use tree::Tree;
 
 use crate::error::{Error, Kind, Result};
 

@@ -1,0 +1,79 @@
+//! Builds an image from an uploaded context, and turns the builder's events into lines.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bollard::moby::buildkit::v1::StatusResponse;
+use bollard::models::BuildInfoAux;
+use bollard::query_parameters::{BuildImageOptions, BuilderVersion};
+use futures::TryStreamExt;
+
+use super::archive::streamed;
+use super::images::LogLine;
+use super::{Engine, Labels, Tree, classify, labels};
+use crate::error::{Error, Result};
+
+pub struct NewImage {
+    pub context: Tree,
+    /// Its path in `context`.
+    pub dockerfile: String,
+    pub args: BTreeMap<String, String>,
+    pub target: Option<String>,
+    pub platform: String,
+    pub labels: Labels,
+    pub buildkit: bool,
+}
+
+impl Engine {
+    /// Returns the ID of the image, which has no name yet. Dropping the future cancels the build.
+    pub async fn build_image(&self, image: NewImage, log: LogLine<'_>) -> Result<String> {
+        let options = BuildImageOptions {
+            dockerfile: image.dockerfile,
+            buildargs: Some(image.args.into_iter().collect()),
+            target: image.target.unwrap_or_default(),
+            platform: image.platform,
+            labels: labels::to_api(&image.labels),
+            rm: true,
+            forcerm: true,
+            version: if image.buildkit { BuilderVersion::BuilderBuildKit } else { BuilderVersion::BuilderV1 },
+            session: image.buildkit.then(|| uuid::Uuid::new_v4().to_string()),
+            ..Default::default()
+        };
+        let (body, filling) = streamed(move |archive| image.context.append_to(archive));
+        let docker = self.patient();
+        let mut events = std::pin::pin!(docker.build_image(options, None, Some(bollard::body_try_stream(body))));
+        let mut steps = Steps::default();
+        let mut id = None;
+        while let Some(event) = events.try_next().await.map_err(classify)? {
+            event.stream.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty()).for_each(log);
+            match event.aux {
+                Some(BuildInfoAux::BuildKit(status)) => steps.report(status, log),
+                Some(BuildInfoAux::Default(image)) => id = image.id.or(id),
+                None => {}
+            }
+        }
+        filling.await??;
+        id.ok_or_else(|| Error::failed("the builder reported no image"))
+    }
+}
+
+/// BuildKit runs steps side by side, so each line carries the number of its step.
+#[derive(Default)]
+struct Steps {
+    numbers: HashMap<String, usize>,
+}
+
+impl Steps {
+    fn report(&mut self, status: StatusResponse, log: LogLine<'_>) {
+        for step in status.vertexes.iter().filter(|step| step.started.is_some()) {
+            let next = self.numbers.len() + 1;
+            let number = *self.numbers.entry(step.digest.clone()).or_insert(next);
+            if number == next {
+                log(&format!("#{number} {}{}", step.name, if step.cached { " (cached)" } else { "" }));
+            }
+        }
+        for output in status.logs {
+            let number = self.numbers.get(&output.vertex).copied().unwrap_or_default();
+            String::from_utf8_lossy(&output.msg).lines().for_each(|line| log(&format!("#{number} {line}")));
+        }
+    }
+}

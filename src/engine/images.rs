@@ -1,0 +1,112 @@
+//! Inspects, pulls, imports and tags images, and asks registries through the engine.
+
+use bollard::auth::DockerCredentials;
+use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
+use docker_credential::DockerCredential;
+use futures::TryStreamExt;
+
+use super::archive::streamed;
+use super::{Engine, Labels, Tree, classify, found};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct ImageFacts {
+    pub id: String,
+    /// `NAME@DIGEST` for each repository that the image was pulled from or pushed to.
+    pub repo_digests: Vec<String>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
+    pub os: String,
+    pub architecture: String,
+    pub labels: Labels,
+}
+
+/// Receives the lines of a pull or a build.
+pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
+
+impl Engine {
+    pub async fn image(&self, name: &str) -> Result<Option<ImageFacts>> {
+        Ok(found(self.docker.inspect_image(name).await)?.map(|image| {
+            let config = image.config.unwrap_or_default();
+            ImageFacts {
+                id: image.id.unwrap_or_default(),
+                repo_digests: image.repo_digests.unwrap_or_default(),
+                workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
+                user: config.user.filter(|user| !user.is_empty()),
+                os: image.os.unwrap_or_default(),
+                architecture: image.architecture.unwrap_or_default(),
+                labels: config.labels.into_iter().flatten().collect(),
+            }
+        }))
+    }
+
+    /// The image that a pull, build or import has just made.
+    pub async fn new_image(&self, name: &str) -> Result<ImageFacts> {
+        self.image(name).await?.ok_or_else(|| Error::failed(format!("{name} was removed as soon as it was made")))
+    }
+
+    /// The digest that `name` has in its registry now. `registry` is `None` for the engine's default one.
+    pub async fn registry_digest(&self, name: &str, registry: Option<&str>) -> Result<String> {
+        let credentials = self.credentials(registry).await?;
+        let answer = self.docker.inspect_registry_image(name, credentials).await.map_err(classify)?;
+        answer.descriptor.digest.ok_or_else(|| Error::failed("the registry gave no digest"))
+    }
+
+    /// `name` must have a tag or a digest: without one the engine pulls every tag.
+    pub async fn pull_image(&self, name: &str, registry: Option<&str>, platform: &str, log: LogLine<'_>) -> Result<()> {
+        let options = CreateImageOptions {
+            from_image: Some(name.to_owned()),
+            platform: platform.to_owned(),
+            ..Default::default()
+        };
+        let docker = self.patient();
+        let mut events = std::pin::pin!(docker.create_image(Some(options), None, self.credentials(registry).await?));
+        while let Some(event) = events.try_next().await.map_err(classify)? {
+            if event.progress_detail.is_none_or(|progress| progress.current.is_none()) {
+                log(&Vec::from_iter(event.id.into_iter().chain(event.status)).join(": "));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes an x86-64 image of one layer. `settings` are Dockerfile lines such as `ENV` and `LABEL`.
+    pub async fn import_image(&self, name: &str, files: Tree, settings: Vec<String>) -> Result<ImageFacts> {
+        let (body, filling) = streamed(move |archive| files.append_to(archive));
+        let options = CreateImageOptions { from_src: Some("-".to_owned()), changes: settings, ..Default::default() };
+        let docker = self.patient();
+        let events = docker.create_image(Some(options), Some(bollard::body_try_stream(body)), None);
+        let events: Vec<_> = events.try_collect().await.map_err(classify)?;
+        // The name comes last, so that it never stands for an archive that was cut short.
+        filling.await??;
+        let id = events.into_iter().filter_map(|event| event.status).find(|status| status.starts_with("sha256:"));
+        self.tag_image(&id.ok_or_else(|| Error::failed("the engine reported no image"))?, name).await?;
+        self.new_image(name).await
+    }
+
+    /// `name` is `REPOSITORY:TAG`.
+    pub async fn tag_image(&self, id: &str, name: &str) -> Result<()> {
+        let (repo, tag) = name.rsplit_once(':').expect("the name has a tag");
+        let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
+        self.docker.tag_image(id, Some(options)).await.map_err(classify)
+    }
+
+    /// What `docker login` saved. Without it the request is anonymous, which is enough for a public image.
+    async fn credentials(&self, registry: Option<&str>) -> Result<Option<DockerCredentials>> {
+        let default = self.docker.info().await.map_err(classify)?.index_server_address.unwrap_or_default();
+        let server = registry.filter(|host| !default.contains(&format!(".{host}/"))).map_or(default, str::to_owned);
+        let serveraddress = Some(server.clone());
+        // A credential helper is a program, and may be slow.
+        let saved = tokio::task::spawn_blocking(move || docker_credential::get_credential(&server)).await?;
+        Ok(saved.ok().map(|saved| match saved {
+            DockerCredential::IdentityToken(token) => {
+                DockerCredentials { identitytoken: Some(token), serveraddress, ..Default::default() }
+            }
+            DockerCredential::UsernamePassword(username, password) => DockerCredentials {
+                username: Some(username),
+                password: Some(password),
+                serveraddress,
+                ..Default::default()
+            },
+        }))
+    }
+}

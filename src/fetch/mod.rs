@@ -1,0 +1,46 @@
+//! Pinned conda-forge packages and wheels, fetched with no package manager on the host.
+
+mod cache;
+pub mod conda;
+mod prefix;
+pub mod wheel;
+
+pub use cache::Cache;
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use crate::error::Result;
+
+/// Receives one line for each slow step.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+
+/// Runs file work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// The SHA-256 of a file's content, in hexadecimal.
+pub fn sha256_of(path: &Path) -> io::Result<String> {
+    let mut file = fs_err::File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}
+
+/// A short name for a list of inputs. Each is prefixed by its length, so no two lists run together.
+pub fn short_hash<T: AsRef<[u8]>>(inputs: impl IntoIterator<Item = T>) -> String {
+    let mut hasher = Sha256::new();
+    for input in inputs {
+        hasher.update((input.as_ref().len() as u64).to_le_bytes());
+        hasher.update(input);
+    }
+    hex::encode(&hasher.finalize()[..10])
+}

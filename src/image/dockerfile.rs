@@ -1,0 +1,190 @@
+//! Reads from a Dockerfile what must be known before it is built: the images that it uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What a build of one target needs.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// The outside images of the stages that the target uses.
+    pub images: BTreeSet<String>,
+    /// Whether the classic builder would refuse the file, or treat it differently.
+    pub buildkit: bool,
+}
+
+struct Stage {
+    name: Option<String>,
+    /// Names of stages or images, from `FROM`, `--from=` and `--mount=from=`.
+    sources: Vec<String>,
+}
+
+/// Mistakes are left for the builder to report: it knows the whole language.
+pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) -> Needs {
+    let uses_platform_args = ["TARGET", "BUILD"]
+        .iter()
+        .any(|side| ["PLATFORM", "OS", "ARCH", "VARIANT"].iter().any(|part| text.contains(&format!("{side}{part}"))));
+    let mut needs = Needs { buildkit: directive(text, "syntax").is_some() || uses_platform_args, ..Needs::default() };
+    let mut variables = BTreeMap::new();
+    let mut stages: Vec<Stage> = Vec::new();
+    for instruction in instructions(text) {
+        let mut words = instruction.split_whitespace().peekable();
+        let keyword = words.next().unwrap_or_default().to_ascii_uppercase();
+        let flags: Vec<&str> = std::iter::from_fn(|| words.next_if(|word| word.starts_with("--"))).collect();
+        match (keyword.as_str(), stages.last_mut()) {
+            ("ARG", None) => {
+                for word in words {
+                    let (name, default) = word.split_once('=').map_or((word, None), |(name, text)| (name, Some(text)));
+                    let value = args.get(name).cloned().or_else(|| expand(default?, &variables));
+                    variables.extend(value.map(|value| (name.to_owned(), value)));
+                }
+            }
+            ("FROM", _) => {
+                // A base for another platform, or named through a variable we do not know, is the builder's to fetch.
+                let foreign = flags.iter().any(|flag| !flag.contains("amd64") && !flag.contains('$'));
+                let base = words.next().and_then(|word| expand(word, &variables)).filter(|_| !foreign);
+                stages.push(Stage { name: words.nth(1).map(str::to_ascii_lowercase), sources: Vec::from_iter(base) });
+            }
+            ("COPY" | "ADD" | "RUN", Some(stage)) => {
+                needs.buildkit |=
+                    flags.iter().any(|flag| !flag.starts_with("--from=") && !flag.starts_with("--chown="));
+                needs.buildkit |= !heredoc_ends(&instruction).is_empty();
+                let mounts = flags.iter().filter_map(|flag| flag.strip_prefix("--mount="));
+                let options = flags.iter().map(|flag| &flag[2..]).chain(mounts.flat_map(|mount| mount.split(',')));
+                stage.sources.extend(options.filter_map(|option| expand(option.strip_prefix("from=")?, &variables)));
+            }
+            _ => {}
+        }
+    }
+
+    let named = |name: &str, among: &[Stage]| {
+        among.iter().position(|stage| stage.name.as_deref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+    };
+    let mut pending = Vec::from_iter(target.map_or(stages.len().checked_sub(1), |target| named(target, &stages)));
+    let mut used = BTreeSet::new();
+    while let Some(index) = pending.pop() {
+        if !used.insert(index) {
+            continue;
+        }
+        for source in &stages[index].sources {
+            match named(source, &stages[..index]).or_else(|| source.parse().ok().filter(|number| *number < index)) {
+                Some(earlier) => pending.push(earlier),
+                None if source == "scratch" || source.is_empty() => {}
+                None => drop(needs.images.insert(source.clone())),
+            }
+        }
+    }
+    needs.buildkit |= used.len() < stages.len();
+    needs
+}
+
+/// The value of a parser directive, such as ``# escape=` ``, from the top of the file.
+fn directive<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut directives = text.lines().map_while(|line| line.trim().strip_prefix('#')?.split_once('='));
+    directives.find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+}
+
+/// Instructions with their continuation lines joined, and without comments and here-documents.
+fn instructions(text: &str) -> Vec<String> {
+    let escape = directive(text, "escape").unwrap_or("\\");
+    let mut instructions = Vec::new();
+    let mut current = String::new();
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        if line.trim().is_empty() || line.trim_start().starts_with('#') {
+            continue;
+        }
+        if let Some(start) = line.trim_end().strip_suffix(escape) {
+            current.push_str(start);
+            continue;
+        }
+        current.push_str(line);
+        for end in heredoc_ends(&current) {
+            lines.find(|line| line.trim_start_matches('\t') == end);
+        }
+        instructions.push(std::mem::take(&mut current));
+    }
+    instructions.push(current);
+    instructions
+}
+
+/// The words that end the here-documents which an instruction opens.
+fn heredoc_ends(instruction: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let (mut start, mut quote) = (0, None);
+    for (index, c) in instruction.char_indices().chain([(instruction.len(), ' ')]) {
+        match (c, quote) {
+            ('"' | '\'', None) => quote = Some(c),
+            (_, Some(open)) if c == open => quote = None,
+            (' ' | '\t', None) => words.push(&instruction[std::mem::replace(&mut start, index + 1)..index]),
+            _ => {}
+        }
+    }
+    let opened =
+        words.iter().filter_map(|word| word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<"));
+    opened
+        .map(|word| word.trim_start_matches('-').replace(['"', '\''], ""))
+        .filter(|end| !end.is_empty() && !end.contains('<'))
+        .collect()
+}
+
+/// Expands `$A`, `${A}`, `${A:-x}` and `${A:+x}`, and drops quotes. Gives nothing when the value cannot be known here.
+fn expand(word: &str, variables: &BTreeMap<String, String>) -> Option<String> {
+    let word = word.replace(['"', '\''], "");
+    let mut pieces = word.split('$');
+    let mut expanded = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (expression, rest) = match piece.strip_prefix('{') {
+            Some(braced) => braced.split_once('}')?,
+            None => piece.split_at(piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len())),
+        };
+        let set = |name: &str| variables.get(name).map(String::as_str).filter(|value| !value.is_empty());
+        expanded += match expression.split_once(':') {
+            None => variables.get(expression)?,
+            Some((name, _)) if name.starts_with("TARGET") || name.starts_with("BUILD") => set(name)?,
+            Some((name, modifier)) => match modifier.split_at_checked(1)? {
+                ("-", default) => set(name).unwrap_or(default),
+                ("+", alternative) => set(name).map_or("", |_| alternative),
+                _ => return None,
+            },
+        };
+        expanded += rest;
+    }
+    Some(expanded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_outside_images_of_the_stages_in_use() {
+        let cases: &[(&str, &[&str], bool)] = &[
+            ("from a:1\r\nRUN true\r\n", &["a:1"], false),
+            ("FROM scratch\nCOPY --from=tool:2 --chown=1 /x /x", &["tool:2"], false),
+            ("FROM a AS Build\nFROM b\nCOPY --from=build /x /x\nCOPY --from=0 /y /y", &["a", "b"], false),
+            ("FROM a AS a\nFROM a", &["a"], false),
+            ("FROM unused AS one\nFROM b", &["b"], true),
+            ("ARG NAME=a\nARG GIVEN=no\nARG NONE\nFROM \"${NAME}-$GIVEN:${NONE:-3}\"", &["a-yes:3"], false),
+            ("FROM a:$TARGETARCH", &[], true),
+            ("FROM --platform=linux/amd64 \\\n# note\n  a", &["a"], false),
+            ("FROM --platform=linux/arm64 a", &[], false),
+            ("# escape=`\nFROM a\nRUN echo `\nfrom b import c", &["a"], false),
+            ("FROM a\nRUN python3 <<-'END'\nfrom os import path\n\tEND\nCOPY --from=b / /", &["a", "b"], true),
+            ("FROM a\nRUN echo '1 <<2 '\nCOPY --from=b / /", &["a", "b"], false),
+            ("FROM a\nRUN --mount=type=bind,from=b,target=/b true", &["a", "b"], true),
+            ("FROM a\nCOPY --chmod=755 x /x", &["a"], true),
+            ("# syntax=frontend:1\nFROM a", &["a"], true),
+        ];
+        let args = BTreeMap::from([("GIVEN".to_owned(), "yes".to_owned())]);
+        for (text, images, buildkit) in cases {
+            let found = needs(text, &args, None);
+            assert_eq!(Vec::from_iter(&found.images), *images, "{text}");
+            assert_eq!(found.buildkit, *buildkit, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_target_leaves_later_stages_out() {
+        let found = needs("FROM a AS first\nFROM b", &BTreeMap::new(), Some("first"));
+        assert_eq!(Vec::from_iter(&found.images), ["a"]);
+    }
+}

@@ -1,0 +1,65 @@
+//! The log of pulls and builds, which also gives a failure its last lines.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::error::Error;
+
+const LINES_IN_ERROR: usize = 5;
+const CHARACTERS_PER_LINE: usize = 300;
+
+pub struct Log {
+    path: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    file: Option<fs_err::File>,
+    last_lines: VecDeque<String>,
+}
+
+impl Log {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), state: Mutex::default() }
+    }
+
+    /// A log that cannot be written is no reason to lose the image.
+    pub fn line(&self, line: &str) {
+        let mut state = self.state.lock().expect("nothing panics under this lock");
+        if state.last_lines.len() == LINES_IN_ERROR {
+            state.last_lines.pop_front();
+        }
+        state.last_lines.push_back(line.chars().filter(|c| !c.is_control()).take(CHARACTERS_PER_LINE).collect());
+        if let Err(error) = self.append(&mut state.file, line) {
+            tracing::debug!("cannot keep the image log: {error}");
+        }
+    }
+
+    fn append(&self, file: &mut Option<fs_err::File>, line: &str) -> io::Result<()> {
+        let file = match file {
+            Some(file) => file,
+            None => {
+                self.path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+                file.insert(fs_err::OpenOptions::new().create(true).append(true).open(&self.path)?)
+            }
+        };
+        file.write_all(format!("{line}\n").as_bytes())
+    }
+
+    /// Adds the end of the log to a failure, and the failure to the log.
+    pub fn explain(&self, mut error: Error) -> Error {
+        let last_lines = std::mem::take(&mut self.state.lock().expect("nothing panics under this lock").last_lines);
+        if !last_lines.is_empty() {
+            self.line(&format!("error: {error}"));
+            error.causes.push(format!(
+                "{} ends with:\n    {}",
+                self.path.display(),
+                Vec::from(last_lines).join("\n    ")
+            ));
+        }
+        error
+    }
+}

@@ -1,0 +1,202 @@
+//! Images that are asked for by name: holds each to its pin, and pulls what is missing.
+
+use super::log::Log;
+use super::pins::{LOCK_FILE, Pin};
+use super::reference::{Reference, is_digest};
+use super::{Check, DEMO_BASE, Image, Status, Store, demo};
+use crate::engine::ImageFacts;
+use crate::error::{Context, Error, Kind, Result};
+
+/// LoopX's namespace for images that are built on the spot. Anyone could claim it in a registry.
+const LOCAL_NAMESPACE: &str = "lhtb-local/";
+const PULL_HINT: &str = "check the name and `docker login`, or bring the image in with `docker load`";
+
+enum Location {
+    Present(ImageFacts),
+    /// The pinned image is in the engine, but its tag is missing or out of date.
+    Untagged(ImageFacts),
+    /// With the digest to pull, if there is one.
+    Absent(Option<String>),
+}
+
+/// What `Store::pin` recorded for one tag.
+pub struct Pinned {
+    pub name: String,
+    /// A digest, or the ID of a local image.
+    pub identity: String,
+    /// The earlier pin, if it was another.
+    pub replaces: Option<String>,
+    pub warning: Option<String>,
+    pin: Pin,
+}
+
+impl Store {
+    pub(super) async fn check_named(&self, name: &str) -> Result<Check> {
+        if name == DEMO_BASE {
+            let found = demo::find(&self.engine).await?;
+            return Ok(found.map_or(Status::WillBuild, |facts| Status::Present(Image::new(facts, name, None))).into());
+        }
+        if is_digest(name) {
+            return Ok(Status::Present(self.by_id(name).await?).into());
+        }
+        let reference = Reference::parse(name)?;
+        let mut warnings = Vec::new();
+        let status = match self.locate(&reference, &mut warnings).await? {
+            Location::Present(facts) | Location::Untagged(facts) => {
+                Status::Present(self.accept(facts, name, &reference)?)
+            }
+            Location::Absent(_) => {
+                let digest = self.registries.digest(&reference).await;
+                digest
+                    .map_err(|error| error.context("it is not in the engine, and cannot be pulled").hint(PULL_HINT))?;
+                Status::WillPull
+            }
+        };
+        Ok(Check { status, warnings })
+    }
+
+    /// Afterwards the tag names the image, so a Dockerfile that uses the tag gets it too.
+    pub(super) async fn obtain_named(&self, name: &str, log: &Log) -> Result<Image> {
+        if is_digest(name) {
+            return self.by_id(name).await;
+        }
+        let reference = Reference::parse(name)?;
+        let _turn = self.turn(&reference.tagged()).await;
+        if name == DEMO_BASE {
+            return Ok(Image::new(demo::ensure(&self.engine, &|line| log.line(line)).await?, name, None));
+        }
+        let facts = match self.locate(&reference, &mut Vec::new()).await? {
+            Location::Present(facts) => return self.accept(facts, name, &reference),
+            Location::Untagged(facts) => facts,
+            Location::Absent(digest) => {
+                let wanted = digest.map_or_else(|| reference.tagged(), |digest| reference.at(&digest));
+                let line = |line: &str| log.line(line);
+                let pulled = self.engine.pull_image(&wanted, reference.registry(), &self.platform, &line).await;
+                pulled.map_err(|error| error.context(format!("cannot pull {wanted}")).hint(PULL_HINT))?;
+                self.engine.new_image(&wanted).await?
+            }
+        };
+        if reference.digest.is_none() {
+            self.engine.tag_image(&facts.id, &reference.tagged()).await?;
+        }
+        self.accept(facts, name, &reference)
+    }
+
+    async fn by_id(&self, id: &str) -> Result<Image> {
+        let facts = self.engine.image(id).await?.ok_or_else(|| Error::failed("it is not in the engine"))?;
+        Ok(Image::new(facts, id, None))
+    }
+
+    fn accept(&self, facts: ImageFacts, name: &str, reference: &Reference) -> Result<Image> {
+        if !self.platform.split('/').take(2).eq([facts.os.as_str(), facts.architecture.as_str()]) {
+            return Err(Error::failed(format!("it is for {}/{}, not {}", facts.os, facts.architecture, self.platform))
+                .hint(format!("replace it: `docker pull --platform {} {name}`", self.platform)));
+        }
+        // An image can have several digests in one repository.
+        let digests = reference.digests_among(&facts.repo_digests);
+        let wanted = reference.digest.as_deref().or_else(|| self.pins.get(&reference.tagged())?.0.digest.as_deref());
+        let digest = wanted.filter(|wanted| digests.contains(wanted)).or(digests.first().copied()).map(str::to_owned);
+        Ok(Image::new(facts, name, digest))
+    }
+
+    async fn locate(&self, reference: &Reference, warnings: &mut Vec<String>) -> Result<Location> {
+        if let Some(digest) = &reference.digest {
+            let local = self.engine.image(&reference.at(digest)).await?;
+            return Ok(local.map_or_else(|| Location::Absent(Some(digest.clone())), Location::Present));
+        }
+        let name = reference.tagged();
+        let local = self.local(&name).await?;
+        let Some((pin, origin)) = self.pins.get(&name) else {
+            return Ok(local.map_or(Location::Absent(None), Location::Present));
+        };
+        let moved = |place: &str, now: &str| {
+            Error::failed(format!("its tag has moved: pinned to {} in {origin}, but {now} in {place}", pin.identity()))
+                .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
+        };
+        let local_digests =
+            local.as_ref().map(|facts| reference.digests_among(&facts.repo_digests)).unwrap_or_default();
+
+        // An image that was built or loaded here is nothing that a registry knows.
+        let Some(digest) = pin.digest.as_deref().filter(|_| local.is_none() || !local_digests.is_empty()) else {
+            let facts = local.ok_or_else(|| {
+                Error::failed(format!(
+                    "{origin} pins it to the local image {}, and the engine has no such tag",
+                    pin.identity()
+                ))
+                .hint("bring it in with `docker load`, or run `lhtb-docker images pin`")
+            })?;
+            if origin != LOCK_FILE {
+                warnings.push(format!("{name} has no digest to compare with its default pin, and is used as it is"));
+            } else if pin.id.as_ref() != Some(&facts.id) {
+                return Err(moved("the engine", &facts.id));
+            }
+            return Ok(Location::Present(facts));
+        };
+
+        let tag_holds = local_digests.contains(&digest);
+        let pinned = if tag_holds { local.clone() } else { self.engine.image(&reference.at(digest)).await? };
+        match self.registries.digest(reference).await {
+            Ok(now) if now != digest => return Err(moved("the registry", &now)),
+            Ok(_) => {}
+            Err(error) if error.kind == Kind::EngineLost => return Err(error),
+            Err(_) if local.is_some() && !tag_holds => return Err(moved("the engine", local_digests[0])),
+            Err(error) => warnings.push(format!("cannot ask the registry whether {name} has moved: {error}")),
+        }
+        Ok(match pinned {
+            Some(facts) if tag_holds => Location::Present(facts),
+            Some(facts) => Location::Untagged(facts),
+            None => Location::Absent(Some(digest.to_owned())),
+        })
+    }
+
+    async fn local(&self, name: &str) -> Result<Option<ImageFacts>> {
+        let local = self.engine.image(name).await?;
+        if local.is_none() && name.starts_with(LOCAL_NAMESPACE) {
+            return Err(Error::failed("it is not in the engine, and no recipe builds it for this task")
+                .hint("build it yourself, or use a checkout of LHTB that has the task's tests/"));
+        }
+        Ok(local)
+    }
+
+    /// Records in the lock file what each tag names now. Nothing is pulled, and nothing is written on a failure.
+    pub async fn pin(&self, names: &[String]) -> Result<Vec<Pinned>> {
+        let mut tags = Vec::new();
+        for name in names.iter().filter(|name| *name != DEMO_BASE && !is_digest(name)) {
+            let reference = Reference::parse(name)?;
+            if reference.digest.is_none() && !tags.contains(&reference) {
+                tags.push(reference);
+            }
+        }
+        let pinning =
+            tags.iter().map(|tag| async { self.pin_tag(tag).await.context(|| format!("cannot pin {}", tag.tagged())) });
+        let pinned = futures::future::try_join_all(pinning).await?;
+        self.pins.save_with(pinned.iter().map(|pinned| (pinned.name.clone(), pinned.pin.clone())))?;
+        Ok(pinned)
+    }
+
+    async fn pin_tag(&self, reference: &Reference) -> Result<Pinned> {
+        let name = reference.tagged();
+        let local = self.local(&name).await?;
+        let local_digests =
+            local.as_ref().map(|facts| reference.digests_among(&facts.repo_digests)).unwrap_or_default();
+        let mut warning = None;
+        let pin = match &local {
+            Some(facts) if local_digests.is_empty() => Pin { digest: None, id: Some(facts.id.clone()) },
+            _ => {
+                let digest = match (self.registries.digest(reference).await, local_digests.first()) {
+                    (Ok(digest), _) => digest,
+                    (Err(error), Some(digest)) => {
+                        warning = Some(format!("{name} is pinned as it was last pulled: {error}"));
+                        (*digest).to_owned()
+                    }
+                    (Err(error), None) => return Err(error.hint(PULL_HINT)),
+                };
+                let id = self.engine.image(&reference.at(&digest)).await?.map(|facts| facts.id);
+                Pin { digest: Some(digest), id }
+            }
+        };
+        let earlier = self.pins.get(&name).map(|(earlier, _)| earlier.identity().to_owned());
+        let identity = pin.identity().to_owned();
+        Ok(Pinned { name, replaces: earlier.filter(|earlier| *earlier != identity), identity, warning, pin })
+    }
+}

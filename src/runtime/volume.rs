@@ -1,0 +1,66 @@
+//! A shared volume, filled and read through containers that never start.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer, Tree};
+use crate::error::{Context, Kind, Result};
+
+/// Written last. A volume without it was cut short, and is filled again.
+const MARKER: &str = ".complete.json";
+const MOUNT: &str = "/volume";
+const FILLING_LABEL: &str = "lhtb-docker.filling";
+
+pub struct Volume<'a> {
+    pub engine: &'a Engine,
+    pub name: &'a str,
+    /// Any image will do, since nothing is run.
+    pub image: &'a str,
+}
+
+impl Volume<'_> {
+    /// What `fill` recorded, if it ran to its end.
+    pub async fn marker<T: DeserializeOwned + Send + 'static>(&self) -> Result<Option<T>> {
+        if self.engine.volume(self.name).await?.is_none() {
+            return Ok(None);
+        }
+        let container = self.attach(Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())])).await?;
+        let read = |tar: &mut dyn std::io::Read| {
+            let mut archive = tar::Archive::new(tar);
+            let entry = archive.entries()?.next().transpose()?;
+            Ok(entry.and_then(|entry| serde_json::from_reader(entry).ok()))
+        };
+        let marker = self.engine.download(&container, &format!("{MOUNT}/{MARKER}"), read).await;
+        self.engine.remove_container(&container).await?;
+        match marker {
+            Err(error) if error.kind == Kind::NotFound => Ok(None),
+            other => other.context(|| format!("cannot read the volume {}", self.name)),
+        }
+    }
+
+    /// The caller holds the lock. The name fixes the content, so what an earlier attempt left is simply overwritten.
+    pub async fn fill(&self, files: Tree, marker: &impl Serialize) -> Result<()> {
+        let marker = serde_json::to_vec(marker)?;
+        let filling = Labels::from([(FILLING_LABEL.to_owned(), self.name.to_owned())]);
+        self.engine.remove_labelled(&filling).await?;
+        self.engine.create_volume(self.name, &Labels::from([(SHARED_LABEL.to_owned(), "volume".to_owned())])).await?;
+        let container = self.attach(filling).await?;
+        let filled = async {
+            self.engine.upload(&container, MOUNT, move |archive| files.append_to(archive)).await?;
+            self.engine.upload(&container, MOUNT, move |archive| archive.file(MARKER, 0o644, &marker)).await
+        };
+        let filled = filled.await.context(|| format!("cannot fill the volume {}", self.name));
+        filled.and(self.engine.remove_container(&container).await)
+    }
+
+    async fn attach(&self, labels: Labels) -> Result<String> {
+        let container = ToolContainer {
+            image: self.image.to_owned(),
+            command: vec!["/never-started".to_owned()],
+            labels,
+            volumes: vec![(self.name.to_owned(), MOUNT.to_owned())],
+            ..Default::default()
+        };
+        self.engine.create_tool_container(&container).await
+    }
+}

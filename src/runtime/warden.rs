@@ -1,0 +1,66 @@
+//! Puts the warden into the engine: as a volume for tasks' containers, and as an image for our own.
+
+use super::volume::Volume;
+use crate::engine::{Engine, SHARED_LABEL, Tree};
+use crate::error::{Context, Result};
+use crate::fetch::{Cache, short_hash};
+use crate::warden::BINARY;
+
+#[derive(Clone, Debug)]
+pub struct Warden {
+    /// An image that holds only `/.lhtb-warden/warden`.
+    pub image_id: String,
+    /// A volume with `warden` at its root.
+    pub volume: String,
+}
+
+impl Warden {
+    pub async fn ensure(engine: &Engine) -> Result<Self> {
+        match Self::find(engine).await? {
+            Some(warden) => Ok(warden),
+            None => Self::make(engine).await.context(|| "cannot put the warden into the engine"),
+        }
+    }
+
+    async fn find(engine: &Engine) -> Result<Option<Self>> {
+        let Some(image_id) = Self::find_image(engine).await? else { return Ok(None) };
+        let volume = volume_name();
+        let marker = Volume { engine, name: &volume, image: &image_id }.marker::<()>().await?;
+        Ok(marker.map(|()| Self { image_id, volume }))
+    }
+
+    pub(super) async fn find_image(engine: &Engine) -> Result<Option<String>> {
+        Ok(engine.image(&image_name()).await?.map(|image| image.id))
+    }
+
+    async fn make(engine: &Engine) -> Result<Self> {
+        let volume = volume_name();
+        let _lock = Cache::open()?.workshop(&volume, &|_| {}).await?;
+        let image_id = match Self::find_image(engine).await? {
+            Some(id) => id,
+            None => {
+                let settings = vec![format!("LABEL {SHARED_LABEL}=warden")];
+                engine.import_image(&image_name(), holding(".lhtb-warden/warden"), settings).await?.id
+            }
+        };
+        let target = Volume { engine, name: &volume, image: &image_id };
+        if target.marker::<()>().await?.is_none() {
+            target.fill(holding("warden"), &()).await?;
+        }
+        Ok(Self { image_id, volume })
+    }
+}
+
+fn image_name() -> String {
+    format!("lhtb-docker/warden:{}", short_hash([BINARY]))
+}
+
+fn volume_name() -> String {
+    format!("lhtb-warden-{}", short_hash([BINARY]))
+}
+
+fn holding(path: &str) -> Tree {
+    let mut files = Tree::default();
+    files.bytes(path, 0o755, BINARY);
+    files
+}
