@@ -13,6 +13,7 @@ pub enum Fault {
     TaskEntry,
     VerifierTimeout,
     VerifierKilled,
+    VerifierStart,
     RewardFileNotFound,
     RewardFileEmpty,
     VerifierOutputParse,

@@ -35,6 +35,10 @@ pub struct TrialRecord {
     pub diagnostic_feedback: bool,
     /// Things that a reader of the score should know.
     pub notes: Vec<String>,
+    /// A fault outside any step: the set-up failed, or the container was lost.
+    pub exception: Option<Exception>,
+    /// Nothing is left to do but to write the result.
+    pub concluded: bool,
 }
 
 impl TrialRecord {
@@ -112,6 +116,7 @@ pub struct StepRecord {
     /// Set once the agent will not run again.
     pub agent_end: Option<End>,
     pub still: Option<StillProof>,
+    /// The verifier of a resumed trial may have changed the workspace, so artifacts are collected once.
     pub artifacts_collected: bool,
     pub verifier: Option<Span>,
     pub verifier_runs: u32,
@@ -129,6 +134,8 @@ pub struct Phase {
     /// From 1.
     pub number: u32,
     pub span: Span,
+    /// On the agent's clock.
+    pub started_sec: f64,
     /// Whether the phase's task has reached LoopX.
     pub entered: bool,
     /// The Todo that carries the task, under the seeded entry.
