@@ -1,6 +1,8 @@
 //! The command line: arguments, one file per command, and the exit status.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod flags;
+mod print_config;
 mod scripted_model;
 
 use std::process::ExitCode;

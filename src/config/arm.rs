@@ -23,7 +23,6 @@ pub struct Arm {
     pub max_timeout: Option<Duration>,
     #[serde(rename = "override_setup_timeout_sec", with = "seconds::optional")]
     pub override_setup_timeout: Option<Duration>,
-    #[serde(serialize_with = "secret::serialize_servers")]
     pub mcp_servers: Vec<McpServer>,
 }
 

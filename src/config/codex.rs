@@ -170,7 +170,9 @@ impl CodexOptions {
                 field.choice(&[("danger-full-access", ())]).map_err(|e| e.hint("the container is the sandbox"))?;
             }
             _ => {
-                return Err(field.error("is not an option of the codex agent").hint(format!("use {}", KEYS.join(", "))));
+                return Err(field
+                    .error("is not an option of the codex agent")
+                    .hint(format!("use {}", KEYS.join(", "))));
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use super::secret::is_secret;
 use super::template::Template;
 use super::{Agent, Arm, Experiment, Host, Price, Secret, Templates};
 use crate::error::{Error, Result};
-use crate::task::EnvTable as Vars;
+use crate::syntax::Vars;
 use crate::task::{Artifact, EnvTable, Environment, McpServer, Step, Task};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(360);
@@ -84,8 +84,8 @@ impl Experiment {
         let all = task.environment.mcp_servers.iter().chain(&arm.mcp_servers);
         let by_name: BTreeMap<_, _> = all.map(|server| (&server.name, server.clone())).collect();
         let mut servers = Vec::from_iter(by_name.into_values());
-        for headers in servers.iter_mut().filter_map(McpServer::headers_mut) {
-            *headers = templates.resolve(&[headers])?;
+        for (name, value) in servers.iter_mut().filter_map(McpServer::headers_mut).flatten() {
+            *value = templates.resolve_embedded(name, value)?;
         }
         Ok(servers)
     }
@@ -116,7 +116,7 @@ impl Experiment {
         let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
         let mut unset = BTreeMap::new();
         let of_tasks = tasks.iter().flat_map(|task| self.task_values(task).map(move |entry| (Some(task), entry)));
-        for (task, (_, value)) in of_tasks.chain(self.job_tables().flatten().map(|entry| (None, entry))) {
+        for (task, (_, value)) in of_tasks.chain(self.job_values().map(|entry| (None, entry))) {
             let Some(Template { name, fallback }) = Template::parse(value) else { continue };
             match (vars.contains_key(name), task) {
                 (true, Some(task)) => drop(wanted.entry(name.to_owned()).or_default().insert(task.dir_name.clone())),
@@ -136,10 +136,10 @@ impl Experiment {
 
     /// What must not stay in the files of a trial of `task`, longest first.
     pub fn secrets(&self, task: &Task, host: &Host) -> Vec<Secret> {
-        let secret_values = self.task_values(task).chain(self.job_tables().flatten()).filter_map(|(key, written)| {
+        let secret_values = self.task_values(task).chain(self.job_values()).filter_map(|(key, written)| {
             let (name, value) = match Template::parse(written) {
                 Some(Template { name, fallback }) => (name, host.vars.get(name).map(String::as_str).or(fallback)?),
-                None => (key.as_str(), written.as_str()),
+                None => (key, written),
             };
             (is_secret(key, value) || is_secret(name, value)).then_some(value)
         });
@@ -149,27 +149,32 @@ impl Experiment {
         values.into_iter().map(Secret::new).collect()
     }
 
-    fn job_tables(&self) -> impl Iterator<Item = &EnvTable> {
-        let of_arms = self.arms.iter().flat_map(|arm| arm.mcp_servers.iter().filter_map(McpServer::headers));
+    fn job_values(&self) -> impl Iterator<Item = (&str, &str)> {
         let verifier = Some(&self.verifier.env).filter(|_| !self.verifier.disable);
-        of_arms.chain(self.arms.iter().map(|arm| &arm.env)).chain([&self.environment.env]).chain(verifier)
+        let tables = self.arms.iter().map(|arm| &arm.env).chain([&self.environment.env]).chain(verifier);
+        let headers = self.arms.iter().flat_map(|arm| header_templates(&arm.mcp_servers));
+        tables.flatten().map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
     }
 
     /// The entries of the task's tables that this job uses, and does not replace with its own.
-    fn task_values<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = (&'a String, &'a String)> {
+    fn task_values<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut tables = vec![(&task.environment.env, Some(&self.environment.env))];
         if self.arms.iter().any(|arm| arm.agent == Agent::Oracle) {
             tables.push((&task.solution_env, None));
-        }
-        if self.uses_codex() {
-            tables.extend(task.environment.mcp_servers.iter().filter_map(McpServer::headers).map(|own| (own, None)));
         }
         for verifier in task.steps.iter().map(|step| &step.verifier).filter(|_| !self.verifier.disable) {
             tables.push((&verifier.env, Some(&self.verifier.env)));
             tables.extend(verifier.separate.iter().map(|own| (&own.environment.env, Some(&self.environment.env))));
         }
-        tables.into_iter().flat_map(|(own, job)| {
+        let entries = tables.into_iter().flat_map(|(own, job)| {
             own.iter().filter(move |(key, _)| !job.is_some_and(|job: &EnvTable| job.contains_key(*key)))
-        })
+        });
+        let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.uses_codex());
+        entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
     }
+}
+
+fn header_templates(servers: &[McpServer]) -> impl Iterator<Item = (&str, &str)> {
+    let headers = servers.iter().filter_map(McpServer::headers).flatten();
+    headers.flat_map(|(name, value)| Template::embedded(value).map(|template| (name.as_str(), template)))
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::secret::{self, MASK};
 use super::{Agent, Arm, seconds};
 use crate::error::{Error, Result};
-use crate::task::EnvTable as Vars;
-use crate::task::{self, Artifact, EnvTable, McpServer, Needs, Task};
+use crate::syntax::Vars;
+use crate::task::{self, Artifact, EnvTable, Needs, Task};
 
 /// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -163,10 +163,9 @@ impl Experiment {
     pub fn restore_secrets(&mut self, vars: &Vars) -> Result<()> {
         let mut missing = BTreeSet::new();
         for (name, value) in self.env_tables_mut().flatten().filter(|(_, value)| *value == MASK) {
-            let variable = name.replace('-', "_");
-            match vars.get(&variable) {
+            match vars.get(name) {
                 Some(secret) => value.clone_from(secret),
-                None => drop(missing.insert(variable)),
+                None => drop(missing.insert(name.clone())),
             }
         }
         if missing.is_empty() {
@@ -178,10 +177,7 @@ impl Experiment {
     }
 
     pub(super) fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
-        let of_arms = self
-            .arms
-            .iter_mut()
-            .flat_map(|arm| arm.mcp_servers.iter_mut().filter_map(McpServer::headers_mut).chain([&mut arm.env]));
+        let of_arms = self.arms.iter_mut().map(|arm| &mut arm.env);
         of_arms.chain([&mut self.environment.env, &mut self.verifier.env])
     }
 }

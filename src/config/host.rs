@@ -9,8 +9,7 @@ use reqwest::Url;
 
 use super::{Secret, var};
 use crate::error::{Error, Result};
-use crate::syntax::keys;
-use crate::task::EnvTable as Vars;
+use crate::syntax::{Vars, dotenv, keys};
 
 const ENV_FILE: &str = ".env";
 
@@ -50,10 +49,11 @@ impl Host {
     }
 
     pub(super) fn read(environment: Vars, env_file: Option<&Path>) -> Result<Self> {
-        let warnings = Vec::new();
+        let mut warnings = Vec::new();
         let mut vars = Vars::new();
         if let Some(path) = env_file {
-            return Err(Error::input(format!("{} cannot be read yet", path.display())));
+            vars = dotenv::load(path, &environment)?;
+            warnings = check_names(path, &vars)?;
         }
         vars.extend(environment);
         Ok(Self { warnings, ..Self::from_vars(vars)? })

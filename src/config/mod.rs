@@ -1,14 +1,23 @@
 //! Settings, from flags, then the environment, then `.env`, then the job file, then defaults.
 
 mod arm;
+mod arms;
 mod codex;
 mod effective;
 mod experiment;
+mod harbor;
 mod host;
+mod job_file;
+mod load;
+mod overrides;
+mod own_keys;
 mod schedule;
 mod seconds;
 mod secret;
+mod selection;
 mod template;
+#[cfg(test)]
+mod tests;
 pub mod var;
 
 pub use arm::{Agent, Arm};
@@ -16,6 +25,8 @@ pub use codex::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, Ta
 pub use effective::Limits;
 pub use experiment::{Experiment, FeedbackMode, Price, ScriptedModel, Shape, TaskRef};
 pub use host::Host;
+pub use load::{Entry, Loaded, load};
+pub use overrides::{Override, Overrides};
 pub use schedule::{Caps, Schedule};
 pub use secret::Secret;
 pub use template::Templates;

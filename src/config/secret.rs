@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::template::Template;
-use crate::task::{EnvTable, McpServer};
+use crate::task::EnvTable;
 
 /// Stands for a secret wherever it is shown or stored.
 pub const MASK: &str = "****";
@@ -54,14 +54,4 @@ pub fn masked(env: &EnvTable) -> EnvTable {
 
 pub fn serialize_env<S: Serializer>(env: &EnvTable, serializer: S) -> Result<S::Ok, S::Error> {
     masked(env).serialize(serializer)
-}
-
-pub fn masked_servers(servers: &[McpServer]) -> Vec<McpServer> {
-    let mut servers = servers.to_vec();
-    servers.iter_mut().filter_map(McpServer::headers_mut).for_each(|headers| *headers = masked(headers));
-    servers
-}
-
-pub fn serialize_servers<S: Serializer>(servers: &[McpServer], serializer: S) -> Result<S::Ok, S::Error> {
-    masked_servers(servers).serialize(serializer)
 }

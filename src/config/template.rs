@@ -2,7 +2,7 @@
 
 use super::secret::is_secret;
 use crate::error::{Error, Result};
-use crate::task::EnvTable as Vars;
+use crate::syntax::Vars;
 use crate::task::EnvTable;
 
 /// Where templates get their values.
@@ -25,9 +25,22 @@ impl<'a> Template<'a> {
         let (name, fallback) = inner.split_once(":-").map_or((inner, None), |(name, rest)| (name, Some(rest)));
         (!name.is_empty() && !name.contains([':', '}'])).then_some(Self { name, fallback })
     }
+
+    /// An MCP header may hold templates anywhere, as in `Bearer ${TOKEN}`: each one's text, in order.
+    pub fn embedded(value: &'a str) -> impl Iterator<Item = &'a str> {
+        value.split_inclusive('}').filter_map(|part| Some(&part[part.find("${")?..]))
+    }
 }
 
 impl Templates<'_> {
+    pub fn resolve_embedded(self, key: &str, value: &str) -> Result<String> {
+        let fill = |part: &str| match Template::embedded(part).next() {
+            Some(template) => Ok(part.replace(template, self.value(key, template)?)),
+            None => Ok(part.to_owned()),
+        };
+        value.split_inclusive('}').map(fill).collect()
+    }
+
     /// Merges tables, of which a later one wins, and fills in the templates.
     pub fn resolve(self, tables: &[&EnvTable]) -> Result<Vars> {
         let merged: std::collections::BTreeMap<_, _> = tables.iter().copied().flatten().collect();

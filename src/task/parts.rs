@@ -94,6 +94,21 @@ impl CollectHook {
     }
 }
 
+/// Settings are stored and shared, so a credential has to come from a variable.
+fn headers(field: &Field) -> Result<EnvTable> {
+    let headers = field.env()?;
+    for (name, value) in &headers {
+        let is_credential =
+            ["auth", "key", "token", "secret", "cookie"].iter().any(|w| name.to_lowercase().contains(w));
+        if is_credential && !value.is_empty() && (!value.contains("${") || value.contains(":-")) {
+            return Err(field
+                .error(format!("holds the credential {name}"))
+                .hint("write `Bearer ${NAME}`, and set NAME"));
+        }
+    }
+    Ok(headers)
+}
+
 impl McpServer {
     pub fn read(field: &Field) -> Result<Self> {
         #[derive(Clone, Copy)]
@@ -105,7 +120,7 @@ impl McpServer {
         let kinds = [("sse", Kind::Sse), ("streamable-http", Kind::Http), ("http", Kind::Http), ("stdio", Kind::Stdio)];
         let table = field.table(&["name", "transport", "url", "headers", "command", "args"])?;
         let url = || table.require("url", Field::word);
-        let headers = table.env("headers")?;
+        let headers = table.get("headers", headers)?.unwrap_or_default();
         let transport = match table.get("transport", |field| field.choice(&kinds))?.unwrap_or(Kind::Sse) {
             Kind::Sse => McpTransport::Sse { url: url()?, headers },
             Kind::Http => McpTransport::StreamableHttp { url: url()?, headers },

@@ -1,0 +1,136 @@
+//! The settings as Harbor's `JobConfig` and `TrialConfig`, with secrets masked.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::arms::NAME_KEY;
+use super::secret::masked;
+use super::selection::folder_name;
+use super::{Arm, Experiment, ReplanCadence, Schedule, ScriptedModel, own_keys};
+use crate::task::Task;
+
+impl Experiment {
+    /// Harbor's job `config.json`. As a job file it gives this experiment and schedule again, secrets aside.
+    pub fn harbor_config(&self, job_name: &str, jobs_dir: &Path, schedule: &Schedule) -> Value {
+        let mut datasets = BTreeMap::<_, Vec<_>>::new();
+        let mut tasks = Vec::new();
+        for task in &self.tasks {
+            match task.path.parent().filter(|parent| task.source == Some(folder_name(parent))) {
+                Some(dataset) => datasets.entry(dataset).or_default().push(folder_name(&task.path)),
+                None => tasks.push(json!({"path": text(&task.path), "source": task.source})),
+            }
+        }
+        let datasets = datasets.iter().map(|(path, names)| json!({"path": text(path), "task_names": names}));
+        self.with_shared_keys(json!({
+            "job_name": job_name,
+            "jobs_dir": text(jobs_dir),
+            "n_attempts": self.n_attempts,
+            "n_concurrent_trials": schedule.concurrency,
+            "retry": {"max_retries": schedule.max_retries},
+            "agents": Vec::from_iter(self.arms.iter().map(Arm::harbor_config)),
+            "datasets": Vec::from_iter(datasets),
+            "tasks": tasks,
+            own_keys::TABLE: self.own_keys(schedule),
+        }))
+    }
+
+    /// Harbor's trial `config.json`, but for `trial_name`, `trials_dir` and `job_id`.
+    /// Its `agent`, `environment` and `verifier` are also those of the trial's lock.
+    pub fn harbor_trial_config(&self, arm: &Arm, task: &Task) -> Value {
+        self.with_shared_keys(json!({
+            "task": {"path": text(&task.dir), "source": task.source},
+            "agent": arm.harbor_config(),
+        }))
+    }
+
+    fn with_shared_keys(&self, mut config: Value) -> Value {
+        let environment = &self.environment;
+        let policy = |ignore| if ignore { "ignore" } else { "auto" };
+        config["schema_version"] = 1.into();
+        config["timeout_multiplier"] = self.timeout_multiplier.into();
+        config["agent_timeout_multiplier"] = self.agent_timeout_multiplier.into();
+        config["verifier_timeout_multiplier"] = self.verifier_timeout_multiplier.into();
+        config["agent_setup_timeout_multiplier"] = self.agent_setup_timeout_multiplier.into();
+        config["environment_build_timeout_multiplier"] = self.environment_build_timeout_multiplier.into();
+        config["environment"] = json!({
+            "type": "docker",
+            "force_build": environment.force_build,
+            "delete": false,
+            "cpu_enforcement_policy": policy(environment.ignore_cpus),
+            "memory_enforcement_policy": policy(environment.ignore_memory),
+            "override_cpus": environment.override_cpus,
+            "override_memory_mb": environment.override_memory_mb,
+            "override_gpus": environment.override_gpus,
+            "mounts": environment.mounts,
+            "extra_docker_compose": Vec::from_iter(environment.extra_docker_compose.iter().map(|path| text(path))),
+            "env": masked(&environment.env),
+        });
+        config["verifier"] = json!(self.verifier);
+        config["artifacts"] = json!(self.artifacts);
+        config["extra_instructions"] = json!(self.extra_instructions);
+        config
+    }
+
+    fn own_keys(&self, schedule: &Schedule) -> Value {
+        json!({
+            "feedback_mode": self.feedback_mode,
+            "keep_services": self.keep_services,
+            "spared_commands": self.spared_commands,
+            "allow_host_access": self.allow_host_access,
+            "expected_shape": self.expected_shape,
+            "prices": self.prices,
+            "scripted_model": match &self.scripted_model {
+                Some(ScriptedModel::File(path)) => text(path),
+                builtin => builtin.is_some().into(),
+            },
+            "provider_outage_sec": schedule.provider_outage_limit.as_secs_f64(),
+            "model_idle_sec": schedule.model_idle_timeout.as_secs_f64(),
+            "trial_caps": schedule.trial_caps,
+            "job_caps": schedule.job_caps,
+            "admit_cpus": schedule.admit_cpus,
+            "admit_memory_mb": schedule.admit_memory_mb,
+            "min_free_disk_mb": schedule.min_free_disk_mb,
+        })
+    }
+}
+
+impl Arm {
+    /// Harbor's `AgentConfig`.
+    pub fn harbor_config(&self) -> Value {
+        let mut config = agent(self);
+        config["env"] = json!(masked(&self.env));
+        config
+    }
+}
+
+/// An entry of `agents`, secrets included.
+pub(super) fn agent(arm: &Arm) -> Value {
+    let mut kwargs = json!({});
+    if let Some(options) = arm.codex() {
+        kwargs = json!(options);
+        let (key, count) = match options.replan {
+            ReplanCadence::Todos(count) => ("replan_after_todos", count),
+            ReplanCadence::Turns(count) => ("replan_after_turns", count),
+        };
+        kwargs[key] = count.into();
+        kwargs.as_object_mut().into_iter().for_each(|map| map.retain(|key, value| key != "replan" && !value.is_null()));
+    }
+    kwargs[NAME_KEY] = arm.name.as_str().into();
+    let seconds = |timeout: Option<std::time::Duration>| timeout.map(|timeout| timeout.as_secs_f64());
+    json!({
+        "name": arm.agent.name(),
+        "model_name": arm.model_name,
+        "override_timeout_sec": seconds(arm.override_timeout),
+        "override_setup_timeout_sec": seconds(arm.override_setup_timeout),
+        "max_timeout_sec": seconds(arm.max_timeout),
+        "kwargs": kwargs,
+        "env": arm.env,
+        "mcp_servers": arm.mcp_servers,
+    })
+}
+
+fn text(path: &Path) -> Value {
+    path.to_string_lossy().into()
+}

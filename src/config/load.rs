@@ -1,0 +1,163 @@
+//! Puts the sources of settings together, in their order.
+
+use std::path::PathBuf;
+
+use super::job_file::Draft;
+use super::overrides::{EXPERIMENT_VARIABLES, Override, SCHEDULE_VARIABLES};
+use super::secret::is_secret;
+use super::selection::{self, Source, folder_name};
+use super::{Experiment, Host, Overrides, Schedule, TaskRef, arms, host, var};
+use crate::error::{Error, Result};
+use crate::syntax::yaml;
+use crate::task::{self, Task};
+
+const HEARTBEAT_JOB: &str = include_str!("../../configs/heartbeat.yaml");
+const SMOKE_TASK: &str = "tabular-data-feature-covshift";
+
+/// Which job a command starts from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// Only what the flags and their job files say.
+    Run,
+    /// One task of the LHTB job.
+    Smoke(Option<String>),
+    /// The LHTB job, unless the flags give a job file.
+    Full,
+}
+
+impl Entry {
+    /// For commands that serve both kinds of job: LHTB's, unless the flags name another.
+    pub fn implied(flags: &Overrides) -> Self {
+        if flags.job_files.is_empty() && flags.paths.is_empty() { Self::Full } else { Self::Run }
+    }
+}
+
+pub struct Loaded {
+    pub experiment: Experiment,
+    pub schedule: Schedule,
+    pub host: Host,
+    pub job_name: String,
+    /// Absolute.
+    pub jobs_dir: PathBuf,
+    pub quiet: bool,
+    /// Those of `experiment`, with their files checked.
+    pub tasks: Vec<Task>,
+    /// Of the host, the job and its tasks.
+    pub warnings: Vec<String>,
+    unfiltered: Vec<TaskRef>,
+}
+
+impl Loaded {
+    /// Holds all the job file's tasks to its expected shape, however few of them the flags select.
+    pub fn check_shape(&self) -> Result<()> {
+        let Some(shape) = &self.experiment.expected_shape else { return Ok(()) };
+        shape.check(&task::load_all(self.unfiltered.iter().map(|task| Task::load(&task.path)))?)
+    }
+}
+
+pub fn load(flags: &Overrides, entry: Entry) -> Result<Loaded> {
+    load_on(flags.host()?, flags, entry)
+}
+
+pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
+    let mut flags = flags.clone();
+    let mut draft = Draft::new(&host);
+    if entry != Entry::Run && flags.job_files.is_empty() {
+        draft.overlay("the built-in job", &yaml::parse(HEARTBEAT_JOB)?)?;
+    }
+    for path in &flags.job_files {
+        draft.overlay(&path.display().to_string(), &yaml::load(path)?)?;
+    }
+    if let Entry::Smoke(task) = &entry {
+        flags.include.extend(task.clone().or_else(|| flags.include.is_empty().then(|| SMOKE_TASK.to_owned())));
+        // The job file's name belongs to the whole job.
+        draft.job_name = None;
+    }
+    if !flags.paths.is_empty() {
+        draft.sources = flags.paths.iter().map(|path| Source::at(path)).collect();
+        draft.experiment.expected_shape = None;
+    }
+    draft.apply(&Override::from_variables(&host, &[SCHEDULE_VARIABLES, EXPERIMENT_VARIABLES].concat()))?;
+    draft.apply(&flags.job)?;
+
+    let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, base_url, sources, .. } = draft;
+    experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
+    experiment.extra_instructions.splice(..0, draft.instruction_files);
+    refer_to_host_secrets(&mut experiment, &host);
+    schedule.check(&experiment)?;
+    let selection = selection::select(&sources, &flags, &host)?;
+    experiment.tasks = selection.tasks;
+    let tasks = experiment.load_tasks()?;
+
+    let mut warnings = [host.warnings.clone(), draft.warnings, selection.warnings].concat();
+    warnings.extend(notes(&experiment, &selection.unfiltered, &host));
+    warnings.extend(tasks.iter().flat_map(|task| task.warnings.iter().cloned()));
+    host.base_url = host.base_url.or(base_url);
+    Ok(Loaded {
+        job_name: job_name.unwrap_or_else(|| default_job_name(&entry)),
+        jobs_dir: jobs_dir.map_or_else(|| std::path::absolute("jobs"), Ok)?,
+        unfiltered: selection.unfiltered,
+        experiment,
+        schedule,
+        host,
+        quiet,
+        tasks,
+        warnings,
+    })
+}
+
+fn default_job_name(entry: &Entry) -> String {
+    let prefix = match entry {
+        Entry::Run => "",
+        Entry::Smoke(_) => "smoke__",
+        Entry::Full => "full__",
+    };
+    format!("{prefix}{}", chrono::Local::now().format("%Y-%m-%d__%H-%M-%S"))
+}
+
+/// A secret that the host has under the same name is stored as a template, which a resume can fill in.
+fn refer_to_host_secrets(experiment: &mut Experiment, host: &Host) {
+    for (name, value) in experiment.env_tables_mut().flatten() {
+        if is_secret(name, value) && host.vars.get(name) == Some(value) {
+            *value = format!("${{{name}}}");
+        }
+    }
+}
+
+fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<String> {
+    let mut notes = Vec::new();
+    if host::setting(&host.vars, var::RUNNER_RESTARTS).is_some_and(|restarts| restarts != "0") {
+        notes.push(
+            "RUNNER_RESTARTS has no effect: if the runner dies, its trials wait in their containers, and \
+             `lhtb-docker resume JOB` goes on from there"
+                .to_owned(),
+        );
+    }
+    let is_task = |name: &String| unfiltered.iter().chain(&experiment.tasks).any(|t| folder_name(&t.path) == *name);
+    for name in experiment.spared_commands.keys().filter(|name| !is_task(name)) {
+        notes.push(format!("`lhtb_docker.spared_commands` names `{name}`, which is no task of this job"));
+    }
+    notes
+}
+
+impl Schedule {
+    /// For a resume: the stored schedule stands in for the job file.
+    pub fn overridden(self, flags: &Overrides, host: &Host, experiment: &Experiment) -> Result<Self> {
+        let mut draft = Draft { schedule: self, ..Draft::new(host) };
+        draft.apply(&Override::from_variables(host, SCHEDULE_VARIABLES))?;
+        draft.apply(&flags.job)?;
+        draft.schedule.check(experiment)?;
+        Ok(draft.schedule)
+    }
+
+    fn check(&self, experiment: &Experiment) -> Result<()> {
+        let unpriced = experiment.arms.iter().find(|arm| arm.codex().is_some() && experiment.price(arm).is_none());
+        match unpriced.and_then(|arm| arm.model_name.as_ref()) {
+            Some(model) if self.trial_caps.usd.or(self.job_caps.usd).is_some() => {
+                Err(Error::input(format!("a cap in dollars needs the price of {model}"))
+                    .hint("add it to `lhtb_docker.prices` in the job file, or cap tokens"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
