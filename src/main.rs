@@ -10,6 +10,7 @@ mod gateway;
 mod image;
 mod network;
 mod record;
+mod report;
 mod runtime;
 mod sandbox;
 mod syntax;

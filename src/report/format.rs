@@ -1,0 +1,83 @@
+//! Numbers, names and untrusted text, as people read them.
+
+use serde::Serialize;
+
+/// Stands for a value that does not exist.
+pub const NONE: &str = "-";
+
+pub fn or_none(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| NONE.to_owned(), |value| value.to_string())
+}
+
+pub fn reward(reward: Option<f64>) -> String {
+    or_none(reward.map(|reward| format!("{reward:.4}")))
+}
+
+pub fn signed(difference: f64) -> String {
+    format!("{difference:+.4}")
+}
+
+pub fn cost(usd: Option<f64>) -> String {
+    or_none(usd.map(|usd| format!("${usd:.2}")))
+}
+
+pub fn tokens(count: u64) -> String {
+    match count {
+        0 => NONE.to_owned(),
+        1..1_000 => count.to_string(),
+        1_000..999_950 => format!("{:.1}k", count as f64 / 1e3),
+        999_950..999_950_000 => format!("{:.1}M", count as f64 / 1e6),
+        _ => format!("{:.2}B", count as f64 / 1e9),
+    }
+}
+
+pub fn duration(seconds: Option<f64>) -> String {
+    or_none(seconds.map(|seconds| match seconds.round() as u64 {
+        ..10 => format!("{:.1}s", seconds.max(0.0)),
+        whole @ 10..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m {:02}s", whole / 60, whole % 60),
+        whole => format!("{}h {:02}m", whole / 3600, whole / 60 % 60),
+    }))
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few of a list that may be long.
+pub fn some(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 3;
+    let first = Vec::from_iter(names.iter().take(SHOWN).map(AsRef::as_ref)).join(", ");
+    if names.len() > SHOWN { format!("{first} and {} more", names.len() - SHOWN) } else { first }
+}
+
+/// The name under which the job's files store an enum's variant.
+pub fn variant(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+pub fn words(value: impl Serialize) -> String {
+    variant(value).replace('_', " ")
+}
+
+/// One line that cannot move a terminal's cursor or change its state.
+pub fn printable(text: &str) -> String {
+    let harmless = |c: char| match c {
+        '\n' | '\r' | '\t' => ' ',
+        c if c.is_control() => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    console::strip_ansi_codes(text).chars().map(harmless).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_change_where_rounding_would_overflow_them() {
+        assert_eq!([999, 999_949, 999_950, 1_234_000_000].map(tokens), ["999", "999.9k", "1.0M", "1.23B"]);
+        let shown = [0.26, 59.6, 3599.7, 5400.0].map(|seconds| duration(Some(seconds)));
+        assert_eq!(shown, ["0.3s", "1m 00s", "1h 00m", "1h 30m"]);
+    }
+}

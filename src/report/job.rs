@@ -1,0 +1,182 @@
+//! A job as reports see it: its arms, each with every planned trial.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::harbor;
+use super::trial::{Status, Trial};
+use crate::config::{self, Experiment};
+use crate::error::{Context, Error, Result};
+use crate::record::{ImageRecord, JobDir, JobPlan, Provenance, Stage, Time};
+
+pub struct Job {
+    pub name: String,
+    pub origin: Origin,
+    pub experiment: Experiment,
+    pub arms: Vec<Arm>,
+    /// By task, then by service. Harbor records none.
+    pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
+}
+
+/// The program that wrote a job.
+pub enum Origin {
+    Ours(Provenance),
+    /// Harbor deletes the attempts that it retries, and keeps only their number.
+    Harbor {
+        version: Option<String>,
+        retries: u64,
+    },
+}
+
+pub struct Arm {
+    pub name: String,
+    pub agent: String,
+    pub settings: config::Arm,
+    /// By task, then by attempt.
+    pub trials: Vec<Trial>,
+}
+
+impl Job {
+    pub fn read(dir: &JobDir) -> Result<Self> {
+        let read = || match dir.plan()? {
+            Some(plan) => Self::planned(dir, plan),
+            None => harbor::read(dir),
+        };
+        if !dir.0.is_dir() {
+            return Err(not_a_job(dir, "there is no such folder"));
+        }
+        let mut job = read().map_err(|error| error.with_kind(crate::error::Kind::Input))?;
+        for arm in &mut job.arms {
+            arm.trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
+        }
+        Ok(job)
+    }
+
+    fn planned(dir: &JobDir, plan: JobPlan) -> Result<Self> {
+        let experiment: Experiment =
+            serde_json::from_value(plan.experiment).context(|| format!("cannot read {}", dir.plan_path().display()))?;
+        let arm = |settings: &config::Arm| Arm {
+            name: settings.name.clone(),
+            agent: settings.agent.name().to_owned(),
+            settings: settings.clone(),
+            trials: Vec::new(),
+        };
+        let mut arms: Vec<_> = experiment.arms.iter().map(arm).collect();
+        let has_runner = dir.has_runner();
+        for planned in plan.trials {
+            let Some(arm) = arms.iter_mut().find(|arm| arm.name == planned.arm) else {
+                let path = dir.plan_path();
+                return Err(Error::input(format!(
+                    "{} has a trial of an unknown arm, {:?}",
+                    path.display(),
+                    planned.arm
+                )));
+            };
+            let folder = dir.trial(&planned.name);
+            let mut trial = Trial {
+                name: Some(planned.name),
+                task: Some(planned.task),
+                task_digest: Some(planned.task_digest),
+                attempt: planned.attempt,
+                ..Trial::default()
+            };
+            if !trial.finish(&folder, folder.result()) {
+                match folder.state() {
+                    Ok(None) => {}
+                    Ok(Some(record)) => {
+                        let live = folder.live();
+                        let parked = live.as_ref().is_some_and(|live| live.stage == Stage::Parked);
+                        trial.status = if has_runner && !parked { Status::Running } else { Status::Stopped };
+                        trial.follow(record, live);
+                    }
+                    Err(error) => trial.unreadable(&error),
+                }
+            }
+            arm.trials.push(trial);
+        }
+        Ok(Self { name: plan.name, origin: Origin::Ours(plan.provenance), experiment, arms, images: plan.images })
+    }
+
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.arms.iter().flat_map(|arm| &arm.trials)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.trials().all(Trial::is_finished)
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        let scripted = |trial: &Trial| trial.record.as_ref().is_some_and(|record| record.scripted_model);
+        self.experiment.scripted_model.is_some() || self.trials().any(scripted)
+    }
+
+    pub fn started_at(&self) -> Option<Time> {
+        self.trials().filter_map(|trial| trial.started_at).min()
+    }
+
+    /// From the first trial's start to the last thing recorded.
+    pub fn wall_sec(&self) -> Option<f64> {
+        Some((self.trials().filter_map(|trial| trial.last_at).max()? - self.started_at()?).as_seconds_f64())
+    }
+
+    /// The program that wrote the job, with its version.
+    pub fn writer(&self) -> String {
+        let (program, version) = match &self.origin {
+            Origin::Ours(provenance) => ("lhtb-docker", provenance.lhtb_docker.as_str()),
+            Origin::Harbor { version, .. } => ("Harbor", version.as_deref().unwrap_or_default()),
+        };
+        format!("{program} {version}").trim_end().to_owned()
+    }
+
+    pub fn agent_multiplier(&self) -> f64 {
+        self.experiment.agent_timeout_multiplier.unwrap_or(self.experiment.timeout_multiplier)
+    }
+
+    /// The agent's time in every task. `None` when each task keeps its own.
+    pub fn budget_sec(&self, arm: &Arm) -> Option<f64> {
+        let set = arm.settings.override_timeout?.min(arm.settings.max_timeout.unwrap_or(Duration::MAX));
+        Some(set.as_secs_f64() * self.agent_multiplier())
+    }
+
+    /// The agent's time in words. Arms with the same words have the same time.
+    pub fn budget(&self, arm: &Arm) -> String {
+        if let Some(seconds) = self.budget_sec(arm) {
+            return format!("{seconds} s");
+        }
+        let mut words = "each task's own".to_owned();
+        if let Some(limit) = arm.settings.max_timeout {
+            words += &format!(", at most {} s", limit.as_secs_f64());
+        }
+        if self.agent_multiplier() != 1.0 {
+            words += &format!(", times {}", self.agent_multiplier());
+        }
+        words
+    }
+}
+
+impl Arm {
+    /// Such as `codex, heartbeat, openai/gpt-5.6-sol, effort max`.
+    pub fn description(&self) -> String {
+        let codex = self.settings.codex();
+        let mode = codex.map(|options| options.execution_mode.name().to_owned());
+        let effort = codex.and_then(|options| options.reasoning_effort.as_ref()).map(|it| format!("effort {it}"));
+        let parts = [Some(self.agent.clone()), mode, self.settings.model_name.clone(), effort];
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    }
+
+    /// The trials whose task is known.
+    pub fn by_task(&self) -> BTreeMap<&str, Vec<&Trial>> {
+        let mut tasks = BTreeMap::<_, Vec<_>>::new();
+        for trial in &self.trials {
+            if let Some(task) = &trial.task {
+                tasks.entry(task.as_str()).or_default().push(trial);
+            }
+        }
+        tasks
+    }
+}
+
+pub fn not_a_job(dir: &JobDir, reason: &str) -> Error {
+    Error::input(format!("{} is not a job: {reason}", dir.0.display()))
+        .hint("name the job's own folder, such as jobs/NAME")
+}

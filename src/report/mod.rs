@@ -1,0 +1,20 @@
+//! What people see of a job: its progress, its results, and how its arms compare.
+
+pub mod export;
+mod format;
+mod harbor;
+mod job;
+mod rules;
+mod score;
+pub mod text;
+mod trial;
+
+pub use job::Job;
+
+use crate::error::Result;
+use crate::record::JobDir;
+
+/// What a run prints at its end. It ends with a newline.
+pub fn summary(dir: &JobDir) -> Result<String> {
+    Ok(text::summary(&Job::read(dir)?))
+}

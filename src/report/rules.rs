@@ -1,0 +1,157 @@
+//! Where an arm departs from LHTB's submission rules, or from the conditions that they take for granted.
+
+use serde::Serialize;
+
+use super::format;
+use super::job::{Arm, Job, Origin};
+use super::trial::{Status, Trial};
+use crate::config::FeedbackMode;
+use crate::record::{Cause, StillProof, TrialRecord};
+
+const TASKS: usize = 46;
+const BUDGET_SEC: f64 = 5400.0;
+
+#[derive(Serialize)]
+pub struct Departure {
+    /// A stable name, for programs.
+    pub rule: &'static str,
+    pub detail: String,
+    /// Empty when it is a setting of the whole arm.
+    pub trials: Vec<String>,
+}
+
+impl Departure {
+    pub fn sentence(&self) -> String {
+        if self.trials.is_empty() {
+            self.detail.clone()
+        } else {
+            format!("{}: {}", self.detail, format::some(&self.trials))
+        }
+    }
+}
+
+pub fn departures(job: &Job, arm: &Arm) -> Vec<Departure> {
+    let mut found: Vec<_> = of_settings(job, arm)
+        .into_iter()
+        .filter(|(_, applies, _)| *applies)
+        .map(|(rule, _, detail)| Departure { rule, detail, trials: Vec::new() })
+        .collect();
+    for (rule, applies, what) in OF_TRIALS {
+        let trials: Vec<_> = arm.trials.iter().filter(|it| applies(it)).map(|it| it.label().to_owned()).collect();
+        if !trials.is_empty() {
+            found.push(Departure { rule, detail: format!("{} {what}", format::count(trials.len(), "trial")), trials });
+        }
+    }
+    found
+}
+
+/// The rules of which a job's folder holds no evidence.
+pub fn unchecked(job: &Job) -> Vec<&'static str> {
+    let mut rules = vec!["the tasks are LHTB's own, unchanged", "the agent did not visit LHTB's site or repository"];
+    if matches!(job.origin, Origin::Harbor { .. }) {
+        rules.push("Harbor honoured continue_until_timeout, with binary feedback");
+    }
+    rules
+}
+
+fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
+    let experiment = &job.experiment;
+    let (environment, verifier) = (&experiment.environment, &experiment.verifier);
+    let any_record = |test: fn(&TrialRecord) -> bool| arm.trials.iter().any(|trial| recorded(trial, test));
+    let tasks = arm.by_task();
+    let all_known = arm.trials.iter().all(|trial| trial.task.is_some());
+    let attempts = tasks.values().map(Vec::len).max().unwrap_or_default();
+    let multipliers = [Some(experiment.timeout_multiplier), experiment.agent_timeout_multiplier];
+    let multiplier = multipliers.into_iter().flatten().find(|factor| *factor != 1.0);
+    let verifier_scaled = experiment.verifier_timeout_multiplier.unwrap_or(experiment.timeout_multiplier) != 1.0;
+    let harbor_retries = match job.origin {
+        Origin::Harbor { retries, .. } => retries,
+        Origin::Ours(_) => 0,
+    };
+    vec![
+        ("scripted_model", job.is_scripted() && arm.settings.codex().is_some(), "The model was scripted".into()),
+        ("agent", ["oracle", "nop"].contains(&&*arm.agent), format!("The {} agent calls no model", arm.agent)),
+        (
+            "tasks",
+            all_known && tasks.len() != TASKS,
+            format!("It has {}, and LHTB has {TASKS}", format::count(tasks.len(), "task")),
+        ),
+        ("attempts", attempts > 1, format!("A task has {attempts} trials, and LHTB allows one")),
+        (
+            "budget",
+            job.budget_sec(arm) != Some(BUDGET_SEC),
+            format!("The agent's time is {}, and LHTB's is {BUDGET_SEC} s", job.budget(arm)),
+        ),
+        ("multiplier", multiplier.is_some(), format!("Timeouts are multiplied by {}", multiplier.unwrap_or(1.0))),
+        (
+            "verifier_timeout",
+            verifier_scaled || verifier.override_timeout.or(verifier.max_timeout).is_some(),
+            "The verifier's timeouts are not the tasks' own".into(),
+        ),
+        ("verifier_disabled", verifier.disable, "Grading was turned off".into()),
+        (
+            "resources",
+            environment.override_cpus.is_some()
+                || environment.override_memory_mb.is_some()
+                || environment.override_gpus.is_some()
+                || environment.ignore_cpus
+                || environment.ignore_memory,
+            "The limits on CPUs, memory or GPUs are not the tasks' own".into(),
+        ),
+        (
+            "environment",
+            !environment.mounts.is_empty() || !environment.extra_docker_compose.is_empty(),
+            "The job adds mounts or Compose files to the tasks".into(),
+        ),
+        ("host_access", experiment.allow_host_access, "Tasks were allowed to reach the host".into()),
+        (
+            "extra_instructions",
+            !experiment.extra_instructions.is_empty(),
+            "The job adds to the tasks' instructions".into(),
+        ),
+        (
+            "diagnostic_feedback",
+            experiment.feedback_mode == FeedbackMode::Diagnostic || any_record(|it| it.diagnostic_feedback),
+            "Feedback to the agent was diagnostic, and LHTB's is binary".into(),
+        ),
+        (
+            "kept_services",
+            experiment.keep_services || any_record(|it| it.keep_services),
+            "The agent's services were kept during grading".into(),
+        ),
+        (
+            "retried",
+            harbor_retries > 0,
+            format!("Harbor retried {} of this job", format::count(harbor_retries as usize, "attempt")),
+        ),
+    ]
+}
+
+type TrialRule = (&'static str, fn(&Trial) -> bool, &'static str);
+
+const OF_TRIALS: [TrialRule; 6] = [
+    ("unfinished", |trial| !trial.is_finished(), "with no result yet"),
+    ("artifacts", |trial| trial.status == Status::Graded && !trial.has_artifacts, "with no artifacts folder"),
+    ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),
+    ("retried", |trial| recorded(trial, |it| !it.earlier_attempts.is_empty()), "started again after a fault"),
+    ("cap_reached", |trial| recorded(trial, reached_cap), "ended by a cap on tokens or cost"),
+    (
+        "spared_processes",
+        |trial| recorded(trial, |it| proofs(it).any(|proof| !proof.spared.is_empty())),
+        "graded while processes of the agent's ran",
+    ),
+];
+
+fn recorded(trial: &Trial, test: fn(&TrialRecord) -> bool) -> bool {
+    trial.record.as_ref().is_some_and(test)
+}
+
+fn reached_cap(record: &TrialRecord) -> bool {
+    record.steps.iter().flat_map(|step| &step.agent_end).any(|end| end.cause == Cause::CapReached)
+}
+
+/// Those of the interim gradings, then those of the final ones.
+pub fn proofs(record: &TrialRecord) -> impl Iterator<Item = &StillProof> {
+    let interim = record.phases().flat_map(|phase| &phase.grading).map(|grading| &grading.still);
+    interim.chain(record.steps.iter().flat_map(|step| &step.still))
+}

@@ -1,0 +1,92 @@
+//! The totals of one arm.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::format;
+use super::trial::{Status, Trial};
+use crate::record::Spend;
+
+/// The reward from which LHTB calls a task solved.
+pub const SOLVED: f64 = 0.95;
+
+#[derive(Serialize)]
+pub struct Score {
+    pub planned: usize,
+    pub graded: usize,
+    pub errors: usize,
+    pub unfinished: usize,
+    /// LHTB's: over all planned trials, with 0 for each that has no reward.
+    pub mean: f64,
+    pub graded_mean: Option<f64>,
+    pub solved: Solved,
+    pub errors_by_cause: BTreeMap<String, usize>,
+    #[serde(flatten)]
+    pub spend: Spend,
+    /// Trials that used tokens at an unknown price, which the cost leaves out.
+    pub unpriced: usize,
+    pub agent_sec: f64,
+}
+
+/// How many trials reached each reward.
+#[derive(Serialize)]
+pub struct Solved {
+    #[serde(rename = "0.90")]
+    pub nearly: usize,
+    #[serde(rename = "0.95")]
+    pub official: usize,
+    #[serde(rename = "1.00")]
+    pub fully: usize,
+}
+
+impl Score {
+    pub fn of(trials: &[Trial]) -> Self {
+        let rewards: Vec<_> = trials.iter().filter_map(|trial| trial.reward).collect();
+        let reaching = |threshold| rewards.iter().filter(|reward| **reward >= threshold).count();
+        let mut errors_by_cause = BTreeMap::new();
+        for failure in trials.iter().filter_map(Trial::error) {
+            *errors_by_cause.entry(failure.class.clone()).or_default() += 1;
+        }
+        Self {
+            planned: trials.len(),
+            graded: rewards.len(),
+            errors: trials.iter().filter(|trial| trial.status == Status::Error).count(),
+            unfinished: trials.iter().filter(|trial| !trial.is_finished()).count(),
+            mean: mean(trials.iter().map(|trial| trial.reward.unwrap_or_default())).unwrap_or_default(),
+            graded_mean: mean(rewards.iter().copied()),
+            solved: Solved { nearly: reaching(0.9), official: reaching(SOLVED), fully: reaching(1.0) },
+            errors_by_cause,
+            spend: trials.iter().map(|trial| trial.spend).sum(),
+            unpriced: trials.iter().filter(|it| it.spend.usage.total() > 0 && it.spend.cost_usd.is_none()).count(),
+            agent_sec: trials.iter().filter_map(Trial::agent_sec).fold(0.0, |sum, seconds| sum + seconds),
+        }
+    }
+
+    /// What must be said beside the mean, such as `46 trials, 2 errors counted as 0`.
+    pub fn basis(&self) -> String {
+        let mut words = format!("{}, {}", format::count(self.planned, "trial"), format::count(self.errors, "error"));
+        if self.unfinished > 0 {
+            words += &format!(" and {} unfinished", self.unfinished);
+        }
+        if self.graded < self.planned {
+            words += " counted as 0";
+        }
+        words
+    }
+
+    pub fn cost(&self) -> String {
+        let floor = if self.unpriced > 0 && self.spend.cost_usd.is_some() { "at least " } else { "" };
+        format!("{floor}{}", format::cost(self.spend.cost_usd))
+    }
+
+    /// Such as `2 VerifierTimeoutError, 1 HealthcheckError`.
+    pub fn causes(&self) -> String {
+        Vec::from_iter(self.errors_by_cause.iter().map(|(cause, count)| format!("{count} {cause}"))).join(", ")
+    }
+}
+
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0u32), |(sum, count), value| (sum + value, count + 1));
+    (count > 0).then(|| sum / f64::from(count))
+}
