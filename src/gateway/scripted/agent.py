@@ -1,11 +1,11 @@
 """The scripted agent: does what an obedient model would, taking its work from the task's marked blocks."""
 
 import base64
-import html
 import json
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -76,26 +76,34 @@ def complete(todo: str, turn: str = "") -> None:
     loopx(f"todo complete {ME} --todo-id {todo} {turn} --evidence checked --no-follow-up {held}")
 
 
-def replan(work: Work, obligation: str, turn: str, spend: str, finished: bool) -> None:
-    mark = f"block-{work.progress['done']}-{obligation}"
-    path = {"prior_assumption": "The blocks solve the task.", "observed_reality": work.report()}
-    outcome = {"outcome": "stop", "stopped": ["Task"]} if finished else {"outcome": "continue", "retained": ["Task"]}
-    vision = {
-        "schema_version": "goal_vision_replan_contract_v0",
-        "state": "no_followup" if finished else "vision_patch_proposed",
-        "vision_patch": {"vision_summary": "Run every block.", "acceptance_summary": "Every block has run."},
-        "path_delta": {**path, **outcome, "evidence_refs": [f"evidence:{mark}"]},
-    }
+def vision(work: Work, finished: bool, outcome: str, mark: str) -> str:
+    path = {"outcome": outcome, "prior_assumption": "The blocks solve the task.", "observed_reality": work.report()}
+    return json.dumps(
+        {
+            "schema_version": "goal_vision_replan_contract_v0",
+            "state": "no_followup" if finished else "vision_patch_proposed",
+            "vision_patch": {"vision_summary": "Run every block.", "acceptance_summary": "Every block has run."},
+            "path_delta": {**path, "stopped" if finished else "retained": ["Task"], "evidence_refs": [mark]},
+        }
+    )
+
+
+def replan(work: Work, bound: str, finished: bool) -> None:
+    mark = fresh_evidence()
     file = CONTROL / "scripted-vision.json"
-    file.write_text(json.dumps(vision))
+    file.write_text(vision(work, finished, "stop" if finished else "continue", mark))
     ending = "no_followup --progress-coverage-scope-id task --progress-coverage-complete"
     result = ending if finished else f"advanced --progress-surface-id {mark}"
     loopx(
-        f"refresh-state {ME} {turn} --progress-scope agent_lane --classification bounded_replan_progress "
+        f"refresh-state {ME} {bound} --progress-scope agent_lane --classification bounded_replan_progress "
         f"--delivery-batch-scale single_surface --delivery-outcome outcome_progress --agent-vision-json {file} "
-        f"--progress-evidence-id evidence:{mark} --progress-result-class {result}"
+        f"--progress-evidence-id {mark} --progress-result-class {result}"
     )
-    loopx(f"{spend} {turn}")
+
+
+def fresh_evidence() -> str:
+    """LoopX does not let a repeated observation close a replan."""
+    return f"evidence:{uuid.uuid4().hex[:12]}"
 
 
 def governed(work: Work, profile: str, entry: str, source: str) -> str:
@@ -112,7 +120,7 @@ def governed(work: Work, profile: str, entry: str, source: str) -> str:
         chosen = packet["agent_todo_summary"]["first_executable_items"][0]["todo_id"]
         packet = loopx(f"{guard} --turn-instance-id {packet['heartbeat_receipt']['turn_instance_id']} --todo-id {chosen}")
     identity = packet.get("heartbeat_receipt", {}).get("settlement_identity")
-    if not identity:
+    if not identity:  # LoopX has nothing for this agent to do.
         return "submit" if packet["scheduler_hint"]["cadence_class"] == "terminal_no_followup" else "blocked"
     turn = f"--turn-instance-id {identity['turn_instance_id']}"
     todo = identity.get("todo_id")
@@ -120,18 +128,18 @@ def governed(work: Work, profile: str, entry: str, source: str) -> str:
     if recovery and "durable_writeback_receipt" not in recovery["missing_receipts"]:
         loopx(f"{spend} {bound}")
         return "step"
-    obligation = packet.get("autonomous_replan_obligation")
-    if obligation or not todo:
+    if packet.get("autonomous_replan_obligation") or not todo:
         finished = not packet["agent_todo_summary"]["open_count"]
-        replan(work, obligation["obligation_id"] if obligation else "recovered", bound, spend, finished)
+        replan(work, bound, finished)
+        loopx(f"{spend} {bound}")
         return "submit" if finished else "step"
 
     kind = work.advance(todo)
     write = f"refresh-state {ME} {bound} --classification validated_progress --delivery-batch-scale implementation"
     if kind == "submit":
         closing = "--delivery-outcome primary_goal_outcome --delivery-boundary semantic_closeout"
-        vision = ["--vision-summary", "Run every block.", "--vision-acceptance", work.report()]
-        loopx(f"{write} {closing} --vision-state no_followup", *vision)
+        texts = ["--vision-summary", "Run every block.", "--vision-acceptance", work.report()]
+        loopx(f"{write} {closing} --vision-state no_followup", *texts)
     else:
         loopx(f"{write} --delivery-outcome outcome_progress --delivery-boundary in_flight_continuation")
     loopx(f"{spend} {bound}")
@@ -151,29 +159,45 @@ def plan(packet: Json) -> Json:
 
 
 def run_once(request: Json) -> Json:
+    """One `loopx turn run-once`, where LoopX itself writes back and spends."""
     work = Work()
-    todo = request["turn_envelope"]["action"]["selected_todo"]["todo_id"]
-    kind = work.advance(todo)
-    result = {
+    envelope = request["turn_envelope"]
+    todo = (envelope["action"].get("selected_todo") or {}).get("todo_id")
+    kind = work.advance(todo) if todo else "submit"
+    result: Json = {
         "schema_version": "loopx_turn_result_v0",
         "turn_key": request["turn_key"],
         "completed_phases": ["host_execute", "typed_result"],
         "summary": work.report(),
     }
     if kind == "blocked":
+        add_gate()
         return {**result, "result_kind": "user_action_required"}
-    return {
-        **result,
-        "result_kind": "validated_completion" if kind == "submit" else "validated_progress",
+    # The vision closes in a Turn of its own: LoopX refuses the spend of a Turn that both completes and closes.
+    finished = not todo
+    if todo and kind == "submit":
+        # No result that Codex may return completes a Todo, so this is the one way to the stop directive.
+        complete(todo)
+    result |= {
         "classification": "validated_progress",
         "recommended_action": "Go on with the task.",
         "next_action": "Run the next block.",
         "delivery_batch_scale": "implementation",
-        "delivery_outcome": "primary_goal_outcome" if kind == "submit" else "outcome_progress",
-        "path_delta_mode": "unchanged",
-        "vision_unchanged_reason": "The plan still holds.",
+        "delivery_outcome": "primary_goal_outcome" if finished else "outcome_progress",
         "work_evidence": [work.report()],
         "validation_evidence": ["The block ran to its end."],
+    }
+    if todo and envelope["effective_action"] != "autonomous_replan_required":
+        reason = "The plan still holds."
+        return {**result, "result_kind": "validated_progress", "vision_unchanged_reason": reason}
+    mark = fresh_evidence()
+    observation = {"result_class": "advanced", "surface_id": mark, "evidence_ids": [mark]}
+    return {
+        **result,
+        "result_kind": "replan_required",
+        "path_delta_mode": "material_replan",
+        "agent_vision_json": vision(work, finished, "replan", mark),
+        "progress_observation_json": json.dumps(observation),
     }
 
 
@@ -182,13 +206,12 @@ def answer(prompt: str) -> str:
         return json.dumps(plan(json.JSONDecoder().raw_decode(prompt, prompt.index("{"))[0]))
     if "\nTurn request:\n" in prompt:
         return json.dumps(run_once(json.loads(prompt.partition("\nTurn request:\n")[2])))
-    objective = re.search(r"<objective>\n?(.*)</objective>", prompt, re.DOTALL)
-    work = Work(html.unescape(objective[1]) if objective else prompt)
+    work = Work(prompt)
     if turn := re.search(r"^LOOPX_TURN=(\S+)", prompt, re.MULTILINE):
         governed(work, "generic_cli", f"--turn-instance-id {turn[1]}", "heartbeat")
     elif profile := re.search(r"--runtime-profile (\w+) --begin-turn", prompt):
         return ending_goal(governed(work, profile[1], "--begin-turn", "visible-goal"), work.report())
-    elif objective:
+    elif prompt.startswith('<codex_internal_context source="goal">'):
         return ending_goal(work.advance(), work.report())
     else:
         while work.advance() == "step":

@@ -16,6 +16,7 @@ const TOOL_LINE: &str = "@tool ";
 const FURTHER_CALL: &str = "further_";
 /// Codex puts these into the conversation as if the user had written them.
 const NOT_PROMPTS: [&str; 4] = ["<environment_context>", "<skill>", "<turn_aborted>", "# AGENTS.md instructions"];
+const GOAL_TURN: &str = r#"<codex_internal_context source="goal">"#;
 const YIELD_MS: u32 = 30_000;
 /// Low enough that code mode never cuts the JSON around the output.
 const MAX_OUTPUT_TOKENS: u32 = 2000;
@@ -48,7 +49,7 @@ pub fn next_item(request: &Value, script: &Script) -> Value {
         .partition(|item| item["call_id"].as_str().is_some_and(|id| id.starts_with(FURTHER_CALL)));
     let polls: Vec<_> = polls.iter().map(|item| Poll::read(&item["output"])).collect();
     match polls.last() {
-        None => return shell("exec_command", json!({"cmd": command(script, &text_of(&history[start]["content"]))})),
+        None => return shell("exec_command", json!({"cmd": command(script, &prompt(&history[..=start]))})),
         Some(Poll { session: Some(session), .. }) => {
             return shell("write_stdin", json!({"session_id": session, "chars": ""}));
         }
@@ -66,6 +67,15 @@ pub fn next_item(request: &Value, script: &Script) -> Value {
 fn is_prompt(item: &Value) -> bool {
     let text = text_of(&item["content"]);
     item["role"] == "user" && !NOT_PROMPTS.iter().any(|start| text.starts_with(start))
+}
+
+/// The last item's text. A turn of a native Goal only points at the objective, which is then added.
+fn prompt(history: &[Value]) -> String {
+    let text = history.last().map(|item| text_of(&item["content"])).unwrap_or_default();
+    match history.iter().rfind(|item| item["name"] == "goal_objective") {
+        Some(objective) if text.starts_with(GOAL_TURN) => format!("{GOAL_TURN}\n{}", text_of(&objective["output"])),
+        _ => text,
+    }
 }
 
 fn text_of(content: &Value) -> String {
@@ -166,6 +176,13 @@ mod tests {
                 assert_eq!(step(&mut history, None), message("done").to_string());
             }
         }
+    }
+
+    #[test]
+    fn a_goal_turn_carries_the_objective() {
+        let objective = json!({"type": "function_call_output", "name": "goal_objective", "output": "Do it."});
+        let mut history = vec![objective, user(&format!("{GOAL_TURN}\nContinue."))];
+        assert!(step(&mut history, None).contains(&BASE64.encode(format!("{GOAL_TURN}\nDo it."))));
     }
 
     #[test]
