@@ -8,6 +8,7 @@ mod error;
 mod fetch;
 mod gateway;
 mod image;
+mod job;
 mod network;
 mod record;
 mod report;
@@ -15,6 +16,7 @@ mod runtime;
 mod sandbox;
 mod syntax;
 mod task;
+mod trial;
 mod warden;
 
 fn main() -> std::process::ExitCode {

@@ -2,8 +2,10 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod flags;
+mod logs;
 mod print_config;
 mod scripted_model;
+mod status;
 
 use std::process::ExitCode;
 
@@ -23,6 +25,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show where a job and each of its trials stand
+    Status(status::Args),
+    /// Print what a trial's agent says and runs
+    Logs(logs::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
     ScriptedModel(scripted_model::Args),
     /// Print a completion script for a shell
@@ -46,6 +52,8 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Status(args) => status::run(args).await,
+        Command::Logs(args) => logs::run(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
             let mut command = <Cli as clap::CommandFactory>::command();

@@ -1,5 +1,6 @@
 //! The files of a job folder: Harbor's, with our own data under one key, and our own plain files beside them.
 
+mod codex_events;
 mod event;
 mod exception;
 mod folder;
@@ -8,8 +9,10 @@ mod live;
 mod lock;
 mod result;
 mod spend;
+mod trajectory;
 mod trial;
 
+pub use codex_events::{CodexEvent, CodexEvents, Tool, last_message, summarize_wake, tail};
 pub use event::{Event, EventKind};
 pub use exception::{Exception, Fault};
 pub use folder::{JobDir, TrialDir, read_json, write_json};
@@ -18,6 +21,7 @@ pub use live::{Live, Stage};
 pub use lock::RunnerLock;
 pub use result::{AgentInfo, AgentResult, ModelInfo, Rewards, StepResult, TrialResult, VerifierResult};
 pub use spend::{ProviderFailure, Refusal, Spend, Usage};
+pub use trajectory::write_trajectory;
 pub use trial::*;
 
 /// The version of everything that we write into a job folder.

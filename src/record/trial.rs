@@ -44,7 +44,11 @@ pub struct TrialRecord {
 impl TrialRecord {
     /// Earlier attempts included: they were paid for too.
     pub fn total_spend(&self) -> Spend {
-        self.earlier_attempts.iter().map(|attempt| attempt.spend).chain([self.spend]).sum()
+        [self.earlier_spend(), self.spend].into_iter().sum()
+    }
+
+    pub fn earlier_spend(&self) -> Spend {
+        self.earlier_attempts.iter().map(|attempt| attempt.spend).sum()
     }
 
     pub fn phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
@@ -227,6 +231,17 @@ pub struct Wake {
     pub last_message: Option<String>,
     /// The last 500 characters.
     pub error: Option<String>,
+}
+
+impl Wake {
+    pub fn spend(&self) -> Spend {
+        Spend { usage: self.usage, cost_usd: self.cost_usd }
+    }
+
+    /// Whether the model answered. An interrupted wake has only its tokens to show that.
+    pub fn was_answered(&self) -> bool {
+        self.answered > 0 || self.usage.total() > 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod rules;
 mod score;
 pub mod text;
 mod trial;
+pub mod watch;
 
 pub use job::Job;
 

@@ -1,0 +1,30 @@
+//! `status`: where a job stands, from its files alone.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::error::Result;
+use crate::record::JobDir;
+use crate::report::watch::{Board, status_lines};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job's folder
+    job: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let job = JobDir(args.job);
+    let board = Board::load(&job, &job.required_plan()?)?;
+    super::print_warnings(&board.warnings);
+    let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
+    let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,219 @@
+//! Where a job and each of its trials stand, from the job's files alone.
+
+use std::io::{BufRead, BufReader, ErrorKind};
+
+use chrono::{TimeDelta, Utc};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::error::Result;
+use crate::record::{Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, TrialResult};
+
+/// A runner rewrites `live.json` every second, so an older one was left by an earlier runner.
+const LIVE_FOR: TimeDelta = TimeDelta::seconds(30);
+
+pub struct Board {
+    pub(super) job: JobDir,
+    pub(super) name: String,
+    pub(super) state: JobState,
+    pub(super) parked_reason: Option<String>,
+    /// In the plan's order.
+    pub(super) trials: Vec<Row>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum JobState {
+    Running,
+    Parked,
+    /// Its runner ended without parking it.
+    Dead,
+    Finished,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(super) struct Row {
+    pub name: String,
+    pub task: String,
+    pub arm: String,
+    pub attempt: u32,
+    pub stage: Stage,
+    pub phase: u32,
+    pub wakes: u32,
+    pub spent_sec: f64,
+    pub time_left_sec: Option<f64>,
+    pub since_request_sec: Option<f64>,
+    pub interim_reward: Option<f64>,
+    pub reward: Option<f64>,
+    pub exception_type: Option<String>,
+    /// Earlier attempts included.
+    pub spend: Spend,
+    /// Of a finished trial, the peak.
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Totals {
+    pub planned: usize,
+    pub queued: usize,
+    pub running: usize,
+    pub parked: usize,
+    pub finished: usize,
+    /// Finished without a valid reward.
+    pub errors: usize,
+    /// Over all planned trials, with errors and unfinished trials as 0.
+    pub mean: f64,
+    pub spend: Spend,
+}
+
+impl Board {
+    pub fn load(job: &JobDir, plan: &JobPlan) -> Result<Self> {
+        let has_runner = job.has_runner();
+        let mut board = Self::new(job, plan, has_runner);
+        if !has_runner && board.trials.iter().all(|row| row.stage == Stage::Done) {
+            board.state = JobState::Finished;
+        } else if !has_runner {
+            board.parked_reason = parked_reason(job)?;
+            board.state = if board.parked_reason.is_some() { JobState::Parked } else { JobState::Dead };
+        }
+        Ok(board)
+    }
+
+    /// Unless `attended`, trials in flight are taken for parked.
+    pub(super) fn new(job: &JobDir, plan: &JobPlan, attended: bool) -> Self {
+        let mut board = Self {
+            job: job.clone(),
+            name: plan.name.clone(),
+            state: JobState::Running,
+            parked_reason: None,
+            trials: plan.trials.iter().map(Row::queued).collect(),
+            warnings: Vec::new(),
+        };
+        (0..board.trials.len()).for_each(|index| board.refresh(index, attended));
+        board
+    }
+
+    pub(super) fn refresh(&mut self, index: usize, attended: bool) {
+        let row = &mut self.trials[index];
+        let dir = self.job.trial(&row.name);
+        match dir.result() {
+            Ok(Some(result)) => return row.finish(&result),
+            Ok(None) => {}
+            Err(error) if self.warnings.contains(&error.to_string()) => {}
+            Err(error) => self.warnings.push(error.to_string()),
+        }
+        if let Some(live) = dir.live() {
+            row.update(&live, attended && Utc::now() - live.updated_at < LIVE_FOR);
+        }
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        Totals::of(self.trials.iter())
+    }
+
+    /// In the plan's order.
+    pub(super) fn arms(&self) -> Vec<(&str, Totals)> {
+        let mut arms = Vec::<(&str, Totals)>::new();
+        for row in &self.trials {
+            if !arms.iter().any(|(name, _)| *name == row.arm) {
+                arms.push((&row.arm, Totals::of(self.trials.iter().filter(|other| other.arm == row.arm))));
+            }
+        }
+        arms
+    }
+
+    pub fn json(&self) -> Value {
+        json!({
+            "format": FORMAT,
+            "name": self.name,
+            "state": self.state,
+            "parked_reason": self.parked_reason,
+            "totals": self.totals(),
+            "arms": std::collections::BTreeMap::from_iter(self.arms()),
+            "trials": self.trials,
+        })
+    }
+}
+
+impl Row {
+    fn queued(planned: &PlannedTrial) -> Self {
+        let PlannedTrial { name, task, arm, attempt, .. } = planned.clone();
+        Self { name, task, arm, attempt, ..Self::default() }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !matches!(self.stage, Stage::Queued | Stage::Parked | Stage::Done)
+    }
+
+    fn update(&mut self, live: &Live, attended: bool) {
+        self.stage = match live.stage {
+            _ if !attended => Stage::Parked,
+            // Only a result makes a trial done.
+            Stage::Done => Stage::Grading,
+            stage => stage,
+        };
+        let running = self.is_running();
+        self.phase = live.phase;
+        self.wakes = live.wakes;
+        self.spent_sec = live.spent_sec;
+        self.time_left_sec = live.budget_sec.map(|budget| (budget - live.spent_sec).max(0.0));
+        self.since_request_sec =
+            live.last_request_at.filter(|_| running).map(|at| (Utc::now() - at).as_seconds_f64().max(0.0));
+        self.interim_reward = live.interim_reward;
+        self.spend = [live.spend, live.earlier_spend].into_iter().sum();
+        self.memory_bytes = live.memory_bytes.filter(|_| running);
+    }
+
+    fn finish(&mut self, result: &TrialResult) {
+        self.stage = Stage::Done;
+        self.reward = result.reward();
+        self.exception_type = result.exception().map(|exception| exception.exception_type.clone());
+        self.spend = result.spend();
+        (self.time_left_sec, self.since_request_sec) = (None, None);
+        if let Some(record) = &result.lhtb_docker {
+            self.phase = record.phases().next_back().map_or(0, |phase| phase.number);
+            self.wakes = record.wakes().count() as u32;
+            self.spent_sec = record.steps.iter().map(|step| step.spent_sec).sum();
+            self.interim_reward = record.phases().rev().find_map(|phase| phase.grading.as_ref()?.reward);
+            self.memory_bytes = record.peak_memory_bytes;
+        }
+    }
+}
+
+impl Totals {
+    fn of<'a>(rows: impl Iterator<Item = &'a Row>) -> Self {
+        let mut totals = Self::default();
+        for row in rows {
+            totals.planned += 1;
+            *match row.stage {
+                Stage::Queued => &mut totals.queued,
+                Stage::Parked => &mut totals.parked,
+                Stage::Done => &mut totals.finished,
+                _ => &mut totals.running,
+            } += 1;
+            totals.errors += usize::from(row.stage == Stage::Done && row.reward.is_none());
+            totals.mean += row.reward.unwrap_or_default();
+            totals.spend += row.spend;
+        }
+        totals.mean /= totals.planned.max(1) as f64;
+        totals
+    }
+}
+
+/// Why the latest runner parked the job, if it did. A line that a crash cut short is passed over.
+fn parked_reason(job: &JobDir) -> Result<Option<String>> {
+    let file = match fs_err::File::open(job.events_path()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let mut latest = None;
+    for line in BufReader::new(file).split(b'\n') {
+        match serde_json::from_slice::<Event>(&line?).map(|event| event.kind) {
+            Ok(EventKind::JobParked { reason }) => latest = Some(reason),
+            Ok(EventKind::JobStarted { .. }) => latest = None,
+            _ => {}
+        }
+    }
+    Ok(latest)
+}

@@ -1,0 +1,13 @@
+//! Watching a job: the live display, `status`, and the agent's transcript.
+
+mod board;
+mod display;
+mod lines;
+mod table;
+mod text;
+mod transcript;
+
+pub use board::Board;
+pub use display::follow;
+pub use table::status_lines;
+pub use transcript::Transcript;

@@ -1,0 +1,86 @@
+//! Figures in a few columns, and foreign text made harmless to a terminal.
+
+use serde::Serialize;
+
+use crate::record::Spend;
+
+/// One line with no escape sequence, control character or change of writing direction.
+pub fn printable(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    for character in console::strip_ansi_codes(text).chars() {
+        match character {
+            '\t' => clean.push_str("    "),
+            '\n' | '\r' => clean.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => clean.push(char::REPLACEMENT_CHARACTER),
+            _ if character.is_control() => clean.push(char::REPLACEMENT_CHARACTER),
+            _ => clean.push(character),
+        }
+    }
+    clean
+}
+
+/// An enum's name in the job's files, as words.
+pub fn words(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().replace('_', " ")
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn tokens(count: u64) -> String {
+    scaled(count, 1000.0, ["", "k", "M", "B"])
+}
+
+/// The end of a list of figures; empty when no model was called.
+pub fn spend(spend: Spend) -> String {
+    let tokens =
+        Some(spend.usage.total()).filter(|count| *count > 0).map(|count| format!(", {} tokens", tokens(count)));
+    tokens.into_iter().chain(spend.cost_usd.map(|cost| format!(", ${cost:.2}"))).collect()
+}
+
+pub fn bytes(count: u64) -> String {
+    scaled(count, 1024.0, ["B", "K", "M", "G"])
+}
+
+fn scaled(count: u64, base: f64, units: [&str; 4]) -> String {
+    let (mut value, mut unit) = (count as f64, 0);
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / base, unit + 1);
+    }
+    let decimals = usize::from(unit > 0 && value < 99.95);
+    format!("{value:.decimals$}{}", units[unit])
+}
+
+/// Never rounds up to the full reward.
+pub fn reward(value: f64) -> String {
+    format!("{:.3}", if value < 1.0 { value.min(0.999) } else { value })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_short() {
+        assert_eq!([-3.0, 59.9, 61.0, 5400.0].map(duration), ["0s", "59s", "1m01s", "1h30m"]);
+        assert_eq!([0, 999, 1000, 99_990, 999_999].map(tokens), ["0", "999", "1.0k", "100k", "1.0M"]);
+        assert_eq!([300 << 20, 3 << 29].map(bytes), ["300M", "1.5G"]);
+        assert_eq!([0.25, 0.9999, 1.0].map(reward), ["0.250", "0.999", "1.000"]);
+    }
+
+    #[test]
+    fn no_mix_of_escapes_survives() {
+        assert_eq!(printable("\x1b[31mréd\x1b[0m\tend"), "réd    end");
+        let pieces = ["\x1b", "[", "]", "2J", "0;title", "\x07", "\u{9b}", "\r", "\x08", "\u{202e}", "é", "\\"];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(!printable(&text).contains(|it: char| it.is_control() || it == '\u{202e}'), "{text:?}");
+        }
+    }
+}

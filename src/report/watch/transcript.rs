@@ -1,0 +1,178 @@
+//! What a trial's agent says and runs, as text that is safe on a terminal.
+
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::text::{self, printable};
+use crate::record::{CodexEvent, CodexEvents, Tool, TrialDir, Wake, WakeOutcome, read_json};
+
+/// Of a command's output, this many lines from each end are shown.
+const OUTPUT_LINES: usize = 10;
+const OUTPUT_LINE_CHARS: usize = 400;
+/// A longer line of the oracle's output is broken.
+const PLAIN_LINE_BYTES: u64 = 64 << 10;
+
+/// Each call of [`Transcript::print_new`] goes on where the last one stopped.
+pub struct Transcript {
+    dir: TrialDir,
+    /// With their inodes, because a new attempt uses the same paths again.
+    opened: HashSet<(PathBuf, u64)>,
+    current: Option<Source>,
+}
+
+enum Source {
+    Wake { folder: PathBuf, events: CodexEvents, last_started: Option<String> },
+    Plain { reader: BufReader<fs_err::File>, line: Vec<u8> },
+}
+
+impl Transcript {
+    pub fn new(dir: TrialDir) -> Self {
+        Self { dir, opened: HashSet::new(), current: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.opened.is_empty()
+    }
+
+    /// `last` says that no further call will come.
+    pub fn print_new(&mut self, out: &mut impl Write, last: bool) -> io::Result<()> {
+        for (step, path) in self.files() {
+            let Some(metadata) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
+            if self.opened.insert((path.clone(), std::os::unix::fs::MetadataExt::ino(&metadata))) {
+                self.current.take().map_or(Ok(()), |source| source.close(out))?;
+                self.current = Some(Source::open(step.as_deref(), &path, out)?);
+            }
+        }
+        if last {
+            self.current.take().map_or(Ok(()), |source| source.close(out))?;
+        }
+        self.current.as_mut().map_or(Ok(()), |source| source.print(out))?;
+        out.flush()
+    }
+
+    /// The files that may hold the agent's output, in the order of writing, each with the name of its step.
+    fn files(&self) -> Vec<(Option<String>, PathBuf)> {
+        let mut steps = vec![None];
+        if self.dir.0.join("steps").exists() {
+            let record = self.dir.state().ok().flatten().or_else(|| self.dir.result().ok()??.lhtb_docker);
+            steps = record.into_iter().flat_map(|record| record.steps).map(|step| step.name).collect();
+        }
+        let of_step = |step: Option<String>| {
+            let agent = self.dir.step(step.as_deref()).join("agent");
+            let mut wakes = Vec::from_iter(agent.join("wakes").read_dir().into_iter().flatten().flatten());
+            wakes.sort_by_key(|entry| (entry.file_name().len(), entry.file_name()));
+            let files = wakes.into_iter().map(|entry| entry.path().join("events.jsonl"));
+            files.chain([agent.join("oracle.txt")]).map(move |path| (step.clone(), path))
+        };
+        steps.into_iter().flat_map(of_step).collect()
+    }
+}
+
+impl Source {
+    fn open(step: Option<&str>, path: &Path, out: &mut impl Write) -> io::Result<Self> {
+        let step = step.map(|name| format!("step {}, ", printable(name))).unwrap_or_default();
+        if path.ends_with("oracle.txt") {
+            writeln!(out, "== {step}solution")?;
+            return Ok(Self::Plain { reader: BufReader::new(fs_err::File::open(path)?), line: Vec::new() });
+        }
+        let folder = path.with_file_name("");
+        let id = printable(&folder.file_name().unwrap_or_default().to_string_lossy());
+        let start = receipt(&folder).map(|wake| wake.span.started_at.with_timezone(&chrono::Local));
+        writeln!(out, "== {step}wake {id}{}", start.map(|at| at.format(", %F %T").to_string()).unwrap_or_default())?;
+        Ok(Self::Wake { folder, events: CodexEvents::open(path)?, last_started: None })
+    }
+
+    fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Wake { events, last_started, .. } => events.try_for_each(|it| print_event(it?, last_started, out)),
+            Self::Plain { reader, line } => {
+                while reader.by_ref().take(PLAIN_LINE_BYTES - line.len() as u64).read_until(b'\n', line)? > 0 {
+                    if line.ends_with(b"\n") || line.len() as u64 == PLAIN_LINE_BYTES {
+                        print_text(out, "", &String::from_utf8_lossy(&std::mem::take(line)))?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn close(mut self, out: &mut impl Write) -> io::Result<()> {
+        self.print(out)?;
+        match self {
+            Self::Plain { line, .. } => print_text(out, "", &String::from_utf8_lossy(&line)),
+            Self::Wake { folder, .. } => {
+                let Some(wake) = receipt(&folder).filter(|it| it.outcome != WakeOutcome::Running) else {
+                    return Ok(());
+                };
+                let time = wake.span.seconds().map(|seconds| format!(" after {}", text::duration(seconds)));
+                let (outcome, spend) = (text::words(wake.outcome), text::spend(wake.spend()));
+                writeln!(out, "== {outcome}{}{spend}\n", time.unwrap_or_default())
+            }
+        }
+    }
+}
+
+fn receipt(folder: &Path) -> Option<Wake> {
+    read_json(&folder.join("receipt.json")).ok().flatten()
+}
+
+/// `last_started` is the call whose input was the last thing printed.
+fn print_event(event: CodexEvent, last_started: &mut Option<String>, out: &mut impl Write) -> io::Result<()> {
+    if event == CodexEvent::Other {
+        return Ok(());
+    }
+    let started = last_started.take();
+    match event {
+        CodexEvent::Message(message) => print_text(out, "agent: ", &message),
+        CodexEvent::Reasoning(thought) => print_text(out, "thinks: ", &thought),
+        CodexEvent::Warning(message) => print_text(out, "warning: ", &message),
+        CodexEvent::Error(message) => print_text(out, "error: ", &message),
+        CodexEvent::TurnFailed(message) => print_text(out, "failed: ", &message),
+        CodexEvent::Unreadable { bytes } => writeln!(out, "[an unreadable line of {bytes} bytes]"),
+        CodexEvent::ToolStarted(tool) => {
+            *last_started = Some(tool.id.clone());
+            print_input(out, &tool)
+        }
+        CodexEvent::ToolEnded(tool) => {
+            if started.as_ref() != Some(&tool.id) {
+                print_input(out, &tool)?;
+            }
+            print_output(out, &tool)
+        }
+        CodexEvent::ThreadStarted(_) | CodexEvent::Other => Ok(()),
+    }
+}
+
+fn print_input(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
+    if !tool.is_command() {
+        return print_text(out, &format!("{}: ", tool.kind.replace('_', " ")), &tool.input);
+    }
+    // Codex wraps each command in a shell call, whose quoting hides what the agent wrote.
+    match shlex::split(&tool.input).as_deref() {
+        Some([shell, flag, script]) if shell.ends_with("sh") && (flag == "-lc" || flag == "-c") => {
+            print_text(out, "$ ", script)
+        }
+        _ => print_text(out, "$ ", &tool.input),
+    }
+}
+
+fn print_output(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
+    let left_out = OUTPUT_LINES..tool.output.lines().count().saturating_sub(OUTPUT_LINES);
+    for (index, line) in tool.output.lines().enumerate() {
+        if !left_out.contains(&index) {
+            let end = line.char_indices().nth(OUTPUT_LINE_CHARS).map_or(line.len(), |(end, _)| end);
+            writeln!(out, "  | {}{}", printable(&line[..end]), if end < line.len() { "…" } else { "" })?;
+        } else if index == left_out.start {
+            writeln!(out, "  [{} lines left out]", left_out.len())?;
+        }
+    }
+    tool.exit_code.filter(|code| *code != 0).map_or(Ok(()), |code| writeln!(out, "  [exit status {code}]"))
+}
+
+/// Later lines are indented as far as the first, so that none can pass for another speaker's.
+fn print_text(out: &mut impl Write, label: &str, text: &str) -> io::Result<()> {
+    let indent = " ".repeat(label.len());
+    let labels = std::iter::once(label).chain(std::iter::repeat(indent.as_str()));
+    text.lines().zip(labels).try_for_each(|(line, label)| writeln!(out, "{label}{}", printable(line)))
+}
