@@ -1,6 +1,7 @@
 //! The command line: arguments, one file per command, and the exit status.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod clean;
 mod flags;
 mod logs;
 mod print_config;
@@ -29,6 +30,8 @@ enum Command {
     Status(status::Args),
     /// Print what a trial's agent says and runs
     Logs(logs::Args),
+    /// Remove the containers, networks and volumes that jobs left behind
+    Clean(clean::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
     ScriptedModel(scripted_model::Args),
     /// Print a completion script for a shell
@@ -54,6 +57,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
+        Command::Clean(args) => clean::run(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
             let mut command = <Cli as clap::CommandFactory>::command();

@@ -79,7 +79,7 @@ pub(super) fn to_api(labels: &Labels) -> Option<HashMap<String, String>> {
     Some(labels.clone().into_iter().collect())
 }
 
-fn object(id: Option<String>, name: Option<String>, labels: Option<HashMap<String, String>>) -> Object {
+pub(super) fn object(id: Option<String>, name: Option<String>, labels: Option<HashMap<String, String>>) -> Object {
     Object {
         id: id.unwrap_or_default(),
         name: name.unwrap_or_default(),

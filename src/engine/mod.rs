@@ -9,6 +9,7 @@ mod images;
 mod labels;
 mod networks;
 mod tree;
+mod unused;
 mod volumes;
 
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Who runs a job. The kernel drops these locks when their holder dies, so none goes stale.
 
 use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -26,13 +27,35 @@ impl JobDir {
     }
 
     pub fn has_runner(&self) -> bool {
-        File::open(self.0.join(LOCK_FILE)).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+        self.is_locked().unwrap_or(false)
+    }
+
+    /// Fails where this user cannot tell.
+    pub fn is_locked(&self) -> Result<bool> {
+        is_locked(&self.0)
     }
 }
 
 impl TrialDir {
     pub fn lock(&self) -> Result<Option<RunnerLock>> {
         acquire(&self.0, File::try_lock)
+    }
+
+    pub fn is_locked(&self) -> Result<bool> {
+        is_locked(&self.0)
+    }
+}
+
+fn is_locked(dir: &Path) -> Result<bool> {
+    let open = |write| fs_err::OpenOptions::new().read(true).write(write).open(dir.join(LOCK_FILE));
+    // NFS tests an exclusive lock only on a file that is open for writing.
+    let file = match open(true).or_else(|_| open(false)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        file => file?.into_file(),
+    };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(true),
+        outcome => outcome.map(|()| false).context(|| format!("cannot test the lock of {}", dir.display())),
     }
 }
 

@@ -64,6 +64,8 @@ pub fn words(value: impl Serialize) -> String {
 pub fn printable(text: &str) -> String {
     let harmless = |c: char| match c {
         '\n' | '\r' | '\t' => ' ',
+        // These change the direction of writing.
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
         c if c.is_control() => char::REPLACEMENT_CHARACTER,
         c => c,
     };
@@ -79,5 +81,16 @@ mod tests {
         assert_eq!([999, 999_949, 999_950, 1_234_000_000].map(tokens), ["999", "999.9k", "1.0M", "1.23B"]);
         let shown = [0.26, 59.6, 3599.7, 5400.0].map(|seconds| duration(Some(seconds)));
         assert_eq!(shown, ["0.3s", "1m 00s", "1h 00m", "1h 30m"]);
+    }
+
+    #[test]
+    fn no_mix_of_escapes_survives() {
+        assert_eq!(printable("\x1b[31mréd\x1b[0m\tend"), "réd end");
+        let pieces = ["\x1b", "[", "]", "2J", "0;title", "\x07", "\u{9b}", "\r", "\x08", "\u{202e}", "é", "\\"];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(!printable(&text).contains(|it: char| it.is_control() || it == '\u{202e}'), "{text:?}");
+        }
     }
 }

@@ -10,6 +10,7 @@ pub mod text;
 mod trial;
 pub mod watch;
 
+pub use format::{count, printable};
 pub use job::Job;
 
 use crate::error::Result;

@@ -41,7 +41,8 @@ impl Volume<'_> {
     /// The caller holds the lock. The name fixes the content, so what an earlier attempt left is simply overwritten.
     pub async fn fill(&self, files: Tree, marker: &impl Serialize) -> Result<()> {
         let marker = serde_json::to_vec(marker)?;
-        let filling = Labels::from([(FILLING_LABEL.to_owned(), self.name.to_owned())]);
+        let filling =
+            Labels::from([(FILLING_LABEL, self.name), (SHARED_LABEL, "filler")].map(|(k, v)| (k.into(), v.into())));
         self.engine.remove_labelled(&filling).await?;
         self.engine.create_volume(self.name, &Labels::from([(SHARED_LABEL.to_owned(), "volume".to_owned())])).await?;
         let container = self.attach(filling).await?;

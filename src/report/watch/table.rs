@@ -188,8 +188,7 @@ fn score(totals: &Totals) -> String {
         let so_far = totals.mean * totals.planned as f64 / totals.finished as f64;
         line += &format!(" ({so_far:.3} over the {} done)", totals.finished);
     }
-    line + &format!(", {} error{}", totals.errors, if totals.errors == 1 { "" } else { "s" })
-        + &text::spend(totals.spend)
+    format!("{line}, {}{}", text::count(totals.errors, "error"), text::spend(totals.spend))
 }
 
 #[cfg(test)]

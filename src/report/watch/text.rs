@@ -1,28 +1,7 @@
-//! Figures in a few columns, and foreign text made harmless to a terminal.
-
-use serde::Serialize;
+//! Figures in a few columns.
 
 use crate::record::Spend;
-
-/// One line with no escape sequence, control character or change of writing direction.
-pub fn printable(text: &str) -> String {
-    let mut clean = String::with_capacity(text.len());
-    for character in console::strip_ansi_codes(text).chars() {
-        match character {
-            '\t' => clean.push_str("    "),
-            '\n' | '\r' => clean.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => clean.push(char::REPLACEMENT_CHARACTER),
-            _ if character.is_control() => clean.push(char::REPLACEMENT_CHARACTER),
-            _ => clean.push(character),
-        }
-    }
-    clean
-}
-
-/// An enum's name in the job's files, as words.
-pub fn words(variant: impl Serialize) -> String {
-    serde_json::json!(variant).as_str().unwrap_or_default().replace('_', " ")
-}
+pub use crate::report::format::{count, printable, words};
 
 pub fn duration(seconds: f64) -> String {
     match seconds as u64 {
@@ -71,16 +50,5 @@ mod tests {
         assert_eq!([0, 999, 1000, 99_990, 999_999].map(tokens), ["0", "999", "1.0k", "100k", "1.0M"]);
         assert_eq!([300 << 20, 3 << 29].map(bytes), ["300M", "1.5G"]);
         assert_eq!([0.25, 0.9999, 1.0].map(reward), ["0.250", "0.999", "1.000"]);
-    }
-
-    #[test]
-    fn no_mix_of_escapes_survives() {
-        assert_eq!(printable("\x1b[31mréd\x1b[0m\tend"), "réd    end");
-        let pieces = ["\x1b", "[", "]", "2J", "0;title", "\x07", "\u{9b}", "\r", "\x08", "\u{202e}", "é", "\\"];
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..2000 {
-            let text: String = (0..12).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert!(!printable(&text).contains(|it: char| it.is_control() || it == '\u{202e}'), "{text:?}");
-        }
     }
 }

@@ -162,7 +162,7 @@ fn print_output(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
     for (index, line) in tool.output.lines().enumerate() {
         if !left_out.contains(&index) {
             let end = line.char_indices().nth(OUTPUT_LINE_CHARS).map_or(line.len(), |(end, _)| end);
-            writeln!(out, "  | {}{}", printable(&line[..end]), if end < line.len() { "…" } else { "" })?;
+            writeln!(out, "  | {}{}", with_indent(&line[..end]), if end < line.len() { "…" } else { "" })?;
         } else if index == left_out.start {
             writeln!(out, "  [{} lines left out]", left_out.len())?;
         }
@@ -174,5 +174,9 @@ fn print_output(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
 fn print_text(out: &mut impl Write, label: &str, text: &str) -> io::Result<()> {
     let indent = " ".repeat(label.len());
     let labels = std::iter::once(label).chain(std::iter::repeat(indent.as_str()));
-    text.lines().zip(labels).try_for_each(|(line, label)| writeln!(out, "{label}{}", printable(line)))
+    text.lines().zip(labels).try_for_each(|(line, label)| writeln!(out, "{label}{}", with_indent(line)))
+}
+
+fn with_indent(line: &str) -> String {
+    printable(&line.replace('\t', "    "))
 }
