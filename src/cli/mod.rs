@@ -3,6 +3,7 @@
 
 mod clean;
 mod flags;
+mod images;
 mod logs;
 mod print_config;
 mod scripted_model;
@@ -32,6 +33,8 @@ enum Command {
     Logs(logs::Args),
     /// Remove the containers, networks and volumes that jobs left behind
     Clean(clean::Args),
+    /// List, build and pin the images of a job
+    Images(images::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
     ScriptedModel(scripted_model::Args),
     /// Print a completion script for a shell
@@ -58,6 +61,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
         Command::Clean(args) => clean::run(args).await,
+        Command::Images(args) => images::run(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
             let mut command = <Cli as clap::CommandFactory>::command();

@@ -33,6 +33,11 @@ impl Cache {
         self.root.join("downloads")
     }
 
+    /// For pulls and builds that belong to no trial.
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
     /// A download that is there and has the right sum. A damaged one counts as missing and is overwritten.
     pub(super) async fn verified(&self, file_name: &str, sha256: &'static str) -> Result<Option<PathBuf>> {
         let path = self.downloads().join(file_name);

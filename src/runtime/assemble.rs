@@ -85,18 +85,20 @@ impl Layout {
     /// One of Python's own folders, relative to the root.
     fn python_folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.ask_python(&format!("import sysconfig; print(sysconfig.get_path('{name}'))"))?;
-        let root = fs_err::canonicalize(&self.root)?;
-        let inside = Path::new(&folder).strip_prefix(&root).or_else(|_| Path::new(&folder).strip_prefix(&self.root));
-        inside.map(Path::to_owned).map_err(|_| {
-            Error::input(format!("LOOPX_PORTABLE_PYTHON is not portable: a copy of it still uses {folder}"))
-                .hint("unset LOOPX_PORTABLE_PYTHON to have Python fetched")
+        // Links are resolved, because we write there and must not write into the user's own Python.
+        let resolved = fs_err::canonicalize(&folder)?;
+        resolved.strip_prefix(fs_err::canonicalize(&self.root)?).map(Path::to_owned).map_err(|_| {
+            Error::input(format!(
+                "LOOPX_PORTABLE_PYTHON is not portable: a copy of it still uses {}",
+                resolved.display()
+            ))
+            .hint("unset LOOPX_PORTABLE_PYTHON to have Python fetched")
         })
     }
 
     /// The volume is read-only, so what is not compiled now is compiled again by every LoopX command.
     fn compile(&self) -> Result<()> {
         let site_packages = self.root.join(self.python_folder("purelib")?);
-        fs_err::create_dir_all(&site_packages)?;
         fs_err::write(site_packages.join("lhtb-loopx.pth"), PATH_HOOK)?;
         let mut compile = self.python();
         compile.args(["-m", "compileall", "-q", "-f", "-j0", "--invalidation-mode=unchecked-hash", "-p", MOUNT]);
