@@ -2,10 +2,12 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod clean;
+mod compare;
 mod flags;
 mod images;
 mod logs;
 mod print_config;
+mod report;
 mod scripted_model;
 mod status;
 
@@ -35,6 +37,10 @@ enum Command {
     Clean(clean::Args),
     /// List, build and pin the images of a job
     Images(images::Args),
+    /// Show a job's results as a table, JSON, CSV or a page
+    Report(report::Args),
+    /// Compare jobs, or the arms of one job, task by task
+    Compare(compare::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
     ScriptedModel(scripted_model::Args),
     /// Print a completion script for a shell
@@ -62,6 +68,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Logs(args) => logs::run(args).await,
         Command::Clean(args) => clean::run(args).await,
         Command::Images(args) => images::run(args).await,
+        Command::Report(args) => report::run(args).await,
+        Command::Compare(args) => compare::run(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
             let mut command = <Cli as clap::CommandFactory>::command();

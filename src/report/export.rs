@@ -12,6 +12,9 @@ use crate::error::Result;
 /// The version of the JSON documents. Adding a field does not change it.
 pub const FORMAT: u32 = 1;
 
+/// Well under the 32,767 beyond which Excel breaks a row apart.
+const CELL_CHARS: usize = 4000;
+
 /// The CSV's columns after `arm`, each with its place in a trial's JSON.
 const COLUMNS: [(&str, &str); 17] = [
     ("task", "/task"),
@@ -118,7 +121,7 @@ fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => {
-            let text = format::printable(text);
+            let text = format::printable(&format::shortened(text, CELL_CHARS));
             if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
         }
         other => other.to_string(),

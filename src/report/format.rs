@@ -60,6 +60,12 @@ pub fn words(value: impl Serialize) -> String {
     variant(value).replace('_', " ")
 }
 
+/// The start of a text, without its colours.
+pub fn shortened(text: &str, chars: usize) -> String {
+    let text = console::strip_ansi_codes(text);
+    text.char_indices().nth(chars).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
+}
+
 /// One line that cannot move a terminal's cursor or change its state.
 pub fn printable(text: &str) -> String {
     let harmless = |c: char| match c {

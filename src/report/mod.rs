@@ -1,8 +1,10 @@
 //! What people see of a job: its progress, its results, and how its arms compare.
 
+pub mod compare;
 pub mod export;
 mod format;
 mod harbor;
+pub mod html;
 mod job;
 mod rules;
 mod score;

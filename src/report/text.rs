@@ -34,7 +34,7 @@ impl Lines {
     pub fn table<const N: usize>(&mut self, header: [&str; N], left: &[usize], rows: &[[String; N]]) {
         let shown: Vec<_> = (0..N).filter(|i| *i < 2 || rows.iter().any(|row| row[*i] != format::NONE)).collect();
         let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(shown.iter().map(|index| header[*index]));
+        table.load_style(presets::NOTHING).set_header(shown.iter().map(|index| printable(header[*index])));
         table.add_rows(rows.iter().map(|row| shown.iter().map(|index| printable(&row[*index]))));
         for (column, index) in table.column_iter_mut().zip(&shown) {
             column.set_padding((0, 2));
@@ -127,8 +127,7 @@ fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
     for trial in &arm.trials {
         let error = trial.error().map(|failure| format!("{}: {}", failure.class, failure.message));
         for remark in error.iter().chain(trial.notes()) {
-            let remark = printable(remark);
-            lines.line(format!("{}: {}", trial.label(), console::truncate_str(&remark, MESSAGE_CHARS, "...")));
+            lines.line(format!("{}: {}", trial.label(), format::shortened(remark, MESSAGE_CHARS)));
         }
     }
 }

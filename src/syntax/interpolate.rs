@@ -61,7 +61,9 @@ fn substitute(expression: &str, lookup: &mut Lookup<'_>, depth: usize) -> Result
         Some('-' | '+') => Fallback::Given,
         Some('?') => Fallback::Missing,
         _ => {
-            return Err(malformed(&format!("`${{{name}` is followed by none of `}}`, `:-`, `-`, `:+`, `+`, `:?`, `?`")));
+            return Err(malformed(&format!(
+                "`${{{name}` is followed by none of `}}`, `:-`, `-`, `:+`, `+`, `:?`, `?`"
+            )));
         }
     };
     let value = lookup(name, fallback).filter(|value| !(empty_is_unset && value.is_empty()));

@@ -1,0 +1,81 @@
+//! `report`: the results of one job.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::error::{Error, Result};
+use crate::record::JobDir;
+use crate::report::{Job, export, html, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of a job, finished or running, written by this program or by Harbor
+    job: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// The form of a report, and where it goes.
+#[derive(clap::Args)]
+pub struct Output {
+    /// Give one JSON document
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Give a table for spreadsheets
+    #[arg(long, group = "form")]
+    csv: bool,
+    /// Give one page that opens offline
+    #[arg(long, group = "form")]
+    html: bool,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub enum Form {
+    Text,
+    Json,
+    Csv,
+    Html,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let job = Job::read(&JobDir(args.job))?;
+    args.output.write(&match args.output.form()? {
+        Form::Text => text::report(&job),
+        Form::Json => export::json(&job),
+        Form::Csv => export::csv(&job)?,
+        Form::Html => html::report(&job)?,
+    })
+}
+
+impl Output {
+    pub fn form(&self) -> Result<Form> {
+        match self {
+            Self { json: true, .. } => Ok(Form::Json),
+            Self { csv: true, .. } => Ok(Form::Csv),
+            Self { html: true, output: None, .. } if std::io::stdout().is_terminal() => {
+                Err(Error::input("a page is not for a terminal").hint("add -o report.html, and open that in a browser"))
+            }
+            Self { html: true, .. } => Ok(Form::Html),
+            _ => Ok(Form::Text),
+        }
+    }
+
+    pub fn write(&self, content: &str) -> Result<ExitCode> {
+        let written = match &self.output {
+            Some(path) => fs_err::write(path, content),
+            None => std::io::stdout().write_all(content.as_bytes()),
+        };
+        match written {
+            // A reader such as `head` may leave early.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {
+                return Err(Error::input(error.to_string()).hint("give -o a file in a folder that exists"));
+            }
+            other => other?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

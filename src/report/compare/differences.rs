@@ -1,0 +1,76 @@
+//! What, besides the agent, could explain a difference between two arms.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Entry;
+use crate::record::ImageRecord;
+use crate::report::format::{self, printable};
+use crate::report::job::Origin;
+use crate::report::rules;
+
+/// These have warnings of their own, or are what a comparison is about.
+const NOT_CONDITIONS: [&str; 6] = ["agent", "scripted_model", "tasks", "attempts", "budget", "unfinished"];
+
+pub fn warnings(baseline: &Entry, others: &[Entry]) -> Vec<String> {
+    let between = others.iter().flat_map(|other| between(baseline, other));
+    let within = [baseline].into_iter().chain(others).flat_map(within);
+    between.chain(within).map(|warning| printable(&warning)).collect()
+}
+
+fn between(a: &Entry, b: &Entry) -> Vec<String> {
+    let differ = format!("{} and {} differ in", a.name, b.name);
+    let (of_a, of_b) = (digests(a), digests(b));
+    let tasks: BTreeSet<_> = of_a.keys().chain(of_b.keys()).copied().collect();
+    let (shared, unshared): (Vec<_>, Vec<_>) =
+        tasks.into_iter().partition(|task| of_a.contains_key(task) && of_b.contains_key(task));
+    let among = |test: &dyn Fn(&str) -> bool| Vec::from_iter(shared.iter().copied().filter(|task| test(task)));
+    let edited = among(&|task| of_a[task].zip(of_b[task]).is_some_and(|(a, b)| a != b));
+    let rebuilt =
+        among(&|task| a.job.images.get(task).zip(b.job.images.get(task)).is_some_and(|(a, b)| !same_images(a, b)));
+
+    let lists = [("tasks, and these are left out", unshared), ("the files of tasks", edited), ("images", rebuilt)];
+    let lists = lists.into_iter().filter(|(_, tasks)| !tasks.is_empty());
+    let mut warnings: Vec<_> =
+        lists.map(|(what, tasks)| format!("{differ} {what}: {}", format::some(&tasks))).collect();
+    let [budget_a, budget_b] = [a, b].map(|entry| entry.job.budget(entry.arm));
+    if budget_a != budget_b {
+        warnings.push(format!("{differ} budget: {budget_a} against {budget_b}"));
+    }
+    let [of_a, of_b] = [a, b].map(|entry| rules::departures(entry.job, entry.arm));
+    for (entry, own, other) in [(a, &of_a, &of_b), (b, &of_b, &of_a)] {
+        let conditions = own.iter().filter(|departure| !NOT_CONDITIONS.contains(&departure.rule));
+        for departure in conditions.filter(|departure| other.iter().all(|it| it.rule != departure.rule)) {
+            warnings.push(format!("{differ} conditions. Only in {}: {}", entry.name, departure.sentence()));
+        }
+    }
+    warnings
+}
+
+fn within(entry: &Entry) -> Vec<String> {
+    let (name, score) = (&entry.name, &entry.score);
+    let remarks = [
+        (entry.job.is_scripted(), format!("{name} ran with a scripted model")),
+        (score.errors > 0, format!("{name} has errors, which count as 0: {}", score.causes())),
+        (
+            score.unfinished > 0,
+            format!("{name} has {}, left out of the pairs", format::count(score.unfinished, "unfinished trial")),
+        ),
+        (
+            matches!(entry.job.origin, Origin::Harbor { .. }),
+            format!("{name} was run by Harbor, which does not record images, so they may differ"),
+        ),
+    ];
+    remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark).collect()
+}
+
+/// The arm's planned tasks, each with the hash of its files where that is known.
+fn digests<'a>(entry: &Entry<'a>) -> BTreeMap<&'a str, Option<&'a str>> {
+    let tasks = entry.arm.by_task().into_iter();
+    tasks.map(|(task, trials)| (task, trials.iter().find_map(|trial| trial.task_digest.as_deref()))).collect()
+}
+
+/// Docker's two image stores give the same image different IDs, so an equal digest is enough.
+fn same_images(a: &BTreeMap<String, ImageRecord>, b: &BTreeMap<String, ImageRecord>) -> bool {
+    let same = |(a, b): (&ImageRecord, &ImageRecord)| a.id == b.id || (a.digest.is_some() && a.digest == b.digest);
+    a.keys().eq(b.keys()) && a.values().zip(b.values()).all(same)
+}

@@ -1,0 +1,103 @@
+//! Arms set against a baseline, task by task.
+
+mod differences;
+pub mod output;
+mod paired;
+
+use std::collections::BTreeMap;
+
+pub use paired::{Pair, Paired};
+
+use super::job::{Arm, Job};
+use super::score::{self, Score};
+use crate::error::{Error, Result};
+
+pub struct Comparison<'a> {
+    /// The baseline comes first.
+    pub entries: Vec<Entry<'a>>,
+    /// One for each entry after the first.
+    pub paired: Vec<Paired>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Entry<'a> {
+    /// Unique in the comparison.
+    pub name: String,
+    pub job: &'a Job,
+    pub arm: &'a Arm,
+    pub score: Score,
+    /// By task: the mean of its finished attempts, with errors as 0.
+    pub rewards: BTreeMap<&'a str, f64>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(jobs: &'a [Job], baseline: Option<&str>) -> Result<Self> {
+        let mut entries = entries(jobs);
+        if entries.len() < 2 {
+            return Err(Error::input("there is only one arm, and nothing to compare it with")
+                .hint("name two jobs, or one job with several agents"));
+        }
+        if let Some(name) = baseline {
+            let Some(index) = entries.iter().position(|entry| entry.name == name) else {
+                let names = Vec::from_iter(entries.iter().map(|entry| format!("{:?}", entry.name))).join(", ");
+                return Err(Error::input(format!("no arm is named {name:?}")).hint(format!("use one of {names}")));
+            };
+            entries[..=index].rotate_right(1);
+        }
+        let (baseline, others) = (&entries[0], &entries[1..]);
+        let pair = |other: &Entry| {
+            Paired::new(&baseline.rewards, &other.rewards).ok_or_else(|| {
+                Error::input(format!("{:?} and {:?} have no finished task in common", baseline.name, other.name))
+                    .hint("tasks are paired by the names of their folders")
+            })
+        };
+        let paired = others.iter().map(pair).collect::<Result<_>>()?;
+        let warnings = differences::warnings(baseline, others);
+        Ok(Self { entries, paired, warnings })
+    }
+
+    pub fn baseline(&self) -> &Entry<'a> {
+        &self.entries[0]
+    }
+
+    pub fn contrasts(&self) -> impl Iterator<Item = (&Entry<'a>, &Paired)> {
+        self.entries[1..].iter().zip(&self.paired)
+    }
+
+    /// What a reader needs to judge the numbers.
+    pub fn method(&self) -> String {
+        let mut words = "Attempts are averaged within a task, with errors as 0. The interval is Student's t over the \
+                         tasks' differences."
+            .to_owned();
+        if self.paired.len() > 1 {
+            words += &format!(" It is not widened for making {} comparisons.", self.paired.len());
+        }
+        words
+    }
+}
+
+fn entries(jobs: &[Job]) -> Vec<Entry<'_>> {
+    let mut entries = Vec::<Entry>::new();
+    for job in jobs {
+        for arm in &job.arms {
+            let plain = match (jobs.len(), job.arms.len()) {
+                (1, _) => arm.name.clone(),
+                (_, 1) => job.name.clone(),
+                _ => format!("{}/{}", job.name, arm.name),
+            };
+            let mut name = plain.clone();
+            for number in 2.. {
+                if entries.iter().all(|entry| entry.name != name) {
+                    break;
+                }
+                name = format!("{plain}#{number}");
+            }
+            let rewards = arm.by_task().into_iter().filter_map(|(task, trials)| {
+                let finished = trials.iter().filter(|trial| trial.is_finished());
+                Some((task, score::mean(finished.map(|trial| trial.reward.unwrap_or_default()))?))
+            });
+            entries.push(Entry { name, job, arm, score: Score::of(&arm.trials), rewards: rewards.collect() });
+        }
+    }
+    entries
+}

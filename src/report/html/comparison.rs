@@ -1,0 +1,38 @@
+//! The page of a comparison.
+
+use askama::Template;
+
+use super::chart::Scale;
+use crate::error::Result;
+use crate::report::compare::{Comparison, Paired};
+use crate::report::format;
+
+#[derive(Template)]
+#[template(path = "comparison.html", config = "src/report/html/askama.toml")]
+struct Page<'a> {
+    comparison: &'a Comparison<'a>,
+    differences: Scale,
+    rewards: Scale,
+}
+
+pub fn comparison(comparison: &Comparison) -> Result<String> {
+    let ends = comparison.paired.iter().flat_map(|it| it.interval.unwrap_or([it.mean_difference; 2]));
+    let rewards = comparison.entries.iter().flat_map(|entry| entry.rewards.values().copied());
+    super::render(&Page { comparison, differences: Scale::over(ends).rounded(), rewards: Scale::of_rewards(rewards) })
+}
+
+impl Page<'_> {
+    fn colour(&self, difference: &f64) -> &'static str {
+        match difference {
+            0.0 => "quiet",
+            0.0.. => "good",
+            _ => "bad",
+        }
+    }
+
+    /// Only an interval that leaves out zero earns a colour.
+    fn interval_colour(&self, paired: &Paired) -> &'static str {
+        let is_clear = paired.interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0);
+        if is_clear { self.colour(&paired.mean_difference) } else { "plain" }
+    }
+}

@@ -1,0 +1,144 @@
+//! One trial on the page: its row in the table and its own view.
+
+use super::Facts;
+use super::chart::{Plane, Scale};
+use super::provenance;
+use super::timeline::{self, Timeline};
+use crate::record::{Phase, StepRecord, Wake};
+use crate::report::job::Arm;
+use crate::report::score::SOLVED;
+use crate::report::trial::{Status, Trial};
+use crate::report::{Job, format};
+
+pub struct TrialView<'a> {
+    pub arm: &'a Arm,
+    pub trial: &'a Trial,
+    pub facts: Facts,
+    pub timeline: Option<Timeline>,
+    pub phases: Vec<PhaseView<'a>>,
+    pub provenance: Facts,
+}
+
+pub struct PhaseView<'a> {
+    pub title: String,
+    pub summary: String,
+    pub wakes: Vec<WakeView<'a>>,
+}
+
+pub struct WakeView<'a> {
+    pub record: &'a Wake,
+    pub class: &'static str,
+    pub summary: String,
+}
+
+impl<'a> TrialView<'a> {
+    pub fn new(job: &Job, arm: &'a Arm, trial: &'a Trial) -> Self {
+        let steps = trial.record.iter().flat_map(|record| &record.steps);
+        let phases = steps.flat_map(|step| step.phases.iter().map(move |it| PhaseView::new(step, it)));
+        let (timeline, provenance) = (Timeline::new(trial), provenance::of_trial(job, trial));
+        Self { arm, trial, facts: facts(trial), timeline, phases: phases.collect(), provenance }
+    }
+
+    /// The colour of the reward and the outcome.
+    pub fn class(&self) -> &'static str {
+        match (self.trial.status, self.trial.reward) {
+            (_, Some(SOLVED..)) => "good",
+            (Status::Graded, _) => "work",
+            (Status::Error, _) => "bad",
+            _ => "quiet",
+        }
+    }
+
+    pub fn bar(&self) -> String {
+        Scale::of_rewards([]).percent(self.trial.reward.unwrap_or_default())
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        super::bounded(self.trial.notes())
+    }
+
+    /// Empty without interim gradings.
+    pub fn sparkline(&self) -> String {
+        let points = [vec![(0.0, 0.0)], progress(self.trial)].concat();
+        let (x, y) = (Scale::over(self.trial.agent_sec()), Scale::of_rewards(points.iter().map(|point| point.1)));
+        if has_interim_rewards(self.trial) { Plane { x, y }.steps(&points) } else { String::new() }
+    }
+}
+
+pub fn has_interim_rewards(trial: &Trial) -> bool {
+    let phases = trial.record.iter().flat_map(|record| record.phases());
+    phases.flat_map(|phase| &phase.grading).any(|grading| grading.reward.is_some())
+}
+
+/// The rewards by the agent's clock: the interim ones, then the one that counts.
+pub fn progress(trial: &Trial) -> Vec<(f64, f64)> {
+    let mut points = Vec::new();
+    let mut before = 0.0;
+    for step in trial.record.iter().flat_map(|record| &record.steps) {
+        let gradings = step.phases.iter().flat_map(|phase| &phase.grading);
+        points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), it.reward?))));
+        before += step.spent_sec;
+    }
+    if trial.is_finished() {
+        points.push((trial.agent_sec().unwrap_or_default(), trial.reward.unwrap_or_default()));
+    }
+    points
+}
+
+fn facts(trial: &Trial) -> Facts {
+    let mut facts = Facts::default();
+    let failure = |class: &str, message: &str| format!("{class}: {message}");
+    facts.add("Exception", trial.exception.as_ref().map(|it| failure(&it.class, &it.message)));
+    let Some(record) = &trial.record else { return facts };
+    let ends = record.steps.iter().flat_map(|step| &step.agent_end).filter(|end| !end.detail.is_empty());
+    facts.add("Agent's end", ends.map(|end| failure(&format::words(end.cause), &end.detail)));
+    let rewards = record.steps.iter().flat_map(|step| step.rewards.iter().flatten().map(move |it| (step, it)));
+    let others = rewards.filter(|(step, (key, _))| step.name.is_some() || *key != "reward");
+    facts.add("Verifier's values", others.map(|(step, (key, value))| format!("{}{key} = {value}", prefix(step))));
+    let lost = Some(record.provider_lost_sec).filter(|seconds| *seconds > 0.0);
+    facts.add("Lost to the provider", lost.map(|seconds| format::duration(Some(seconds))));
+    facts.add("Resumed", (record.resumes > 0).then(|| format::count(record.resumes as usize, "time")));
+    let earlier = record.earlier_attempts.iter().map(|attempt| &attempt.exception);
+    facts.add("Earlier attempts", earlier.map(|it| failure(&it.exception_type, &it.exception_message)));
+    facts
+}
+
+fn prefix(step: &StepRecord) -> String {
+    step.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default()
+}
+
+fn joined<const N: usize>(parts: [Option<String>; N]) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(" · ")
+}
+
+impl<'a> PhaseView<'a> {
+    fn new(step: &StepRecord, phase: &'a Phase) -> Self {
+        let grading = phase.grading.as_ref().map(|grading| match (grading.reward, &grading.error) {
+            (None, Some(error)) => format!("no reward: {}", format::shortened(error, 100)),
+            (reward, _) => format!("reward {}", format::reward(reward)),
+        });
+        let summary = joined([
+            Some(format!("from {}", format::duration(Some(phase.started_sec)))),
+            phase.end.as_ref().map(|end| format::words(end.cause)),
+            phase.oom_kills.filter(|kills| *kills > 0).map(|kills| format!("{kills} killed for lack of memory")),
+            grading,
+        ]);
+        let wakes = phase.wakes.iter().map(WakeView::new).collect();
+        Self { title: format!("{}Phase {}", prefix(step), phase.number), summary, wakes }
+    }
+}
+
+impl<'a> WakeView<'a> {
+    fn new(wake: &'a Wake) -> Self {
+        let summary = joined([
+            wake.planning.then(|| "planning".to_owned()),
+            Some(format::words(wake.outcome)),
+            wake.provider_failure.map(|failure| format!("provider: {}", format::words(failure))),
+            wake.refusal.map(|refusal| format!("refused: {}", format::words(refusal))),
+            wake.span.seconds().map(|seconds| format::duration(Some(seconds))),
+            Some(format::count(wake.tool_calls as usize, "tool call")),
+            (wake.usage.total() > 0).then(|| format!("{} tokens", format::tokens(wake.usage.total()))),
+        ]);
+        Self { record: wake, class: timeline::wake_kind(wake.outcome).0, summary }
+    }
+}
