@@ -1,6 +1,8 @@
 //! What both test targets share: a scratch folder with tasks in it, the real binary and the Docker CLI.
 #![allow(dead_code, reason = "each target uses its own part")]
 
+pub mod job_folder;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};

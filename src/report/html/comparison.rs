@@ -22,6 +22,12 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
 }
 
 impl Page<'_> {
+    fn jobs(&self) -> String {
+        let mut names = Vec::from_iter(self.comparison.entries.iter().map(|entry| entry.job.name.as_str()));
+        names.dedup();
+        names.join(", ")
+    }
+
     fn colour(&self, difference: &f64) -> &'static str {
         match difference {
             0.0 => "quiet",

@@ -35,11 +35,13 @@ struct Curves {
 
 pub fn report(job: &Job) -> Result<String> {
     let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |it| TrialView::new(job, arm, it)));
+    let mut trials = Vec::from_iter(trials);
+    trials.sort_by_key(|view| view.trial.task_label());
     let mut page = Page {
         job,
         arms: job.arms.iter().map(|arm| (arm, Score::of(&arm.trials), rules::departures(job, arm))).collect(),
         curves: job.trials().any(has_interim_rewards).then(|| Curves::new(job)),
-        trials: trials.collect(),
+        trials,
         provenance: provenance::of_job(job),
         allowance: Allowance::NOTHING,
     };
