@@ -39,11 +39,13 @@ pub struct Host {
 
 impl Host {
     /// Reads the environment over `env_file`, or else over the working folder's `.env` if there is one.
-    pub fn load(env_file: Option<&Path>) -> Result<Self> {
+    pub fn load(env_file: Option<&Path>, ignored: &[&str]) -> Result<Self> {
         let text_only = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
-        let environment = std::env::vars_os().filter_map(text_only).collect();
+        // A blank variable hides the file's, and counts as unset.
+        let blanks = ignored.iter().map(|name| ((*name).to_owned(), String::new()));
+        let environment = std::env::vars_os().filter_map(text_only).chain(blanks).collect();
         // A Python environment is often a folder named `.env`.
         Self::read(environment, env_file.or(Some(Path::new(ENV_FILE)).filter(|path| path.is_file())))
     }

@@ -13,6 +13,8 @@ use crate::error::Result;
 pub struct Overrides {
     pub job_files: Vec<PathBuf>,
     pub env_file: Option<PathBuf>,
+    /// Settings that count as unset, whatever the environment and `.env` say.
+    pub ignored_variables: Vec<&'static str>,
     pub base_url: Option<String>,
     /// Tasks or datasets, in place of the job file's.
     pub paths: Vec<PathBuf>,
@@ -63,7 +65,7 @@ pub(super) const KWARG_VARIABLES: &[(&str, &str)] = &[
 impl Overrides {
     /// The machine's settings, with `--env-file` and `--base-url` applied.
     pub fn host(&self) -> Result<Host> {
-        let mut host = Host::load(self.env_file.as_deref())?;
+        let mut host = Host::load(self.env_file.as_deref(), &self.ignored_variables)?;
         if let Some(url) = &self.base_url {
             host.base_url = Some(host::base_url("--base-url", url)?);
         }

@@ -73,7 +73,7 @@ async fn racing_runners_end_with_one_network_on_which_they_can_listen() {
         network_subnet: None,
         network_gateway: None,
         gateway_port: None,
-        ..Host::load(Some(empty.path())).unwrap()
+        ..Host::load(Some(empty.path()), &[]).unwrap()
     };
     let outcomes = futures::future::join_all((0..4).map(|_| ensure(&engine, &host))).await;
     let binds = outcomes[0].clone().and_then(|network| {
