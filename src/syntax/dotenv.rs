@@ -33,7 +33,7 @@ fn read(path: &Path, reader: Reader, lookup: &mut Lookup<'_>) -> Result<Vars> {
 }
 
 fn parse(text: &str, reader: Reader, lookup: &mut Lookup<'_>) -> Result<Vars> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut vars = Vars::new();
     let mut total = 0;
     let mut rest = text.trim_start();
@@ -191,6 +191,7 @@ mod tests {
         let cases = [
             ("A=plain text # note", "plain text"),
             ("  export\tA = x#y\r\n", "x#y"),
+            ("# note\rA=x\rB=y\r", "x"),
             ("A= # nothing", ""),
             ("# c\nB=1\nA=${B}$B${C:-2}\nexport A", "112"),
             ("A='$B \\n \"é\"' # note", "$B \\n \"é\""),
