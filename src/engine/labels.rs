@@ -13,6 +13,7 @@ pub const JOB_DIR_LABEL: &str = "lhtb-docker.job-dir";
 pub const TRIAL_LABEL: &str = "lhtb-docker.trial";
 /// Which of a trial's projects an object belongs to.
 pub const ROLE_LABEL: &str = "lhtb-docker.role";
+pub const SERVICE_LABEL: &str = "lhtb-docker.service";
 /// On networks, volumes and images that outlive jobs.
 pub const SHARED_LABEL: &str = "lhtb-docker.shared";
 

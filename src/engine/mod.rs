@@ -6,8 +6,10 @@ mod connect;
 mod containers;
 mod exec;
 mod images;
+mod inspect;
 mod labels;
 mod networks;
+mod service;
 mod tree;
 mod unused;
 mod volumes;
@@ -23,8 +25,12 @@ pub use connect::EngineInfo;
 pub use containers::{ContainerState, ToolContainer};
 pub use exec::{Exec, ExecOutput};
 pub use images::ImageFacts;
-pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, ROLE_LABEL, SHARED_LABEL, TRIAL_LABEL};
+#[cfg(test)]
+pub use inspect::Endpoint;
+pub use inspect::{ServiceFacts, Status, describe_mount};
+pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL};
 pub use networks::{Network, NewNetwork};
+pub use service::{Limits, NewService};
 pub use tree::Tree;
 
 use crate::error::{Error, Kind, Result};

@@ -85,6 +85,8 @@ impl Span {
 pub struct ServiceReadBack {
     pub service: String,
     pub container_id: String,
+    /// In the engine's words. A restart changes it.
+    pub started_at: String,
     pub image_id: String,
     /// Network IDs by name.
     pub networks: BTreeMap<String, String>,

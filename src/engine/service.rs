@@ -1,0 +1,279 @@
+//! Creates the containers, networks and volumes of a Compose project, key by key.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models as api;
+use bollard::query_parameters::CreateContainerOptions;
+
+use super::{Engine, Labels, classify, labels};
+use crate::compose::{self, MountKind, Service};
+use crate::error::{Context, Error, Result};
+use crate::syntax::Vars;
+
+/// A service whose references have been replaced by the engine's own names and IDs.
+#[derive(Clone, Debug, Default)]
+pub struct NewService {
+    pub name: String,
+    pub image_id: String,
+    pub labels: Labels,
+    /// Its `networks` are keyed by ID, its volumes have their engine names, and it joins namespaces by `container:ID`.
+    pub service: Service,
+}
+
+/// The limits that Compose lets a service spell in two ways. Zero is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub nano_cpus: i64,
+    pub memory_bytes: i64,
+    pub pids: i64,
+}
+
+impl Limits {
+    pub fn of(service: &Service) -> Self {
+        let deploy = &service.deploy.resources.limits;
+        Self {
+            nano_cpus: deploy.cpus.or(service.cpus).map_or(0, |cpus| (cpus * 1e9).round() as i64),
+            memory_bytes: deploy.memory.or(service.mem_limit).map_or(0, |size| size.0.max(0)),
+            pids: deploy.pids.or(service.pids_limit).unwrap_or(0).max(0),
+        }
+    }
+}
+
+impl Engine {
+    /// Returns the ID. The container is attached to all of its networks, and not started.
+    pub async fn create_service(&self, new: &NewService) -> Result<String> {
+        let platform = new.service.platform.clone().unwrap_or_default();
+        let options = CreateContainerOptions { name: Some(new.name.clone()), platform };
+        let id = self.patient().create_container(Some(options), container(new)?).await.map_err(classify)?.id;
+        // Engines before 25 take one network at creation.
+        for (network, settings) in endpoints(&new.service).skip(1) {
+            let request = api::NetworkConnectRequest { container: id.clone(), endpoint_config: Some(settings) };
+            self.docker.connect_network(&network, request).await.map_err(classify)?;
+        }
+        Ok(id)
+    }
+
+    /// Returns the ID.
+    pub async fn create_project_network(&self, name: &str, spec: &compose::Network, ours: &Labels) -> Result<String> {
+        let pool = |pool: &compose::Pool| api::IpamConfig {
+            subnet: pool.subnet.clone(),
+            ip_range: pool.ip_range.clone(),
+            gateway: pool.gateway.clone(),
+            ..Default::default()
+        };
+        let request = api::NetworkCreateRequest {
+            name: name.to_owned(),
+            driver: spec.driver.clone(),
+            internal: spec.internal,
+            attachable: Some(spec.attachable),
+            ipam: Some(api::Ipam {
+                driver: Some(spec.ipam.driver.clone().unwrap_or("default".to_owned())),
+                config: Some(spec.ipam.config.iter().map(pool).collect()),
+                options: None,
+            }),
+            options: labels::to_api(&spec.driver_opts),
+            labels: both(&spec.labels, ours),
+            ..Default::default()
+        };
+        let created = self.docker.create_network(request).await.map_err(classify);
+        Ok(created.context(|| format!("cannot create the network {name}"))?.id)
+    }
+
+    pub async fn create_project_volume(&self, name: &str, spec: &compose::Volume, ours: &Labels) -> Result<()> {
+        let request = api::VolumeCreateRequest {
+            name: Some(name.to_owned()),
+            driver: spec.driver.clone(),
+            driver_opts: labels::to_api(&spec.driver_opts),
+            labels: both(&spec.labels, ours),
+            ..Default::default()
+        };
+        let created = self.docker.create_volume(request).await.map_err(classify);
+        created.map(drop).context(|| format!("cannot create the volume {name}"))
+    }
+}
+
+/// Ours win, because cleaning up depends on them.
+fn both(theirs: &Vars, ours: &Labels) -> Option<HashMap<String, String>> {
+    Some(theirs.clone().into_iter().chain(ours.clone()).collect())
+}
+
+fn container(new: &NewService) -> Result<api::ContainerCreateBody> {
+    let service = &new.service;
+    let published = port_bindings(service)?;
+    let mut exposed: Vec<_> = published.keys().cloned().collect();
+    for entry in &service.expose {
+        let (range, protocol) = entry.split_once('/').unwrap_or((entry, "tcp"));
+        exposed.extend(ports(range)?.map(|port| format!("{port}/{protocol}")));
+    }
+    Ok(api::ContainerCreateBody {
+        image: Some(new.image_id.clone()),
+        entrypoint: service.entrypoint.clone(),
+        cmd: service.command.clone(),
+        working_dir: service.working_dir.clone(),
+        user: service.user.clone(),
+        env: Some(service.environment.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        labels: both(&service.labels, &new.labels),
+        tty: Some(service.tty),
+        open_stdin: Some(service.stdin_open),
+        stop_signal: service.stop_signal.clone(),
+        stop_timeout: service.stop_grace_period.map(|period| period.0 / 1_000_000_000),
+        healthcheck: service.healthcheck.as_ref().map(healthcheck),
+        hostname: service.hostname.clone(),
+        domainname: service.domainname.clone(),
+        exposed_ports: Some(exposed),
+        networking_config: Some(api::NetworkingConfig { endpoints_config: Some(endpoints(service).take(1).collect()) }),
+        host_config: Some(api::HostConfig { port_bindings: Some(published), ..host_config(new)? }),
+        ..Default::default()
+    })
+}
+
+fn host_config(new: &NewService) -> Result<api::HostConfig> {
+    let service = &new.service;
+    let (limits, reservations) = (Limits::of(service), &service.deploy.resources.reservations);
+    // Only the engine's older way to bind creates a missing folder.
+    let (to_create, mounts): (Vec<_>, Vec<_>) = service.volumes.iter().partition(|mount| {
+        mount.bind.create_host_path == Some(true) && mount.source.as_ref().is_some_and(|it| !Path::new(it).exists())
+    });
+    let bind = |mount: &compose::Mount| {
+        let mode = if mount.read_only { "ro" } else { "rw" };
+        format!("{}:{}:{mode}", mount.source.as_deref().unwrap_or_default(), mount.target)
+    };
+    let tmpfs = service.tmpfs.iter().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
+    let ulimits = service.ulimits.iter().map(|(name, limit)| api::ResourcesUlimits {
+        name: Some(name.clone()),
+        soft: limit.soft.or(limit.hard),
+        hard: limit.hard.or(limit.soft),
+    });
+    let devices = service.devices.iter().map(|device| api::DeviceMapping {
+        path_on_host: Some(device.source.clone()),
+        path_in_container: Some(device.target.clone().unwrap_or(device.source.clone())),
+        cgroup_permissions: Some(device.permissions.clone().unwrap_or("rwm".to_owned())),
+    });
+    Ok(api::HostConfig {
+        init: service.init,
+        group_add: Some(service.group_add.clone()),
+        restart_policy: service.restart.as_deref().map(restart_policy).transpose()?,
+        network_mode: service.network_mode.clone().or(service.networks.keys().next().cloned()),
+        dns: Some(service.dns.clone()),
+        dns_search: Some(service.dns_search.clone()),
+        dns_options: Some(service.dns_opt.clone()),
+        extra_hosts: Some(service.extra_hosts.iter().map(|entry| entry.replacen('=', ":", 1)).collect()),
+        binds: Some(to_create.into_iter().map(bind).collect()),
+        mounts: Some(mounts.into_iter().map(|it| mount(it, &new.labels)).collect()),
+        tmpfs: Some(tmpfs.map(|(target, options)| (target.to_owned(), options.to_owned())).collect()),
+        readonly_rootfs: Some(service.read_only),
+        shm_size: service.shm_size.map(|size| size.0),
+        nano_cpus: Some(limits.nano_cpus),
+        cpu_shares: service.cpu_shares,
+        cpuset_cpus: service.cpuset.clone(),
+        memory: Some(limits.memory_bytes),
+        memory_reservation: reservations.memory.or(service.mem_reservation).map(|size| size.0),
+        memory_swap: service.memswap_limit.map(|size| size.0),
+        pids_limit: Some(limits.pids).filter(|&pids| pids > 0),
+        ulimits: Some(ulimits.collect()),
+        device_requests: Some(service.gpus.iter().chain(&reservations.devices).map(device_request).collect()),
+        cap_add: Some(service.cap_add.clone()),
+        cap_drop: Some(service.cap_drop.clone()),
+        privileged: Some(service.privileged),
+        security_opt: Some(service.security_opt.clone()),
+        sysctls: labels::to_api(&service.sysctls),
+        devices: Some(devices.collect()),
+        pid_mode: service.pid.clone(),
+        ipc_mode: service.ipc.clone(),
+        uts_mode: service.uts.clone(),
+        userns_mode: service.userns_mode.clone(),
+        ..Default::default()
+    })
+}
+
+fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
+    service.networks.iter().map(|(id, attachment)| {
+        let fixed = |address| api::EndpointIpamConfig { ipv4_address: Some(address), ..Default::default() };
+        let settings = api::EndpointSettings {
+            // Without it the engine looks the network up by name again when the container starts.
+            network_id: Some(id.clone()),
+            aliases: Some(attachment.aliases.clone()),
+            ipam_config: attachment.ipv4_address.clone().map(fixed),
+            ..Default::default()
+        };
+        (id.clone(), settings)
+    })
+}
+
+fn healthcheck(check: &compose::Healthcheck) -> api::HealthConfig {
+    api::HealthConfig {
+        test: if check.disable { Some(vec!["NONE".to_owned()]) } else { check.test.clone() },
+        interval: check.interval.map(|it| it.0),
+        timeout: check.timeout.map(|it| it.0),
+        retries: check.retries,
+        start_period: check.start_period.map(|it| it.0),
+        start_interval: check.start_interval.map(|it| it.0),
+    }
+}
+
+fn mount(mount: &compose::Mount, ours: &Labels) -> api::Mount {
+    let plain = api::Mount {
+        source: mount.source.clone(),
+        target: Some(mount.target.clone()),
+        read_only: Some(mount.read_only),
+        ..Default::default()
+    };
+    match mount.kind {
+        MountKind::Bind => api::Mount { typ: Some(api::MountType::BIND), ..plain },
+        MountKind::Volume => {
+            let labels = mount.source.is_none().then(|| labels::to_api(ours)).flatten();
+            let options = api::MountVolumeOptions { no_copy: Some(mount.volume.nocopy), labels, ..Default::default() };
+            api::Mount { typ: Some(api::MountType::VOLUME), volume_options: Some(options), ..plain }
+        }
+        MountKind::Tmpfs => {
+            let size_bytes = mount.tmpfs.size.map(|size| size.0);
+            let options = api::MountTmpfsOptions { size_bytes, mode: mount.tmpfs.mode, options: None };
+            api::Mount { typ: Some(api::MountType::TMPFS), tmpfs_options: Some(options), ..plain }
+        }
+    }
+}
+
+fn device_request(request: &compose::DeviceRequest) -> api::DeviceRequest {
+    let capabilities = if request.capabilities.is_empty() { &["gpu".to_owned()] } else { &request.capabilities[..] };
+    api::DeviceRequest {
+        driver: request.driver.clone(),
+        count: request.count.or(request.device_ids.is_empty().then_some(-1)),
+        device_ids: Some(request.device_ids.clone()),
+        capabilities: Some(vec![capabilities.to_vec()]),
+        options: None,
+    }
+}
+
+fn restart_policy(text: &str) -> Result<api::RestartPolicy> {
+    let (name, retries) = text.split_once(':').unwrap_or((text, "0"));
+    match (name.parse(), retries.parse()) {
+        (Ok(name), Ok(retries)) => Ok(api::RestartPolicy { name: Some(name), maximum_retry_count: Some(retries) }),
+        _ => Err(Error::input(format!("`restart: {text}` is not no, always, unless-stopped or on-failure[:N]"))),
+    }
+}
+
+fn port_bindings(service: &Service) -> Result<api::PortMap> {
+    let mut bindings = api::PortMap::new();
+    for port in &service.ports {
+        let targets = ports(&port.target)?;
+        // Two ranges pair up. One port with a range takes any free port of it.
+        let mut paired = port.published.as_deref().filter(|_| targets.len() > 1).map(ports).transpose()?;
+        for target in targets {
+            let next = paired.as_mut().and_then(Iterator::next).map(|port| port.to_string());
+            let binding =
+                api::PortBinding { host_ip: port.host_ip.clone(), host_port: next.or(port.published.clone()) };
+            let key = format!("{target}/{}", port.protocol.as_deref().unwrap_or("tcp"));
+            bindings.entry(key).or_default().get_or_insert_default().push(binding);
+        }
+    }
+    Ok(bindings)
+}
+
+fn ports(range: &str) -> Result<std::ops::RangeInclusive<u16>> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    match (first.parse(), last.parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err(Error::input(format!("`{range}` is not a port or a range of ports"))),
+    }
+}
