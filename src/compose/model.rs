@@ -15,15 +15,22 @@ pub const DEFAULT_NETWORK: &str = "default";
 /// The key of the model-only network in the overlays. Its name in the engine is a setting.
 pub const MODEL_NETWORK: &str = "modelonly";
 
-/// Declares structs in which any key may be absent and none may be unknown.
+/// Declares structs in which any key may be absent, none may be unknown, and defaults are not written out.
 macro_rules! sections {
-    ($($section:item)*) => {
+    ($(pub struct $name:ident { $($(#[$meta:meta])* pub $field:ident: $type:ty,)* })*) => {
         $(
             #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
             #[serde(default, deny_unknown_fields)]
-            $section
+            pub struct $name {
+                $($(#[$meta])* #[serde(skip_serializing_if = "goes_without_saying")] pub $field: $type,)*
+            }
         )*
     };
+}
+
+/// Compose demands a mount's `type` and a dependency's `condition`, the only defaults that are words.
+fn goes_without_saying<T: Default + PartialEq + Serialize>(value: &T) -> bool {
+    *value == T::default() && !serde_yaml::to_value(value).is_ok_and(|written| written.is_string())
 }
 
 sections! {

@@ -1,21 +1,69 @@
-//! The proof that a project passed the policy.
+//! Holds a merged project to the policy, and is the proof that it passed.
 
 use std::collections::BTreeSet;
 
-use super::{ImageSource, Model};
+use super::layers::{self, Merged};
+use super::policy::{self, Finding, Verdict};
+use super::{ImageSource, Model, Request, emit, references};
+use crate::error::{Error, Result};
 
 /// A merged project that the policy has accepted.
 #[derive(Clone, Debug)]
 pub struct CheckedProject {
-    pub(super) model: Model,
-    pub(super) order: Vec<String>,
-    pub(super) offline: bool,
-    pub(super) host_reach: Vec<String>,
-    pub(super) host_variables: BTreeSet<String>,
-    pub(super) warnings: Vec<String>,
+    model: Model,
+    order: Vec<String>,
+    offline: bool,
+    host_reach: Vec<String>,
+    host_variables: BTreeSet<String>,
+    placeholders: BTreeSet<String>,
+    warnings: Vec<String>,
 }
 
 impl CheckedProject {
+    /// Merges the layers, and holds the result to the policy.
+    pub fn assemble(request: &Request) -> Result<Self> {
+        Self::check(request).map_err(|error| {
+            let files = Vec::from_iter(request.files().iter().map(|path| path.display().to_string()));
+            if files.iter().any(|file| error.message.contains(file)) {
+                return error;
+            }
+            let origin = if files.is_empty() { request.task_dir.display().to_string() } else { files.join(" with ") };
+            error.context(format!("{origin} is refused"))
+        })
+    }
+
+    fn check(request: &Request) -> Result<Self> {
+        let Merged { model, host_variables, placeholders, env_files, mut warnings } = layers::stack(request)?;
+        let order = references::start_order(&model)?;
+        let findings = policy::inspect(&model, &env_files, request);
+        let found = |verdicts: &[Verdict]| {
+            let matching = findings.iter().filter(|finding| verdicts.contains(&finding.verdict));
+            Vec::from_iter(matching.map(|Finding { text, .. }| text.clone()))
+        };
+        let refuse = |causes: Vec<String>, message: &str, hint: &str| {
+            if causes.is_empty() { Ok(()) } else { Err(Error { causes, ..Error::input(message).hint(hint) }) }
+        };
+        if request.has_offline_phase() {
+            let hint = "remove these keys, or make every phase of the task public; no flag allows this";
+            refuse(found(&[Verdict::WayOut]), "it gives an offline task a way out", hint)?;
+        }
+        refuse(found(&[Verdict::Refused]), "it gets in the runner's way", "remove these keys")?;
+        let host_reach = found(&[Verdict::HostReach, Verdict::WayOut]);
+        if !request.is_preview() {
+            if !request.allow_host_access {
+                refuse(host_reach.clone(), "it reaches the host", "pass --allow-host-access if you trust the task")?;
+            }
+            refuse(found(&[Verdict::Obstacle]), "it cannot start here", "`lhtb-docker render` shows the project")?;
+        }
+        warnings.extend(found(&[Verdict::Warning, Verdict::Obstacle]));
+        Ok(Self { model, order, offline: request.is_offline(), host_reach, host_variables, placeholders, warnings })
+    }
+
+    /// The project as a Compose file, without the keys that have their defaults.
+    pub fn to_yaml(&self) -> Result<String> {
+        Ok(emit::document(&serde_yaml::to_value(&self.model)?, &self.placeholders))
+    }
+
     pub fn model(&self) -> &Model {
         &self.model
     }
@@ -28,7 +76,9 @@ impl CheckedProject {
     /// `service` is one of the model's, and each of those has either an image or a build.
     pub fn image_source(&self, service: &str) -> ImageSource<'_> {
         let service = &self.model.services[service];
-        match &service.build {
+        // One service may build the image that another only names.
+        let mut namesakes = self.model.services.values().filter(|other| other.image == service.image);
+        match service.build.as_ref().or_else(|| namesakes.find_map(|other| other.build.as_ref())) {
             Some(build) => ImageSource::Build(build),
             None => ImageSource::Name(service.image.as_deref().unwrap_or_default()),
         }

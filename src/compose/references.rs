@@ -1,0 +1,116 @@
+//! Checks that the names in a merged project lead somewhere, and finds the order in which its services start.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::Ipv4Net;
+
+use super::{DEFAULT_NETWORK, MAIN, MODEL_NETWORK, Model, MountKind, Service, joined_service};
+use crate::error::{Error, Result};
+
+const MAX_SERVICES: usize = 64;
+
+/// No profile is ever selected, so a service that has one does not run.
+pub fn drop_inactive(model: &mut Model) {
+    model.services.retain(|_, service| service.profiles.is_empty());
+    let active: BTreeSet<_> = model.services.keys().cloned().collect();
+    for service in model.services.values_mut() {
+        service.depends_on.retain(|name, dependency| active.contains(name) || dependency.required != Some(false));
+    }
+}
+
+/// Takes what the task and the job ask for, before the overlay.
+pub fn check(model: &mut Model) -> Result<()> {
+    drop_inactive(model);
+    if !model.services.contains_key(MAIN) {
+        return Err(Error::input("`services.main` has `profiles`, so it would not run"));
+    }
+    if model.services.len().max(model.networks.len()) > MAX_SERVICES {
+        return Err(Error::input(format!("there are more than {MAX_SERVICES} services or networks")));
+    }
+    if model.networks.contains_key(MODEL_NETWORK) {
+        return Err(Error::input(format!("`networks.{MODEL_NETWORK}` is the runner's")).hint("use another name"));
+    }
+    let is_plain = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    let mut names = model.services.keys().chain(model.networks.keys()).chain(model.volumes.keys());
+    if let Some(name) = names.find(|name| !is_plain(name)) {
+        return Err(Error::input(format!("{name:?} cannot name a service, network or volume"))
+            .hint("start with a letter or digit, and go on with those or `_`, `.` and `-`"));
+    }
+    for (name, network) in &model.networks {
+        let mut subnets = network.ipam.config.iter().flat_map(|pool| &pool.subnet);
+        if let Some(subnet) = subnets.find(|subnet| subnet.parse::<Ipv4Net>().is_err() && !is_placeholder(subnet)) {
+            return Err(Error::input(format!("`networks.{name}.ipam` has {subnet:?}, which is no IPv4 subnet")));
+        }
+    }
+    model.services.iter().try_for_each(|(name, service)| match fault(model, name, service) {
+        Some((key, fault)) => Err(Error::input(format!("`services.{name}.{key}` {fault}"))),
+        None => Ok(()),
+    })
+}
+
+fn is_placeholder(text: &str) -> bool {
+    text.contains("${")
+}
+
+/// The first key of a service that cannot work, and why.
+fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, String)> {
+    let undefined = |key, name: &str| Some((key, format!("names {name:?}, which is not defined")));
+    if name != MAIN && service.image.is_none() && service.build.is_none() {
+        return Some(("image", "or `build` is needed".to_owned()));
+    }
+    if service.network_mode.is_some() && !service.networks.is_empty() {
+        return Some(("network_mode", "cannot be combined with `networks`".to_owned()));
+    }
+    if let Some(other) = service.depends_on.keys().find(|other| !model.services.contains_key(*other)) {
+        return undefined("depends_on", other);
+    }
+    let modes = [
+        ("network_mode", &service.network_mode, &["none", "bridge", "host"][..]),
+        ("pid", &service.pid, &["host"]),
+        ("ipc", &service.ipc, &["none", "private", "shareable", "host"]),
+    ];
+    for (key, mode, words) in modes {
+        let Some(mode) = mode.as_deref().filter(|mode| !words.contains(mode) && !is_placeholder(mode)) else { continue };
+        match joined_service(mode) {
+            Some(other) if model.services.contains_key(other) => {}
+            Some(other) => return undefined(key, other),
+            None => return Some((key, format!("must be {} or service:NAME, not {mode:?}", words.join(", ")))),
+        }
+    }
+    for (network, attachment) in &service.networks {
+        if network != DEFAULT_NETWORK && !model.networks.contains_key(network) {
+            return undefined("networks", network);
+        }
+        if attachment.ipv4_address.as_ref().is_some_and(|it| it.parse::<Ipv4Addr>().is_err() && !is_placeholder(it)) {
+            return Some(("networks", format!("has an `ipv4_address` on {network} that is none")));
+        }
+    }
+    if let Some(server) = service.dns.iter().find(|it| it.parse::<IpAddr>().is_err() && !is_placeholder(it)) {
+        return Some(("dns", format!("has {server:?}, which is no IP address")));
+    }
+    service.volumes.iter().find_map(|mount| match (mount.kind, &mount.source) {
+        (MountKind::Volume, Some(volume)) if !model.volumes.contains_key(volume) => undefined("volumes", volume),
+        (MountKind::Bind, None) => Some(("volumes", format!("binds nothing to {}", mount.target))),
+        _ => None,
+    })
+}
+
+pub fn start_order(model: &Model) -> Result<Vec<String>> {
+    let mut order = Vec::new();
+    let mut waiting = Vec::from_iter(&model.services);
+    // What `main` does not wait for still starts before it, so that its entrypoint finds the sidecars' names.
+    waiting.sort_by_key(|(name, _)| *name == MAIN);
+    while !waiting.is_empty() {
+        let is_ready = |service: &Service| service.prerequisites().all(|name| order.iter().any(|done| done == name));
+        let Some(next) = waiting.iter().position(|(_, service)| is_ready(service)) else {
+            let names = Vec::from_iter(waiting.iter().map(|(name, _)| name.as_str())).join(", ");
+            return Err(Error::input(format!("`depends_on` forms a cycle, so these can never start: {names}")));
+        };
+        order.push(waiting.remove(next).0.clone());
+    }
+    Ok(order)
+}

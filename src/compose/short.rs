@@ -1,0 +1,217 @@
+//! Rewrites Compose's short spellings into its long ones. A value that is already long passes through.
+
+use std::ops::RangeInclusive;
+
+use serde_json::json;
+use serde_yaml::{Mapping, Value};
+
+use super::read::scalar;
+use crate::error::Result;
+use crate::syntax::Field;
+
+const MAX_PORTS: usize = 1024;
+
+fn yaml(value: serde_json::Value) -> Value {
+    serde_yaml::to_value(value).expect("JSON is YAML")
+}
+
+fn from_scalar(field: &Field, expand: impl FnOnce(&str) -> Result<serde_json::Value>) -> Result<Value> {
+    match field.value {
+        Value::String(_) | Value::Number(_) => expand(&scalar(field)?).map(yaml),
+        long => Ok(long.clone()),
+    }
+}
+
+fn from_list(field: &Field, entry: impl Fn(&str) -> (Value, Value)) -> Result<Value> {
+    match field.value {
+        Value::Sequence(_) => Ok(Mapping::from_iter(field.list(|item| Ok(entry(&scalar(item)?)))?).into()),
+        long => Ok(long.clone()),
+    }
+}
+
+pub fn one_or_many(field: &Field) -> Result<Value> {
+    from_scalar(field, |one| Ok(json!([one])))
+}
+
+pub fn pairs(field: &Field) -> Result<Value> {
+    from_list(field, |pair| pair.split_once('=').map_or((pair.into(), Value::Null), |(a, b)| (a.into(), b.into())))
+}
+
+pub fn networks(field: &Field) -> Result<Value> {
+    from_list(field, |name| (name.into(), Value::Null))
+}
+
+pub fn depends_on(field: &Field) -> Result<Value> {
+    from_list(field, |name| (name.into(), yaml(json!({"condition": "service_started", "required": true}))))
+}
+
+pub fn build(field: &Field) -> Result<Value> {
+    from_scalar(field, |context| Ok(json!({"context": context})))
+}
+
+pub fn env_file(field: &Field) -> Result<Value> {
+    from_scalar(field, |path| Ok(json!({"path": path})))
+}
+
+pub fn ulimit(field: &Field) -> Result<Value> {
+    if field.value.is_mapping() && ["soft", "hard"].iter().any(|key| field.value[key].is_null()) {
+        return Err(field.error("needs both `soft` and `hard`"));
+    }
+    from_scalar(field, |limit| Ok(json!({"soft": limit, "hard": limit})))
+}
+
+pub fn gpus(field: &Field) -> Result<Value> {
+    from_scalar(field, |all| if all == "all" { Ok(json!([{"count": -1}])) } else { Err(field.expected("all or a list")) })
+}
+
+pub fn count(field: &Field) -> Result<Value> {
+    from_scalar(field, |count| Ok(json!(if count == "all" { "-1" } else { count })))
+}
+
+pub fn restart(field: &Field) -> Result<Value> {
+    let policy = if field.value == &Value::Bool(false) { "no".to_owned() } else { scalar(field)? };
+    let counted = policy.strip_prefix("on-failure:").is_some_and(|count| count.parse::<u32>().is_ok());
+    if !counted && !["no", "always", "on-failure", "unless-stopped"].contains(&policy.as_str()) {
+        return Err(field.expected("one of no, always, on-failure, on-failure:N, unless-stopped"));
+    }
+    Ok(policy.into())
+}
+
+pub fn health_test(field: &Field) -> Result<Value> {
+    let test = from_scalar(field, |command| Ok(json!(["CMD-SHELL", command])))?;
+    if !matches!(test[0].as_str(), Some("CMD" | "CMD-SHELL" | "NONE")) {
+        return Err(field.error("must be a command, or a list that starts with CMD, CMD-SHELL or NONE"));
+    }
+    Ok(test)
+}
+
+/// Compose's splitting is not a shell's: it knows no comments, and it stops at an operator.
+pub fn command(field: &Field) -> Result<Value> {
+    from_scalar(field, |line| {
+        let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+        let mut chars = line.chars();
+        while let Some(c) = chars.next() {
+            match (c, quote) {
+                ('\\', None | Some('"')) => word.get_or_insert_default().extend(chars.next()),
+                (_, Some(open)) if c == open => quote = None,
+                ('"' | '\'', None) => {
+                    word.get_or_insert_default();
+                    quote = Some(c);
+                }
+                (' ' | '\t' | '\r' | '\n', None) => words.extend(word.take()),
+                (';' | '&' | '|' | '<' | '>', None) => {
+                    field.warn(format!("ends at its first `{c}`, as in Compose; wrap it in sh -c \"...\""));
+                    word.take_if(|descriptor| c == '>' && descriptor.starts_with(|c: char| c.is_ascii_digit()));
+                    break;
+                }
+                _ => word.get_or_insert_default().push(c),
+            }
+        }
+        if quote.is_some() {
+            return Err(field.error("has a quote that is never closed"));
+        }
+        words.extend(word);
+        Ok(json!(words))
+    })
+}
+
+/// Gives `host:address`, which is how the engine takes them.
+pub fn extra_hosts(field: &Field) -> Result<Value> {
+    let entry = |host: &str, address: &str| format!("{host}:{}", address.trim_matches(['[', ']']));
+    if field.value.is_mapping() {
+        return Ok(Vec::from_iter(field.map(scalar)?.iter().map(|(host, address)| entry(host, address))).into());
+    }
+    let entries = field.list(|item| {
+        let text = item.text()?;
+        let (host, address) = text.split_once(['=', ':']).ok_or_else(|| item.expected("HOST=ADDRESS"))?;
+        Ok(entry(host, address))
+    })?;
+    Ok(entries.into())
+}
+
+pub fn device(field: &Field) -> Result<Value> {
+    from_scalar(field, |text| match *Vec::from_iter(text.split(':')) {
+        [source] => Ok(json!({"source": source, "target": source, "permissions": "rwm"})),
+        [source, target] => Ok(json!({"source": source, "target": target, "permissions": "rwm"})),
+        [source, target, permissions] => Ok(json!({"source": source, "target": target, "permissions": permissions})),
+        _ => Err(field.expected("SOURCE[:TARGET[:PERMISSIONS]]")),
+    })
+}
+
+pub fn mount(field: &Field) -> Result<Value> {
+    if field.value.is_mapping() && ["type", "target"].iter().any(|key| field.value[key].is_null()) {
+        return Err(field.error("needs both `type` and `target`"));
+    }
+    from_scalar(field, |text| {
+        let (source, target, options) = match *Vec::from_iter(text.split(':')) {
+            [target] => return Ok(json!({"type": "volume", "target": target})),
+            [source, target] if !source.is_empty() => (source, target, "rw"),
+            [source, target, options] if !source.is_empty() => (source, target, options),
+            _ => return Err(field.expected("[SOURCE:]TARGET[:OPTIONS]")),
+        };
+        // In a preview, the placeholder of an unset variable most likely stands for a path.
+        let mut mount = if source.starts_with(['.', '/', '~', '$']) {
+            json!({"type": "bind", "source": source, "target": target, "bind": {"create_host_path": true}})
+        } else {
+            json!({"type": "volume", "source": source, "target": target})
+        };
+        for option in options.split(',') {
+            match option {
+                "ro" | "rw" => mount["read_only"] = json!(option == "ro"),
+                "nocopy" => mount["volume"] = json!({"nocopy": true}),
+                // These mean nothing on Linux.
+                "cached" | "delegated" | "consistent" => {}
+                _ => return Err(field.error(format!("has the option {option:?}, which is not supported"))),
+            }
+        }
+        Ok(mount)
+    })
+}
+
+/// A range of the container's ports becomes one entry for each.
+pub fn ports(field: &Field) -> Result<Value> {
+    let mut total = 0;
+    let entries = field.list(|item| {
+        let entries = if item.value.is_mapping() {
+            let mut long = item.value.clone();
+            if long["target"].as_u64().is_none() && long["target"].as_str().and_then(port_range).is_none() {
+                return Err(item.error("needs a port number as its `target`"));
+            }
+            if long["protocol"].is_null() {
+                long["protocol"] = "tcp".into();
+            }
+            vec![long]
+        } else {
+            match scalar(item)? {
+                unset if unset.contains("${") => vec![yaml(json!({"target": unset}))],
+                text => port_entries(&text).ok_or_else(|| item.expected("[[ADDRESS:]HOST_PORT:]PORT[/PROTOCOL]"))?,
+            }
+        };
+        total += entries.len();
+        if total > MAX_PORTS { Err(field.error(format!("has more than {MAX_PORTS} ports"))) } else { Ok(entries) }
+    })?;
+    Ok(entries.concat().into())
+}
+
+fn port_entries(text: &str) -> Option<Vec<Value>> {
+    let (text, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+    let mut parts = text.rsplitn(3, ':');
+    let targets = port_range(parts.next()?)?;
+    let published = parts.next().filter(|ports| !ports.is_empty());
+    let host_ip = parts.next().map(|address| address.trim_matches(['[', ']']));
+    let host_ports = match published {
+        Some(ports) => Some(port_range(ports).filter(|ports| targets.len() == 1 || ports.len() == targets.len())?),
+        None => None,
+    };
+    let entry = |target: u16| {
+        let paired = host_ports.as_ref().filter(|_| targets.len() > 1).map(|it| it.start() + (target - targets.start()));
+        let published = paired.map(|port| port.to_string()).or(published.map(str::to_owned));
+        yaml(json!({"target": target, "published": published, "host_ip": host_ip, "protocol": protocol}))
+    };
+    Some(targets.clone().take(MAX_PORTS + 1).map(entry).collect())
+}
+
+fn port_range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+}
