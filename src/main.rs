@@ -1,5 +1,6 @@
 //! Runs the LHTB agent benchmark with Codex and LoopX by driving Docker directly.
 
+mod agent;
 mod cli;
 mod compose;
 mod config;
@@ -17,6 +18,7 @@ mod sandbox;
 mod syntax;
 mod task;
 mod trial;
+mod verifier;
 mod warden;
 
 fn main() -> std::process::ExitCode {

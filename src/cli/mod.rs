@@ -3,11 +3,14 @@
 
 mod clean;
 mod compare;
+mod conduct;
 mod flags;
 mod images;
 mod logs;
 mod print_config;
 mod report;
+mod resume;
+mod run;
 mod scripted_model;
 mod status;
 
@@ -15,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::config::Entry;
 use crate::error::{Error, Kind, Result};
 
 #[derive(Parser)]
@@ -29,6 +33,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Prepare, check and run one task of LHTB
+    Smoke(run::SmokeArgs),
+    /// Prepare, check and run all of LHTB
+    Full(run::Args),
+    /// Run any tasks in Harbor's format
+    Run(run::Args),
+    /// Go on with a job that was parked, or whose runner died
+    Resume(resume::Args),
     /// Show where a job and each of its trials stand
     Status(status::Args),
     /// Print what a trial's agent says and runs
@@ -64,6 +76,10 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Smoke(args) => run::smoke(args).await,
+        Command::Full(args) => run::run(args, Entry::Full).await,
+        Command::Run(args) => run::run(args, Entry::Run).await,
+        Command::Resume(args) => resume::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
         Command::Clean(args) => clean::run(args).await,

@@ -28,7 +28,7 @@ pub use images::ImageFacts;
 #[cfg(test)]
 pub use inspect::Endpoint;
 pub use inspect::{ServiceFacts, Status, describe_mount};
-pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL};
+pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL};
 pub use networks::{Network, NewNetwork};
 pub use service::{Limits, NewService};
 pub use tree::Tree;

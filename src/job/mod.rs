@@ -1,7 +1,15 @@
-//! A job: its plan, the dispatch of its trials, and resuming it.
+//! A job: planning its trials, taking it up again, and running them.
 
+mod admission;
 mod clean;
+mod dispatch;
 mod harbor_files;
+mod open;
+mod plan;
+mod request;
 
+pub use admission::check_disk;
 pub use clean::{Holdings, Standing};
-pub use harbor_files::{JobTally, write_job_files};
+pub use dispatch::Ending;
+pub use open::Job;
+pub use request::Request;

@@ -28,3 +28,9 @@ pub enum EventKind {
     TrialFinished { reward: Option<f64>, exception_type: Option<String> },
     Note { text: String },
 }
+
+impl Event {
+    pub fn line(&self) -> String {
+        format!("{}\n", serde_json::json!(self))
+    }
+}

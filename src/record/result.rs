@@ -10,6 +10,11 @@ use super::{Exception, Span, Spend, Time, TrialRecord};
 /// Integers stay integers, as in Harbor.
 pub type Rewards = BTreeMap<String, Number>;
 
+/// The score: the `reward` key, or the only key.
+pub fn headline(rewards: &Rewards) -> Option<f64> {
+    rewards.get("reward").or_else(|| rewards.values().next().filter(|_| rewards.len() == 1))?.as_f64()
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TrialResult {
     #[serde(default)]
@@ -45,10 +50,8 @@ impl TrialResult {
         (self.reward_valid != Some(false) && !rewards.is_empty()).then_some(rewards)
     }
 
-    /// The score: the `reward` key, or the only key.
     pub fn reward(&self) -> Option<f64> {
-        let rewards = self.valid_rewards()?;
-        rewards.get("reward").or_else(|| rewards.values().next().filter(|_| rewards.len() == 1))?.as_f64()
+        headline(self.valid_rewards()?)
     }
 
     /// The trial's exception, or else the last of its steps'.

@@ -20,11 +20,6 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// What was used after the count stood at `earlier`.
-    pub fn since(self, earlier: Self) -> Self {
-        self.combined(earlier, u64::saturating_sub)
-    }
-
     fn combined(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             input_tokens: operation(self.input_tokens, other.input_tokens),
@@ -47,6 +42,14 @@ impl AddAssign for Usage {
 pub struct Spend {
     pub usage: Usage,
     pub cost_usd: Option<f64>,
+}
+
+impl Spend {
+    /// What was spent after the total stood at `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
+        let cost_usd = self.cost_usd.map(|cost| cost - earlier.cost_usd.unwrap_or_default());
+        Self { usage: self.usage.combined(earlier.usage, u64::saturating_sub), cost_usd }
+    }
 }
 
 impl AddAssign for Spend {

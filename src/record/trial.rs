@@ -16,6 +16,9 @@ pub struct TrialRecord {
     pub started_at: Time,
     pub environment_setup: Option<Span>,
     pub agent_setup: Option<Span>,
+    /// The start of the names of this attempt's containers, networks and volumes.
+    pub project: String,
+    pub warden_volume: String,
     /// What the engine reported after the start.
     pub services: Vec<ServiceReadBack>,
     /// The rules of the main container's fence while the agent ran. Empty when it needed none.

@@ -30,6 +30,11 @@ impl Task {
         check().context(|| format!("the task {} cannot run", self.dir.display()))
     }
 
+    /// An `environment/` with nothing to build is copied into the working directory.
+    pub fn workdir_upload(&self) -> Option<PathBuf> {
+        Some(self.environment_dir()).filter(|dir| !has_recipe(dir) && dir.read_dir().is_ok_and(|mut it| it.next().is_some()))
+    }
+
     fn check_links(&self) -> Result<()> {
         let root = fs_err::canonicalize(&self.dir)?;
         let check = |path: &Path| {
@@ -61,6 +66,14 @@ impl Step {
         self.tests_dirs.iter().rev().map(|dir| dir.join("test.sh")).find(|path| path.is_file())
     }
 
+    /// Whether a separate verifier has an image of its own, and is not a copy of the agent's environment.
+    pub fn verifier_brings_image(&self) -> bool {
+        self.verifier.separate.as_ref().is_some_and(|separate| {
+            (separate.declared && separate.environment.docker_image.is_some())
+                || self.tests_dirs.iter().any(|dir| has_recipe(dir))
+        })
+    }
+
     fn check_files(&self, needs: Needs) -> Result<()> {
         self.instruction()?;
         if needs.solution {
@@ -73,13 +86,9 @@ impl Step {
         if !needs.tests {
             return Ok(());
         }
-        let brings_image = self.verifier.separate.as_ref().is_some_and(|separate| {
-            (separate.declared && separate.environment.docker_image.is_some())
-                || self.tests_dirs.iter().any(|dir| has_recipe(dir))
-        });
         match self.test_script() {
             Some(script) => check_shebang(&script),
-            None if brings_image => Ok(()),
+            None if self.verifier_brings_image() => Ok(()),
             None if self.tests_dirs.is_empty() => Err(Error::input("it has no tests/ folder, so it cannot be graded")
                 .hint("LHTB's dataset download leaves out tests/ and solution/: use a clone of its git repository")),
             None => Err(Error::input("it has no tests/test.sh")),

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use link::Link;
-use protocol::{Control, Op, Reply};
+use protocol::{Op, Reply};
 use wire::Wire;
 
 fn main() -> ExitCode {
@@ -55,6 +55,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
     match op {
         Op::Directory { path, mode } => at(&path, files::directory(path.as_ref(), mode as u32))?,
         Op::Workdir { path } => at(&path, std::fs::create_dir_all(&path))?,
+        Op::OpenUp { path } => at(&path, files::open_up(path.as_ref()))?,
         Op::Remove { path } => at(&path, files::remove(path.as_ref()))?,
         Op::Write { path, content } => {
             at(&path, files::create(path.as_ref()).and_then(|mut it| it.write_all(&content.0)))?
@@ -67,9 +68,8 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
         Op::Thaw => still::thaw()?,
         Op::Guard { spare } => {
-            if !matches!(link.events.recv(), Ok(link::Event::Control(Control::Stop))) {
-                still::still(false, &spare)?;
-            }
+            let _ = link.events.recv();
+            still::still(false, &spare)?;
         }
         Op::Reach { address } => at(&address, reach(&address))?,
         Op::Fence { rules, open } => fence::load(&rules, open)?,

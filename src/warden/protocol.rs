@@ -2,6 +2,7 @@
 //!
 //! The runner sends one `Vec<Op>` on stdin, then `Control` messages while a command runs. The warden answers with
 //! `Reply` messages on stdout, the last being `Done` or `Failed`. Nothing travels in argv, where others could read it.
+//! A parked trial keeps its warden across releases, so a message never changes and new ones go last.
 
 pub use super::wire::Blob;
 use super::wire::{Wire, wire};
@@ -12,6 +13,8 @@ wire! {
         Directory { path: String, mode: u64 },
         /// Creates `path` unless it leads to a directory already.
         Workdir { path: String },
+        /// Creates `path` unless it leads to a directory already, and lets everybody write there.
+        OpenUp { path: String },
         /// Removes `path`, or empties it if it is a mount point.
         Remove { path: String },
         /// Replaces a file with one that everybody can read.
@@ -22,7 +25,7 @@ wire! {
         /// Stops or kills the agent's processes, and answers with a `Census` once none can run.
         Still { kill: bool, spare: Spare },
         Thaw,
-        /// Waits for `Control::Stop`. If the runner goes away first, freezes the agent.
+        /// Waits until the runner goes away, and then freezes the agent.
         Guard { spare: Spare },
         /// Asks the gateway at `address` for its health.
         Reach { address: String },
@@ -70,6 +73,8 @@ wire! {
     enum Leave {
         #[default]
         Everything,
+        /// Everything, frozen.
+        Frozen,
         /// Only what has left the command's session.
         Detached,
         Nothing,
@@ -132,6 +137,8 @@ wire! {
         TimedOut,
         Stopped,
         NotStarted { reason: String },
+        /// Never sent: the runner concludes it when a warden ends without a word.
+        WardenLost,
     }
 }
 

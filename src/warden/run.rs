@@ -90,8 +90,11 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
             Ok(Event::RunnerGone) => break (Exit::Stopped, true),
             Err(_) => break (Exit::TimedOut, false),
             Ok(Event::Exited(status)) => {
-                if command.leave != Leave::Everything {
-                    kill_all(command, pid, BTreeSet::new())?;
+                match command.leave {
+                    Leave::Everything => {}
+                    // A failure is left to the check before grading.
+                    Leave::Frozen => drop(still::still(false, &command.spare)),
+                    Leave::Detached | Leave::Nothing => kill_all(command, pid, BTreeSet::new())?,
                 }
                 let status = ExitStatus::from_raw(status);
                 let signal = || Exit::Signal { number: status.signal().unwrap_or_default() as u64 };

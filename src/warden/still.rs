@@ -33,6 +33,8 @@ pub fn still(kill: bool, spare: &Spare) -> io::Result<Census> {
     if census.killed > 0 {
         settle(true, spare)?;
     }
+    // What is spared now may have been frozen when the agent's command or a runner ended.
+    spared.iter().for_each(|&pid| sys::signal(pid, sys::SIGCONT));
     // The reply has a size limit, and a hundred names say enough.
     census.spared.truncate(100);
     census.listeners.truncate(100);

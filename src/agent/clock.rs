@@ -1,0 +1,125 @@
+//! The agent's one deadline. Every other limit on its time is derived here, and none can renew it.
+
+use std::time::{Duration, Instant};
+
+use crate::config::ExecutionMode;
+
+/// What the modes other than heartbeat keep back, as in LoopX's runner.
+const RESERVE: Duration = Duration::from_secs(160);
+/// Stands in for the budget of a task that has none.
+const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Readings are time spent, so that they mean the same to the runner that resumes a trial.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    started: Instant,
+    spent_at_start: Duration,
+    budget: Duration,
+    /// The reading at which the present phase ends. Never after `budget`.
+    phase_end: Duration,
+}
+
+/// How long a wake may run, and which limit ends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WakeLimit {
+    pub length: Duration,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    Budget,
+    Phase,
+    Cap,
+}
+
+impl Clock {
+    pub fn new((started, spent_at_start): (Instant, Duration), budget: Option<Duration>) -> Self {
+        let budget = budget.unwrap_or(UNLIMITED).min(UNLIMITED);
+        Self { started, spent_at_start, budget, phase_end: budget }
+    }
+
+    /// The clock of a phase that began at the reading `began` and may last for `limit`.
+    pub fn phase(self, began: Duration, limit: Option<Duration>) -> Self {
+        Self { phase_end: began.saturating_add(limit.unwrap_or(UNLIMITED)).min(self.budget), ..self }
+    }
+
+    pub fn spent(&self) -> Duration {
+        self.spent_at_start + self.started.elapsed()
+    }
+
+    /// Of the phase, or of the whole budget outside a phase.
+    pub fn left(&self) -> Duration {
+        self.phase_end.saturating_sub(self.spent())
+    }
+
+    /// What ends this clock's time.
+    pub fn bound(&self) -> Bound {
+        if self.phase_end < self.budget { Bound::Phase } else { Bound::Budget }
+    }
+
+    /// `None` when no Codex may start.
+    pub fn wake_limit(&self, mode: ExecutionMode, cap: Option<Duration>) -> Option<WakeLimit> {
+        self.wake_limit_at(self.spent(), mode, cap)
+    }
+
+    fn wake_limit_at(&self, spent: Duration, mode: ExecutionMode, cap: Option<Duration>) -> Option<WakeLimit> {
+        let reserve = if mode == ExecutionMode::Heartbeat { Duration::ZERO } else { RESERVE };
+        let usable = self.phase_end.checked_sub(spent + reserve).filter(|usable| !usable.is_zero())?;
+        Some(match cap {
+            Some(cap) if cap < usable => WakeLimit { length: cap, bound: Bound::Cap },
+            _ => WakeLimit { length: usable, bound: self.bound() },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ExecutionMode::{Heartbeat, LoopxGoal, NativeGoal, Plain, Turn};
+
+    fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    fn clock(budget: u64) -> Clock {
+        Clock::new((Instant::now(), Duration::ZERO), Some(seconds(budget)))
+    }
+
+    #[test]
+    fn only_heartbeat_uses_the_last_160_seconds() {
+        let at = |spent, mode| clock(5400).wake_limit_at(seconds(spent), mode, None).map(|it| it.length.as_secs());
+        assert_eq!((at(0, Heartbeat), at(5260, Heartbeat), at(5400, Heartbeat)), (Some(5400), Some(140), None));
+        for mode in [Plain, NativeGoal, Turn, LoopxGoal] {
+            assert_eq!((at(0, mode), at(5240, mode), at(5260, mode), at(5400, mode)), (Some(5240), None, None, None));
+        }
+    }
+
+    #[test]
+    fn no_limit_outlasts_the_budget_the_phase_or_the_cap() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..10_000 {
+            let [budget, began, limit, cap, into] = [(); 5].map(|()| random.u64(1..1000));
+            let (limit, cap) = (random.bool().then(|| seconds(limit)), random.bool().then(|| seconds(cap)));
+            let mode = [Heartbeat, Plain, Turn][random.usize(..3)];
+            let spent = seconds(began + into);
+            let phase_end = limit.map_or(seconds(budget), |limit| (seconds(began) + limit).min(seconds(budget)));
+            let Some(wake) = clock(budget).phase(seconds(began), limit).wake_limit_at(spent, mode, cap) else {
+                assert!(spent + if mode == Heartbeat { Duration::ZERO } else { RESERVE } >= phase_end);
+                continue;
+            };
+            assert!(spent + wake.length <= phase_end && cap.is_none_or(|cap| wake.length <= cap));
+            match wake.bound {
+                Bound::Cap => assert_eq!(Some(wake.length), cap),
+                Bound::Phase => assert!(phase_end < seconds(budget)),
+                Bound::Budget => assert!(spent + wake.length + RESERVE >= seconds(budget)),
+            }
+        }
+    }
+
+    #[test]
+    fn a_resumed_clock_goes_on_from_what_was_spent() {
+        let resumed = Clock::new((Instant::now(), seconds(5000)), Some(seconds(5400)));
+        assert!(resumed.left() <= seconds(400) && resumed.left() > seconds(300));
+    }
+}

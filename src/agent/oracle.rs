@@ -1,0 +1,39 @@
+//! The oracle agent: the task's own `solve.sh`, once.
+
+use super::{Clock, Workplace};
+use crate::error::Error;
+use crate::record::{Cause, End};
+use crate::sandbox::{AGENT_LOGS, Halt};
+use crate::warden::{Command, Exit, Leave, Owner};
+
+pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
+    let sandbox = work.sandbox;
+    sandbox.upload_scripts(vec![work.step.solution_dir.clone()], "/solution", "solve.sh").await?;
+    let command = Command {
+        env: work.experiment.solution_env(work.arm, work.task, work.templates)?.into_iter().collect(),
+        log: Some(format!("{AGENT_LOGS}/oracle.txt")),
+        owner: Owner::Agent,
+        leave: Leave::Frozen,
+        spare: work.always_spared(),
+        ..sandbox.command(["bash", "-c", "/solution/solve.sh"], clock.left())
+    };
+    let ending = sandbox.run(work.user(), Vec::new(), command).await?.ending;
+    work.account(&ending);
+    let exit_status = ending.exit.status();
+    let cause = match &ending.exit {
+        Exit::NotStarted { reason } => return Err(Error::failed(reason).into()),
+        Exit::TimedOut => Cause::Timeout,
+        Exit::WardenLost => {
+            sandbox.check_alive().await?;
+            Cause::Exited
+        }
+        _ if ending.oom_kills > 0 && exit_status != Some(0) => Cause::OutOfMemory,
+        _ => Cause::Exited,
+    };
+    if let Some(status) = exit_status.filter(|&status| status != 0) {
+        let folder = work.journal.dir.step(work.step.name.as_deref()).join("agent");
+        fs_err::create_dir_all(&folder)?;
+        fs_err::write(folder.join("exit-code.txt"), status.to_string())?;
+    }
+    Ok(End { cause, detail: format!("solve.sh {}", ending.exit), exit_status })
+}

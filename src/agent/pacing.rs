@@ -1,0 +1,112 @@
+//! What follows a wake that got nowhere: how long to back off, and when to give up. Pure.
+
+use std::time::Duration;
+
+use crate::record::{Cause, End, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
+
+/// Failures in a row, of Codex or of LoopX, that end the agent's time.
+pub const MAX_FAILURES: u32 = 5;
+
+#[derive(Debug, PartialEq)]
+pub enum Pace {
+    Go,
+    Wait(Duration, WaitReason),
+    End(End),
+}
+
+#[derive(Default)]
+pub struct Pacing {
+    idle: u32,
+    failed: u32,
+    unserved: u32,
+}
+
+/// 1 s after the first of a series, doubling up to a minute.
+pub fn backoff(count: u32) -> Duration {
+    Duration::from_secs((1 << count.saturating_sub(1).min(6)).min(60))
+}
+
+/// Whether the provider, and not the request, was at fault, so that trying again can help.
+pub fn provider_was_down(wake: &Wake) -> bool {
+    matches!(wake.provider_failure, Some(ProviderFailure::RateLimited | ProviderFailure::Outage))
+}
+
+/// The end of a phase whose last wake failed.
+pub fn failure(wake: &Wake) -> End {
+    let cause = match (wake.provider_failure, wake.refusal) {
+        (_, Some(Refusal::TrialCap)) => Cause::CapReached,
+        (Some(ProviderFailure::ContextWindow), _) => Cause::ContextWindow,
+        (Some(ProviderFailure::BadRequest), _) | (_, Some(Refusal::HostedTool | Refusal::Path)) => Cause::BadRequest,
+        _ => Cause::AgentFailed,
+    };
+    End { cause, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+}
+
+impl Pacing {
+    pub fn after(&mut self, wake: &Wake, retry_after: Option<Duration>, idle_limit: u32) -> Pace {
+        if wake.tool_calls > 0 {
+            *self = Self::default();
+        }
+        if wake.refusal == Some(Refusal::TrialCap) {
+            return Pace::End(failure(wake));
+        }
+        if provider_was_down(wake) && wake.outcome != WakeOutcome::Completed {
+            self.unserved += 1;
+            return Pace::Wait(backoff(self.unserved).max(retry_after.unwrap_or_default()), WaitReason::Provider);
+        }
+        match wake.outcome {
+            WakeOutcome::Idle => {
+                self.idle += 1;
+                if self.idle >= idle_limit {
+                    return Pace::End(End::new(Cause::Idle, format!("{} wakes in a row ran no tool", self.idle)));
+                }
+                Pace::Wait(backoff(self.idle), WaitReason::Idle)
+            }
+            WakeOutcome::Failed => {
+                self.failed += 1;
+                if self.failed >= MAX_FAILURES {
+                    return Pace::End(failure(wake));
+                }
+                Pace::Wait(backoff(self.failed), WaitReason::Error)
+            }
+            _ => Pace::Go,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wake(outcome: WakeOutcome, tool_calls: u64) -> Wake {
+        Wake { outcome, tool_calls, ..Wake::default() }
+    }
+
+    #[test]
+    fn idle_wakes_back_off_until_their_limit_and_work_clears_the_count() {
+        let mut pacing = Pacing::default();
+        let mut after = |outcome, tools| pacing.after(&wake(outcome, tools), None, 3);
+        let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Idle);
+        assert_eq!([after(WakeOutcome::Idle, 0), after(WakeOutcome::Idle, 0)], [wait(1), wait(2)]);
+        assert_eq!(after(WakeOutcome::Completed, 1), Pace::Go);
+        assert_eq!([after(WakeOutcome::Idle, 0), after(WakeOutcome::Idle, 0)], [wait(1), wait(2)]);
+        assert!(matches!(after(WakeOutcome::Idle, 0), Pace::End(End { cause: Cause::Idle, .. })));
+    }
+
+    #[test]
+    fn a_providers_failures_never_count_against_the_agent() {
+        let mut pacing = Pacing::default();
+        let limited = Wake { provider_failure: Some(ProviderFailure::RateLimited), ..wake(WakeOutcome::Failed, 0) };
+        let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Provider);
+        assert_eq!(pacing.after(&limited, Some(Duration::from_secs(90)), 1), wait(90));
+        assert_eq!((0..100).map(|_| pacing.after(&limited, None, 1)).last(), Some(wait(60)));
+    }
+
+    #[test]
+    fn text_that_looks_like_a_rate_limit_is_an_ordinary_failure() {
+        let mut pacing = Pacing::default();
+        let failed = Wake { error: Some("429 Too Many Requests".into()), ..wake(WakeOutcome::Failed, 0) };
+        let last = (0..MAX_FAILURES).map(|_| pacing.after(&failed, None, 1)).last();
+        assert!(matches!(last, Some(Pace::End(End { cause: Cause::AgentFailed, .. }))));
+    }
+}

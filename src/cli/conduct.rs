@@ -1,0 +1,68 @@
+//! What every command that runs a job does: signals, the live display, the summary and the exit status.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::unbounded_channel;
+use tokio_util::sync::CancellationToken;
+
+use super::print_error;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::job::{Ending, Job, Request};
+use crate::report;
+
+const INTERRUPTED: u8 = 130;
+
+pub async fn conduct(request: Request, quiet: bool) -> Result<ExitCode> {
+    let interrupt = on_interrupt()?;
+    let progress = |line: &str| say(line);
+    let opening = async { Job::open(request, &Engine::connect().await?, &progress).await };
+    let Some(job) = interrupt.run_until_cancelled(opening).await.transpose()? else { return Ok(INTERRUPTED.into()) };
+    let dir = job.dir().clone();
+    let (sender, events) = unbounded_channel();
+    let display = report::watch::follow(dir.clone(), job.plan.clone(), events, quiet);
+    let (ending, ()) = tokio::join!(job.run(&interrupt, sender), display);
+
+    let here = std::env::current_dir().unwrap_or_default();
+    let folder = dir.0.strip_prefix(here).ok().filter(|path| path.parent().is_some()).unwrap_or(&dir.0).to_string_lossy();
+    let folder = shlex::try_quote(&folder)?;
+    let status = match ending? {
+        Ending::Finished { failed } => {
+            // The results are on disk, whatever has become of stdout.
+            let _ = std::io::stdout().write_all(report::summary(&dir)?.as_bytes());
+            say(&format!("For more: lhtb-docker report {folder}"));
+            return Ok(u8::from(failed > 0).into());
+        }
+        Ending::Interrupted => INTERRUPTED,
+        Ending::Parked(reason) => {
+            print_error(&reason);
+            1
+        }
+    };
+    say(&format!("The job is parked, and its agents are frozen. To go on: lhtb-docker resume {folder}"));
+    Ok(status.into())
+}
+
+/// The first Ctrl-C or SIGTERM cancels the token, and the second ends the program.
+fn on_interrupt() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let first = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            if first.is_cancelled() {
+                std::process::exit(INTERRUPTED.into());
+            }
+            first.cancel();
+        }
+    });
+    Ok(token)
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

@@ -1,0 +1,32 @@
+//! `resume`: goes on with a job that was parked, or whose runner died.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::flags::{HostFlags, ScheduleFlags};
+use super::{conduct, print_warnings};
+use crate::config::Overrides;
+use crate::error::Result;
+use crate::job::Request;
+use crate::record::JobDir;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job's folder
+    job: PathBuf,
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    schedule: ScheduleFlags,
+    #[command(flatten)]
+    host: HostFlags,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let flags = Overrides { job: args.schedule.overrides().job, ..args.host.overrides() };
+    let request = Request::stored(JobDir(args.job), &flags)?;
+    print_warnings(&request.host.warnings);
+    request.review()?;
+    conduct::conduct(request, args.quiet).await
+}

@@ -1,0 +1,65 @@
+//! `run`, `smoke` and `full`: a new job, or one whose name is given again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use super::flags::JobFlags;
+use super::print_config::print_config;
+use super::{conduct, print_warnings};
+use crate::config::{self, Entry};
+use crate::error::{Error, Result};
+use crate::job::Request;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the settings that the job would run with, as a job file, and start nothing
+    #[arg(long)]
+    print_config: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+#[derive(clap::Args)]
+pub struct SmokeArgs {
+    /// The name of the task's folder [default: tabular-data-feature-covshift]
+    task: Option<String>,
+    #[command(flatten)]
+    args: Args,
+}
+
+pub async fn smoke(SmokeArgs { task, args }: SmokeArgs) -> Result<ExitCode> {
+    run(args, Entry::Smoke(task)).await
+}
+
+pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
+    let loaded = config::load(&args.job.overrides(), entry)?;
+    print_warnings(&loaded.warnings);
+    if args.print_config {
+        return print_config(&loaded).map(|()| ExitCode::SUCCESS);
+    }
+    let quiet = loaded.quiet;
+    let request = Request::new(loaded);
+    let review = request.review()?;
+    print_warnings(&Vec::from_iter(review.warnings));
+    if !args.job.yes && !review.variables.is_empty() {
+        ask_consent(&review.variables)?;
+    }
+    conduct::conduct(request, quiet).await
+}
+
+fn ask_consent(variables: &BTreeMap<String, BTreeSet<String>>) -> Result<()> {
+    eprintln!("Tasks ask for these variables of yours, and their agents could read them:");
+    for (name, tasks) in variables {
+        eprintln!("  {name}: {}", Vec::from_iter(tasks.iter().map(String::as_str)).join(", "));
+    }
+    let mut answer = String::new();
+    if std::io::stdin().is_terminal() {
+        eprint!("Hand them over? [y/N] ");
+        std::io::stdin().read_line(&mut answer)?;
+    }
+    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        return Ok(());
+    }
+    Err(Error::input("the tasks' variables were not agreed to").hint("pass -y to agree, or leave those tasks out with -x"))
+}

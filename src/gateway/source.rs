@@ -1,0 +1,36 @@
+//! Where a job's requests go: to the user's provider, or to a scripted model in this process.
+
+use std::net::Ipv4Addr;
+
+use super::Upstream;
+use super::scripted::{Script, ScriptedModel};
+use crate::config::{self, Experiment, Host, Schedule, Secret};
+use crate::error::Result;
+
+/// Sent when there is no key, as to a provider that adds its own.
+const NO_KEY: &str = "no-key-is-set";
+
+pub struct ModelSource {
+    pub upstream: Upstream,
+    _scripted: Option<ScriptedModel>,
+}
+
+impl ModelSource {
+    pub async fn of(experiment: &Experiment, schedule: &Schedule, host: &Host) -> Result<Self> {
+        let upstream = |base_url, key: Option<Secret>| Upstream {
+            base_url,
+            key: key.unwrap_or_else(|| Secret::new(NO_KEY)),
+            idle_timeout: schedule.model_idle_timeout,
+        };
+        let script = match &experiment.scripted_model {
+            Some(config::ScriptedModel::File(path)) => Script::load(path)?,
+            Some(config::ScriptedModel::Builtin) => Script::default(),
+            None => {
+                let upstream = upstream(host.require_base_url()?.to_owned(), host.api_key.clone());
+                return Ok(Self { upstream, _scripted: None });
+            }
+        };
+        let model = ScriptedModel::start(script, (Ipv4Addr::LOCALHOST, 0).into()).await?;
+        Ok(Self { upstream: upstream(model.base_url(), host.api_key.clone()), _scripted: Some(model) })
+    }
+}

@@ -1,0 +1,211 @@
+//! Runs a job's trials, as many at once as are admitted, until all have a result or the job is parked.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::{Id, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::Job;
+use super::admission::{check_disk, has_room};
+use crate::config::{Arm, Limits};
+use crate::engine::{JOB_LABEL, Labelled, Labels, Object, TRIAL_LABEL};
+use crate::error::{Error, Result};
+use crate::record::{Event, EventKind, JobPlan, PlannedTrial, TrialResult, write_json};
+use crate::task::Task;
+use crate::trial::{Setting, Trial, TrialFiles, Unfinished};
+
+const SAVE: Duration = Duration::from_secs(1);
+/// Wardens freeze their agents without our help, so a silent engine need not hold up a parking.
+const PARKING: Duration = Duration::from_secs(8);
+
+pub enum Ending {
+    /// Every trial has a result, and this many have no valid reward.
+    Finished { failed: usize },
+    Interrupted,
+    Parked(Error),
+}
+
+struct Dispatch {
+    job: Job,
+    /// Indices into the plan's trials.
+    queue: VecDeque<usize>,
+    trials: JoinSet<Result<TrialResult, Unfinished>>,
+    running: HashMap<Id, (usize, Limits)>,
+    /// Cancelled by a signal, or when a trial meets what every trial would.
+    stop: CancellationToken,
+    parked: Option<Error>,
+    /// Why single trials are left without a result.
+    held: Vec<Error>,
+    docker_dir: PathBuf,
+    log: fs_err::File,
+    display: UnboundedSender<Event>,
+    is_saved: bool,
+}
+
+impl Job {
+    /// Every event goes to `events.jsonl` and then to `display`.
+    pub async fn run(self, signal: &CancellationToken, display: UnboundedSender<Event>) -> Result<Ending> {
+        let (trials, ledger) = (&self.plan.trials, &self.ledger);
+        let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| !ledger.finished.contains(&trials[index].name)));
+        queue.sort_by_key(|&index| !ledger.begun.contains(&trials[index].name));
+        let dispatch = Dispatch {
+            docker_dir: self.setting.site.engine.capacity().await?.data_dir,
+            log: fs_err::OpenOptions::new().create(true).append(true).open(self.dir().events_path())?,
+            job: self,
+            queue: queue.into(),
+            trials: JoinSet::new(),
+            running: HashMap::new(),
+            stop: signal.child_token(),
+            parked: None,
+            held: Vec::new(),
+            display,
+            is_saved: false,
+        };
+        dispatch.run().await
+    }
+}
+
+impl Dispatch {
+    async fn run(mut self) -> Result<Ending> {
+        self.announce(None, EventKind::JobStarted { resumed: self.job.resumed });
+        let stop = self.stop.clone();
+        let mut give_up = std::pin::pin!(async {
+            stop.cancelled().await;
+            tokio::time::sleep(PARKING).await;
+        });
+        let mut save = tokio::time::interval(SAVE);
+        let obstacle = loop {
+            let obstacle = self.start_trials().err();
+            if self.trials.is_empty() {
+                break obstacle;
+            }
+            tokio::select! {
+                biased;
+                Some(event) = self.job.events.recv() => self.pass_on(event),
+                Some(joined) = self.trials.join_next_with_id() => match joined {
+                    Ok((id, outcome)) => self.settle(id, outcome),
+                    Err(panic) => self.settle(panic.id(), Err(Unfinished::Held(panic.into()))),
+                },
+                _ = save.tick() => self.is_saved = self.is_saved || self.save().is_ok(),
+                () = &mut give_up => break None,
+            }
+        };
+        while let Ok(event) = self.job.events.try_recv() {
+            self.pass_on(event);
+        }
+        self.running.clear();
+        let saved = self.save();
+        let ending = self.ending(obstacle);
+        match &ending {
+            Ending::Finished { .. } => self.announce(None, EventKind::JobFinished),
+            Ending::Interrupted => self.announce(None, EventKind::JobParked { reason: "interrupted".to_owned() }),
+            Ending::Parked(error) => self.announce(None, EventKind::JobParked { reason: error.to_string() }),
+        }
+        if !self.stop.is_cancelled() {
+            saved?;
+            self.sweep().await?;
+        }
+        Ok(ending)
+    }
+
+    /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
+    fn start_trials(&mut self) -> Result<()> {
+        while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
+            let Job { setting, plan, tasks, ledger, .. } = &self.job;
+            let planned = &plan.trials[index];
+            let limits = setting.experiment.limits(&subject(setting, tasks, planned).0.environment);
+            if !has_room(&setting.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
+                break;
+            }
+            if !ledger.begun.contains(&planned.name) {
+                check_disk(&[&setting.job_dir.0, &self.docker_dir], setting.schedule.min_free_disk_mb)?;
+                setting.model.as_ref().map_or(Ok(()), |model| model.job_meter.check()).map_err(|_| {
+                    Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap")
+                })?;
+            }
+            let (setting, plan, tasks, stop) = (setting.clone(), plan.clone(), tasks.clone(), self.stop.clone());
+            let trial = self.trials.spawn(async move {
+                let planned = &plan.trials[index];
+                let (task, arm) = subject(&setting, &tasks, planned);
+                let files = TrialFiles::new(&setting.job_dir, &plan, planned, &setting.experiment, arm, task);
+                Trial::open(&setting, &planned.name, task, arm)?.run(&files, &stop).await
+            });
+            self.running.insert(trial.id(), (index, limits));
+            self.queue.pop_front();
+            self.is_saved = false;
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, id: Id, outcome: Result<TrialResult, Unfinished>) {
+        let (index, _) = self.running.remove(&id).expect("every trial that runs is listed");
+        let name = self.job.plan.trials[index].name.clone();
+        self.is_saved = false;
+        match outcome {
+            Ok(result) => self.job.ledger.add(&result, self.job.setting.experiment.verifier.disable),
+            Err(Unfinished::Interrupted) => {}
+            Err(Unfinished::Parked(error)) => {
+                self.parked.get_or_insert(error);
+                self.stop.cancel();
+            }
+            Err(Unfinished::Held(error)) => {
+                self.announce(Some(name.clone()), EventKind::Note { text: format!("is left for a resume: {error}") });
+                self.held.push(error.context(format!("the trial {name} has no result")));
+            }
+        }
+    }
+
+    fn ending(&mut self, obstacle: Option<Error>) -> Ending {
+        let ledger = &self.job.ledger;
+        if ledger.finished.len() == self.job.plan.trials.len() {
+            return Ending::Finished { failed: ledger.failed };
+        }
+        let is_signalled = self.stop.is_cancelled() && self.parked.is_none();
+        let reason = self.parked.take().or(obstacle).or(self.held.drain(..).next());
+        reason.filter(|_| !is_signalled).map_or(Ending::Interrupted, Ending::Parked)
+    }
+
+    /// Both files can be derived from the trials' own, so a runner that dies before this loses nothing.
+    fn save(&mut self) -> Result<()> {
+        let Job { setting, plan, ledger, .. } = &mut self.job;
+        let images = setting.images.recorded();
+        if images != plan.images {
+            let newer = JobPlan { images, ..JobPlan::clone(plan) };
+            write_json(&setting.job_dir.plan_path(), &newer)?;
+            *plan = newer.into();
+        }
+        ledger.tally.write(&setting.job_dir, plan, self.running.len())
+    }
+
+    /// Removes what a killed runner left of trials that have their result.
+    async fn sweep(&self) -> Result<()> {
+        let engine = &self.job.setting.site.engine;
+        let all = engine.labelled(&Labels::from([(JOB_LABEL.to_owned(), self.job.plan.id.to_string())])).await?;
+        let is_finished = |object: &Object| object.labels.get(TRIAL_LABEL).is_some_and(|it| self.job.ledger.finished.contains(it));
+        let [containers, networks, volumes] =
+            [all.containers, all.networks, all.volumes].map(|objects| objects.into_iter().filter(is_finished).collect());
+        engine.remove_all(&Labelled { containers, networks, volumes }).await
+    }
+
+    fn announce(&mut self, trial: Option<String>, kind: EventKind) {
+        self.pass_on(Event { at: chrono::Utc::now(), trial, kind });
+    }
+
+    /// The log is for people, so a full disk is left for the trials' own records to report.
+    fn pass_on(&mut self, event: Event) {
+        // A trial has its images by the time that its stage changes.
+        self.is_saved &= !matches!(event.kind, EventKind::StageChanged { .. });
+        let _ = self.log.write_all(event.line().as_bytes());
+        let _ = self.display.send(event);
+    }
+}
+
+fn subject<'a>(setting: &'a Setting, tasks: &'a [Task], planned: &PlannedTrial) -> (&'a Task, &'a Arm) {
+    let task = tasks.iter().find(|task| task.dir == planned.task_path);
+    let arm = setting.experiment.arms.iter().find(|arm| arm.name == planned.arm);
+    task.zip(arm).expect("the plan was made from these tasks and arms")
+}

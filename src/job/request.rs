@@ -1,0 +1,68 @@
+//! What the user asks to run, from flags and job files or from a job's own folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
+use crate::error::{Context, Result};
+use crate::record::JobDir;
+use crate::sandbox::Blueprint;
+use crate::task::{self, Task};
+
+pub struct Request {
+    pub dir: JobDir,
+    pub experiment: Experiment,
+    pub schedule: Schedule,
+    pub host: Host,
+    pub tasks: Vec<Task>,
+}
+
+/// What the user should know before a job starts.
+#[derive(Default)]
+pub struct Review {
+    /// The host's variables that tasks would be given, each with those tasks.
+    pub variables: BTreeMap<String, BTreeSet<String>>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Request {
+    pub fn new(loaded: Loaded) -> Self {
+        let Loaded { experiment, schedule, host, tasks, jobs_dir, job_name, .. } = loaded;
+        Self { dir: JobDir(jobs_dir.join(job_name)), experiment, schedule, host, tasks }
+    }
+
+    /// The job in `dir`, with the schedule that `flags` and the variables now give it.
+    pub fn stored(dir: JobDir, flags: &Overrides) -> Result<Self> {
+        let (plan, host) = (dir.required_plan()?, flags.host()?);
+        let unreadable = || format!("cannot read {}", dir.plan_path().display());
+        let mut experiment = Experiment::deserialize(&plan.experiment).context(unreadable)?;
+        experiment.restore_secrets(&host.vars)?;
+        let schedule = Schedule::deserialize(&plan.schedule).context(unreadable)?.overridden(flags, &host, &experiment)?;
+        let tasks = experiment.load_tasks()?;
+        Ok(Self { dir, experiment, schedule, host, tasks })
+    }
+
+    /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
+    pub fn review(&self) -> Result<Review> {
+        let Self { experiment, host, .. } = self;
+        if experiment.uses_codex() && experiment.scripted_model.is_none() {
+            host.require_base_url()?;
+        }
+        let mut review = Review { variables: experiment.wanted_variables(&self.tasks, &host.vars)?, ..Review::default() };
+        task::load_all(self.tasks.iter().map(|task| {
+            let templates = Templates::Strict(&host.vars);
+            let separate = task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
+            let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
+            for blueprint in verifiers.chain([Blueprint::agent(task, experiment, host, experiment.uses_codex(), templates)]) {
+                let project = blueprint?.project;
+                review.warnings.extend(project.warnings().iter().cloned());
+                for name in project.host_variables() {
+                    review.variables.entry(name.clone()).or_default().insert(task.dir_name.clone());
+                }
+            }
+            Ok(task.clone())
+        }))?;
+        Ok(review)
+    }
+}

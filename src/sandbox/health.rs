@@ -1,0 +1,28 @@
+//! The healthcheck of `task.toml`. Some tasks start their daemon with it, so what it starts lives on, unmarked.
+
+use tokio::time::{Instant, sleep};
+
+use super::{Halt, Sandbox};
+use crate::record::Fault;
+use crate::task::Healthcheck;
+
+impl Sandbox {
+    /// Returns at the first success. Failures during the start period are free.
+    pub async fn await_health(&self, check: &Healthcheck) -> Result<(), Halt> {
+        let grace_ends = Instant::now() + check.start_period;
+        let mut failures = 0;
+        loop {
+            let in_grace = Instant::now() < grace_ends;
+            let probe = self.run(None, Vec::new(), self.command(["bash", "-c", &check.command], check.timeout)).await?;
+            if probe.succeeded() {
+                return Ok(());
+            }
+            failures += u32::from(!in_grace);
+            if !in_grace && failures >= check.retries {
+                let error = probe.failure().context(format!("the healthcheck `{}` did not pass", check.command));
+                return Err(Halt::Fault(Fault::Healthcheck, error));
+            }
+            sleep(if in_grace { check.start_interval } else { check.interval }).await;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A job's images. The first trial of a task settles them, and every later trial and runner gets the same.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+
+use futures::future::try_join_all;
+
+use super::images::{Wanted, wanted};
+use super::setting::Setting;
+use crate::error::{Error, Result};
+use crate::image::Store;
+use crate::record::ImageRecord;
+use crate::task::Task;
+
+/// By the key that [`super::images::key`] gives.
+pub type TaskImages = BTreeMap<String, ImageRecord>;
+
+pub struct PinnedImages {
+    store: Store,
+    by_task: Mutex<BTreeMap<String, TaskImages>>,
+}
+
+impl PinnedImages {
+    pub fn new(store: Store, recorded: BTreeMap<String, TaskImages>) -> Self {
+        Self { store, by_task: Mutex::new(recorded) }
+    }
+
+    pub fn recorded(&self) -> BTreeMap<String, TaskImages> {
+        self.by_task.lock().unwrap().clone()
+    }
+}
+
+impl Setting {
+    /// Separate verifiers' included, so that a build which fails does so before the agent is paid.
+    pub(super) async fn task_images(&self, task: &Task, log: &Path) -> Result<TaskImages> {
+        let wanted = wanted(&self.images.store, &self.experiment, &self.host, task)?;
+        let images = try_join_all(wanted.iter().map(|wanted| self.image(task, wanted, log))).await?;
+        Ok(wanted.into_iter().map(|wanted| wanted.key).zip(images).collect())
+    }
+
+    async fn image(&self, task: &Task, wanted: &Wanted, log: &Path) -> Result<ImageRecord> {
+        let by_task = || self.images.by_task.lock().unwrap();
+        let recorded = by_task().get(&task.dir_name).and_then(|images| images.get(&wanted.key)).cloned();
+        if let Some(recorded) = &recorded
+            && self.site.engine.image(&recorded.id).await?.is_some()
+        {
+            return Ok(recorded.clone());
+        }
+        let image = self.images.store.obtain(&wanted.source, log, wanted.timeout).await?;
+        let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest };
+        let Some(recorded) = recorded else {
+            let mut by_task = by_task();
+            return Ok(by_task.entry(task.dir_name.clone()).or_default().entry(wanted.key.clone()).or_insert(image).clone());
+        };
+        // A built image's name is a hash of its inputs. Its ID differs from build to build, and from engine to engine.
+        let is_built = !matches!(wanted.source, crate::image::Source::Named(_));
+        let is_the_same = if is_built { image.reference == recorded.reference } else { image.digest == recorded.digest };
+        if is_the_same {
+            return Ok(image);
+        }
+        let name = |image: ImageRecord| image.digest.unwrap_or(image.id);
+        let message = format!("this job began with {} as {}, which is now {}", wanted.source, name(recorded), name(image));
+        Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
+    }
+}

@@ -1,0 +1,165 @@
+//! Copies a step's artifacts to the host, and from there into a separate verifier.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Kind, Result};
+use crate::record::{read_json, write_json};
+use crate::sandbox::{ARTIFACT_LOGS, Filter, Sandbox, Stilled, Unpacked};
+use crate::task::{Artifact, CollectHook, MAIN_SERVICE};
+use crate::warden::{Command, Leave, Op, Owner};
+
+const MANIFEST: &str = "manifest.json";
+
+/// An `artifacts` folder on the host.
+pub struct Collection {
+    folder: PathBuf,
+    workdir: String,
+    entries: Vec<Entry>,
+}
+
+/// A line of Harbor's manifest.
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry {
+    source: String,
+    destination: String,
+    #[serde(rename = "type")]
+    kind: EntryKind,
+    status: Status,
+    service: Option<String>,
+    exclude: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum EntryKind {
+    File,
+    Directory,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    Failed,
+    Skipped,
+}
+
+/// Runs the hooks, then copies the artifacts into `folder`. Returns the hooks' failures too: neither fails a trial.
+pub async fn collect(
+    sandbox: &Sandbox,
+    hooks: &[CollectHook],
+    declared: Vec<Artifact>,
+    folder: &Path,
+    _: &Stilled,
+) -> Result<(Collection, Vec<String>)> {
+    let mut failures = Vec::new();
+    for hook in hooks {
+        if let Err(error) = run_hook(sandbox, hook).await {
+            failures.push(format!("the collect hook `{}` failed: {error}", hook.command));
+        }
+    }
+    if !hooks.is_empty() {
+        sandbox.scrub().await?;
+    }
+    if folder.exists() {
+        fs_err::remove_dir_all(folder)?;
+    }
+    fs_err::create_dir_all(folder)?;
+    let mut collection = Collection { folder: folder.to_owned(), workdir: sandbox.workdir.clone(), entries: Vec::new() };
+    let is_declared = declared.iter().any(|it| it.service.is_none() && Path::new(&it.source) == Path::new(ARTIFACT_LOGS));
+    let implicit = (!is_declared).then(|| Artifact { source: ARTIFACT_LOGS.to_owned(), ..Artifact::default() });
+    for artifact in implicit.into_iter().chain(declared) {
+        let entry = collection.fetch(sandbox, artifact).await?;
+        collection.entries.push(entry);
+    }
+    write_json(&folder.join(MANIFEST), &collection.entries)?;
+    Ok((collection, failures))
+}
+
+async fn run_hook(sandbox: &Sandbox, hook: &CollectHook) -> Result<()> {
+    let user = hook.user.as_deref();
+    let run = if hook.service == MAIN_SERVICE {
+        // A hook may run what the agent wrote, so nothing of it may last into the tests.
+        let command = sandbox.command(["bash", "-c", &hook.command], hook.timeout);
+        sandbox.run(user, Vec::new(), Command { owner: Owner::Verifier, leave: Leave::Nothing, ..command }).await?
+    } else {
+        sandbox.run_in(&hook.service, user, sandbox.command(["sh", "-c", &hook.command], hook.timeout)).await?
+    };
+    if run.succeeded() { Ok(()) } else { Err(run.failure()) }
+}
+
+impl Collection {
+    /// What an earlier runner collected.
+    pub fn reopen(sandbox: &Sandbox, folder: &Path) -> Result<Self> {
+        let entries = read_json(&folder.join(MANIFEST))?.unwrap_or_default();
+        Ok(Self { folder: folder.to_owned(), workdir: sandbox.workdir.clone(), entries })
+    }
+
+    fn in_container(&self, source: &str) -> PathBuf {
+        Path::new(&self.workdir).join(source).components().collect()
+    }
+
+    fn on_host(&self, entry: &Entry) -> PathBuf {
+        self.folder.join(entry.destination.strip_prefix("artifacts/").unwrap_or(&entry.destination))
+    }
+
+    async fn fetch(&self, sandbox: &Sandbox, artifact: Artifact) -> Result<Entry> {
+        let source = self.in_container(&artifact.source).to_string_lossy().into_owned();
+        let destination = artifact.destination.unwrap_or_else(|| source.trim_start_matches('/').to_owned());
+        let mut entry = Entry {
+            source: artifact.source,
+            destination: format!("artifacts/{destination}"),
+            kind: EntryKind::File,
+            status: Status::Skipped,
+            service: artifact.service,
+            exclude: artifact.exclude.clone(),
+            error: None,
+        };
+        let target = self.on_host(&entry);
+        let taken = self.entries.iter().filter(|earlier| earlier.status == Status::Ok).map(|it| self.on_host(it));
+        if taken.chain([self.folder.join(MANIFEST)]).any(|taken| taken.starts_with(&target) || target.starts_with(taken)) {
+            return Ok(entry);
+        }
+        let filter = Filter {
+            exclude: artifact.exclude,
+            regular_file_only: artifact.regular_file_only,
+            max_bytes: artifact.max_bytes,
+            ..Filter::default()
+        };
+        match sandbox.download(entry.service.as_deref(), &source, &target, filter).await {
+            Ok(Unpacked::File) => entry.status = Status::Ok,
+            Ok(Unpacked::Directory) => (entry.status, entry.kind) = (Status::Ok, EntryKind::Directory),
+            Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error),
+            Err(error) => {
+                let _ = fs_err::remove_dir_all(&target).or_else(|_| fs_err::remove_file(&target));
+                (entry.status, entry.error) = (Status::Failed, Some(error.to_string()));
+            }
+        }
+        Ok(entry)
+    }
+
+    /// Puts each artifact at its source path, in place of what the image has there.
+    pub(super) async fn restore(&self, sandbox: &Sandbox) -> Result<()> {
+        let collected = self.entries.iter().filter(|entry| entry.status == Status::Ok);
+        let moves: Vec<_> = collected.map(|it| (self.on_host(it), self.in_container(&it.source), it.kind)).collect();
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let mut ops = Vec::new();
+        for (_, target, kind) in &moves {
+            let folder = if *kind == EntryKind::Directory { Some(target.as_path()) } else { target.parent() };
+            ops.push(Op::Remove { path: text(target) });
+            ops.extend(folder.map(|folder| Op::OpenUp { path: text(folder) }));
+        }
+        sandbox.housekeep(ops).await?;
+        let upload = sandbox.upload(move |archive| {
+            moves.iter().try_for_each(|(source, target, kind)| match kind {
+                EntryKind::File => archive.entry(target.strip_prefix("/")?, source),
+                EntryKind::Directory => archive.tree(target.strip_prefix("/")?, source),
+            })
+        });
+        upload.await.context(|| "cannot copy the artifacts to the verifier")
+    }
+}

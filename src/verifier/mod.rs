@@ -1,0 +1,93 @@
+//! Grading: a task's tests in the agent's own container or in a separate one, and the reward that they leave.
+
+mod artifacts;
+mod reward;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use artifacts::{Collection, collect};
+
+use crate::error::{Error, Kind};
+use crate::record::{Exception, Fault, Rewards};
+use crate::sandbox::{Filter, Halt, Sandbox, Stilled, TESTS, VERIFIER_LOGS};
+use crate::task::{EnvTable, Step};
+use crate::warden::{Command, Exit, Leave, Op, Owner, Reply};
+
+const TEST_SCRIPT: &str = "/tests/test.sh";
+
+/// The rewards, or why the tests gave none.
+pub type Verdict = Result<Rewards, Exception>;
+
+/// One run of a step's tests.
+pub struct Tests<'a> {
+    pub step: &'a Step,
+    pub env: EnvTable,
+    pub timeout: Duration,
+    /// The folder on the host that gets `/logs/verifier`.
+    pub logs: &'a Path,
+    /// Whether an agent works in the container again, and must find nothing of the tests' there.
+    pub agent_returns: bool,
+}
+
+impl Tests<'_> {
+    pub async fn run_shared(&self, sandbox: &Sandbox, _: &Stilled) -> Result<Verdict, Halt> {
+        self.upload(sandbox).await?;
+        self.run(sandbox).await
+    }
+
+    /// `sandbox` is new. Its healthcheck comes first, because LHTB uses it to clear what the artifacts replace.
+    pub async fn run_separate(
+        &self,
+        sandbox: &Sandbox,
+        artifacts: &Collection,
+        _: &Stilled,
+    ) -> Result<Verdict, Halt> {
+        let healthcheck = self.step.verifier.separate.as_ref().and_then(|own| own.environment.healthcheck.as_ref());
+        if let Some(check) = healthcheck {
+            sandbox.await_health(check).await?;
+        }
+        artifacts.restore(sandbox).await?;
+        let find_script = vec![Op::MakeExecutable { path: TEST_SCRIPT.to_owned() }];
+        if !self.step.verifier_brings_image() || sandbox.housekeep(find_script).await?.contains(&Reply::Missing) {
+            self.upload(sandbox).await?;
+        }
+        self.run(sandbox).await
+    }
+
+    async fn upload(&self, sandbox: &Sandbox) -> Result<(), Error> {
+        sandbox.upload_scripts(self.step.tests_dirs.clone(), TESTS, "test.sh").await
+    }
+
+    async fn run(&self, sandbox: &Sandbox) -> Result<Verdict, Halt> {
+        sandbox.fence(self.step.verifier.network).await?;
+        let command = Command {
+            env: self.env.clone().into_iter().collect(),
+            log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
+            owner: Owner::Verifier,
+            leave: Leave::Nothing,
+            scrub_temp: self.agent_returns,
+            ..sandbox.command(["bash", "-c", TEST_SCRIPT], self.timeout)
+        };
+        let ending = sandbox.run(self.step.verifier.user.as_deref(), Vec::new(), command).await?.ending;
+        if self.logs.exists() {
+            fs_err::remove_dir_all(self.logs)?;
+        }
+        let download = sandbox.download(None, VERIFIER_LOGS, self.logs, Filter::default()).await;
+        let memory = if ending.oom_kills > 0 { ", and the container ran out of memory" } else { "" };
+        let fault = match ending.exit {
+            Exit::Status { .. } => match download {
+                Ok(_) => return Ok(reward::read(self.logs)),
+                Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error.into()),
+                Err(error) => Exception::new(Fault::RewardFileNotFound, format!("cannot copy {VERIFIER_LOGS}: {error}")),
+            },
+            Exit::TimedOut => {
+                let message = format!("the tests did not end within {} s{memory}", self.timeout.as_secs_f64());
+                return Ok(Err(Exception::new(Fault::VerifierTimeout, message)));
+            }
+            exit => Exception::new(Fault::VerifierKilled, format!("{TEST_SCRIPT} did not run to its end: {exit}{memory}")),
+        };
+        sandbox.check_alive().await?;
+        Ok(Err(fault))
+    }
+}
