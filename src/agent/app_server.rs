@@ -42,7 +42,7 @@ impl Driver<'_> {
                 ..GoalDialogue::default()
             };
             let argv = [CODEX, "app-server"].map(str::to_owned).into();
-            let launch = Launch { argv, prompt: objective.clone(), files: files.clone(), planning: false };
+            let launch = Launch { argv, prompt: objective.clone(), files: files.clone(), ..Launch::default() };
             let woken = self.wake(launch, &mut dialogue).await?;
             if woken.wake.outcome == WakeOutcome::Failed && provider_was_down(&woken.wake) {
                 self.pace(&woken).await?;
@@ -56,7 +56,9 @@ impl Driver<'_> {
 impl GoalDialogue {
     fn end(&self, wake: &Wake) -> End {
         let cause = match self.status.as_deref() {
-            _ if wake.outcome == WakeOutcome::Failed && failure(wake).cause != Cause::AgentFailed => return failure(wake),
+            _ if wake.outcome == WakeOutcome::Failed && failure(wake).cause != Cause::AgentFailed => {
+                return failure(wake);
+            }
             Some("budgetLimited") => Cause::GoalOutOfBudget,
             Some("usageLimited") => Cause::GoalUsageLimited,
             _ if wake.outcome == WakeOutcome::Failed => Cause::GoalFailed,
@@ -74,11 +76,16 @@ impl GoalDialogue {
         let params = &message["params"];
         let is_ours = params["threadId"].as_str() == self.thread.as_deref();
         match (message["id"].as_u64(), message["method"].as_str()) {
-            (Some(_), None) if message["error"].is_object() => self.error = Some(message["error"]["message"].to_string()),
+            (Some(_), None) if message["error"].is_object() => {
+                self.error = Some(message["error"]["message"].to_string())
+            }
             (Some(INITIALIZE), None) => {
                 let method = if self.thread.is_some() { "thread/resume" } else { "thread/start" };
                 let params = json!({"cwd": self.workdir, "threadId": self.thread});
-                return vec![json!({"method": "initialized"}), json!({"id": OPEN_THREAD, "method": method, "params": params})];
+                return vec![
+                    json!({"method": "initialized"}),
+                    json!({"id": OPEN_THREAD, "method": method, "params": params}),
+                ];
             }
             (Some(OPEN_THREAD), None) => {
                 self.thread = message["result"]["thread"]["id"].as_str().map(str::to_owned);

@@ -15,7 +15,13 @@ pub const HOME: &str = "/lhtb/codex-home";
 pub const TOKEN_VARIABLE: &str = "LHTB_WAKE_TOKEN";
 
 /// Codex's `config.toml`. The gateway, not this file, is what keeps hosted tools out.
-pub fn settings(model: &str, options: &CodexOptions, goals: bool, gateway: SocketAddr, idle_timeout: Duration) -> Table {
+pub fn settings(
+    model: &str,
+    options: &CodexOptions,
+    goals: bool,
+    gateway: SocketAddr,
+    idle_timeout: Duration,
+) -> Table {
     let base_url = format!("http://{gateway}/v1");
     // Longer than the gateway's limit, so that it is the gateway that sees and classes a silent stream.
     let idle_ms = (idle_timeout + Duration::from_secs(60)).as_millis() as i64;
@@ -54,7 +60,8 @@ pub fn settings(model: &str, options: &CodexOptions, goals: bool, gateway: Socke
         env_key = TOKEN_VARIABLE
         stream_idle_timeout_ms = idle_ms
     };
-    settings.extend(options.reasoning_effort.clone().map(|effort| ("model_reasoning_effort".to_owned(), effort.into())));
+    settings
+        .extend(options.reasoning_effort.clone().map(|effort| ("model_reasoning_effort".to_owned(), effort.into())));
     settings
 }
 

@@ -63,9 +63,13 @@ impl<'a> Driver<'a> {
     pub(super) fn new(work: Workplace<'a>, options: &'a CodexOptions) -> Result<Self> {
         let model = work.model.ok_or_else(|| Error::failed("the job has no gateway"))?;
         let mut env = work.experiment.agent_env(work.arm, work.task, work.templates)?;
-        if env.iter().any(|(name, value)| !value.is_empty() && ["http_proxy", "all_proxy"].contains(&&*name.to_lowercase())) {
+        if env
+            .iter()
+            .any(|(name, value)| !value.is_empty() && ["http_proxy", "all_proxy"].contains(&&*name.to_lowercase()))
+        {
             let gateway = model.gateway.address().ip().to_string();
-            let direct = env.get("NO_PROXY").or(env.get("no_proxy")).map_or(gateway.clone(), |own| format!("{own},{gateway}"));
+            let direct =
+                env.get("NO_PROXY").or(env.get("no_proxy")).map_or(gateway.clone(), |own| format!("{own},{gateway}"));
             env.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), direct.clone())));
         }
         let ours = [("CODEX_HOME", codex::HOME), ("BASH_ENV", BASH_ENV), ("LOOPX_USAGE_PING", "0")];
@@ -145,12 +149,12 @@ impl<'a> Driver<'a> {
     }
 
     /// Codex's config, which is written anew for each wake: the agent can edit it, and a resume moves the gateway.
-    pub(super) fn config_file(&self, goals: bool) -> Result<Op> {
+    pub(super) fn codex_config(&self, goals: bool) -> Result<toml::Table> {
         let Workplace { experiment, arm, task, templates, .. } = self.work;
         let (address, idle_timeout) = (self.model.gateway.address(), self.model.idle_timeout);
         let mut settings = codex::settings(arm.model().unwrap_or_default(), self.options, goals, address, idle_timeout);
         settings.insert("mcp_servers".to_owned(), codex::mcp_settings(&experiment.mcp_servers(arm, task, templates)?));
-        Ok(write(format!("{}/config.toml", codex::HOME), settings.to_string()))
+        Ok(settings)
     }
 }
 

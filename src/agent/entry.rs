@@ -33,7 +33,10 @@ impl Driver<'_> {
 
     /// Writes the documents and, under the seeded entry, returns the Todo that points to them. Can be repeated.
     async fn deliver(&self, document: &str, brief: &str, number: usize) -> Result<Option<String>> {
-        self.work.sandbox.perform(self.shell.user.as_deref(), vec![write(document, brief), write(TASK_DOCUMENT, brief)]).await?;
+        self.work
+            .sandbox
+            .perform(self.shell.user.as_deref(), vec![write(document, brief), write(TASK_DOCUMENT, brief)])
+            .await?;
         // The agent can reconfigure its own Goal. Nothing else is touched, so its waits and gates stand.
         if number > 1 && !self.has_cadence().await? {
             self.configure_goal("").await?;

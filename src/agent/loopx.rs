@@ -23,13 +23,16 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 
 /// `words` are ours, and are split at spaces. Anything that is not goes in `verbatim`.
 pub fn argv(words: &str, verbatim: &[&str]) -> Vec<String> {
-    let ours = format!("{LOOPX} --format json --registry {CONTROL}/registry.json --runtime-root {RUNTIME_ROOT} {words}");
+    let ours =
+        format!("{LOOPX} --format json --registry {CONTROL}/registry.json --runtime-root {RUNTIME_ROOT} {words}");
     ours.split_whitespace().chain(verbatim.iter().copied()).map(str::to_owned).collect()
 }
 
 /// What LoopX is asked between wakes. It opens no turn and spends nothing.
 pub fn probe_words() -> String {
-    format!("quota should-run --goal-id {GOAL} --agent-id {AGENT} --runtime-profile generic_cli --include-detail scheduler")
+    format!(
+        "quota should-run --goal-id {GOAL} --agent-id {AGENT} --runtime-profile generic_cli --include-detail scheduler"
+    )
 }
 
 impl Shell {
@@ -61,7 +64,8 @@ impl Driver<'_> {
 
     /// The text that LoopX wants Codex to be given.
     pub(super) async fn loopx_prompt(&self, words: &str) -> Result<String> {
-        let words = format!("heartbeat-prompt --goal-id {GOAL} --agent-id {AGENT} --cli-bin {LOOPX} {CAPABILITIES} {words}");
+        let words =
+            format!("heartbeat-prompt --goal-id {GOAL} --agent-id {AGENT} --cli-bin {LOOPX} {CAPABILITIES} {words}");
         let body = self.loopx(&words, &[]).await?["task_body"].as_str().map(str::to_owned);
         body.filter(|body| !body.is_empty()).ok_or_else(|| Error::failed("LoopX gave an empty prompt"))
     }
@@ -83,7 +87,7 @@ impl Driver<'_> {
 
     /// Applies `words` and the replan cadence, and reads the cadence back.
     pub(super) async fn configure_goal(&self, words: &str) -> Result<()> {
-        let (flag, _, count) = self.cadence();
+        let (flag, _, count) = replan_setting(self.options.replan);
         self.loopx(&format!("configure-goal --goal-id {GOAL} {words} {flag} {count} --execute"), &[]).await?;
         if self.has_cadence().await? {
             return Ok(());
@@ -93,16 +97,16 @@ impl Driver<'_> {
     }
 
     pub(super) async fn has_cadence(&self) -> Result<bool> {
-        let (_, field, count) = self.cadence();
+        let (_, field, count) = replan_setting(self.options.replan);
         let goal = self.loopx(&format!("configure-goal --goal-id {GOAL}"), &[]).await?;
         Ok(goal["after"]["execution_profile"][field] == count)
     }
+}
 
-    /// The flag that sets it, the field that shows it, and its value.
-    fn cadence(&self) -> (&'static str, &'static str, u32) {
-        match self.options.replan {
-            ReplanCadence::Todos(count) => ("--execution-replan-after-todos", "replan_after_completed_todos", count),
-            ReplanCadence::Turns(count) => ("--execution-replan-after-turns", "replan_after_effective_turns", count),
-        }
+/// The flag that sets a cadence, the field that shows it, and its value.
+pub fn replan_setting(cadence: ReplanCadence) -> (&'static str, &'static str, u32) {
+    match cadence {
+        ReplanCadence::Todos(count) => ("--execution-replan-after-todos", "replan_after_completed_todos", count),
+        ReplanCadence::Turns(count) => ("--execution-replan-after-turns", "replan_after_effective_turns", count),
     }
 }

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 pub use clock::Clock;
 pub use codex::{exec_argv, settings as codex_settings};
+pub use loopx::{LOOPX, replan_setting};
 pub use scheduler::{Move, Scheduler};
 
 use crate::config::{self, Arm, Experiment, Templates};

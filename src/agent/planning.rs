@@ -34,7 +34,8 @@ impl Driver<'_> {
     pub(super) async fn plan(&mut self, request: &str) -> Result<(), Break> {
         loop {
             let packet = self.planning_packet(request).await?;
-            let guidance = self.options.planning_guidance.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
+            let guidance =
+                self.options.planning_guidance.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
             let schema = format!("{CONTROL}/plan-schema.json");
             let thread = self.thread_to_resume();
             let launch = Launch {
@@ -42,15 +43,19 @@ impl Driver<'_> {
                 prompt: format!("$loopx\n\n{packet}{guidance}\n"),
                 files: vec![write(&schema, packet["result_schema"].to_string())],
                 planning: true,
+                config: None,
             };
             let mut woken = self.wake(launch, &mut Exec { thread }).await?;
             let timed_out = woken.wake.outcome == WakeOutcome::TimedOut;
-            let events = self.work.journal.dir.wake(self.work.step.name.as_deref(), &woken.wake.id).join("events.jsonl");
+            let events =
+                self.work.journal.dir.wake(self.work.step.name.as_deref(), &woken.wake.id).join("events.jsonl");
             let plan = last_message(&events).and_then(|message| serde_json::from_str::<Plan>(&message).ok());
             let miss = match plan.filter(|_| !timed_out) {
                 Some(plan) => match check(&plan, &packet, &self.planning_packet(request).await?) {
                     Ok(Status::Ready) => return Ok(()),
-                    Ok(Status::Blocked) => return Err(Break::End(End::new(Cause::PlanBlocked, plan.todo_ids.join(", ")))),
+                    Ok(Status::Blocked) => {
+                        return Err(Break::End(End::new(Cause::PlanBlocked, plan.todo_ids.join(", "))));
+                    }
                     Err(miss) => miss,
                 },
                 None if timed_out => "planning ran out of time".to_owned(),
@@ -60,7 +65,8 @@ impl Driver<'_> {
             self.work.journal.record_wake(&woken.wake)?;
             let attempts = self.work.journal.phase(|phase| phase.wakes.iter().filter(|wake| is_attempt(wake)).count());
             // Only a non-zero exit earns another attempt. The provider's failures are waited out as in any wake.
-            let may_retry = woken.wake.outcome == WakeOutcome::Failed && woken.wake.exit_status.is_some_and(|it| it != 0);
+            let may_retry =
+                woken.wake.outcome == WakeOutcome::Failed && woken.wake.exit_status.is_some_and(|it| it != 0);
             if timed_out || may_retry || woken.wake.refusal == Some(Refusal::TrialCap) {
                 self.pace(&woken).await?;
             }
@@ -123,7 +129,8 @@ mod tests {
             "blocking_todo_ids": ["gate"],
         });
         let verdict = |digest: &str, status, ids: &[&str], after: &Value| {
-            let plan = Plan { input_digest: digest.into(), status, todo_ids: ids.iter().map(|&id| id.into()).collect() };
+            let plan =
+                Plan { input_digest: digest.into(), status, todo_ids: ids.iter().map(|&id| id.into()).collect() };
             check(&plan, &packet, after)
         };
         assert_eq!(verdict("d", Status::Ready, &["ours"], &packet), Ok(Status::Ready));
@@ -139,6 +146,8 @@ mod tests {
         ] {
             assert!(verdict(digest, status, ids, &packet).unwrap_err().contains(miss), "{miss}");
         }
-        assert!(verdict("d", Status::Ready, &["ours"], &json!({"input_digest": "moved"})).unwrap_err().contains("digest"));
+        assert!(
+            verdict("d", Status::Ready, &["ours"], &json!({"input_digest": "moved"})).unwrap_err().contains("digest")
+        );
     }
 }

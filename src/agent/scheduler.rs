@@ -64,11 +64,13 @@ impl Scheduler {
         }
 
         let steps = cadence["example_progression_minutes"].as_array().map_or(&[][..], Vec::as_slice);
-        let minutes = steps.get(self.unchanged_polls).or(steps.last()).unwrap_or(&cadence["recommended_interval_minutes"]);
+        let minutes =
+            steps.get(self.unchanged_polls).or(steps.last()).unwrap_or(&cadence["recommended_interval_minutes"]);
         let seconds = minutes.as_f64().ok_or_else(|| unusable("has no interval"))?.clamp(1.0, 1e6) * 60.0;
         let seconds = cadence["recheck_after_seconds"].as_f64().map_or(seconds, |recheck| recheck.clamp(1.0, seconds));
         self.unchanged_polls += 1;
-        let at_limit = cadence["unchanged_poll_limit"].as_u64().is_some_and(|limit| self.unchanged_polls as u64 >= limit);
+        let at_limit =
+            cadence["unchanged_poll_limit"].as_u64().is_some_and(|limit| self.unchanged_polls as u64 >= limit);
         if at_limit && cadence["after_limit"] == "stop_tick_loop" {
             self.last_chance = Some(situation);
             return Ok(Move::Sleep(Duration::ZERO));
@@ -110,7 +112,10 @@ mod tests {
             packet["scheduler_hint"]["unchanged_poll"] = json!({"local_scheduler": "stop_until_context_repaired"});
             assert!(Scheduler::default().decide(&packet).is_err());
             packet["scheduler_hint"]["unchanged_poll"] = json!({"local_scheduler": "stop"});
-            assert_eq!(Scheduler::default().decide(&packet).unwrap(), Move::Stop(End::new(Cause::SchedulerStop, "why")));
+            assert_eq!(
+                Scheduler::default().decide(&packet).unwrap(),
+                Move::Stop(End::new(Cause::SchedulerStop, "why"))
+            );
         }
     }
 

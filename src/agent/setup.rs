@@ -15,7 +15,8 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 impl Driver<'_> {
     pub(super) async fn set_up(&self) -> Result<(), Halt> {
         let ready = async {
-            let folders = [CONTROL, RUNTIME_ROOT, HOME].map(|path| Op::Directory { path: path.to_owned(), mode: 0o777 });
+            let folders =
+                [CONTROL, RUNTIME_ROOT, HOME].map(|path| Op::Directory { path: path.to_owned(), mode: 0o777 });
             let path = format!("case \":$PATH:\" in *:{BIN_DIR}:*) ;; *) PATH={BIN_DIR}:$PATH ;; esac\n");
             self.work.sandbox.housekeep(folders.into_iter().chain([write(BASH_ENV, path)]).collect()).await?;
             self.try_programs().await?;

@@ -8,11 +8,13 @@ use tokio::time::Instant;
 use super::clock::{Bound, WakeLimit};
 use super::codex::{self, TOKEN_VARIABLE};
 use super::dialogue::{Dialogue, Exec, Log};
-use super::driver::{Break, Driver};
+use super::driver::{Break, Driver, write};
 use crate::config::IterationContext;
 use crate::error::{Error, Result};
 use crate::gateway::{Facts, Pass, Terms};
-use crate::record::{Cause, End, EventKind, ProviderFailure, Refusal, Span, TrialRecord, Wake, WakeOutcome, summarize_wake, tail};
+use crate::record::{
+    Cause, End, EventKind, ProviderFailure, Refusal, Span, TrialRecord, Wake, WakeOutcome, summarize_wake, tail,
+};
 use crate::sandbox::{Halt, Session};
 use crate::warden::{Ending, Exit, Op, Reply};
 
@@ -26,6 +28,8 @@ pub struct Launch {
     pub prompt: String,
     pub files: Vec<Op>,
     pub planning: bool,
+    /// In place of the usual one.
+    pub config: Option<toml::Table>,
 }
 
 pub struct Woken {
@@ -61,14 +65,19 @@ impl Driver<'_> {
 
     /// The thread that `iteration_context: resume` continues: the first in which the model answered.
     pub(super) fn thread_to_resume(&self) -> Option<String> {
-        let first = |record: &TrialRecord| record.wakes().filter(|it| it.was_answered()).find_map(|it| it.thread_id.clone());
+        let first =
+            |record: &TrialRecord| record.wakes().filter(|it| it.was_answered()).find_map(|it| it.thread_id.clone());
         self.work.journal.read(first).filter(|_| self.options.iteration_context == IterationContext::Resume)
     }
 
     /// The thread in which this phase's work was cut short, by the provider or by a resume.
     pub(super) fn interrupted_thread(&self) -> Option<String> {
         self.work.journal.phase(|phase| {
-            phase.wakes.iter().filter(|wake| !wake.planning && wake.was_answered()).find_map(|wake| wake.thread_id.clone())
+            phase
+                .wakes
+                .iter()
+                .filter(|wake| !wake.planning && wake.was_answered())
+                .find_map(|wake| wake.thread_id.clone())
         })
     }
 
@@ -79,7 +88,7 @@ impl Driver<'_> {
     }
 
     pub(super) async fn wake(&mut self, launch: Launch, dialogue: &mut impl Dialogue) -> Result<Woken, Break> {
-        let Launch { argv, prompt, mut files, planning } = launch;
+        let Launch { argv, prompt, mut files, planning, config } = launch;
         let (journal, options) = (self.work.journal, self.options);
         let cap = [options.wake_timeout, planning.then_some(options.planning_timeout)].into_iter().flatten().min();
         let limit = self.require_time(cap)?;
@@ -97,7 +106,9 @@ impl Driver<'_> {
             price: self.work.experiment.price(self.work.arm),
             admission: (options.provider_request_admission && !planning).then(|| self.admission(deadline)),
         });
-        files.push(self.config_file(options.execution_mode.uses_native_goal() && !planning)?);
+        let config =
+            config.map_or_else(|| self.codex_config(options.execution_mode.uses_native_goal() && !planning), Ok)?;
+        files.push(write(format!("{}/config.toml", codex::HOME), config.to_string()));
         let mut command = self.shell.command(argv, deadline.saturating_duration_since(Instant::now()));
         command.env.push((TOKEN_VARIABLE.to_owned(), pass.token().to_owned()));
         command.grace_ms = INTERRUPT_GRACE_MS;
@@ -138,7 +149,8 @@ impl Driver<'_> {
         dialogue: &mut impl Dialogue,
         folder: &Path,
     ) -> Result<(Ending, String)> {
-        let (mut events, mut stderr) = (Log::create(&folder.join("events.jsonl"))?, Log::create(&folder.join("stderr.txt"))?);
+        let (mut events, mut stderr) =
+            (Log::create(&folder.join("events.jsonl"))?, Log::create(&folder.join("stderr.txt"))?);
         let mut last_stderr = String::new();
         let mut look = tokio::time::interval(Duration::from_millis(250));
         let mut stopping = false;
@@ -176,7 +188,8 @@ impl Driver<'_> {
         self.model.book_spend(self.work.journal);
         self.work.journal.jot(|record, live| {
             record.scripted_model |= facts.scripted;
-            live.last_request_at = facts.last_request.map(|at| chrono::Utc::now() - at.elapsed()).or(live.last_request_at);
+            live.last_request_at =
+                facts.last_request.map(|at| chrono::Utc::now() - at.elapsed()).or(live.last_request_at);
         });
         facts
     }
@@ -191,13 +204,19 @@ impl Driver<'_> {
     /// What every trial would meet, and none should be scored on.
     fn reason_to_park(&self, facts: &Facts) -> Option<Error> {
         if facts.refusal == Some(Refusal::JobCap) {
-            return Some(Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap"));
+            return Some(
+                Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap"),
+            );
         }
         let failure = facts.failure.as_ref()?;
         let limit = self.model.outage_limit;
         let (what, hint) = match failure.class {
-            ProviderFailure::Auth => ("the provider refused the key".to_owned(), "set OPENAI_API_KEY to a key that works"),
-            ProviderFailure::Quota => ("the provider's quota is spent".to_owned(), "raise the quota, or use another key"),
+            ProviderFailure::Auth => {
+                ("the provider refused the key".to_owned(), "set OPENAI_API_KEY to a key that works")
+            }
+            ProviderFailure::Quota => {
+                ("the provider's quota is spent".to_owned(), "raise the quota, or use another key")
+            }
             ProviderFailure::ModelNotFound => {
                 ("the provider does not offer the model".to_owned(), "check OPENAI_BASE_URL and the key's access")
             }

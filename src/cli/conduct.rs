@@ -7,18 +7,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::sync::CancellationToken;
 
-use super::print_error;
+use super::{print_error, say};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Ending, Job, Request};
 use crate::report;
 
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 pub async fn conduct(request: Request, quiet: bool) -> Result<ExitCode> {
     let interrupt = on_interrupt()?;
-    let progress = |line: &str| say(line);
-    let opening = async { Job::open(request, &Engine::connect().await?, &progress).await };
+    let opening = async { Job::open(request, &Engine::connect().await?, &say).await };
     let Some(job) = interrupt.run_until_cancelled(opening).await.transpose()? else { return Ok(INTERRUPTED.into()) };
     let dir = job.dir().clone();
     let (sender, events) = unbounded_channel();
@@ -26,7 +25,8 @@ pub async fn conduct(request: Request, quiet: bool) -> Result<ExitCode> {
     let (ending, ()) = tokio::join!(job.run(&interrupt, sender), display);
 
     let here = std::env::current_dir().unwrap_or_default();
-    let folder = dir.0.strip_prefix(here).ok().filter(|path| path.parent().is_some()).unwrap_or(&dir.0).to_string_lossy();
+    let folder =
+        dir.0.strip_prefix(here).ok().filter(|path| path.parent().is_some()).unwrap_or(&dir.0).to_string_lossy();
     let folder = shlex::try_quote(&folder)?;
     let status = match ending? {
         Ending::Finished { failed } => {
@@ -46,7 +46,7 @@ pub async fn conduct(request: Request, quiet: bool) -> Result<ExitCode> {
 }
 
 /// The first Ctrl-C or SIGTERM cancels the token, and the second ends the program.
-fn on_interrupt() -> Result<CancellationToken> {
+pub fn on_interrupt() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let token = CancellationToken::new();
     let first = token.clone();
@@ -60,9 +60,4 @@ fn on_interrupt() -> Result<CancellationToken> {
         }
     });
     Ok(token)
-}
-
-/// Unlike `eprintln!`, this survives a closed stderr.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -125,7 +125,7 @@ struct TimeFlags {
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Containers")]
-struct EnvironmentFlags {
+pub struct EnvironmentFlags {
     /// Build from the task's Dockerfile even when it names an image
     #[arg(long)]
     force_build: bool,
@@ -277,6 +277,24 @@ impl ScheduleFlags {
     }
 }
 
+impl EnvironmentFlags {
+    pub fn job_keys(&self) -> Vec<Override> {
+        given([
+            ("--env", "environment.type", text(&self.environment_type)),
+            ("--force-build", "environment.force_build", switch(self.force_build)),
+            ("--no-delete", "environment.delete", self.no_delete.then_some(false.into())),
+            ("--override-cpus", "environment.override_cpus", text(&self.override_cpus)),
+            ("--override-memory-mb", "environment.override_memory_mb", text(&self.override_memory_mb)),
+            ("--override-gpus", "environment.override_gpus", text(&self.override_gpus)),
+            ("--cpus", "environment.cpu_enforcement_policy", text(&self.cpus)),
+            ("--memory", "environment.memory_enforcement_policy", text(&self.memory)),
+            ("--mounts", "environment.mounts", self.mounts.clone()),
+            ("--extra-docker-compose", "environment.extra_docker_compose", list(&self.extra_docker_compose)),
+            ("--allow-host-access", "lhtb_docker.allow_host_access", switch(self.allow_host_access)),
+        ])
+    }
+}
+
 impl JobFlags {
     pub fn overrides(&self) -> Overrides {
         let agent = &self.agent;
@@ -286,7 +304,7 @@ impl JobFlags {
         Overrides {
             agent: agent.agent.clone(),
             models: agent.model.clone(),
-            job: [self.job_keys(), self.schedule.overrides().job].concat(),
+            job: [self.job_keys(), self.environment.job_keys(), self.schedule.overrides().job].concat(),
             arms: given([
                 ("--agent-timeout-sec", "override_timeout_sec", text(&agent.agent_timeout_sec)),
                 ("--ae", "env", table(&agent.agent_env)),
@@ -298,7 +316,7 @@ impl JobFlags {
 
     #[rustfmt::skip]
     fn job_keys(&self) -> Vec<Override> {
-        let Self { agent, time, environment, grading, .. } = self;
+        let Self { agent, time, grading, .. } = self;
         let (setup, build) = (&time.agent_setup_timeout_multiplier, &time.environment_build_timeout_multiplier);
         given([
             ("--jobs-dir", "jobs_dir", text(&self.jobs_dir)),
@@ -313,17 +331,6 @@ impl JobFlags {
             ("--verifier-timeout-multiplier", "verifier_timeout_multiplier", text(&time.verifier_timeout_multiplier)),
             ("--agent-setup-timeout-multiplier", "agent_setup_timeout_multiplier", text(setup)),
             ("--environment-build-timeout-multiplier", "environment_build_timeout_multiplier", text(build)),
-            ("--env", "environment.type", text(&environment.environment_type)),
-            ("--force-build", "environment.force_build", switch(environment.force_build)),
-            ("--no-delete", "environment.delete", environment.no_delete.then_some(false.into())),
-            ("--override-cpus", "environment.override_cpus", text(&environment.override_cpus)),
-            ("--override-memory-mb", "environment.override_memory_mb", text(&environment.override_memory_mb)),
-            ("--override-gpus", "environment.override_gpus", text(&environment.override_gpus)),
-            ("--cpus", "environment.cpu_enforcement_policy", text(&environment.cpus)),
-            ("--memory", "environment.memory_enforcement_policy", text(&environment.memory)),
-            ("--mounts", "environment.mounts", environment.mounts.clone()),
-            ("--extra-docker-compose", "environment.extra_docker_compose", list(&environment.extra_docker_compose)),
-            ("--allow-host-access", "lhtb_docker.allow_host_access", switch(environment.allow_host_access)),
             ("--ve", "verifier.env", table(&grading.verifier_env)),
             ("--disable-verification", "verifier.disable", switch(grading.disable_verification)),
             ("--artifact", "artifacts", list(&grading.artifact)),

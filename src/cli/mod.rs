@@ -4,16 +4,21 @@
 mod clean;
 mod compare;
 mod conduct;
+mod demo;
 mod flags;
 mod images;
 mod logs;
+mod preflight;
+mod prepare;
 mod print_config;
+mod render;
 mod report;
 mod resume;
 mod run;
 mod scripted_model;
 mod status;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -33,6 +38,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run four bundled tasks with Codex, LoopX and a scripted model; needs no key
+    Demo(demo::Args),
+    /// Create the network, the runtime volume and the images that a job needs
+    Prepare(prepare::Args),
+    /// Check everything that a job needs, and change nothing
+    Preflight(preflight::Args),
+    /// Print a task's final, checked Compose file
+    Render(render::Args),
     /// Prepare, check and run one task of LHTB
     Smoke(run::SmokeArgs),
     /// Prepare, check and run all of LHTB
@@ -64,7 +77,6 @@ pub fn main() -> ExitCode {
     if cli.debug {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG).init();
     }
-    rustls::crypto::ring::default_provider().install_default().expect("no TLS provider is installed before this");
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let outcome = runtime.block_on(dispatch(cli.command));
     runtime.shutdown_background();
@@ -76,6 +88,10 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Demo(args) => demo::run(args).await,
+        Command::Prepare(args) => prepare::run(args).await,
+        Command::Preflight(args) => preflight::run(args).await,
+        Command::Render(args) => render::run(args).await,
         Command::Smoke(args) => run::smoke(args).await,
         Command::Full(args) => run::run(args, Entry::Full).await,
         Command::Run(args) => run::run(args, Entry::Run).await,
@@ -109,4 +125,9 @@ fn print_warnings(warnings: &[String]) {
     for warning in warnings {
         eprintln!("warning: {warning}");
     }
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -1,15 +1,16 @@
 //! `run`, `smoke` and `full`: a new job, or one whose name is given again.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use super::flags::JobFlags;
+use super::preflight::prepare_and_check;
 use super::print_config::print_config;
 use super::{conduct, print_warnings};
 use crate::config::{self, Entry};
 use crate::error::{Error, Result};
-use crate::job::Request;
+use crate::job::{Request, Review};
+use crate::preflight::Preflight;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,22 +34,32 @@ pub async fn smoke(SmokeArgs { task, args }: SmokeArgs) -> Result<ExitCode> {
 }
 
 pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
-    let loaded = config::load(&args.job.overrides(), entry)?;
+    let loaded = config::load(&args.job.overrides(), entry.clone())?;
     print_warnings(&loaded.warnings);
     if args.print_config {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
     }
     let quiet = loaded.quiet;
-    let request = Request::new(loaded);
-    let review = request.review()?;
-    print_warnings(&Vec::from_iter(review.warnings));
-    if !args.job.yes && !review.variables.is_empty() {
-        ask_consent(&review.variables)?;
-    }
+    let request = if entry == Entry::Run {
+        let request = Request::new(loaded);
+        let review = request.review()?;
+        print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+        agree_to_variables(&review, args.job.yes)?;
+        request
+    } else {
+        let preflight = Preflight::new(loaded);
+        // What is wrong with the tasks is for the checks to list, all of it at once.
+        preflight.request.review().map_or(Ok(()), |review| agree_to_variables(&review, args.job.yes))?;
+        prepare_and_check(&preflight).await?;
+        preflight.request
+    };
     conduct::conduct(request, quiet).await
 }
 
-fn ask_consent(variables: &BTreeMap<String, BTreeSet<String>>) -> Result<()> {
+pub fn agree_to_variables(Review { variables, .. }: &Review, has_agreed: bool) -> Result<()> {
+    if has_agreed || variables.is_empty() {
+        return Ok(());
+    }
     eprintln!("Tasks ask for these variables of yours, and their agents could read them:");
     for (name, tasks) in variables {
         eprintln!("  {name}: {}", Vec::from_iter(tasks.iter().map(String::as_str)).join(", "));
@@ -61,5 +72,6 @@ fn ask_consent(variables: &BTreeMap<String, BTreeSet<String>>) -> Result<()> {
     if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
         return Ok(());
     }
-    Err(Error::input("the tasks' variables were not agreed to").hint("pass -y to agree, or leave those tasks out with -x"))
+    Err(Error::input("the tasks' variables were not agreed to")
+        .hint("pass -y to agree, or leave those tasks out with -x"))
 }

@@ -111,7 +111,8 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
     }
     stack.lay("the base file", &yaml::parse(BASE)?)?;
     let memory = request.limits.memory_mb.map(|mib| Bytes((mib << 20) as i64));
-    stack.lay_on_main("task.toml", json!({"image": request.image, "cpus": request.limits.cpus, "mem_limit": memory}))?;
+    stack
+        .lay_on_main("task.toml", json!({"image": request.image, "cpus": request.limits.cpus, "mem_limit": memory}))?;
     let mut host_variables = BTreeSet::new();
     for path in &files {
         let name = path.display().to_string();
@@ -151,7 +152,8 @@ impl Stack<'_> {
     fn lay(&mut self, origin: &str, document: &Value) -> Result<()> {
         let warnings = Warnings::default();
         let inherit = &mut |name: &str| self.variables.get(name, Fallback::Missing);
-        let mut reader = Reader { dir: &self.request.dir, preview: self.request.is_preview(), inherit, warnings: &warnings };
+        let mut reader =
+            Reader { dir: &self.request.dir, preview: self.request.is_preview(), inherit, warnings: &warnings };
         let layer = reader.file(document);
         let layer = self.variables.check_size().and(layer).context(|| format!("{origin} is not valid"))?;
         self.tree = merge(&subset::FILE, Some(std::mem::take(&mut self.tree)), layer);

@@ -143,7 +143,8 @@ impl Inspector<'_> {
             ("extra_hosts", names_host, "names the host"),
         ]);
         let attachments = || self.model.services.values().flat_map(|service| service.networks.values());
-        let is_inside = |server: &String| server == NO_DNS || attachments().any(|it| it.ipv4_address.as_ref() == Some(server));
+        let is_inside =
+            |server: &String| server == NO_DNS || attachments().any(|it| it.ipv4_address.as_ref() == Some(server));
         if let Some(server) = service.dns.iter().find(|server| self.request.is_offline() && !is_inside(server)) {
             self.note(Verdict::WayOut, "dns", format!("asks {server}, which is no service's `ipv4_address`"));
         }
@@ -185,7 +186,9 @@ impl Inspector<'_> {
         for option in &service.security_opt {
             let (verdict, effect) = match option.split_once([':', '=']).unwrap_or((option, "")) {
                 ("no-new-privileges", _) => continue,
-                ("seccomp", "unconfined") | ("apparmor" | "label", _) => (Verdict::HostReach, "weakens the confinement"),
+                ("seccomp", "unconfined") | ("apparmor" | "label", _) => {
+                    (Verdict::HostReach, "weakens the confinement")
+                }
                 _ => (Verdict::Refused, "is not supported"),
             };
             self.note(verdict, "security_opt", format!("has {option}, which {effect}"));
@@ -227,7 +230,8 @@ impl Inspector<'_> {
         let written = Path::new(mount.source.as_deref().unwrap_or_default());
         let source = real(written);
         let Request { task_dir, dir, .. } = self.request;
-        let is_special = source.metadata().is_ok_and(|it| it.file_type().is_socket() || it.file_type().is_block_device());
+        let is_special =
+            source.metadata().is_ok_and(|it| it.file_type().is_socket() || it.file_type().is_block_device());
         let is_control = is_special
             || source.extension().is_some_and(|extension| extension == "sock")
             || (HOST_CONTROLS.iter().any(|control| nested(&source, control)) && !is_within(&source, task_dir));
@@ -241,7 +245,9 @@ impl Inspector<'_> {
             (Verdict::HostReach, "and can rewrite the task with it (add `:ro`)")
         } else if !mount.read_only {
             (Verdict::Warning, "so what one trial writes there, the others see (add `:ro`)")
-        } else if ["tests", "solution"].iter().any(|part| nested(&source, real(&task_dir.join(part)))) && !is_within(&source, dir) {
+        } else if ["tests", "solution"].iter().any(|part| nested(&source, real(&task_dir.join(part))))
+            && !is_within(&source, dir)
+        {
             (Verdict::Warning, "which shows the task's tests or solution")
         } else {
             return;

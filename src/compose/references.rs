@@ -74,7 +74,9 @@ fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, 
         ("ipc", &service.ipc, &["none", "private", "shareable", "host"]),
     ];
     for (key, mode, words) in modes {
-        let Some(mode) = mode.as_deref().filter(|mode| !words.contains(mode) && !is_placeholder(mode)) else { continue };
+        let Some(mode) = mode.as_deref().filter(|mode| !words.contains(mode) && !is_placeholder(mode)) else {
+            continue;
+        };
         match joined_service(mode) {
             Some(other) if model.services.contains_key(other) => {}
             Some(other) => return undefined(key, other),

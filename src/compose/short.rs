@@ -61,7 +61,10 @@ pub fn ulimit(field: &Field) -> Result<Value> {
 }
 
 pub fn gpus(field: &Field) -> Result<Value> {
-    from_scalar(field, |all| if all == "all" { Ok(json!([{"count": -1}])) } else { Err(field.expected("all or a list")) })
+    from_scalar(
+        field,
+        |all| if all == "all" { Ok(json!([{"count": -1}])) } else { Err(field.expected("all or a list")) },
+    )
 }
 
 pub fn count(field: &Field) -> Result<Value> {
@@ -204,7 +207,8 @@ fn port_entries(text: &str) -> Option<Vec<Value>> {
         None => None,
     };
     let entry = |target: u16| {
-        let paired = host_ports.as_ref().filter(|_| targets.len() > 1).map(|it| it.start() + (target - targets.start()));
+        let paired =
+            host_ports.as_ref().filter(|_| targets.len() > 1).map(|it| it.start() + (target - targets.start()));
         let published = paired.map(|port| port.to_string()).or(published.map(str::to_owned));
         yaml(json!({"target": target, "published": published, "host_ip": host_ip, "protocol": protocol}))
     };

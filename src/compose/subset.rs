@@ -142,7 +142,12 @@ const RESOURCES: Shape = Section(&[
 ]);
 
 const DEVICE_REQUESTS: Shape = List(
-    &Section(&[("driver", Word), ("count", Short(short::count, &Whole)), ("device_ids", WORDS), ("capabilities", WORDS)]),
+    &Section(&[
+        ("driver", Word),
+        ("count", Short(short::count, &Whole)),
+        ("device_ids", WORDS),
+        ("capabilities", WORDS),
+    ]),
     None,
 );
 

@@ -8,7 +8,7 @@ use super::overrides::Override;
 use super::selection::Source;
 use super::{Experiment, Host, Schedule, arms, host, own_keys};
 use crate::error::{Context, Error, Result};
-use crate::syntax::{Field, Table, Warnings, read_text};
+use crate::syntax::{Field, Table, Warnings, read_text, yaml};
 use crate::task::{Artifact, EnvTable, Environment};
 
 const KEYS: &[&str] = &[
@@ -117,6 +117,10 @@ impl<'a> Draft<'a> {
         root.and_then(|root| self.read(&root)).context(|| format!("{origin} is not valid"))?;
         self.warnings.extend(warnings.take().iter().map(|warning| format!("{origin}: {warning}")));
         Ok(())
+    }
+
+    pub fn overlay_files(&mut self, paths: &[PathBuf]) -> Result<()> {
+        paths.iter().try_for_each(|path| self.overlay(&path.display().to_string(), &yaml::load(path)?))
     }
 
     pub fn apply(&mut self, overrides: &[Override]) -> Result<()> {

@@ -59,15 +59,21 @@ pub fn load(flags: &Overrides, entry: Entry) -> Result<Loaded> {
     load_on(flags.host()?, flags, entry)
 }
 
+/// The settings that shape a task's containers, and the warnings about them. No task is selected or read.
+pub fn load_without_tasks(flags: &Overrides, host: &Host) -> Result<(Experiment, Vec<String>)> {
+    let mut draft = Draft::new(host);
+    draft.overlay_files(&flags.job_files)?;
+    draft.apply(&flags.job)?;
+    Ok((draft.experiment, draft.warnings))
+}
+
 pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
     let mut flags = flags.clone();
     let mut draft = Draft::new(&host);
     if entry != Entry::Run && flags.job_files.is_empty() {
         draft.overlay("the built-in job", &yaml::parse(HEARTBEAT_JOB)?)?;
     }
-    for path in &flags.job_files {
-        draft.overlay(&path.display().to_string(), &yaml::load(path)?)?;
-    }
+    draft.overlay_files(&flags.job_files)?;
     if let Entry::Smoke(task) = &entry {
         flags.include.extend(task.clone().or_else(|| flags.include.is_empty().then(|| SMOKE_TASK.to_owned())));
         // The job file's name belongs to the whole job.

@@ -25,7 +25,7 @@ pub use codex::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, Ta
 pub use effective::Limits;
 pub use experiment::{Experiment, FeedbackMode, Price, ScriptedModel, Shape, TaskRef};
 pub use host::Host;
-pub use load::{Entry, Loaded, load};
+pub use load::{Entry, Loaded, load, load_without_tasks};
 pub use overrides::{Override, Overrides};
 pub use schedule::{Caps, Schedule};
 pub use secret::Secret;

@@ -55,16 +55,6 @@ impl Engine {
         self.docker.start_container(id, None).await.map_err(classify)
     }
 
-    /// It has stopped when this returns.
-    pub async fn kill_container(&self, id: &str) -> Result<()> {
-        match self.patient().kill_container(id, None).await {
-            Ok(()) => self.wait_container(id).await.map(drop),
-            // It was not running.
-            Err(ApiError::DockerResponseServerError { status_code: 409, .. }) => Ok(()),
-            Err(error) => Err(classify(error)),
-        }
-    }
-
     /// Waits until the container has stopped, and returns its exit status.
     pub async fn wait_container(&self, id: &str) -> Result<i64> {
         match self.patient().wait_container(id, None).next().await {

@@ -21,14 +21,16 @@ use bollard::errors::Error as ApiError;
 
 pub use archive::Archive;
 pub use build::NewImage;
-pub use connect::EngineInfo;
-pub use containers::{ContainerState, ToolContainer};
+pub use connect::{Capacity, EngineInfo};
+pub use containers::ToolContainer;
 pub use exec::{Exec, ExecOutput};
 pub use images::ImageFacts;
 #[cfg(test)]
 pub use inspect::Endpoint;
 pub use inspect::{ServiceFacts, Status, describe_mount};
-pub use labels::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL};
+pub use labels::{
+    JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL,
+};
 pub use networks::{Network, NewNetwork};
 pub use service::{Limits, NewService};
 pub use tree::Tree;
@@ -47,10 +49,6 @@ pub struct Engine {
 impl Engine {
     fn patient(&self) -> Docker {
         self.docker.clone().with_timeout(SLOW_CALL)
-    }
-
-    pub async fn ping(&self) -> Result<()> {
-        self.docker.clone().with_timeout(Duration::from_secs(10)).ping().await.map(drop).map_err(classify)
     }
 }
 

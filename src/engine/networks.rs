@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
-use chrono::{DateTime, Utc};
 use ipnet::Ipv4Net;
 
 use super::{Engine, Labels, classify, found, labels};
@@ -14,7 +13,6 @@ use crate::error::{Context, Result};
 pub struct Network {
     pub id: String,
     pub name: String,
-    pub created: Option<DateTime<Utc>>,
     pub driver: String,
     pub internal: bool,
     pub subnet: Option<Ipv4Net>,
@@ -41,7 +39,6 @@ impl Engine {
             Network {
                 id: network.id.unwrap_or_default(),
                 name: network.name.unwrap_or_default(),
-                created: network.created,
                 driver: network.driver.unwrap_or_default(),
                 internal: network.internal.unwrap_or_default(),
                 subnet: pool.as_ref().map(|(subnet, _)| *subnet),

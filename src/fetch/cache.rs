@@ -38,6 +38,10 @@ impl Cache {
         self.root.join("logs")
     }
 
+    pub fn demos(&self) -> PathBuf {
+        self.root.join("demos")
+    }
+
     /// A download that is there and has the right sum. A damaged one counts as missing and is overwritten.
     pub(super) async fn verified(&self, file_name: &str, sha256: &'static str) -> Result<Option<PathBuf>> {
         let path = self.downloads().join(file_name);

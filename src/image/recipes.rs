@@ -68,12 +68,6 @@ impl Store {
         Some(Source::Recipe(RecipeBuild { serves: declared.clone(), recipe, base, tests: step.tests_dirs.clone() }))
     }
 
-    /// Obtains `verifier_source`, within the task's build timeout.
-    pub async fn verifier_image(&self, task: &Task, step: &Step, log_path: &Path) -> Result<Option<Image>> {
-        let Some(source) = self.verifier_source(task, step) else { return Ok(None) };
-        self.obtain(&source, log_path, task.environment.build_timeout).await.map(Some)
-    }
-
     pub(super) async fn obtain_verifier(&self, recipe: &RecipeBuild, log: &Log) -> Result<Image> {
         let image = self.obtain_built(&recipe.plan(), log).await?;
         let reader = ToolContainer {

@@ -51,7 +51,9 @@ mod tests {
             }
             let cpus: f64 = running.iter().filter_map(|it| it.cpus).sum();
             let memory: u64 = running.iter().filter_map(|it| it.memory_mb).sum();
-            assert!(running.len() == 1 || (Some(cpus) <= schedule.admit_cpus && Some(memory) <= schedule.admit_memory_mb));
+            assert!(
+                running.len() == 1 || (Some(cpus) <= schedule.admit_cpus && Some(memory) <= schedule.admit_memory_mb)
+            );
         }
     }
 }

@@ -24,7 +24,9 @@ const PARKING: Duration = Duration::from_secs(8);
 
 pub enum Ending {
     /// Every trial has a result, and this many have no valid reward.
-    Finished { failed: usize },
+    Finished {
+        failed: usize,
+    },
     Interrupted,
     Parked(Error),
 }
@@ -50,7 +52,8 @@ impl Job {
     /// Every event goes to `events.jsonl` and then to `display`.
     pub async fn run(self, signal: &CancellationToken, display: UnboundedSender<Event>) -> Result<Ending> {
         let (trials, ledger) = (&self.plan.trials, &self.ledger);
-        let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| !ledger.finished.contains(&trials[index].name)));
+        let mut queue =
+            Vec::from_iter((0..trials.len()).filter(|&index| !ledger.finished.contains(&trials[index].name)));
         queue.sort_by_key(|&index| !ledger.begun.contains(&trials[index].name));
         let dispatch = Dispatch {
             docker_dir: self.setting.site.engine.capacity().await?.data_dir,
@@ -185,9 +188,10 @@ impl Dispatch {
     async fn sweep(&self) -> Result<()> {
         let engine = &self.job.setting.site.engine;
         let all = engine.labelled(&Labels::from([(JOB_LABEL.to_owned(), self.job.plan.id.to_string())])).await?;
-        let is_finished = |object: &Object| object.labels.get(TRIAL_LABEL).is_some_and(|it| self.job.ledger.finished.contains(it));
-        let [containers, networks, volumes] =
-            [all.containers, all.networks, all.volumes].map(|objects| objects.into_iter().filter(is_finished).collect());
+        let is_finished =
+            |object: &Object| object.labels.get(TRIAL_LABEL).is_some_and(|it| self.job.ledger.finished.contains(it));
+        let [containers, networks, volumes] = [all.containers, all.networks, all.volumes]
+            .map(|objects| objects.into_iter().filter(is_finished).collect());
         engine.remove_all(&Labelled { containers, networks, volumes }).await
     }
 

@@ -12,4 +12,4 @@ pub use admission::check_disk;
 pub use clean::{Holdings, Standing};
 pub use dispatch::Ending;
 pub use open::Job;
-pub use request::Request;
+pub use request::{Request, Review};

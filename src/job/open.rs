@@ -69,7 +69,8 @@ impl Job {
         write_json(&dir.plan_path(), &plan)?;
         write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
         let (sender, events) = unbounded_channel();
-        let setting = Setting { site, experiment, schedule, host, images, model, job_id: plan.id, job_dir: dir, events: sender };
+        let setting =
+            Setting { site, experiment, schedule, host, images, model, job_id: plan.id, job_dir: dir, events: sender };
         let (plan, setting, tasks) = (Arc::new(plan), Arc::new(setting), Arc::new(tasks));
         Ok(Self { plan, setting, tasks, events, ledger, resumed, _lock: lock })
     }
@@ -85,7 +86,9 @@ impl Ledger {
         for planned in &plan.trials {
             let dir = job.trial(&planned.name);
             let damaged = |error: Error| {
-                error.with_kind(Kind::Input).hint(format!("restore it, or move {} away to run that trial again", dir.0.display()))
+                error
+                    .with_kind(Kind::Input)
+                    .hint(format!("restore it, or move {} away to run that trial again", dir.0.display()))
             };
             if let Some(result) = dir.result().map_err(damaged)? {
                 ledger.spend += result.spend();
@@ -114,10 +117,12 @@ impl Ledger {
 fn hold(dir: &JobDir) -> Result<RunnerLock> {
     let folder = dir.0.display();
     if !dir.plan_path().exists() && ["config.json", "result.json"].iter().any(|name| dir.0.join(name).exists()) {
-        return Err(Error::input(format!("{folder} holds a job that lhtb-docker did not begin")).hint("choose another --job-name"));
+        return Err(Error::input(format!("{folder} holds a job that lhtb-docker did not begin"))
+            .hint("choose another --job-name"));
     }
     dir.lock()?.ok_or_else(|| {
-        Error::failed(format!("another runner is working on {folder}")).hint("watch it with `lhtb-docker status`, or stop it first")
+        Error::failed(format!("another runner is working on {folder}"))
+            .hint("watch it with `lhtb-docker status`, or stop it first")
     })
 }
 
@@ -151,8 +156,11 @@ async fn runtime_volume(site: &Site, host: &Host, recorded: &mut Provenance, pro
     let runtime = runtime::ensure(&site.engine, host, &site.warden, progress).await?;
     let versions: BTreeMap<String, String> = serde_json::from_value(serde_json::json!(runtime.versions))?;
     if recorded.runtime_volume.is_some() && versions != recorded.runtime {
-        return Err(Error::input(format!("the job began with {:?}, and the runtime is now {versions:?}", recorded.runtime))
-            .hint("set CODEX_BIN, LOOPX_SRC_DIR and the like to what the job began with"));
+        return Err(Error::input(format!(
+            "the job began with {:?}, and the runtime is now {versions:?}",
+            recorded.runtime
+        ))
+        .hint("set CODEX_BIN, LOOPX_SRC_DIR and the like to what the job began with"));
     }
     (recorded.runtime, recorded.runtime_volume) = (versions, Some(runtime.volume.clone()));
     Ok(runtime.volume)

@@ -14,9 +14,10 @@ impl Request {
     pub(super) fn new_plan(&self) -> Result<JobPlan> {
         let experiment = &self.experiment;
         let digests = self.tasks.iter().map(Task::digest).collect::<Result<Vec<_>>>()?;
-        let mut rounds = Vec::from_iter((1..=experiment.n_attempts).flat_map(|attempt| {
-            self.tasks.iter().zip(&digests).map(move |(task, digest)| (task, digest, attempt))
-        }));
+        let mut rounds =
+            Vec::from_iter((1..=experiment.n_attempts).flat_map(|attempt| {
+                self.tasks.iter().zip(&digests).map(move |(task, digest)| (task, digest, attempt))
+            }));
         rounds.sort_by_key(|(task, ..)| Reverse(experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max()));
         let mut trials = Vec::new();
         for (round, (task, digest, attempt)) in rounds.into_iter().enumerate() {
@@ -46,7 +47,8 @@ impl Request {
     /// Refuses to go on with `plan` under other settings or changed tasks, which would mix two experiments.
     pub(super) fn check_against(&self, plan: &JobPlan) -> Result<()> {
         let stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
-        let mut causes = Vec::from_iter(stored.differences(&self.experiment).iter().map(|name| format!("`{name}` differs")));
+        let mut causes =
+            Vec::from_iter(stored.differences(&self.experiment).iter().map(|name| format!("`{name}` differs")));
         for task in &self.tasks {
             let planned = plan.trials.iter().find(|trial| trial.task_path == task.dir);
             if let Some(planned) = planned
@@ -59,7 +61,8 @@ impl Request {
             return Ok(());
         }
         let refusal = Error::input(format!("{} is a job of another experiment", self.dir.0.display()));
-        Err(Error { causes, ..refusal }.hint("go back to what the job began with, or start a new one with another --job-name"))
+        Err(Error { causes, ..refusal }
+            .hint("go back to what the job began with, or start a new one with another --job-name"))
     }
 }
 

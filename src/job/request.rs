@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
 use crate::error::{Context, Result};
 use crate::record::JobDir;
@@ -38,9 +39,21 @@ impl Request {
         let unreadable = || format!("cannot read {}", dir.plan_path().display());
         let mut experiment = Experiment::deserialize(&plan.experiment).context(unreadable)?;
         experiment.restore_secrets(&host.vars)?;
-        let schedule = Schedule::deserialize(&plan.schedule).context(unreadable)?.overridden(flags, &host, &experiment)?;
+        let schedule =
+            Schedule::deserialize(&plan.schedule).context(unreadable)?.overridden(flags, &host, &experiment)?;
         let tasks = experiment.load_tasks()?;
         Ok(Self { dir, experiment, schedule, host, tasks })
+    }
+
+    /// Every Compose project that a trial of `task` would start.
+    pub fn projects(&self, task: &Task) -> Result<Vec<CheckedProject>> {
+        let Self { experiment, host, .. } = self;
+        let templates = Templates::Strict(&host.vars);
+        let agent = Blueprint::agent(task, experiment, host, experiment.uses_codex(), templates);
+        let separate =
+            task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
+        let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
+        [agent].into_iter().chain(verifiers).map(|blueprint| Ok(blueprint?.project)).collect()
     }
 
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
@@ -49,13 +62,10 @@ impl Request {
         if experiment.uses_codex() && experiment.scripted_model.is_none() {
             host.require_base_url()?;
         }
-        let mut review = Review { variables: experiment.wanted_variables(&self.tasks, &host.vars)?, ..Review::default() };
+        let mut review =
+            Review { variables: experiment.wanted_variables(&self.tasks, &host.vars)?, ..Review::default() };
         task::load_all(self.tasks.iter().map(|task| {
-            let templates = Templates::Strict(&host.vars);
-            let separate = task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
-            let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
-            for blueprint in verifiers.chain([Blueprint::agent(task, experiment, host, experiment.uses_codex(), templates)]) {
-                let project = blueprint?.project;
+            for project in self.projects(task)? {
                 review.warnings.extend(project.warnings().iter().cloned());
                 for name in project.host_variables() {
                     review.variables.entry(name.clone()).or_default().insert(task.dir_name.clone());

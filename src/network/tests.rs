@@ -13,7 +13,6 @@ fn bridge(change: impl FnOnce(&mut Network)) -> Network {
     let mut network = Network {
         id: "0123456789abcdef".into(),
         name: "models".into(),
-        created: None,
         driver: "bridge".into(),
         internal: true,
         subnet: "10.7.0.0/24".parse().ok(),

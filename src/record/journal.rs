@@ -8,7 +8,8 @@ use chrono::Utc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    Event, EventKind, Live, Phase, Scrubber, Spend, Stage, StepRecord, TrialDir, TrialRecord, Wake, WakeOutcome, write_json,
+    Event, EventKind, Live, Phase, Scrubber, Spend, Stage, StepRecord, TrialDir, TrialRecord, Wake, WakeOutcome,
+    write_json,
 };
 use crate::error::Result;
 
@@ -36,7 +37,13 @@ impl State {
 }
 
 impl Journal {
-    pub fn new(dir: TrialDir, trial: &str, record: TrialRecord, events: UnboundedSender<Event>, secrets: Scrubber) -> Self {
+    pub fn new(
+        dir: TrialDir,
+        trial: &str,
+        record: TrialRecord,
+        events: UnboundedSender<Event>,
+        secrets: Scrubber,
+    ) -> Self {
         let state = Mutex::new(State { record, live: Live::default(), clock: None });
         Self { dir, trial: trial.to_owned(), events, secrets, state }
     }
@@ -114,7 +121,8 @@ impl Journal {
                 step.spent_sec = step.spent_sec.max(live.spent_sec);
             }
         });
-        let running = self.read(|record| record.wakes().last().filter(|it| it.outcome == WakeOutcome::Running).cloned());
+        let running =
+            self.read(|record| record.wakes().last().filter(|it| it.outcome == WakeOutcome::Running).cloned());
         let Some(mut wake) = running else { return Ok(()) };
         let Spend { usage, cost_usd } = self.read(|record| record.spend.since(record.wakes().map(Wake::spend).sum()));
         (wake.usage, wake.cost_usd) = (usage, cost_usd);

@@ -61,7 +61,11 @@ fn scrub_file(secrets: &AhoCorasick, path: &Path) -> Result<()> {
     }
     let clean = tempfile::NamedTempFile::new_in(path.parent().expect("a file is in a folder"))?;
     let mut writer = BufWriter::new(clean.as_file());
-    secrets.try_stream_replace_all(fs_err::File::open(path)?, &mut writer, &vec![REPLACEMENT; secrets.patterns_len()])?;
+    secrets.try_stream_replace_all(
+        fs_err::File::open(path)?,
+        &mut writer,
+        &vec![REPLACEMENT; secrets.patterns_len()],
+    )?;
     writer.flush()?;
     drop(writer);
     clean.as_file().set_permissions(fs_err::metadata(path)?.permissions())?;

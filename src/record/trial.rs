@@ -24,6 +24,7 @@ pub struct TrialRecord {
     /// The rules of the main container's fence while the agent ran. Empty when it needed none.
     pub fence: Vec<String>,
     pub steps: Vec<StepRecord>,
+    pub pending_turn: Option<PendingTurn>,
     /// This attempt's alone.
     pub spend: Spend,
     /// Agent time lost to the provider's failures and to backing off from them.
@@ -97,6 +98,14 @@ pub struct ServiceReadBack {
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub dropped_capabilities: Vec<String>,
+}
+
+/// A Turn of LoopX's that was begun and is not settled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PendingTurn {
+    pub id: String,
+    /// LoopX's own name for it, once it has given one.
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

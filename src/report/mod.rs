@@ -12,7 +12,7 @@ pub mod text;
 mod trial;
 pub mod watch;
 
-pub use format::{count, printable};
+pub use format::{count, printable, some};
 pub use job::Job;
 
 use crate::error::Result;

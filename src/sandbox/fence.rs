@@ -86,12 +86,16 @@ impl Sandbox {
             if engine.wait_container(&id).await? == 0 {
                 return Ok(());
             }
-            Err(Error::failed(engine.log_tail(&id, 5).await?.trim()).hint("the kernel needs nf_tables and nft_reject_inet"))
+            Err(Error::failed(engine.log_tail(&id, 5).await?.trim())
+                .hint("the kernel needs nf_tables and nft_reject_inet"))
         };
         let loaded = loaded.await;
         let removed = engine.remove_container(&id).await;
         // A sidecar that has done its work and stopped has no namespace left to fence.
-        if loaded.is_err() && container != self.project.main() && engine.container_state(container).await?.is_some_and(|it| !it.running) {
+        if loaded.is_err()
+            && container != self.project.main()
+            && engine.container_state(container).await?.is_some_and(|it| !it.running)
+        {
             return removed;
         }
         loaded.and(removed)

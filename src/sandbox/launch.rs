@@ -8,11 +8,11 @@ use super::project::{Placement, Project};
 use super::{AGENT_LOGS, ARTIFACT_LOGS, Blueprint, Fenced, ModelRoute, Sandbox, VERIFIER_LOGS, WARDEN_DIR};
 use crate::engine::{Engine, Labels};
 use crate::error::{Context, Result};
+use crate::network;
 use crate::record::ServiceReadBack;
 use crate::runtime::{self, Warden};
 use crate::task::Environment;
 use crate::warden::Op;
-use crate::network;
 
 /// What every sandbox on an engine shares.
 #[derive(Clone)]

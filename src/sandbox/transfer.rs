@@ -15,7 +15,12 @@ impl Sandbox {
     }
 
     /// Merges a task's `folders`, each over the one before, into `target`. `script` there is made executable.
-    pub async fn upload_scripts(&self, folders: Vec<PathBuf>, target: &'static str, script: &'static str) -> Result<()> {
+    pub async fn upload_scripts(
+        &self,
+        folders: Vec<PathBuf>,
+        target: &'static str,
+        script: &'static str,
+    ) -> Result<()> {
         let fill = move |archive: &mut Archive| {
             let target = Path::new(&target[1..]);
             archive.directory(target, 0o755)?;
@@ -35,12 +40,19 @@ impl Sandbox {
     }
 
     pub async fn upload_to_workdir(&self, folder: PathBuf) -> Result<()> {
-        let upload = self.site.engine.upload(self.project.main(), &self.workdir, move |archive| archive.tree("", &folder));
+        let upload =
+            self.site.engine.upload(self.project.main(), &self.workdir, move |archive| archive.tree("", &folder));
         upload.await.context(|| format!("cannot upload to {}", self.workdir))
     }
 
     /// Copies the file or folder at `source` of `service` (else of `main`) to `target`. A missing one is `NotFound`.
-    pub async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
+    pub async fn download(
+        &self,
+        service: Option<&str>,
+        source: &str,
+        target: &Path,
+        filter: Filter,
+    ) -> Result<Unpacked> {
         let target = target.to_owned();
         self.site.engine.download(self.container(service)?, source, move |tar| unpack(tar, &target, &filter)).await
     }

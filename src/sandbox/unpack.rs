@@ -51,7 +51,11 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
         // Only folders that this archive made are written into, so no path passes through a link.
         let has_parent = name.parent().map_or(count == 0, |parent| folders.contains(parent));
         let is_reserved = filter.reserved.iter().any(|reserved| name == Path::new(reserved));
-        if !has_parent || is_reserved || (count > 0 && excluded.is_match(&name)) || name.as_os_str().len() > MAX_PATH_BYTES {
+        if !has_parent
+            || is_reserved
+            || (count > 0 && excluded.is_match(&name))
+            || name.as_os_str().len() > MAX_PATH_BYTES
+        {
             continue;
         }
         if count >= MAX_ENTRIES {
@@ -79,7 +83,9 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
                     file.set_permissions(PermissionsExt::from_mode(0o755))?;
                 }
             }
-            (EntryType::Symlink, Some(link)) if stays_inside(&name, &link) => fs_err::os::unix::fs::symlink(link, &path)?,
+            (EntryType::Symlink, Some(link)) if stays_inside(&name, &link) => {
+                fs_err::os::unix::fs::symlink(link, &path)?
+            }
             (EntryType::Link, Some(link)) => {
                 let original = below_top(&link).filter(|it| it.parent().is_some_and(|parent| folders.contains(parent)));
                 let original = original.map(|original| target.join(original));
@@ -94,7 +100,8 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
 }
 
 fn patterns(exclude: &[String]) -> Result<GlobSet> {
-    let anywhere = |pattern: &String| Glob::new(&format!("**/{}", pattern.trim_start_matches("./").trim_end_matches('/')));
+    let anywhere =
+        |pattern: &String| Glob::new(&format!("**/{}", pattern.trim_start_matches("./").trim_end_matches('/')));
     Ok(GlobSet::new(exclude.iter().map(anywhere).collect::<Result<Vec<_>, _>>()?)?)
 }
 
@@ -167,7 +174,8 @@ mod tests {
     #[test]
     fn size_and_kind_limits_hold() {
         let root = tempfile::tempdir().unwrap();
-        let refusal = |entry, filter| unpack(&mut &archive(&[entry])[..], &root.path().join("out"), &filter).unwrap_err();
+        let refusal =
+            |entry, filter| unpack(&mut &archive(&[entry])[..], &root.path().join("out"), &filter).unwrap_err();
         let small = Filter { max_bytes: Some(3), ..Filter::default() };
         assert!(refusal(("file", EntryType::Regular, "four"), small).message.contains("larger than 3 bytes"));
         let files = Filter { regular_file_only: true, ..Filter::default() };

@@ -32,7 +32,8 @@ impl Task {
 
     /// An `environment/` with nothing to build is copied into the working directory.
     pub fn workdir_upload(&self) -> Option<PathBuf> {
-        Some(self.environment_dir()).filter(|dir| !has_recipe(dir) && dir.read_dir().is_ok_and(|mut it| it.next().is_some()))
+        Some(self.environment_dir())
+            .filter(|dir| !has_recipe(dir) && dir.read_dir().is_ok_and(|mut it| it.next().is_some()))
     }
 
     fn check_links(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use super::{Trial, Unfinished};
 use crate::agent::{self, Agent, Workplace};
 use crate::error::{Context, Error, Kind};
 use crate::record::{Exception, Fault, ServiceReadBack, Span, Stage, StepRecord, TrialRecord};
-use crate::sandbox::{Halt, Sandbox, Stilled};
+use crate::sandbox::{Halt, Sandbox, Stilled, save_logs_labelled};
 use crate::task::{Network, Step};
 use crate::warden::Spare;
 
@@ -131,8 +131,12 @@ impl Trial<'_> {
 
     /// Logs help to explain a result, and are never a reason to change it.
     async fn save_logs(&self, sandbox: Option<&Sandbox>) {
-        let Some(sandbox) = sandbox else { return };
-        if let Err(error) = sandbox.project.save_logs(&self.journal.dir.0.join("logs")).await {
+        let folder = self.journal.dir.0.join("logs");
+        let saved = match sandbox {
+            Some(sandbox) => sandbox.project.save_logs(&folder).await,
+            None => save_logs_labelled(&self.setting.site.engine, &self.setting.labels(self.name), &folder).await,
+        };
+        if let Err(error) = saved {
             tracing::debug!(%error, "the containers' logs were not saved");
         }
     }
@@ -166,7 +170,9 @@ impl<'a> Attempt<'a> {
         self.sandbox.reach_gateway().await?;
         let agent = Agent::new(self.workplace(&task.steps[0]))?;
         let too_slow = Error::failed(format!("the agent was not set up within {} s", limit.as_secs_f64()));
-        tokio::time::timeout(limit, agent.set_up()).await.map_err(|_| Halt::Fault(Fault::AgentSetupTimeout, too_slow))??;
+        tokio::time::timeout(limit, agent.set_up())
+            .await
+            .map_err(|_| Halt::Fault(Fault::AgentSetupTimeout, too_slow))??;
         journal.jot(|record, _| record.agent_setup = Some(span.ended()));
         Ok(())
     }

@@ -36,7 +36,8 @@ fn providers_fault(record: &TrialRecord) -> Option<Exception> {
         () if never_answered => "the provider answered no request before the agent's time was up".to_owned(),
         () => return None,
     };
-    let was_limited = record.wakes().filter_map(|wake| wake.provider_failure).last() == Some(ProviderFailure::RateLimited);
+    let was_limited =
+        record.wakes().filter_map(|wake| wake.provider_failure).last() == Some(ProviderFailure::RateLimited);
     Some(Exception::new(if was_limited { Fault::ApiRateLimit } else { Fault::Api }, message))
 }
 
@@ -47,7 +48,8 @@ mod tests {
 
     fn class(cause: Cause, answered: u64, provider_lost_sec: f64, reward: u64) -> Option<String> {
         let phases = vec![Phase { wakes: vec![Wake { requests: 1, answered, ..Wake::default() }], ..Phase::default() }];
-        let step = StepRecord { spent_sec: 100.0, phases, agent_end: Some(End::new(cause, "")), ..StepRecord::default() };
+        let step =
+            StepRecord { spent_sec: 100.0, phases, agent_end: Some(End::new(cause, "")), ..StepRecord::default() };
         let record = TrialRecord { steps: vec![step], provider_lost_sec, ..TrialRecord::default() };
         exception(&record, Some(&Rewards::from([("reward".to_owned(), reward.into())]))).map(|it| it.exception_type)
     }

@@ -24,7 +24,9 @@ pub fn continuation(instruction: &str, number: u32, seconds_left: u64, diagnosis
 
 /// LHTB's diagnostic feedback, from an interim run's logs. `error` is why that run gave no reward.
 pub fn diagnosis(logs: &Path, error: Option<&str>) -> String {
-    let read = |name: &str| Some(logs.join(name)).filter(|path| !path.is_symlink()).and_then(|path| read_text(&path, MAX_FILE_BYTES).ok());
+    let read = |name: &str| {
+        Some(logs.join(name)).filter(|path| !path.is_symlink()).and_then(|path| read_text(&path, MAX_FILE_BYTES).ok())
+    };
     let details = read("migration_details.json").and_then(|text| serde_json::from_str::<Value>(&text).ok());
     let details = details.map(|details| match details["failure"].as_str() {
         Some(failure) if !failure.trim().is_empty() => failure.to_owned(),

@@ -6,19 +6,23 @@ use crate::record::{EarlierAttempt, EventKind, Exception, TrialRecord, TrialResu
 use crate::sandbox::Sandbox;
 
 /// What one attempt writes into the trial's folder.
-const ATTEMPT_FILES: [&str; 7] = ["agent", "verifier", "artifacts", "interim_verifier_artifacts", "steps", "logs", "build.log"];
+const ATTEMPT_FILES: [&str; 7] =
+    ["agent", "verifier", "artifacts", "interim_verifier_artifacts", "steps", "logs", "build.log"];
 
 impl Trial<'_> {
     /// Until the result is on disk the record and the containers stay, so a failure here loses nothing.
     pub(super) async fn conclude(&self, files: &TrialFiles, sandbox: Option<&Sandbox>) -> Result<TrialResult> {
-        let result = tokio::task::block_in_place(|| self.write_result(files)).context(|| "its result is not written")?;
+        let result =
+            tokio::task::block_in_place(|| self.write_result(files)).context(|| "its result is not written")?;
         // Searching by label costs three calls, and only a trial that met trouble can have more than its sandbox.
-        let removed = match sandbox.filter(|_| self.journal.read(|record| record.resumes == 0 && record.exception.is_none())) {
-            Some(sandbox) => sandbox.project.remove().await,
-            None => self.remove_objects(None).await,
-        };
+        let removed =
+            match sandbox.filter(|_| self.journal.read(|record| record.resumes == 0 && record.exception.is_none())) {
+                Some(sandbox) => sandbox.project.remove().await,
+                None => self.remove_objects(None).await,
+            };
         if let Err(error) = removed {
-            self.journal.emit(EventKind::Note { text: format!("its containers are left for `lhtb-docker clean`: {error}") });
+            self.journal
+                .emit(EventKind::Note { text: format!("its containers are left for `lhtb-docker clean`: {error}") });
         }
         for path in [self.journal.dir.state_path(), self.journal.dir.live_path()] {
             let _ = fs_err::remove_file(path);
@@ -51,7 +55,9 @@ impl Trial<'_> {
         let (dir, old) = (&self.journal.dir, self.journal.read(TrialRecord::clone));
         let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
         fs_err::create_dir_all(dir.0.join(&folder))?;
-        for name in ATTEMPT_FILES.iter().filter(|name| dir.0.join(name).exists() && !dir.0.join(&folder).join(name).exists()) {
+        for name in
+            ATTEMPT_FILES.iter().filter(|name| dir.0.join(name).exists() && !dir.0.join(&folder).join(name).exists())
+        {
             fs_err::rename(dir.0.join(name), dir.0.join(&folder).join(name))?;
         }
         write_json(&dir.0.join(&folder).join("state.json"), &old)?;
@@ -59,7 +65,11 @@ impl Trial<'_> {
         let (exception_type, message) = (exception.exception_type.clone(), exception.exception_message.clone());
         let mut earlier_attempts = old.earlier_attempts;
         earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried });
-        let fresh = TrialRecord { earlier_attempts, started_at: old.started_at, ..self.setting.new_record(self.task, self.arm) };
+        let fresh = TrialRecord {
+            earlier_attempts,
+            started_at: old.started_at,
+            ..self.setting.new_record(self.task, self.arm)
+        };
         self.journal.update(|record| *record = fresh)?;
         self.journal.emit(EventKind::TrialRetried { exception_type, message });
         Ok(())

@@ -28,7 +28,8 @@ impl<'a> Attempt<'a> {
 
     pub async fn collect(&self, step: &Step, folder: &Path, stilled: &Stilled) -> Result<Collection> {
         let declared = self.trial.setting.experiment.artifacts(step);
-        let (artifacts, failures) = verifier::collect(self.sandbox, &step.verifier.collect, declared, folder, stilled).await?;
+        let (artifacts, failures) =
+            verifier::collect(self.sandbox, &step.verifier.collect, declared, folder, stilled).await?;
         failures.into_iter().for_each(|failure| self.trial.journal.note(failure));
         Ok(artifacts)
     }
@@ -81,7 +82,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// What goes wrong in the verifier's own containers is the verifier's failure, and spares the agent's work.
-    async fn run_separate(&self, tests: &Tests<'a>, artifacts: &Collection, stilled: &Stilled) -> Result<Verdict, Halt> {
+    async fn run_separate(
+        &self,
+        tests: &Tests<'a>,
+        artifacts: &Collection,
+        stilled: &Stilled,
+    ) -> Result<Verdict, Halt> {
         let trial = self.trial;
         let run = async {
             let launch = trial.verifier_launch(tests.step, self.images)?;

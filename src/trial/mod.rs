@@ -66,11 +66,16 @@ impl<'a> Trial<'a> {
         let secrets = setting.experiment.secrets(task, &setting.host);
         let secrets = Scrubber::new(secrets.iter().map(Secret::expose))?;
         let record = record.unwrap_or_else(|| setting.new_record(task, arm));
-        let journal = Journal::new(dir, name, TrialRecord { format: FORMAT, ..record }, setting.events.clone(), secrets);
+        let journal =
+            Journal::new(dir, name, TrialRecord { format: FORMAT, ..record }, setting.events.clone(), secrets);
         journal.close_interrupted(&live.unwrap_or_default())?;
         let model = setting.model.as_ref().filter(|_| arm.codex().is_some()).map(|model| ModelAccess {
             gateway: model.gateway.clone(),
-            trial_meter: Meter::new(journal.read(TrialRecord::total_spend), setting.schedule.trial_caps, Refusal::TrialCap),
+            trial_meter: Meter::new(
+                journal.read(TrialRecord::total_spend),
+                setting.schedule.trial_caps,
+                Refusal::TrialCap,
+            ),
             job_meter: model.job_meter.clone(),
             outage_limit: setting.schedule.provider_outage_limit,
             idle_timeout: setting.schedule.model_idle_timeout,

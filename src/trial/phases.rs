@@ -92,7 +92,11 @@ fn next(step: &StepRecord, has_time: bool, idle_limit: u32) -> Next {
     let Some(end) = &phase.end else { return Next::Work };
     let finish = |cause, detail: &str| Next::Finish(End::new(cause, detail));
     let Some(grading) = &phase.grading else {
-        return if step.continues && has_time && is_a_submission(end.cause) { Next::Grade } else { Next::Finish(end.clone()) };
+        return if step.continues && has_time && is_a_submission(end.cause) {
+            Next::Grade
+        } else {
+            Next::Finish(end.clone())
+        };
     };
     let idle_phases = step.phases.iter().rev().take_while(|phase| was_idle(phase)).count();
     if grading.reward.is_some_and(|reward| reward >= PASSING_REWARD) {
@@ -111,7 +115,14 @@ fn is_a_submission(cause: Cause) -> bool {
     use Cause::*;
     matches!(
         cause,
-        Exited | PhaseTimeout | SchedulerStop | SchedulerUnchanged | PlanBlocked | GoalComplete | GoalBlocked | GoalPaused
+        Exited
+            | PhaseTimeout
+            | SchedulerStop
+            | SchedulerUnchanged
+            | PlanBlocked
+            | GoalComplete
+            | GoalBlocked
+            | GoalPaused
     )
 }
 

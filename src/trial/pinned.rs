@@ -51,16 +51,23 @@ impl Setting {
         let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest };
         let Some(recorded) = recorded else {
             let mut by_task = by_task();
-            return Ok(by_task.entry(task.dir_name.clone()).or_default().entry(wanted.key.clone()).or_insert(image).clone());
+            return Ok(by_task
+                .entry(task.dir_name.clone())
+                .or_default()
+                .entry(wanted.key.clone())
+                .or_insert(image)
+                .clone());
         };
         // A built image's name is a hash of its inputs. Its ID differs from build to build, and from engine to engine.
         let is_built = !matches!(wanted.source, crate::image::Source::Named(_));
-        let is_the_same = if is_built { image.reference == recorded.reference } else { image.digest == recorded.digest };
+        let is_the_same =
+            if is_built { image.reference == recorded.reference } else { image.digest == recorded.digest };
         if is_the_same {
             return Ok(image);
         }
         let name = |image: ImageRecord| image.digest.unwrap_or(image.id);
-        let message = format!("this job began with {} as {}, which is now {}", wanted.source, name(recorded), name(image));
+        let message =
+            format!("this job began with {} as {}, which is now {}", wanted.source, name(recorded), name(image));
         Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
     }
 }

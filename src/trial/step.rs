@@ -75,7 +75,8 @@ impl<'a> Attempt<'a> {
         let timed_out = journal.step(|step| step.agent_end.as_ref().is_some_and(|end| end.cause == Cause::Timeout));
         let returns = has_next && !timed_out;
         let spare = self.spared_in_grading(timed_out);
-        let still = async || if returns { self.sandbox.freeze(&spare).await } else { self.sandbox.end_agent(&spare).await };
+        let still =
+            async || if returns { self.sandbox.freeze(&spare).await } else { self.sandbox.end_agent(&spare).await };
         let mut stilled = still().await?;
         self.note_listeners(&stilled);
         journal.jot(|record, _| record.steps.last_mut().expect("a step has begun").still = Some(stilled.proof.clone()));
@@ -97,7 +98,10 @@ impl<'a> Attempt<'a> {
             }
         }
         if returns && self.sandbox.has_stirred(&stilled).await? {
-            verdict = Some(Err(Exception::new(Fault::AgentNotStill, "a frozen process of the agent's ran while it was graded")));
+            verdict = Some(Err(Exception::new(
+                Fault::AgentNotStill,
+                "a frozen process of the agent's ran while it was graded",
+            )));
         }
         self.frozen = Some(stilled);
         Ok(self.record_verdict(verdict, span)?)
@@ -110,7 +114,10 @@ impl<'a> Attempt<'a> {
         let of_agent = journal.read(|record| blame::exception(record, rewards.as_ref()));
         let of_verifier = verdict.clone().and_then(Result::err);
         if let (Some(_), Some(failure)) = (&of_agent, &of_verifier) {
-            journal.note(format!("there is no reward because of {}: {}", failure.exception_type, failure.exception_message));
+            journal.note(format!(
+                "there is no reward because of {}: {}",
+                failure.exception_type, failure.exception_message
+            ));
         }
         journal.update_step(|step| {
             step.verifier = verdict.map(|_| span.ended());
@@ -129,7 +136,9 @@ impl<'a> Attempt<'a> {
         fs_err::create_dir_all(&logs)?;
         let of_codex = CODEX_RECORDS.iter().filter(|_| self.trial.model.is_some());
         let of_codex = of_codex.map(|&(source, name)| (source, logs.join(name), &[][..]));
-        for (source, target, reserved) in Vec::from_iter([(AGENT_LOGS, logs.clone(), OUR_AGENT_FILES)].into_iter().chain(of_codex)) {
+        for (source, target, reserved) in
+            Vec::from_iter([(AGENT_LOGS, logs.clone(), OUR_AGENT_FILES)].into_iter().chain(of_codex))
+        {
             match self.sandbox.download(None, source, &target, Filter { reserved, ..Filter::default() }).await {
                 Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error.into()),
                 Err(error) if error.kind != Kind::NotFound => journal.note(format!("{source} was not copied: {error}")),

@@ -69,8 +69,10 @@ pub async fn collect(
         fs_err::remove_dir_all(folder)?;
     }
     fs_err::create_dir_all(folder)?;
-    let mut collection = Collection { folder: folder.to_owned(), workdir: sandbox.workdir.clone(), entries: Vec::new() };
-    let is_declared = declared.iter().any(|it| it.service.is_none() && Path::new(&it.source) == Path::new(ARTIFACT_LOGS));
+    let mut collection =
+        Collection { folder: folder.to_owned(), workdir: sandbox.workdir.clone(), entries: Vec::new() };
+    let is_declared =
+        declared.iter().any(|it| it.service.is_none() && Path::new(&it.source) == Path::new(ARTIFACT_LOGS));
     let implicit = (!is_declared).then(|| Artifact { source: ARTIFACT_LOGS.to_owned(), ..Artifact::default() });
     for artifact in implicit.into_iter().chain(declared) {
         let entry = collection.fetch(sandbox, artifact).await?;
@@ -121,7 +123,10 @@ impl Collection {
         };
         let target = self.on_host(&entry);
         let taken = self.entries.iter().filter(|earlier| earlier.status == Status::Ok).map(|it| self.on_host(it));
-        if taken.chain([self.folder.join(MANIFEST)]).any(|taken| taken.starts_with(&target) || target.starts_with(taken)) {
+        if taken
+            .chain([self.folder.join(MANIFEST)])
+            .any(|taken| taken.starts_with(&target) || target.starts_with(taken))
+        {
             return Ok(entry);
         }
         let filter = Filter {

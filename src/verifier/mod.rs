@@ -37,12 +37,7 @@ impl Tests<'_> {
     }
 
     /// `sandbox` is new. Its healthcheck comes first, because LHTB uses it to clear what the artifacts replace.
-    pub async fn run_separate(
-        &self,
-        sandbox: &Sandbox,
-        artifacts: &Collection,
-        _: &Stilled,
-    ) -> Result<Verdict, Halt> {
+    pub async fn run_separate(&self, sandbox: &Sandbox, artifacts: &Collection, _: &Stilled) -> Result<Verdict, Halt> {
         let healthcheck = self.step.verifier.separate.as_ref().and_then(|own| own.environment.healthcheck.as_ref());
         if let Some(check) = healthcheck {
             sandbox.await_health(check).await?;
@@ -79,13 +74,17 @@ impl Tests<'_> {
             Exit::Status { .. } => match download {
                 Ok(_) => return Ok(reward::read(self.logs)),
                 Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error.into()),
-                Err(error) => Exception::new(Fault::RewardFileNotFound, format!("cannot copy {VERIFIER_LOGS}: {error}")),
+                Err(error) => {
+                    Exception::new(Fault::RewardFileNotFound, format!("cannot copy {VERIFIER_LOGS}: {error}"))
+                }
             },
             Exit::TimedOut => {
                 let message = format!("the tests did not end within {} s{memory}", self.timeout.as_secs_f64());
                 return Ok(Err(Exception::new(Fault::VerifierTimeout, message)));
             }
-            exit => Exception::new(Fault::VerifierKilled, format!("{TEST_SCRIPT} did not run to its end: {exit}{memory}")),
+            exit => {
+                Exception::new(Fault::VerifierKilled, format!("{TEST_SCRIPT} did not run to its end: {exit}{memory}"))
+            }
         };
         sandbox.check_alive().await?;
         Ok(Err(fault))

@@ -11,7 +11,9 @@ const MAX_REWARD_BYTES: u64 = 1 << 20;
 
 /// `reward.json` is the only file read if it exists, even when it is broken.
 pub fn read(logs: &Path) -> Verdict {
-    let found = ["reward.json", "reward.txt"].into_iter().find_map(|name| Some((name, logs.join(name).symlink_metadata().ok()?)));
+    let found = ["reward.json", "reward.txt"]
+        .into_iter()
+        .find_map(|name| Some((name, logs.join(name).symlink_metadata().ok()?)));
     let Some((name, metadata)) = found else {
         let message = "the tests wrote neither reward.json nor reward.txt as a regular file in /logs/verifier";
         return Err(Exception::new(Fault::RewardFileNotFound, message));
@@ -23,7 +25,8 @@ pub fn read(logs: &Path) -> Verdict {
         1..=MAX_REWARD_BYTES => {}
         _ => return Err(unreadable("is larger than 1 MiB")),
     }
-    let text = std::fs::read_to_string(logs.join(name)).map_err(|error| unreadable(&format!("is unreadable: {error}")))?;
+    let text =
+        std::fs::read_to_string(logs.join(name)).map_err(|error| unreadable(&format!("is unreadable: {error}")))?;
     let (rewards, wanted) = match name {
         "reward.json" => (from_json(&text), "an object of finite numbers"),
         _ => (from_text(&text), "one finite number"),

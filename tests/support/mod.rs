@@ -1,6 +1,8 @@
 //! What both test targets share: a scratch folder with tasks in it, the real binary and the Docker CLI.
 #![allow(dead_code, reason = "each target uses its own part")]
 
+pub mod checkout;
+pub mod images;
 pub mod job_folder;
 
 use std::fs;

@@ -3,6 +3,7 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
+use crate::gateway::failure::Failure;
 use ProviderFailure::*;
 
 #[tokio::test]

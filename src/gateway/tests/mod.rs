@@ -30,7 +30,6 @@ fn loopback() -> SocketAddr {
 }
 
 fn upstream(base_url: String) -> Upstream {
-    rustls::crypto::ring::default_provider().install_default().ok();
     Upstream { base_url, key: Secret::new(KEY), idle_timeout: LONG }
 }
 

@@ -20,16 +20,16 @@ impl Project {
         }
         Ok(())
     }
+}
 
-    /// The same for a project that failed to start.
-    pub async fn save_logs_labelled(engine: &Engine, labels: &Labels, dir: &Path) -> Result<()> {
-        for container in engine.labelled(labels).await?.containers {
-            if let Some(name) = container.labels.get(SERVICE_LABEL) {
-                save(engine, name, &container.id, dir).await?;
-            }
+/// The same for a project that failed to start.
+pub async fn save_logs_labelled(engine: &Engine, labels: &Labels, dir: &Path) -> Result<()> {
+    for container in engine.labelled(labels).await?.containers {
+        if let Some(name) = container.labels.get(SERVICE_LABEL) {
+            save(engine, name, &container.id, dir).await?;
         }
-        Ok(())
     }
+    Ok(())
 }
 
 async fn save(engine: &Engine, service: &str, id: &str, dir: &Path) -> Result<()> {

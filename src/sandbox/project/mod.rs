@@ -10,6 +10,7 @@ use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
 
+pub use self::logs::save_logs_labelled;
 use self::plan::Plan;
 use crate::compose::{CheckedProject, MAIN};
 use crate::engine::{Engine, Labels, ServiceFacts, Status};
@@ -121,11 +122,6 @@ impl Project {
             (facts.id.clone(), others.filter_map(|endpoint| endpoint.address).collect())
         };
         self.services.values().map(addresses).collect()
-    }
-
-    /// Kills the main container, whose files stay readable, and leaves the sidecars running.
-    pub async fn stop_main(&self) -> Result<()> {
-        self.engine.kill_container(self.main()).await
     }
 
     pub async fn remove(&self) -> Result<()> {

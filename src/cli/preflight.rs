@@ -1,0 +1,105 @@
+//! `preflight`: every check of a job, each failure with its fix.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use super::conduct::{INTERRUPTED, on_interrupt};
+use super::flags::JobFlags;
+use super::prepare::prepare;
+use super::{run::agree_to_variables, say};
+use crate::config::{self, Entry};
+use crate::error::{Error, Kind, Result};
+use crate::preflight::{Finding, Preflight, Status, check_engine, rehearse};
+use crate::report::{count, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Also start each task in a throwaway container, and run the staged programs in it
+    #[arg(long)]
+    deep: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let flags = args.job.overrides();
+    let (loaded, (of_engine, engine)) = (config::load(&flags, Entry::implied(&flags)), check_engine().await);
+    let mut findings = vec![of_engine];
+    let mut status = None;
+    match loaded {
+        Err(error) => {
+            status = (error.kind == Kind::Input).then_some(2);
+            findings.push(Finding::failed("settings", error));
+        }
+        Ok(loaded) => {
+            findings.extend(loaded.warnings.iter().map(|warning| Finding::warning("settings", warning, None)));
+            let preflight = Preflight::new(loaded);
+            let (of_settings, of_machine) =
+                tokio::join!(preflight.check_settings(), preflight.check_machine(engine.as_ref()));
+            findings.extend(of_settings.into_iter().chain(of_machine));
+            match engine.filter(|_| failures(&findings) == 0) {
+                _ if !args.deep => {}
+                None => findings.push(Finding::new("rehearsal", Status::Skipped, "the other checks must pass first")),
+                Some(engine) => {
+                    agree_to_variables(&preflight.request.review()?, args.job.yes)?;
+                    let interrupt = on_interrupt()?;
+                    let rehearsed = rehearse(preflight.request, &engine, &interrupt, &say).await;
+                    findings.extend(rehearsed.unwrap_or_else(|error| vec![Finding::failed("rehearsal", error)]));
+                    if interrupt.is_cancelled() {
+                        findings.push(Finding::failed("rehearsal", Error::failed("it was interrupted")));
+                        status = Some(INTERRUPTED);
+                    }
+                }
+            }
+        }
+    }
+    let failed = failures(&findings);
+    if args.json {
+        println!("{:#}", serde_json::json!({"version": 1, "ok": failed == 0, "checks": findings}));
+    } else if failed == 0 {
+        println!("{}\nAll checks passed.", text(&findings));
+    } else {
+        println!("{}\n{} failed.", text(&findings), count(failed, "check"));
+    }
+    Ok(status.unwrap_or(u8::from(failed > 0)).into())
+}
+
+/// What `smoke` and `full` do first. A wrong checkout or key is found before any image is pulled.
+pub async fn prepare_and_check(preflight: &Preflight) -> Result<()> {
+    let pass = |findings: Vec<Finding>| {
+        say(text(&findings).trim_end());
+        match failures(&findings) {
+            0 => Ok(()),
+            failed => Err(Error::failed(format!("{} failed, so no trial was started", count(failed, "check")))),
+        }
+    };
+    let ((of_engine, engine), of_settings) = tokio::join!(check_engine(), preflight.check_settings());
+    pass([of_engine].into_iter().chain(of_settings).collect())?;
+    let engine = engine.expect("its check has passed");
+    prepare(&preflight.request, &engine).await?;
+    pass(preflight.check_machine(Some(&engine)).await)
+}
+
+fn failures(findings: &[Finding]) -> usize {
+    findings.iter().filter(|finding| finding.is_failure()).count()
+}
+
+fn text(findings: &[Finding]) -> String {
+    let mut text = String::new();
+    for Finding { check, status, message, details, fix } in findings {
+        let mut label = match status {
+            Status::Ok => format!("ok      {check}"),
+            Status::Warning => format!("warning {check}"),
+            Status::Failed => format!("FAILED  {check}"),
+            Status::Skipped => format!("skipped {check}"),
+        };
+        let fix = fix.as_ref().map(|fix| format!("fix: {fix}"));
+        for line in [message].into_iter().chain(details).chain(&fix).flat_map(|part| part.lines()) {
+            let _ = writeln!(text, "{:19}{}", std::mem::take(&mut label), printable(line));
+        }
+    }
+    text
+}

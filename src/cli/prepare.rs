@@ -1,0 +1,50 @@
+//! `prepare`: puts into the engine what a job's trials share.
+
+use std::process::ExitCode;
+
+use super::flags::JobFlags;
+use super::{print_error, print_warnings, say};
+use crate::config::{self, Entry};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::image::Store;
+use crate::job::Request;
+use crate::report::count;
+use crate::sandbox::Site;
+use crate::trial::images;
+use crate::{network, runtime};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let flags = args.job.overrides();
+    let loaded = config::load(&flags, Entry::implied(&flags))?;
+    print_warnings(&loaded.warnings);
+    let ready = prepare(&Request::new(loaded), &Engine::connect().await?).await?;
+    println!("Ready: {}.", ready.join(", "));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns what is ready, in words. Every image is tried, whatever became of the others.
+pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> {
+    let Request { experiment, host, tasks, .. } = request;
+    let store = Store::new(engine, host)?;
+    let wanted = images::of_job(&store, experiment, host, tasks)?;
+    let site = Site::prepare(engine).await?;
+    let mut ready = Vec::new();
+    if experiment.uses_codex() {
+        ready.push(format!("the network {}", network::ensure(engine, host).await?.name));
+        ready.push(format!("the volume {}", runtime::ensure(engine, host, &site.warden, &say).await?.volume));
+    }
+    let outcomes = images::obtain_all(&store, &wanted, &say).await;
+    let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).map(print_error).count();
+    if failures > 0 {
+        return Err(Error::failed(format!("{failures} of {} could not be had", count(wanted.len(), "image"))));
+    }
+    ready.push(count(wanted.len(), "image"));
+    Ok(ready)
+}

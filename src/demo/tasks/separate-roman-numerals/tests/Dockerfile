@@ -1,0 +1,3 @@
+FROM lhtb-docker/base:1
+COPY test.sh /tests/
+RUN chmod 755 /tests/test.sh

@@ -1,0 +1,65 @@
+//! Whether the staged LoopX knows the replan threshold that the arms set.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Finding, Status};
+use crate::agent::{LOOPX, replan_setting};
+use crate::config::Experiment;
+use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer};
+use crate::error::{Context, Error, Result};
+use crate::fetch::Cache;
+use crate::runtime::{MOUNT, Runtime};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_HELP_LINES: u32 = 5000;
+
+/// `staged` is the runtime, and the ID of an image to run it in.
+pub async fn check(engine: &Engine, experiment: &Experiment, staged: Option<(Runtime, String)>) -> Option<Finding> {
+    let arms = experiment.arms.iter().filter_map(|arm| arm.codex()).filter(|it| it.execution_mode.uses_loopx());
+    let settings = BTreeSet::from_iter(arms.map(|options| replan_setting(options.replan)));
+    if settings.is_empty() {
+        return None;
+    }
+    let Some((runtime, image)) = staged else {
+        return Some(Finding::new("loopx", Status::Skipped, "it takes the runtime and a task's image to ask LoopX"));
+    };
+    let supported = help(engine, &runtime, image).await.and_then(|help| {
+        let words = BTreeSet::from_iter(help.split_whitespace());
+        match settings.iter().find(|(flag, ..)| !words.contains(flag)) {
+            Some((flag, ..)) => Err(Error::failed(format!("LoopX {} has no {flag}", runtime.versions.loopx))
+                .hint("use a newer checkout, or unset LOOPX_SRC_DIR")),
+            None => Ok(Vec::from_iter(settings.iter().map(|(flag, _, count)| format!("{flag} {count}")))),
+        }
+    });
+    Some(Finding::of("loopx", supported.map(|settings| format!("it supports {}", settings.join(" and ")))))
+}
+
+/// Asking takes two seconds, and a volume's name fixes its content, so the answer is kept.
+async fn help(engine: &Engine, runtime: &Runtime, image: String) -> Result<String> {
+    let kept = Cache::open()?.logs().join(format!("{}-configure-goal.json", runtime.volume));
+    if let Ok(Some(help)) = crate::record::read_json(&kept) {
+        return Ok(help);
+    }
+    let container = ToolContainer {
+        image,
+        command: [LOOPX, "configure-goal", "--help"].map(str::to_owned).into(),
+        labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
+        volumes: vec![(runtime.volume.clone(), format!("{MOUNT}:ro"))],
+        ..ToolContainer::default()
+    };
+    let id = engine.create_tool_container(&container).await?;
+    let asked = async {
+        engine.start_container(&id).await?;
+        let status = tokio::time::timeout(PATIENCE, engine.wait_container(&id)).await??;
+        let output = engine.log_tail(&id, MAX_HELP_LINES).await?;
+        if status == 0 { Ok(output) } else { Err(Error::failed(crate::record::tail(output.trim()))) }
+    };
+    let help =
+        asked.await.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"));
+    engine.remove_container(&id).await?;
+    let help = help.context(|| "LoopX does not run in the first task's image")?;
+    kept.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+    crate::record::write_json(&kept, &help)?;
+    Ok(help)
+}

@@ -1,0 +1,155 @@
+//! The checks of the engine and of what `prepare` puts into it.
+
+use std::collections::BTreeSet;
+
+use super::{Finding, Preflight, Status, loopx};
+use crate::engine::{Capacity, Engine, EngineInfo, Limits};
+use crate::error::Error;
+use crate::image::{self, Store};
+use crate::job::{Request, check_disk};
+use crate::network;
+use crate::report::{count, some};
+use crate::runtime::{self, Runtime, Versions};
+use crate::task::MAIN_SERVICE;
+use crate::trial::images;
+
+const ARCHITECTURE: &str = "amd64";
+
+pub async fn check_engine() -> (Finding, Option<Engine>) {
+    let engine = match Engine::connect().await {
+        Ok(engine) => engine,
+        Err(error) => return (Finding::failed("engine", error), None),
+    };
+    let EngineInfo { endpoint, version, api_version, os, architecture, .. } = &engine.info;
+    let description = format!("Docker {version} (API {api_version}) on {os}/{architecture}, at {endpoint}");
+    if os != "linux" || architecture != ARCHITECTURE {
+        return (Finding::failed("engine", Error::failed(description).hint("use an engine on x86-64 Linux")), None);
+    }
+    (Finding::of("engine", Ok(description)), Some(engine))
+}
+
+impl Preflight {
+    /// `None` is an engine that failed its own check.
+    pub async fn check_machine(&self, engine: Option<&Engine>) -> Vec<Finding> {
+        let Some(engine) = engine else {
+            let reason = "the networks, the runtime, the images and the disk cannot be checked without the engine";
+            return vec![Finding::new("engine", Status::Skipped, reason)];
+        };
+        let Request { experiment, host, .. } = &self.request;
+        let runtime = async {
+            if !experiment.uses_codex() {
+                return None;
+            }
+            let missing = Error::failed("Codex and LoopX are not in the engine yet").hint("run `lhtb-docker prepare`");
+            Some(runtime::find(engine, host).await.and_then(|found| found.ok_or(missing)))
+        };
+        let (mut findings, runtime, (images, an_image), capacity) =
+            tokio::join!(self.networks(engine), runtime, self.images(engine), engine.capacity());
+        findings.extend(images);
+        if let Some(runtime) = runtime {
+            findings.push(Finding::of("runtime", runtime.clone().map(describe_runtime)));
+            findings.extend(loopx::check(engine, experiment, runtime.ok().zip(an_image)).await);
+        }
+        match capacity {
+            Ok(capacity) => {
+                findings.extend([self.resources(&capacity), vec![self.disk(&capacity)]].into_iter().flatten())
+            }
+            Err(error) => findings.push(Finding::failed("resources", error)),
+        }
+        findings
+    }
+
+    async fn networks(&self, engine: &Engine) -> Vec<Finding> {
+        let Request { experiment, host, .. } = &self.request;
+        let mut findings = Vec::new();
+        if experiment.uses_codex() {
+            let found = network::check(engine, host).await;
+            let described =
+                found.clone().map(|it| format!("{} ({:.12}) is internal, on {}", it.name, it.id, it.subnet));
+            findings.push(Finding::of("network", described));
+            findings.extend(found.ok().map(|found| {
+                Finding::of("gateway", found.check_bind(host).map(|()| format!("it can listen on {}", found.gateway)))
+            }));
+        }
+        findings.extend(network::check_online(engine).await.err().map(|error| Finding::failed("network", error)));
+        findings
+    }
+
+    /// Also gives the ID of an image in which an agent will work, if one is present.
+    async fn images(&self, engine: &Engine) -> (Vec<Finding>, Option<String>) {
+        let Request { experiment, host, tasks, .. } = &self.request;
+        let sound = tasks.iter().zip(&self.projects).filter(|(_, projects)| projects.is_ok());
+        let sound = Vec::from_iter(sound.map(|(task, _)| task.clone()));
+        let listed = Store::new(engine, host).and_then(|store| {
+            let wanted = images::of_job(&store, experiment, host, &sound)?;
+            Ok((store, wanted))
+        });
+        let (store, wanted) = match listed {
+            Ok(listed) => listed,
+            Err(error) => return (vec![Finding::failed("images", error)], None),
+        };
+        let (mut findings, mut warnings, mut present) = (Vec::new(), BTreeSet::new(), Vec::new());
+        for (image, check) in wanted.iter().zip(images::check_all(&store, &wanted).await) {
+            match check {
+                Ok(check) => {
+                    warnings.extend(check.warnings);
+                    if let image::Status::Present(found) = check.status {
+                        present.push((&image.source, found.id));
+                    }
+                }
+                Err(mut error) => {
+                    error.message += &format!(", for {}", some(&image.tasks));
+                    findings.push(Finding::failed("images", error));
+                }
+            }
+        }
+        findings.extend(warnings.into_iter().map(|warning| Finding::warning("images", warning, None)));
+        let summary = match wanted.len() - present.len() {
+            0 => format!("{} present", count(wanted.len(), "image")),
+            absent => format!("{} present, {absent} to be pulled or built", count(present.len(), "image")),
+        };
+        let of_agents = sound.iter().flat_map(|task| images::wanted(&store, experiment, host, task)).flatten();
+        let mut of_agents = of_agents.filter(|wanted| wanted.key == MAIN_SERVICE);
+        let an_image = of_agents.find_map(|wanted| present.iter().find(|(source, _)| **source == wanted.source));
+        (Finding::unless_failed("images", summary, findings), an_image.map(|(_, id)| id.clone()))
+    }
+
+    fn resources(&self, capacity: &Capacity) -> Vec<Finding> {
+        let Request { schedule, tasks, .. } = &self.request;
+        let (mut too_wide, mut memory) = (Vec::new(), Vec::new());
+        for (task, projects) in tasks.iter().zip(&self.projects) {
+            let services = projects.iter().flatten().flat_map(|project| project.model().services.values());
+            let limits = Vec::from_iter(services.map(Limits::of));
+            let is_too_wide = limits.iter().any(|it| it.nano_cpus.unsigned_abs() > capacity.cpus * 1_000_000_000);
+            too_wide.extend(is_too_wide.then_some(&task.dir_name));
+            memory.push(limits.iter().map(|it| it.memory_bytes.unsigned_abs() >> 20).sum::<u64>());
+        }
+        let (cpus, memory_mb) = (count(capacity.cpus as usize, "CPU"), capacity.memory_bytes >> 20);
+        let mut findings = Vec::new();
+        if !too_wide.is_empty() {
+            let error = Error::failed(format!("the engine has {cpus}, fewer than the limit of {}", some(&too_wide)));
+            findings.push(Finding::failed("resources", error.hint("use a larger machine, or pass --override-cpus")));
+        }
+        memory.sort_unstable();
+        let at_once = memory.iter().rev().take(schedule.concurrency).sum::<u64>();
+        if at_once.min(schedule.admit_memory_mb.unwrap_or(u64::MAX)) > memory_mb {
+            let message = format!("trials that run at once may use {at_once} MiB, and the engine has {memory_mb}");
+            findings.push(Finding::warning("resources", message, Some("lower -n, or pass --admit-memory-mb")));
+        }
+        let declares_storage = tasks.iter().any(|task| task.environment.storage_mb.is_some());
+        let storage = if declares_storage { "; storage_mb is not enforced" } else { "" };
+        Finding::unless_failed("resources", format!("{cpus} and {memory_mb} MiB of memory{storage}"), findings)
+    }
+
+    fn disk(&self, capacity: &Capacity) -> Finding {
+        let least = self.request.schedule.min_free_disk_mb;
+        let enough = check_disk(&[&self.request.dir.0, &capacity.data_dir], least);
+        Finding::of("disk", enough.map(|()| format!("at least {least} MiB free for the job and for Docker")))
+    }
+}
+
+fn describe_runtime(runtime: Runtime) -> String {
+    let Versions { codex, loopx, loopx_commit, python, node } = runtime.versions;
+    let commit = loopx_commit.map(|commit| format!(" ({commit})")).unwrap_or_default();
+    format!("Codex {codex}, LoopX {loopx}{commit}, Python {python} and Node {node}, for x86-64")
+}

@@ -1,0 +1,80 @@
+//! The checks that need no engine: the tasks, their Compose files, and the model endpoint.
+
+use std::collections::BTreeSet;
+
+use super::{Finding, Preflight, codex};
+use crate::error::Result;
+use crate::gateway::{ModelSource, check_endpoint};
+use crate::job::Request;
+use crate::report::{count, some};
+
+impl Preflight {
+    pub async fn check_settings(&self) -> Vec<Finding> {
+        let Request { experiment, host, tasks, .. } = &self.request;
+        let mut findings = vec![Finding::of("tasks", self.shape.clone().map(|()| self.describe_tasks()))];
+        findings.extend(self.compose_files());
+        match experiment.wanted_variables(tasks, &host.vars) {
+            Ok(wanted) if wanted.is_empty() => {}
+            Ok(wanted) => {
+                let names = Vec::from_iter(wanted.into_keys()).join(", ");
+                findings.push(Finding::warning("variables", format!("tasks ask for your {names}"), None));
+            }
+            Err(error) => findings.push(Finding::failed("variables", error)),
+        }
+        if experiment.uses_codex() {
+            findings.extend(codex::check(&self.request));
+            findings.push(self.endpoint().await.unwrap_or_else(|error| Finding::failed("model", error)));
+        }
+        findings
+    }
+
+    fn describe_tasks(&self) -> String {
+        let Request { experiment, tasks, .. } = &self.request;
+        let offline = tasks.iter().filter(|task| task.is_offline()).count();
+        let separate = tasks.iter().filter(|task| task.has_separate_verifier()).count();
+        let shape = if experiment.expected_shape.is_some() { "; the checkout has the expected shape" } else { "" };
+        format!("{}, {offline} offline, {separate} with a separate verifier{shape}", count(tasks.len(), "task"))
+    }
+
+    fn compose_files(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let (mut warnings, mut reaching) = (BTreeSet::new(), Vec::new());
+        for (task, projects) in self.request.tasks.iter().zip(&self.projects) {
+            match projects {
+                Ok(projects) => {
+                    warnings.extend(projects.iter().flat_map(|project| project.warnings()));
+                    reaching.extend(projects.iter().any(|it| !it.host_reach().is_empty()).then_some(&task.dir_name));
+                }
+                Err(error) => {
+                    let error = error.clone().context(format!("the task {} cannot run", task.dir_name));
+                    findings.push(Finding::failed("compose", error));
+                }
+            }
+        }
+        findings.extend(warnings.into_iter().map(|warning| Finding::warning("compose", warning, None)));
+        if !reaching.is_empty() {
+            findings.push(Finding::warning("compose", format!("the host is in reach of {}", some(&reaching)), None));
+        }
+        let merged = self.projects.iter().flatten().map(Vec::len).sum();
+        Finding::unless_failed(
+            "compose",
+            format!("{} merged and within the policy", count(merged, "project")),
+            findings,
+        )
+    }
+
+    async fn endpoint(&self) -> Result<Finding> {
+        let Request { experiment, schedule, host, .. } = &self.request;
+        let source = ModelSource::of(experiment, schedule, host).await?;
+        if experiment.scripted_model.is_some() {
+            return Ok(Finding::of("model", Ok("scripted: no provider is called".to_owned())));
+        }
+        // The rest of the address may hold a password.
+        let origin = reqwest::Url::parse(&source.upstream.base_url)?.origin().ascii_serialization();
+        let key = if host.api_key.is_some() { "the key" } else { "a request without a key" };
+        Ok(match check_endpoint(&source.upstream).await? {
+            Some(warning) => Finding::warning("model", warning, None),
+            None => Finding::of("model", Ok(format!("{origin} answers, and accepts {key}"))),
+        })
+    }
+}
