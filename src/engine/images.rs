@@ -14,8 +14,6 @@ pub struct ImageFacts {
     pub id: String,
     /// `NAME@DIGEST` for each repository that the image was pulled from or pushed to.
     pub repo_digests: Vec<String>,
-    pub workdir: Option<String>,
-    pub user: Option<String>,
     pub os: String,
     pub architecture: String,
     pub labels: Labels,
@@ -31,8 +29,6 @@ impl Engine {
             ImageFacts {
                 id: image.id.unwrap_or_default(),
                 repo_digests: image.repo_digests.unwrap_or_default(),
-                workdir: config.working_dir.filter(|workdir| !workdir.is_empty()),
-                user: config.user.filter(|user| !user.is_empty()),
                 os: image.os.unwrap_or_default(),
                 architecture: image.architecture.unwrap_or_default(),
                 labels: config.labels.into_iter().flatten().collect(),

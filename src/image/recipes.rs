@@ -1,7 +1,7 @@
 //! The two verifier images that LoopX's copy of LHTB names, and that no registry has.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::context::{Files, Plan};
 use super::log::Log;

@@ -1,12 +1,22 @@
 //! Tests of the real binary against the real engine.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod checkout;
 mod clean;
+mod clock;
 mod demo;
 mod images;
 mod inputs;
+mod isolation;
+mod look_alikes;
+mod machine_faults;
+mod modes;
+mod planning;
+mod provider_faults;
 mod report;
+mod resume;
 mod runtime;
-#[path = "../support/mod.rs"]
-mod support;
+mod stillness;
 mod watch;

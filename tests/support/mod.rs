@@ -2,8 +2,11 @@
 #![allow(dead_code, reason = "each target uses its own part")]
 
 pub mod checkout;
+pub mod engine;
 pub mod images;
 pub mod job_folder;
+pub mod provider;
+pub mod trial;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -201,6 +204,13 @@ impl Background {
         let [stdout, stderr] =
             [0, 1].map(|index| String::from_utf8_lossy(&fs::read(&self.streams[index]).unwrap()).into());
         Outcome { status, stdout, stderr }
+    }
+
+    /// The same, of a process that must not have ended.
+    #[track_caller]
+    pub fn running(&mut self) -> Outcome {
+        assert!(self.child.try_wait().unwrap().is_none(), "it has ended: {:?}", self.so_far());
+        self.so_far()
     }
 
     pub fn wait(mut self) -> Outcome {

@@ -1,0 +1,81 @@
+//! Who may use the last of the time, and what ends a wake early.
+
+use serde_json::json;
+
+use crate::support::provider::{LOOPX, Provider};
+use crate::support::trial::{agent_end, each, phases, wakes};
+use crate::support::{Scratch, finish};
+
+const OTHER_MODES: [&str; 4] = [
+    "execution_mode: plain",
+    "execution_mode: native-goal",
+    "execution_mode: turn, validation_command: ['true']",
+    "execution_mode: loopx-goal",
+];
+
+fn stop_goal() -> String {
+    format!("{LOOPX} goal-lifecycle --goal-id benchmark-goal --operation stop --execute")
+}
+
+#[test]
+fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_goal_is_stopped() {
+    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    scratch.task("task", "[agent]\ntimeout_sec = 140", &format!("touch done; {}", stop_goal()), "[ -e done ]");
+    let arms = [("seeded-todo", false), ("seeded-todo", true), ("loopx-planned", false), ("loopx-planned", true)];
+    let kwargs =
+        arms.map(|(entry, on)| format!("arm: {entry}-{on}, task_entry: {entry}, provider_request_admission: {on}"));
+    finish(&mut provider.job_of_arms(&scratch, &kwargs.each_ref().map(String::as_str), &["-n", "2"])).exits(0);
+    for (entry, admits) in arms {
+        let result = scratch.result_of_arm("task", &format!("{entry}-{admits}"));
+        assert_eq!(result["verifier_result"]["rewards"]["reward"], 1.0);
+        assert_eq!(agent_end(&result), &json!({"cause": "scheduler_stop", "detail": "goal_stopped"}));
+        let wake = wakes(&result).pop().unwrap();
+        assert!((1.0..140.0).contains(&wake["limit_sec"].as_f64().unwrap()));
+        let seen = (provider.requests_of(&wake).len(), wake["refusal"].as_str());
+        assert_eq!(seen, if admits { (1, Some("goal_stopped")) } else { (2, None) }, "{wake:#}");
+        assert_eq!(phases(&result)[0]["waits"], json!([]), "the stop directive needs no sleep");
+    }
+}
+
+#[test]
+fn the_other_modes_start_no_codex_with_140_seconds_and_no_mode_does_with_none() {
+    for (budget, arms) in [("140", &OTHER_MODES[..]), ("0.000001", &["execution_mode: heartbeat", OTHER_MODES[0]])] {
+        let (scratch, provider) = (Scratch::new(), Provider::start(""));
+        scratch.task("task", &format!("[agent]\ntimeout_sec = {budget}"), "true", "true");
+        finish(&mut provider.job_of_arms(&scratch, arms, &["-n", "2"])).exits(0);
+        assert_eq!((scratch.trials("task").len(), provider.requests().len()), (arms.len(), 0));
+        for trial in scratch.trials("task") {
+            assert_eq!(scratch.json(trial.join("agent/wakes/0001/receipt.json"))["outcome"], "budget_exhausted");
+        }
+    }
+}
+
+#[test]
+fn a_cap_ends_a_wake_and_its_children_and_the_next_wake_goes_on() {
+    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let agent = format!(
+        "if [ ! -e child ]; then trap '' INT TERM; sleep 3000 & echo $! > child; wait; fi\n\
+         grep -qs sleep /proc/$(cat child)/cmdline || touch gone\n{}",
+        stop_goal()
+    );
+    scratch.scripted_task("task", "", &agent, "[ -e gone ]");
+    finish(&mut provider.job_of_arms(&scratch, &["turn_timeout_sec: 15"], &[])).exits(0);
+    scratch.assert_reward("task", 1.0);
+    let wakes = wakes(&scratch.result("task"));
+    assert_eq!((each(&wakes[..2], "/limit_sec"), &wakes[0]["outcome"]), (json!([15.0, 15.0]), &json!("timed_out")));
+}
+
+#[test]
+fn a_phase_that_its_limit_ends_passes_its_live_todo_and_its_gate_on() {
+    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let gate = "todo add --goal-id benchmark-goal --role user --task-class user_gate --blocks-agent benchmark-agent";
+    let agent = format!("{LOOPX} {gate} --execute --text Decide; echo >> wakes");
+    let check = "[ -e graded ] || { touch graded; false; } && [ $(wc -l < wakes) = 1 ]";
+    scratch.scripted_task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", &agent, check);
+    finish(provider.job(&scratch, &[]).env("LOOPX_SCHEDULER_TIMEOUT_SEC", "35")).exits(0);
+    scratch.assert_reward("task", 1.0);
+    let phases = phases(&scratch.result("task"));
+    assert_eq!(each(&phases, "/waits/0/reason"), json!(["scheduler", "scheduler"]));
+    assert!(phases[0]["todo_id"].is_string() && phases[0]["todo_id"] == phases[1]["todo_id"]);
+    assert!(scratch.read(scratch.trial("task").join("agent/loopx/goal-state.md")).contains("task-002.md"));
+}

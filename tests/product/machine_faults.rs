@@ -1,0 +1,157 @@
+//! Faults of the engine and the disk are reported as what they are, and cost no more than they must.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::engine::Proxy;
+use crate::support::images::ensure_base;
+use crate::support::trial::{GATE, agent_end, exception, open_gate, phases};
+use crate::support::{Background, Scratch, docker, finish, wait_for};
+
+fn started_in_order(scratch: &Scratch) -> Vec<String> {
+    let log = scratch.read("jobs/job/events.jsonl");
+    let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let word = |event: Value| {
+        let what = event["event"].as_str()?.strip_prefix("trial_")?;
+        Some(format!("{} {what}", event["trial"].as_str()?.split_once("__")?.0))
+    };
+    events.filter_map(word).collect()
+}
+
+#[test]
+fn a_removed_container_is_an_error_that_is_retried() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", GATE, "true");
+    let mut runner = Background::start(scratch.job(&[]).env("LHTB_MAX_RETRIES", "1"));
+    for _ in 0..2 {
+        docker(&["rm", "--force", &scratch.at_gate("task", &mut runner)]);
+    }
+    runner.wait().exits(1).says("ContainerRemovedError");
+    let result = scratch.result("task");
+    assert_eq!((exception(&result), &result["verifier_result"]), ("ContainerRemovedError", &Value::Null));
+    assert_eq!(scratch.json("jobs/job/result.json")["stats"]["n_retries"], 1);
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_lost_engine_parks_the_job() {
+    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    scratch.task("task", "", GATE, "true");
+    let mut runner = Background::start(scratch.job(&[]).env("DOCKER_HOST", proxy.host()));
+    let container = scratch.at_gate("task", &mut runner);
+    proxy.cut();
+    runner.wait().exits(1).says("connection to the Docker engine").says("lhtb-docker resume");
+    assert!(!scratch.trial("task").join("result.json").exists());
+    open_gate(&container);
+    scratch.run(&["resume", "jobs/job"]).exits(0);
+    scratch.assert_reward("task", 1.0);
+}
+
+#[test]
+fn a_second_signal_ends_a_runner_whose_engine_is_silent() {
+    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    scratch.task("task", "", GATE, "true");
+    let mut runner = Background::start(scratch.job(&[]).env("DOCKER_HOST", proxy.host()));
+    scratch.at_gate("task", &mut runner);
+    proxy.silence();
+    runner.signal(Signal::INT);
+    runner.signal(Signal::TERM);
+    let outcome = runner.wait().exits(130);
+    assert!(!outcome.stderr.contains("is parked"), "{outcome:?}");
+    scratch.run(&["clean", "jobs/job", "-y"]).exits(0);
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_trial_waits_for_a_subnet() {
+    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    finish(&mut Scratch::new().task("shared-networks", "", "true", "true").job(&[])).exits(0);
+    scratch.task("task", "", "true", "getent hosts side");
+    scratch.write(
+        "tasks/task/environment/docker-compose.yaml",
+        "services: {side: {image: $PREBUILT_IMAGE_NAME, command: sleep 3000}}",
+    );
+    proxy.refuse_networks(2);
+    finish(scratch.job(&[]).env("DOCKER_HOST", proxy.host())).exits(0);
+    scratch.assert_reward("task", 1.0);
+    assert!(scratch.read("jobs/job/events.jsonl").contains("waiting_for_network"));
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_verifier_that_fails_runs_again_without_the_agent() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", "echo >> runs", "[ -e tried ] || { touch tried; exit; }; [ $(wc -l < runs) = 1 ]");
+    finish(&mut scratch.job(&["-r", "1"])).exits(0);
+    scratch.assert_reward("task", 1.0);
+    assert_eq!(scratch.result("task")["lhtb_docker"]["steps"][0]["verifier_runs"], 2);
+}
+
+#[test]
+fn a_full_disk_starts_no_trial() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", "true", "true");
+    finish(scratch.job(&[]).env("LHTB_MIN_FREE_DISK_MB", "1000000000")).exits(1).says("MiB free").says("resume");
+    assert!(scratch.trials("task").is_empty());
+    finish(scratch.command(&["resume", "jobs/job"]).env("LHTB_MIN_FREE_DISK_MB", "1")).exits(0);
+    scratch.assert_reward("task", 1.0);
+}
+
+#[test]
+fn a_result_that_cannot_be_written_keeps_its_work_and_frees_its_slot() {
+    let scratch = Scratch::new();
+    scratch.task("blocked", "[agent]\ntimeout_sec = 3000", &format!("echo >> runs; {GATE}"), "[ $(wc -l < runs) = 1 ]");
+    scratch.task("next", "[agent]\ntimeout_sec = 2000", GATE, "true");
+    let mut runner = Background::start(&mut scratch.job(&["-n", "1"]));
+    let container = scratch.at_gate("blocked", &mut runner);
+    // No file can be renamed over a folder: first the trial's own result, then the job's, which follows it.
+    let (of_trial, of_job) = (scratch.trial("blocked").join("result.json"), scratch.path("jobs/job/result.json"));
+    std::fs::create_dir(&of_trial).unwrap();
+    open_gate(&container);
+    let next = scratch.at_gate("next", &mut runner);
+    wait_for("the folder", || std::fs::remove_file(&of_job).and_then(|()| std::fs::create_dir(&of_job)).ok());
+    open_gate(&next);
+    runner.wait().exits(1).says("result.json");
+    scratch.assert_reward("next", 1.0);
+
+    [of_trial, of_job].iter().for_each(|folder| std::fs::remove_dir(folder).unwrap());
+    scratch.run(&["resume", "jobs/job"]).exits(0);
+    scratch.assert_reward("blocked", 1.0);
+    assert_eq!(scratch.json("jobs/job/result.json")["stats"]["n_completed_trials"], 2);
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn the_longest_budget_starts_first_and_declared_memory_is_admitted() {
+    ensure_base();
+    let scratch = Scratch::new();
+    for (task, budget) in [("a", 100), ("b", 300), ("c", 200)] {
+        scratch.task(task, &format!("[agent]\ntimeout_sec = {budget}\n[environment]\nmemory_mb = 600"), "true", "true");
+    }
+    finish(&mut scratch.job(&["-n", "3", "--admit-memory-mb", "1000"])).exits(0);
+    assert_eq!(
+        started_in_order(&scratch),
+        ["b started", "b finished", "c started", "c finished", "a started", "a finished"]
+    );
+    let record = &scratch.result("a")["lhtb_docker"];
+    assert!(record["peak_memory_bytes"].as_u64() > Some(0) && record["cpu_sec"].is_f64(), "{record:#}");
+}
+
+#[test]
+fn each_way_that_a_phase_ends_is_recorded() {
+    let scratch = Scratch::new();
+    scratch.task("status", "", "exit 137", "true");
+    scratch.task("memory", "[environment]\nmemory_mb = 64", "exec tail /dev/zero", "true");
+    scratch.task("timeout", "[agent]\ntimeout_sec = 1", "sleep 3000", "true");
+    scratch.task(
+        "death",
+        "",
+        "for p in /proc/[0-9]*; do grep -qa '^sleep.infinity' $p/cmdline && kill -9 ${p#/proc/}; done; sleep 3000",
+        "true",
+    );
+    finish(&mut scratch.job(&[])).exits(1);
+    let end = |task| phases(&scratch.result(task))[0]["end"].clone();
+    assert_eq!(end("status"), json!({"cause": "exited", "exit_status": 137}));
+    assert_eq!([&end("memory")["cause"], &end("death")["cause"]], ["out_of_memory", "container_died"]);
+    assert_eq!(agent_end(&scratch.result("timeout"))["cause"], "timeout");
+}

@@ -1,0 +1,61 @@
+//! The scripted model as a provider of the test's own, with a key and a log of what it was asked.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Background, Scratch, wait_for};
+
+pub const KEY: &str = "sk-test-4f1c9a7be02d4c55a1d3";
+/// LoopX as the agent calls it.
+pub const LOOPX: &str = "loopx --format json --registry /lhtb/control/registry.json --runtime-root /lhtb/runtime";
+pub const PLAIN: [&str; 2] = ["--ak", "execution_mode=plain"];
+
+pub struct Provider {
+    pub url: String,
+    folder: Scratch,
+    _server: Background,
+}
+
+impl Provider {
+    /// `script` is YAML. With none, the model follows the blocks in the instruction.
+    pub fn start(script: &str) -> Self {
+        let folder = Scratch::new();
+        folder.write("script.yaml", script).write("requests", "");
+        let mut server =
+            Background::start(&mut folder.command(&["scripted-model", "script.yaml", "--log", "requests"]));
+        let url = wait_for("the scripted model", || server.running().stdout.strip_suffix('\n').map(str::to_owned));
+        Self { url, folder, _server: server }
+    }
+
+    /// Each prompt runs the task's `environment/agent.sh`, with the prompt on stdin.
+    pub fn of_agent_scripts() -> Self {
+        Self::start("command: bash agent.sh")
+    }
+
+    pub fn requests(&self) -> Vec<Value> {
+        self.folder.read("requests").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The requests that one wake made.
+    pub fn requests_of(&self, wake: &Value) -> Vec<Value> {
+        self.requests().into_iter().filter(|request| request["thread_id"] == wake["thread_id"]).collect()
+    }
+
+    pub fn serve(&self, mut command: Command) -> Command {
+        command.env("OPENAI_BASE_URL", &self.url).env("OPENAI_API_KEY", KEY);
+        command
+    }
+
+    /// `Scratch::job` with Codex.
+    pub fn job(&self, scratch: &Scratch, args: &[&str]) -> Command {
+        self.serve(scratch.job(&[&["-a", "codex", "-m", "openai/test-model"], args].concat()))
+    }
+
+    /// `Scratch::job` with one Codex arm for each of `arms`, which are the insides of YAML tables of `kwargs`.
+    pub fn job_of_arms(&self, scratch: &Scratch, arms: &[&str], args: &[&str]) -> Command {
+        let agent = |kwargs| format!("- {{name: codex, model_name: openai/test-model, kwargs: {{{kwargs}}}}}\n");
+        scratch.write("arms.yaml", format!("agents:\n{}", String::from_iter(arms.iter().map(agent))));
+        self.serve(scratch.job(&[&["-c", "arms.yaml"], args].concat()))
+    }
+}

@@ -1,0 +1,84 @@
+//! What a finished trial recorded, and a look into one that runs.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Background, Outcome, Scratch, docker, finish, wait_for};
+
+/// Shell code that says that it has come this far, and goes on once `open_gate` is called.
+pub const GATE: &str = "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.2; done";
+
+pub fn phases(result: &Value) -> Vec<Value> {
+    result["lhtb_docker"]["steps"][0]["phases"].as_array().unwrap_or_else(|| panic!("no phases in {result:#}")).clone()
+}
+
+pub fn wakes(result: &Value) -> Vec<Value> {
+    phases(result).iter().flat_map(|phase| phase["wakes"].as_array().unwrap().clone()).collect()
+}
+
+/// One field of each item, as a list.
+pub fn each(items: &[Value], pointer: &str) -> Value {
+    items.iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+pub fn agent_end(result: &Value) -> &Value {
+    &result["lhtb_docker"]["steps"][0]["agent_end"]
+}
+
+pub fn exception(result: &Value) -> &str {
+    result["exception_info"]["exception_type"].as_str().unwrap_or_default()
+}
+
+/// Runs shell code in a container, as its default user.
+pub fn shell(container: &str, code: &str) -> Outcome {
+    finish(Command::new("docker").args(["exec", container, "bash", "-c", code]))
+}
+
+pub fn open_gate(container: &str) {
+    shell(container, "touch /tmp/go").exits(0);
+}
+
+impl Scratch {
+    /// Replaces a task's instruction with blocks for the scripted model, each a kind and its code.
+    pub fn instruct(&self, task: &str, blocks: &[(&str, &str)]) -> &Self {
+        let blocks = String::from_iter(blocks.iter().map(|(kind, code)| format!("\n```sh {kind}\n{code}\n```\n")));
+        self.write(format!("tasks/{task}/instruction.md"), format!("Do this.\n{blocks}"))
+    }
+
+    /// A task for `Provider::of_agent_scripts`.
+    pub fn scripted_task(&self, name: &str, toml: &str, agent: &str, check: &str) -> &Self {
+        self.task(name, toml, "true", check).write(format!("tasks/{name}/environment/agent.sh"), agent)
+    }
+
+    pub fn result_of_arm(&self, task: &str, arm: &str) -> Value {
+        let mut results = self.trials(task).into_iter().map(|trial| self.json(trial.join("result.json")));
+        results.find(|result| result["lhtb_docker"]["arm"] == arm).unwrap_or_else(|| panic!("{task} has no arm {arm}"))
+    }
+
+    /// The main container of `task`, once its agent waits at the gate.
+    #[track_caller]
+    pub fn at_gate(&self, task: &str, runner: &mut Background) -> String {
+        wait_for("the gate", || {
+            runner.running();
+            let trial = self.trials(task).pop()?;
+            let label = format!("label=lhtb-docker.trial={}", trial.file_name()?.display());
+            let ids = docker(&["ps", "-q", "--filter", &label, "--filter", "label=lhtb-docker.service=main"]);
+            ids.lines().find(|id| shell(id, "test -e /tmp/waiting").status == Some(0)).map(str::to_owned)
+        })
+    }
+
+    /// Every file of the job, by path.
+    pub fn job_files(&self) -> Vec<(String, Vec<u8>)> {
+        let entries = walkdir::WalkDir::new(self.path("jobs/job")).sort_by_file_name().into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file());
+        files.filter_map(|file| Some((file.path().display().to_string(), std::fs::read(file.path()).ok()?))).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_job_lacks(&self, secret: &str) {
+        for (path, bytes) in self.job_files() {
+            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{path} holds {secret}");
+        }
+    }
+}
