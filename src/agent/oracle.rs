@@ -1,10 +1,12 @@
 //! The oracle agent: the task's own `solve.sh`, once.
 
+use std::io::Write;
+
 use super::{Clock, Workplace};
 use crate::error::Error;
 use crate::record::{Cause, End};
 use crate::sandbox::{AGENT_LOGS, Halt};
-use crate::warden::{Command, Exit, Leave, Owner};
+use crate::warden::{Command, Exit, Leave, Owner, Reply};
 
 pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     let sandbox = work.sandbox;
@@ -17,7 +19,18 @@ pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
         spare: work.always_spared(),
         ..sandbox.command(["bash", "-c", "/solution/solve.sh"], clock.left())
     };
-    let ending = sandbox.run(work.user(), Vec::new(), command).await?.ending;
+    let folder = work.journal.dir.step(work.step.name.as_deref()).join("agent");
+    fs_err::create_dir_all(&folder)?;
+    let mut output = fs_err::File::create(folder.join("oracle.txt"))?;
+    let mut session = sandbox.start(work.user(), Vec::new(), command).await?;
+    session.feed(&[]).await;
+    let ending = loop {
+        match session.next().await? {
+            Reply::Stdout { bytes } => output.write_all(&bytes.0)?,
+            Reply::Ended { ending } => break ending,
+            _ => {}
+        }
+    };
     work.account(&ending);
     let exit_status = ending.exit.status();
     let cause = match &ending.exit {
@@ -31,8 +44,6 @@ pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
         _ => Cause::Exited,
     };
     if let Some(status) = exit_status.filter(|&status| status != 0) {
-        let folder = work.journal.dir.step(work.step.name.as_deref()).join("agent");
-        fs_err::create_dir_all(&folder)?;
         fs_err::write(folder.join("exit-code.txt"), status.to_string())?;
     }
     Ok(End { cause, detail: format!("solve.sh {}", ending.exit), exit_status })

@@ -11,7 +11,7 @@ use crate::verifier::{Collection, Verdict};
 use crate::warden::Op;
 
 /// What the runner itself writes in a step's `agent` folder.
-const OUR_AGENT_FILES: &[&str] = &["wakes", "trajectory.json", "exit-code.txt", "sessions", "loopx"];
+const OUR_AGENT_FILES: &[&str] = &["wakes", "trajectory.json", "exit-code.txt", "oracle.txt", "sessions", "loopx"];
 
 impl<'a> Attempt<'a> {
     pub async fn run_step(&mut self, index: usize) -> Result<(), Halt> {

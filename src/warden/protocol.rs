@@ -45,7 +45,7 @@ wire! {
         limit_ms: Option<u64>,
         /// How long the command has to end after an interrupt. With 0 it is killed at once.
         grace_ms: u64,
-        /// A file for both output streams, which are relayed otherwise.
+        /// A file for both output streams, which are relayed otherwise. An agent's is relayed too, as stdout.
         log: Option<String>,
         owner: Owner,
         leave: Leave,

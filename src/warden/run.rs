@@ -1,8 +1,10 @@
 //! Runs one command: relays its streams, holds it to its deadline, and ends what may not outlive it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +17,8 @@ use crate::process::{self, Process, Table};
 use crate::protocol::{Blob, Command, Control, Ending, Exit, Leave, Owner, Reply};
 use crate::temp::Snapshot;
 use crate::{cgroup, files, still, sys};
+
+const MAX_FOLLOWED_BYTES: u64 = 64 << 20;
 
 pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
     let oom_kills = cgroup::oom_kills();
@@ -72,8 +76,11 @@ fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exi
             scope.spawn(move || relay(stdout, |bytes| Reply::Stdout { bytes }, over));
             scope.spawn(move || relay(stderr, |bytes| Reply::Stderr { bytes }, over));
         }
+        let followed = command.log.as_ref().filter(|_| command.owner == Owner::Agent);
+        let follower = followed.map(|log| scope.spawn(move || follow(log, over)));
         let exit = watch(command, pid, stdin, link);
         over.store(true, Ordering::SeqCst);
+        follower.inspect(|follower| follower.thread().unpark());
         exit
     })
 }
@@ -155,5 +162,23 @@ fn relay(mut pipe: impl Read + AsRawFd, reply: fn(Blob) -> Reply, over: &AtomicB
             let Ok(length @ 1..) = pipe.read(&mut buffer) else { return };
             link::send(&reply(Blob(buffer[..length].to_vec())));
         }
+    }
+}
+
+/// Relays a log as it grows, up to the length that it has when the command is over.
+fn follow(path: &str, over: &AtomicBool) -> io::Result<()> {
+    let (log, mut sent) = (File::open(path)?, 0);
+    loop {
+        let (is_over, length) = (over.load(Ordering::SeqCst), log.metadata()?.len().min(MAX_FOLLOWED_BYTES));
+        while sent < length {
+            let mut chunk = vec![0; (length - sent).min(64 << 10) as usize];
+            log.read_exact_at(&mut chunk, sent)?;
+            sent += chunk.len() as u64;
+            link::send(&Reply::Stdout { bytes: Blob(chunk) });
+        }
+        if is_over {
+            return Ok(());
+        }
+        thread::park_timeout(Duration::from_millis(200));
     }
 }

@@ -3,14 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Background, Scratch, docker, wait_for};
-
-/// Shell code that goes on once `open_gate` is called.
-const GATE: &str = "until [ -e /tmp/go ]; do sleep 0.2; done";
-
-fn open_gate(scratch: &Scratch) {
-    docker(&["exec", &scratch.objects("container")[0], "touch", "/tmp/go"]);
-}
+use crate::support::trial::{GATE, open_gate};
+use crate::support::{Background, Scratch, wait_for};
 
 fn status(scratch: &Scratch) -> Value {
     scratch.run(&["status", "jobs/job", "--json"]).exits(0).json()
@@ -47,7 +41,7 @@ fn a_job_can_be_watched_from_start_to_end() {
     assert!((600.0..=3000.0).contains(&row(&running, "long")["time_left_sec"].as_f64().unwrap()));
     scratch.run(&["status", "jobs/job"]).exits(0).says("job: running, 0/2 done, 1 active, 1 queued");
 
-    open_gate(&scratch);
+    open_gate(&scratch.objects("container")[0]);
     let followed = follower.wait().exits(0).says("after the gate").stdout;
     let progress = runner.wait().exits(1).says("no reward (RewardFileNotFoundError)");
     assert!(!format!("{followed}{}", progress.stderr).contains(['\x1b', '\x07']), "{followed:?} {progress:?}");

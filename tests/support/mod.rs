@@ -239,7 +239,7 @@ pub fn unique(prefix: &str) -> String {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let give_up = Instant::now() + Duration::from_secs(600);
+    let give_up = Instant::now() + Duration::from_secs(420);
     loop {
         if let Some(found) = look() {
             return found;
