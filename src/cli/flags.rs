@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_yaml::{Mapping, Value};
 
 use crate::config::{Override, Overrides};
+use crate::record::Shard;
 
 /// Which tasks, and which job file.
 #[derive(clap::Args, Default)]
@@ -191,6 +192,9 @@ pub struct JobFlags {
     /// Trials of each task and arm [default: 1]
     #[arg(short = 'k', long, value_name = "N")]
     n_attempts: Option<String>,
+    /// Only the Ith of N stable parts of the job; `merge` joins them
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
     /// Give tasks the host variables that they ask for, without a question
     #[arg(short, long)]
     pub yes: bool,

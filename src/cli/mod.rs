@@ -8,6 +8,7 @@ mod demo;
 mod flags;
 mod images;
 mod logs;
+mod merge;
 mod preflight;
 mod prepare;
 mod print_config;
@@ -16,12 +17,15 @@ mod report;
 mod resume;
 mod run;
 mod scripted_model;
+mod slurm;
 mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::Entry;
 use crate::error::{Error, Kind, Result};
@@ -66,16 +70,22 @@ enum Command {
     Report(report::Args),
     /// Compare jobs, or the arms of one job, task by task
     Compare(compare::Args),
+    /// Join the shards of a job into one job folder
+    Merge(merge::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
     ScriptedModel(scripted_model::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    SlurmElement(slurm::ElementArgs),
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.debug {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG).init();
+        let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::DEBUG);
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG);
+        log.finish().with(ours).init();
     }
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let outcome = runtime.block_on(dispatch(cli.command));
@@ -102,6 +112,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Images(args) => images::run(args).await,
         Command::Report(args) => report::run(args).await,
         Command::Compare(args) => compare::run(args).await,
+        Command::Merge(args) => merge::run(args),
+        Command::SlurmElement(args) => slurm::run_element(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
             let mut command = <Cli as clap::CommandFactory>::command();

@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(loaded) => {
             findings.extend(loaded.warnings.iter().map(|warning| Finding::warning("settings", warning, None)));
-            let preflight = Preflight::new(loaded);
+            let preflight = Preflight::new(loaded, args.job.shard)?;
             let (of_settings, of_machine) =
                 tokio::join!(preflight.check_settings(), preflight.check_machine(engine.as_ref()));
             findings.extend(of_settings.into_iter().chain(of_machine));
@@ -69,18 +69,20 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// What `smoke` and `full` do first. A wrong checkout or key is found before any image is pulled.
 pub async fn prepare_and_check(preflight: &Preflight) -> Result<()> {
-    let pass = |findings: Vec<Finding>| {
-        say(text(&findings).trim_end());
-        match failures(&findings) {
-            0 => Ok(()),
-            failed => Err(Error::failed(format!("{} failed, so no trial was started", count(failed, "check")))),
-        }
-    };
     let ((of_engine, engine), of_settings) = tokio::join!(check_engine(), preflight.check_settings());
-    pass([of_engine].into_iter().chain(of_settings).collect())?;
+    require([of_engine].into_iter().chain(of_settings).collect())?;
     let engine = engine.expect("its check has passed");
     prepare(&preflight.request, &engine).await?;
-    pass(preflight.check_machine(Some(&engine)).await)
+    require(preflight.check_machine(Some(&engine)).await)
+}
+
+/// Prints the findings, and fails if one of them did.
+pub fn require(findings: Vec<Finding>) -> Result<()> {
+    say(text(&findings).trim_end());
+    match failures(&findings) {
+        0 => Ok(()),
+        failed => Err(Error::failed(format!("{} failed, so no trial was started", count(failed, "check")))),
+    }
 }
 
 fn failures(findings: &[Finding]) -> usize {

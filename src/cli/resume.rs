@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::{HostFlags, ScheduleFlags};
+use super::slurm::PlaceFlags;
 use super::{conduct, print_warnings};
 use crate::config::Overrides;
 use crate::error::Result;
@@ -21,6 +22,8 @@ pub struct Args {
     schedule: ScheduleFlags,
     #[command(flatten)]
     host: HostFlags,
+    #[command(flatten)]
+    place: PlaceFlags,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -28,5 +31,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let request = Request::stored(JobDir(args.job), &flags)?;
     print_warnings(&request.host.warnings);
     request.review()?;
+    if args.place.is_slurm()? {
+        return args.place.submit(request, args.host.env_file.as_deref()).await;
+    }
     conduct::conduct(request, args.quiet).await
 }

@@ -4,8 +4,9 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use super::flags::JobFlags;
-use super::preflight::prepare_and_check;
+use super::preflight::{prepare_and_check, require};
 use super::print_config::print_config;
+use super::slurm::PlaceFlags;
 use super::{conduct, print_warnings};
 use crate::config::{self, Entry};
 use crate::error::{Error, Result};
@@ -19,6 +20,8 @@ pub struct Args {
     print_config: bool,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    place: PlaceFlags,
 }
 
 #[derive(clap::Args)]
@@ -39,20 +42,24 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     if args.print_config {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
     }
-    let quiet = loaded.quiet;
+    let (quiet, is_slurm) = (loaded.quiet, args.place.is_slurm()?);
     let request = if entry == Entry::Run {
-        let request = Request::new(loaded);
+        let request = Request::new(loaded).narrowed_to(args.job.shard)?;
         let review = request.review()?;
         print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
         agree_to_variables(&review, args.job.yes)?;
         request
     } else {
-        let preflight = Preflight::new(loaded);
+        let preflight = Preflight::new(loaded, args.job.shard)?;
         // What is wrong with the tasks is for the checks to list, all of it at once.
         preflight.request.review().map_or(Ok(()), |review| agree_to_variables(&review, args.job.yes))?;
-        prepare_and_check(&preflight).await?;
+        // Each node prepares its own engine, and the machine that submits need not have one.
+        if is_slurm { require(preflight.check_settings().await) } else { prepare_and_check(&preflight).await }?;
         preflight.request
     };
+    if is_slurm {
+        return args.place.submit(request, args.job.select.host.env_file.as_deref()).await;
+    }
     conduct::conduct(request, quiet).await
 }
 

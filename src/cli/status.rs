@@ -1,10 +1,11 @@
-//! `status`: where a job stands, from its files alone.
+//! `status`: where a job stands.
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::error::Result;
+use crate::job::slurm;
 use crate::record::JobDir;
 use crate::report::watch::{Board, status_lines};
 
@@ -19,7 +20,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let job = JobDir(args.job);
-    let board = Board::load(&job, &job.required_plan()?)?;
+    let plan = job.required_plan()?;
+    let board = Board::load(&job, &plan, slurm::has_in_queue(&plan).await)?;
     super::print_warnings(&board.warnings);
     let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
     let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };

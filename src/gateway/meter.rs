@@ -30,7 +30,7 @@ impl Meter {
         if reached { Err(self.refusal) } else { Ok(()) }
     }
 
-    pub(super) fn add(&self, more: Spend) {
+    pub fn add(&self, more: Spend) {
         *self.spend.lock().unwrap() += more;
     }
 }

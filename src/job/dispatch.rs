@@ -1,7 +1,6 @@
 //! Runs a job's trials, as many at once as are admitted, until all have a result or the job is parked.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,24 +10,28 @@ use tokio_util::sync::CancellationToken;
 
 use super::Job;
 use super::admission::{check_disk, has_room};
-use crate::config::{Arm, Limits};
+use super::open::add_to_shared_plan;
+use super::plan::subject;
+use crate::config::{Caps, Limits};
 use crate::engine::{JOB_LABEL, Labelled, Labels, Object, TRIAL_LABEL};
 use crate::error::{Error, Result};
-use crate::record::{Event, EventKind, JobPlan, PlannedTrial, TrialResult, write_json};
-use crate::task::Task;
-use crate::trial::{Setting, Trial, TrialFiles, Unfinished};
+use crate::record::{Event, EventKind, JobPlan, TrialResult, write_json};
+use crate::trial::{Trial, TrialFiles, Unfinished};
 
 const SAVE: Duration = Duration::from_secs(1);
 /// Wardens freeze their agents without our help, so a silent engine need not hold up a parking.
 const PARKING: Duration = Duration::from_secs(8);
 
 pub enum Ending {
-    /// Every trial has a result, and this many have no valid reward.
+    /// Every trial of this runner's has a result, and this many have no valid reward.
     Finished {
         failed: usize,
     },
     Interrupted,
+    /// By what any trial would meet.
     Parked(Error),
+    /// Single trials are left without a result.
+    Held(Error),
 }
 
 struct Dispatch {
@@ -43,7 +46,6 @@ struct Dispatch {
     /// Why single trials are left without a result.
     held: Vec<Error>,
     docker_dir: PathBuf,
-    log: fs_err::File,
     display: UnboundedSender<Event>,
     is_saved: bool,
 }
@@ -52,12 +54,11 @@ impl Job {
     /// Every event goes to `events.jsonl` and then to `display`.
     pub async fn run(self, signal: &CancellationToken, display: UnboundedSender<Event>) -> Result<Ending> {
         let (trials, ledger) = (&self.plan.trials, &self.ledger);
-        let mut queue =
-            Vec::from_iter((0..trials.len()).filter(|&index| !ledger.finished.contains(&trials[index].name)));
+        let is_due = |name: &String| self.owns(name) && !ledger.finished.contains(name);
+        let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| is_due(&trials[index].name)));
         queue.sort_by_key(|&index| !ledger.begun.contains(&trials[index].name));
         let dispatch = Dispatch {
             docker_dir: self.setting.site.engine.capacity().await?.data_dir,
-            log: fs_err::OpenOptions::new().create(true).append(true).open(self.dir().events_path())?,
             job: self,
             queue: queue.into(),
             trials: JoinSet::new(),
@@ -74,7 +75,7 @@ impl Job {
 
 impl Dispatch {
     async fn run(mut self) -> Result<Ending> {
-        self.announce(None, EventKind::JobStarted { resumed: self.job.resumed });
+        self.announce(EventKind::JobStarted { resumed: self.job.resumed });
         let stop = self.stop.clone();
         let mut give_up = std::pin::pin!(async {
             stop.cancelled().await;
@@ -93,7 +94,12 @@ impl Dispatch {
                     Ok((id, outcome)) => self.settle(id, outcome),
                     Err(panic) => self.settle(panic.id(), Err(Unfinished::Held(panic.into()))),
                 },
-                _ = save.tick() => self.is_saved = self.is_saved || self.save().is_ok(),
+                _ = save.tick() => {
+                    if self.job.setting.schedule.job_caps != Caps::default() {
+                        self.follow_other_runners();
+                    }
+                    self.is_saved = self.is_saved || self.save().is_ok();
+                }
                 () = &mut give_up => break None,
             }
         };
@@ -104,9 +110,12 @@ impl Dispatch {
         let saved = self.save();
         let ending = self.ending(obstacle);
         match &ending {
-            Ending::Finished { .. } => self.announce(None, EventKind::JobFinished),
-            Ending::Interrupted => self.announce(None, EventKind::JobParked { reason: "interrupted".to_owned() }),
-            Ending::Parked(error) => self.announce(None, EventKind::JobParked { reason: error.to_string() }),
+            Ending::Finished { .. } if !self.job.ledger.is_complete(&self.job.plan) => {}
+            Ending::Finished { .. } => self.announce(EventKind::JobFinished),
+            Ending::Interrupted => self.announce(EventKind::JobParked { reason: "interrupted".to_owned() }),
+            Ending::Parked(error) | Ending::Held(error) => {
+                self.announce(EventKind::JobParked { reason: error.to_string() })
+            }
         }
         if !self.stop.is_cancelled() {
             saved?;
@@ -120,7 +129,7 @@ impl Dispatch {
         while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
             let Job { setting, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
-            let limits = setting.experiment.limits(&subject(setting, tasks, planned).0.environment);
+            let limits = setting.experiment.limits(&subject(&setting.experiment, tasks, planned).0.environment);
             if !has_room(&setting.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
                 break;
             }
@@ -133,7 +142,7 @@ impl Dispatch {
             let (setting, plan, tasks, stop) = (setting.clone(), plan.clone(), tasks.clone(), self.stop.clone());
             let trial = self.trials.spawn(async move {
                 let planned = &plan.trials[index];
-                let (task, arm) = subject(&setting, &tasks, planned);
+                let (task, arm) = subject(&setting.experiment, &tasks, planned);
                 let files = TrialFiles::new(&setting.job_dir, &plan, planned, &setting.experiment, arm, task);
                 Trial::open(&setting, &planned.name, task, arm)?.run(&files, &stop).await
             });
@@ -149,67 +158,72 @@ impl Dispatch {
         let name = self.job.plan.trials[index].name.clone();
         self.is_saved = false;
         match outcome {
-            Ok(result) => self.job.ledger.add(&result, self.job.setting.experiment.verifier.disable),
+            Ok(result) => self.job.ledger.add(&result),
             Err(Unfinished::Interrupted) => {}
             Err(Unfinished::Parked(error)) => {
                 self.parked.get_or_insert(error);
                 self.stop.cancel();
             }
             Err(Unfinished::Held(error)) => {
-                self.announce(Some(name.clone()), EventKind::Note { text: format!("is left for a resume: {error}") });
+                let text = format!("is left for a resume: {error}");
+                self.pass_on(Event::now(Some(name.clone()), EventKind::Note { text }));
                 self.held.push(error.context(format!("the trial {name} has no result")));
             }
         }
     }
 
     fn ending(&mut self, obstacle: Option<Error>) -> Ending {
-        let ledger = &self.job.ledger;
-        if ledger.finished.len() == self.job.plan.trials.len() {
-            return Ending::Finished { failed: ledger.failed };
+        let job = &self.job;
+        if job.plan.trials.iter().all(|it| !job.owns(&it.name) || job.ledger.finished.contains(&it.name)) {
+            return Ending::Finished { failed: job.ledger.failed.iter().filter(|name| job.owns(name)).count() };
         }
         let is_signalled = self.stop.is_cancelled() && self.parked.is_none();
-        let reason = self.parked.take().or(obstacle).or(self.held.drain(..).next());
-        reason.filter(|_| !is_signalled).map_or(Ending::Interrupted, Ending::Parked)
+        let ending =
+            self.parked.take().or(obstacle).map(Ending::Parked).or(self.held.drain(..).next().map(Ending::Held));
+        ending.filter(|_| !is_signalled).unwrap_or(Ending::Interrupted)
+    }
+
+    /// Under Slurm, what the other trials spend counts against the job's caps here too.
+    fn follow_other_runners(&mut self) {
+        let Job { setting, plan, ledger, only_trial: Some(own), .. } = &mut self.job else { return };
+        let spent = ledger.catch_up(&setting.job_dir, plan, own);
+        setting.model.iter().for_each(|model| model.job_meter.add(spent));
     }
 
     /// Both files can be derived from the trials' own, so a runner that dies before this loses nothing.
     fn save(&mut self) -> Result<()> {
-        let Job { setting, plan, ledger, .. } = &mut self.job;
-        let images = setting.images.recorded();
-        if images != plan.images {
-            let newer = JobPlan { images, ..JobPlan::clone(plan) };
-            write_json(&setting.job_dir.plan_path(), &newer)?;
-            *plan = newer.into();
+        let (setting, is_shared) = (self.job.setting.clone(), self.job.only_trial.is_some());
+        let (dir, images) = (&setting.job_dir, setting.images.recorded());
+        if images != self.job.plan.images {
+            let newer = JobPlan { images, ..JobPlan::clone(&self.job.plan) };
+            if is_shared { add_to_shared_plan(dir, &newer) } else { write_json(&dir.plan_path(), &newer) }?;
+            self.job.plan = newer.into();
         }
-        ledger.tally.write(&setting.job_dir, plan, self.running.len())
+        let _turn = is_shared.then(|| dir.take_turn()).transpose()?;
+        self.follow_other_runners();
+        self.job.ledger.tally.write(dir, &self.job.plan, self.running.len())
     }
 
     /// Removes what a killed runner left of trials that have their result.
     async fn sweep(&self) -> Result<()> {
         let engine = &self.job.setting.site.engine;
         let all = engine.labelled(&Labels::from([(JOB_LABEL.to_owned(), self.job.plan.id.to_string())])).await?;
-        let is_finished =
-            |object: &Object| object.labels.get(TRIAL_LABEL).is_some_and(|it| self.job.ledger.finished.contains(it));
+        let is_finished = |object: &Object| {
+            object.labels.get(TRIAL_LABEL).is_some_and(|it| self.job.owns(it) && self.job.ledger.finished.contains(it))
+        };
         let [containers, networks, volumes] = [all.containers, all.networks, all.volumes]
             .map(|objects| objects.into_iter().filter(is_finished).collect());
         engine.remove_all(&Labelled { containers, networks, volumes }).await
     }
 
-    fn announce(&mut self, trial: Option<String>, kind: EventKind) {
-        self.pass_on(Event { at: chrono::Utc::now(), trial, kind });
+    fn announce(&mut self, kind: EventKind) {
+        self.pass_on(Event::now(self.job.only_trial.clone(), kind));
     }
 
-    /// The log is for people, so a full disk is left for the trials' own records to report.
     fn pass_on(&mut self, event: Event) {
         // A trial has its images by the time that its stage changes.
         self.is_saved &= !matches!(event.kind, EventKind::StageChanged { .. });
-        let _ = self.log.write_all(event.line().as_bytes());
+        event.append_to(&self.job.dir().events_path());
         let _ = self.display.send(event);
     }
-}
-
-fn subject<'a>(setting: &'a Setting, tasks: &'a [Task], planned: &PlannedTrial) -> (&'a Task, &'a Arm) {
-    let task = tasks.iter().find(|task| task.dir == planned.task_path);
-    let arm = setting.experiment.arms.iter().find(|arm| arm.name == planned.arm);
-    task.zip(arm).expect("the plan was made from these tasks and arms")
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::plan::subject;
 use crate::config::{Experiment, Schedule};
 use crate::error::{Context, Result};
 use crate::record::{AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialResult, write_json};
@@ -19,18 +20,26 @@ pub fn write_job_files(
     schedule: &Schedule,
     tasks: &[Task],
 ) -> Result<()> {
-    let config = experiment.harbor_config(&plan.name, job.0.parent().unwrap_or(Path::new(".")), schedule);
     let trial_lock = |planned: &PlannedTrial| {
-        let arm = experiment.arms.iter().find(|arm| arm.name == planned.arm)?;
-        let task = tasks.iter().find(|task| task.dir == planned.task_path)?;
-        Some(TrialFiles::new(job, plan, planned, experiment, arm, task).lock)
+        let (task, arm) = subject(experiment, tasks, planned);
+        TrialFiles::new(job, plan, planned, experiment, arm, task).lock
     };
+    write_config_and_lock(job, plan, (experiment, schedule), plan.trials.iter().map(trial_lock).collect())
+}
+
+pub fn write_config_and_lock(
+    job: &JobDir,
+    plan: &JobPlan,
+    (experiment, schedule): (&Experiment, &Schedule),
+    trial_locks: Vec<Value>,
+) -> Result<()> {
+    let config = experiment.harbor_config(&plan.name, job.0.parent().unwrap_or(Path::new(".")), schedule);
     let lock = json!({
         "schema_version": 3,
         "created_at": plan.created_at,
         "n_concurrent_trials": config["n_concurrent_trials"],
         "retry": config["retry"],
-        "trials": Vec::from_iter(plan.trials.iter().filter_map(trial_lock)),
+        "trials": trial_locks,
     });
     write_json(&job.0.join("config.json"), &config)?;
     write_json(&job.0.join("lock.json"), &lock)

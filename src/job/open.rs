@@ -1,19 +1,20 @@
 //! Takes hold of a job's folder, new or begun, and makes ready what its trials share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::Request;
-use super::harbor_files::{JobTally, write_job_files};
+use super::harbor_files::write_job_files;
+use super::ledger::Ledger;
+use super::{Request, slurm};
 use crate::config::Host;
 use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labels};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::fetch::Progress;
 use crate::image::Store;
-use crate::record::{Event, JobDir, JobPlan, Provenance, RunnerLock, Spend, write_json};
+use crate::record::{Event, JobDir, JobPlan, Provenance, RunnerLock, write_json};
 use crate::runtime;
 use crate::sandbox::Site;
 use crate::task::Task;
@@ -26,104 +27,102 @@ pub struct Job {
     pub(super) events: UnboundedReceiver<Event>,
     pub(super) ledger: Ledger,
     pub(super) resumed: bool,
-    _lock: RunnerLock,
+    /// See [`Request::only_trial`].
+    pub(super) only_trial: Option<String>,
+    _locks: Vec<RunnerLock>,
 }
 
-/// Where a job's trials stand. It is read from their folders, and never from the job's `result.json`.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub tally: JobTally,
-    pub finished: BTreeSet<String>,
-    /// Unfinished, with an agent's work in them.
-    pub begun: BTreeSet<String>,
-    /// Finished with an error in place of a reward.
-    pub failed: usize,
-    spend: Spend,
+/// A job's folder that no other runner can take, with the plan that it has or is to get.
+pub(super) struct Held {
+    pub plan: JobPlan,
+    pub resumed: bool,
+    pub locks: Vec<RunnerLock>,
 }
 
 impl Job {
     pub async fn open(mut request: Request, engine: &Engine, progress: Progress<'_>) -> Result<Self> {
-        let lock = hold(&request.dir)?;
-        request.dir.0 = fs_err::canonicalize(&request.dir.0)?;
-        let stored = request.dir.plan()?;
-        let resumed = stored.is_some();
-        let mut plan = match stored {
-            Some(plan) => request.check_against(&plan).map(|()| plan)?,
-            None => request.new_plan()?,
-        };
-        let Request { dir, experiment, schedule, host, tasks } = request;
+        let Held { mut plan, resumed, locks } = request.hold().await?;
+        let Request { dir, experiment, schedule, host, tasks, only_trial, .. } = request;
         if resumed {
             refuse_copy_of_live_job(engine, &dir, &plan).await?;
-        } else {
+        }
+        if plan.provenance.engine.is_empty() {
             plan.provenance = provenance(engine);
         }
-        let ledger = Ledger::read(&dir, &plan, experiment.verifier.disable)?;
+        let ledger = Ledger::read(&dir, &plan, &experiment)?;
         let images = PinnedImages::new(Store::new(engine, &host)?, plan.images.clone());
         let site = Site::prepare(engine).await?;
         let mut model = None;
-        if experiment.uses_codex() && ledger.finished.len() < plan.trials.len() {
+        if experiment.uses_codex() && !ledger.is_complete(&plan) {
             let volume = runtime_volume(&site, &host, &mut plan.provenance, progress).await?;
-            model = Some(Model::serve(engine, (&experiment, &schedule, &host), volume, ledger.spend).await?);
+            model = Some(Model::serve(engine, (&experiment, &schedule, &host), volume, ledger.spend()).await?);
         }
-        plan.schedule = serde_json::json!(schedule);
-        write_json(&dir.plan_path(), &plan)?;
-        write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
+        if only_trial.is_some() {
+            add_to_shared_plan(&dir, &plan)?;
+        } else {
+            write_json(&dir.plan_path(), &plan)?;
+            write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
+        }
         let (sender, events) = unbounded_channel();
         let setting =
             Setting { site, experiment, schedule, host, images, model, job_id: plan.id, job_dir: dir, events: sender };
         let (plan, setting, tasks) = (Arc::new(plan), Arc::new(setting), Arc::new(tasks));
-        Ok(Self { plan, setting, tasks, events, ledger, resumed, _lock: lock })
+        Ok(Self { plan, setting, tasks, events, ledger, resumed, only_trial, _locks: locks })
     }
 
     pub fn dir(&self) -> &JobDir {
         &self.setting.job_dir
     }
+
+    /// Whether it is for this runner to run the trial.
+    pub(super) fn owns(&self, trial: &str) -> bool {
+        self.only_trial.as_ref().is_none_or(|only| only == trial)
+    }
 }
 
-impl Ledger {
-    fn read(job: &JobDir, plan: &JobPlan, is_ungraded: bool) -> Result<Self> {
-        let mut ledger = Self::default();
-        for planned in &plan.trials {
-            let dir = job.trial(&planned.name);
-            let damaged = |error: Error| {
-                error
-                    .with_kind(Kind::Input)
-                    .hint(format!("restore it, or move {} away to run that trial again", dir.0.display()))
-            };
-            if let Some(result) = dir.result().map_err(damaged)? {
-                ledger.spend += result.spend();
-                ledger.add(&result, is_ungraded);
-            } else if let Some(record) = dir.state().map_err(damaged)? {
-                let spends = [record.spend, dir.live().unwrap_or_default().spend];
-                ledger.spend += record.earlier_spend();
-                ledger.spend += spends.into_iter().max_by_key(|spend| spend.usage.total()).unwrap_or_default();
-                ledger.begun.extend((!record.steps.is_empty()).then(|| planned.name.clone()));
-            }
+impl Request {
+    pub(super) async fn hold(&mut self) -> Result<Held> {
+        let locks = self.lock()?;
+        self.dir.0 = fs_err::canonicalize(&self.dir.0)?;
+        let Some(plan) = self.dir.plan()? else { return Ok(Held { plan: self.new_plan()?, resumed: false, locks }) };
+        if self.only_trial.is_none() && slurm::has_in_queue(&plan).await {
+            let array = plan.slurm_array.unwrap_or_default();
+            return Err(Error::failed(format!("Slurm still has trials of {} in its queue", self.dir.0.display()))
+                .hint(format!("wait for them, or run `scancel {array}` first")));
         }
-        Ok(ledger)
+        self.check_against(&plan)?;
+        Ok(Held { plan: JobPlan { schedule: serde_json::json!(self.schedule), ..plan }, resumed: true, locks })
     }
 
-    pub fn add(&mut self, result: &crate::record::TrialResult, is_ungraded: bool) {
-        let is_well = match is_ungraded {
-            true => result.exception().is_none_or(|exception| exception.reward_counts()),
-            false => result.valid_rewards().is_some(),
+    fn lock(&self) -> Result<Vec<RunnerLock>> {
+        let (dir, folder) = (&self.dir, self.dir.0.display());
+        if !dir.plan_path().exists() && ["config.json", "result.json"].iter().any(|name| dir.0.join(name).exists()) {
+            return Err(Error::input(format!("{folder} holds a job that lhtb-docker did not begin"))
+                .hint("choose another --job-name"));
+        }
+        let locks = match &self.only_trial {
+            Some(trial) => vec![dir.lock_shared()?, dir.trial(trial).lock()?],
+            None => vec![dir.lock()?],
         };
-        self.failed += usize::from(!is_well);
-        self.finished.insert(result.trial_name.clone());
-        self.tally.add(result);
+        locks.into_iter().collect::<Option<_>>().ok_or_else(|| {
+            Error::failed(format!("another runner is working on {folder}"))
+                .hint("watch it with `lhtb-docker status`, or stop it first")
+        })
     }
 }
 
-fn hold(dir: &JobDir) -> Result<RunnerLock> {
-    let folder = dir.0.display();
-    if !dir.plan_path().exists() && ["config.json", "result.json"].iter().any(|name| dir.0.join(name).exists()) {
-        return Err(Error::input(format!("{folder} holds a job that lhtb-docker did not begin"))
-            .hint("choose another --job-name"));
+/// Adds what one of several runners has settled, where no other has settled it first.
+pub(super) fn add_to_shared_plan(dir: &JobDir, own: &JobPlan) -> Result<()> {
+    let _turn = dir.take_turn()?;
+    let mut plan = dir.required_plan()?;
+    if plan.provenance.engine.is_empty() {
+        plan.provenance = own.provenance.clone();
     }
-    dir.lock()?.ok_or_else(|| {
-        Error::failed(format!("another runner is working on {folder}"))
-            .hint("watch it with `lhtb-docker status`, or stop it first")
-    })
+    for (task, images) in &own.images {
+        let known = plan.images.entry(task.clone()).or_default();
+        *known = images.clone().into_iter().chain(std::mem::take(known)).collect();
+    }
+    write_json(&dir.plan_path(), &plan)
 }
 
 /// A copy of a job's folder has the same ID, and would take the original's containers.

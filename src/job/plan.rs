@@ -1,35 +1,49 @@
 //! Which trials a job has, and in what order they start.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::Request;
 use crate::config::{Arm, Experiment};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, JobPlan, PlannedTrial, Provenance};
+use crate::record::{FORMAT, JobPlan, PartOf, PlannedTrial, Provenance, Shard};
 use crate::task::Task;
 
 impl Request {
-    /// Longest budgets come first. A task's arms start together, and take turns to lead.
+    /// Keeps the tasks that `shard` runs, so that no other's images are fetched.
+    pub fn narrowed_to(self, shard: Option<Shard>) -> Result<Self> {
+        let Some(shard) = shard else { return Ok(self) };
+        let rounds = rounds(&self.experiment, &self.tasks);
+        if shard.count > rounds.len() {
+            return Err(Error::input(format!("--shard {shard} asks for more shards than the job can be split into"))
+                .hint(format!("use at most {}: a task's arms stay in one shard", rounds.len())));
+        }
+        let own = rounds.iter().enumerate().filter(|(round, _)| shard.has_round(*round));
+        let own = BTreeSet::from_iter(own.map(|(_, (task, _))| &task.dir));
+        let tasks = self.tasks.iter().filter(|task| own.contains(&task.dir)).cloned().collect();
+        Ok(Self { tasks, shard: Some(shard), ..self })
+    }
+
+    /// A task's arms start together, and take turns to lead.
     pub(super) fn new_plan(&self) -> Result<JobPlan> {
         let experiment = &self.experiment;
-        let digests = self.tasks.iter().map(Task::digest).collect::<Result<Vec<_>>>()?;
-        let mut rounds =
-            Vec::from_iter((1..=experiment.n_attempts).flat_map(|attempt| {
-                self.tasks.iter().zip(&digests).map(move |(task, digest)| (task, digest, attempt))
-            }));
-        rounds.sort_by_key(|(task, ..)| Reverse(experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max()));
-        let mut trials = Vec::new();
-        for (round, (task, digest, attempt)) in rounds.into_iter().enumerate() {
-            let arms = experiment.arms.iter().cycle().skip(round % experiment.arms.len()).take(experiment.arms.len());
-            trials.extend(arms.map(|arm| PlannedTrial {
-                name: trial_name(task),
-                task: task.dir_name.clone(),
-                task_path: task.dir.clone(),
-                task_digest: digest.clone(),
-                arm: arm.name.clone(),
-                attempt,
-            }));
+        let tasks = if self.shard.is_some() { &experiment.load_tasks()? } else { &self.tasks };
+        let digests = tasks.iter().map(|task| Ok((&task.dir, task.digest()?))).collect::<Result<HashMap<_, _>>>()?;
+        let (mut whole, mut trials) = (Vec::new(), Vec::new());
+        for (round, (task, attempt)) in rounds(experiment, tasks).into_iter().enumerate() {
+            for arm in experiment.arms.iter().cycle().skip(round % experiment.arms.len()).take(experiment.arms.len()) {
+                let planned = PlannedTrial {
+                    name: trial_name(task),
+                    task: task.dir_name.clone(),
+                    task_path: task.dir.clone(),
+                    task_digest: digests[&task.dir].clone(),
+                    arm: arm.name.clone(),
+                    attempt,
+                };
+                trials.extend(self.shard.is_none_or(|shard| shard.has_round(round)).then(|| planned.clone()));
+                whole.push(planned);
+            }
         }
         Ok(JobPlan {
             format: FORMAT,
@@ -40,7 +54,10 @@ impl Request {
             schedule: serde_json::json!(self.schedule),
             trials,
             images: Default::default(),
-            provenance: Provenance::default(),
+            provenance: Provenance { lhtb_docker: env!("CARGO_PKG_VERSION").to_owned(), ..Provenance::default() },
+            part_of: self.shard.map(|shard| PartOf { shard, trials: whole }),
+            merged_from: Vec::new(),
+            slurm_array: None,
         })
     }
 
@@ -49,6 +66,9 @@ impl Request {
         let stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
         let mut causes =
             Vec::from_iter(stored.differences(&self.experiment).iter().map(|name| format!("`{name}` differs")));
+        if self.shard != plan.part_of.as_ref().map(|part| part.shard) {
+            causes.push("`--shard` differs".to_owned());
+        }
         for task in &self.tasks {
             let planned = plan.trials.iter().find(|trial| trial.task_path == task.dir);
             if let Some(planned) = planned
@@ -66,9 +86,28 @@ impl Request {
     }
 }
 
-fn budget(experiment: &Experiment, arm: &Arm, task: &Task) -> Duration {
+/// Each task with each of its attempts, longest budgets first. The order is the same on every machine.
+fn rounds<'a>(experiment: &Experiment, tasks: &'a [Task]) -> Vec<(&'a Task, u32)> {
+    let rounds = (1..=experiment.n_attempts).flat_map(|attempt| tasks.iter().map(move |task| (task, attempt)));
+    let mut rounds = Vec::from_iter(rounds);
+    rounds.sort_by_key(|(task, _)| Reverse(experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max()));
+    rounds
+}
+
+/// `Duration::MAX` when the agent has no limit.
+pub(super) fn budget(experiment: &Experiment, arm: &Arm, task: &Task) -> Duration {
     let of_steps = task.steps.iter().map(|step| experiment.agent_timeout(arm, step).unwrap_or(Duration::MAX));
     of_steps.fold(Duration::ZERO, Duration::saturating_add)
+}
+
+pub(super) fn subject<'a>(
+    experiment: &'a Experiment,
+    tasks: &'a [Task],
+    planned: &PlannedTrial,
+) -> (&'a Task, &'a Arm) {
+    let task = tasks.iter().find(|task| task.dir == planned.task_path);
+    let arm = experiment.arms.iter().find(|arm| arm.name == planned.arm);
+    task.zip(arm).expect("the plan was made from these tasks and arms")
 }
 
 /// Harbor's form.

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
-use crate::error::{Context, Result};
-use crate::record::JobDir;
+use crate::error::{Context, Error, Result};
+use crate::record::{JobDir, Shard};
 use crate::sandbox::Blueprint;
 use crate::task::{self, Task};
 
@@ -16,7 +16,11 @@ pub struct Request {
     pub experiment: Experiment,
     pub schedule: Schedule,
     pub host: Host,
+    /// Those that this runner may need: of a shard, only its own.
     pub tasks: Vec<Task>,
+    pub shard: Option<Shard>,
+    /// The name of the one trial to run, while other runners have the others.
+    pub only_trial: Option<String>,
 }
 
 /// What the user should know before a job starts.
@@ -30,7 +34,7 @@ pub struct Review {
 impl Request {
     pub fn new(loaded: Loaded) -> Self {
         let Loaded { experiment, schedule, host, tasks, jobs_dir, job_name, .. } = loaded;
-        Self { dir: JobDir(jobs_dir.join(job_name)), experiment, schedule, host, tasks }
+        Self { dir: JobDir(jobs_dir.join(job_name)), experiment, schedule, host, tasks, shard: None, only_trial: None }
     }
 
     /// The job in `dir`, with the schedule that `flags` and the variables now give it.
@@ -42,7 +46,17 @@ impl Request {
         let schedule =
             Schedule::deserialize(&plan.schedule).context(unreadable)?.overridden(flags, &host, &experiment)?;
         let tasks = experiment.load_tasks()?;
-        Ok(Self { dir, experiment, schedule, host, tasks })
+        let shard = plan.part_of.map(|part| part.shard);
+        Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None }.narrowed_to(shard)
+    }
+
+    /// The trial at `index` of the plan in `dir`, on the schedule that it was submitted with.
+    pub fn stored_trial(dir: JobDir, flags: &Overrides, index: usize) -> Result<Self> {
+        let plan = dir.required_plan()?;
+        let planned = plan.trials.get(index).ok_or_else(|| Error::input(format!("the job has no trial {index}")))?;
+        let mut request = Self::stored(dir, flags)?;
+        request.tasks.retain(|task| task.dir == planned.task_path);
+        Ok(Self { schedule: Schedule::deserialize(&plan.schedule)?, only_trial: Some(planned.name.clone()), ..request })
     }
 
     /// Every Compose project that a trial of `task` would start.

@@ -15,6 +15,7 @@ use crate::compose::CheckedProject;
 use crate::config::Loaded;
 use crate::error::Result;
 use crate::job::Request;
+use crate::record::Shard;
 
 pub struct Preflight {
     pub request: Request,
@@ -24,10 +25,10 @@ pub struct Preflight {
 }
 
 impl Preflight {
-    pub fn new(loaded: Loaded) -> Self {
+    pub fn new(loaded: Loaded, shard: Option<Shard>) -> Result<Self> {
         let shape = loaded.check_shape();
-        let request = Request::new(loaded);
+        let request = Request::new(loaded).narrowed_to(shard)?;
         let projects = request.tasks.iter().map(|task| request.projects(task)).collect();
-        Self { request, shape, projects }
+        Ok(Self { request, shape, projects })
     }
 }

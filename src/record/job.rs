@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Time;
+use super::{Shard, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobPlan {
@@ -23,6 +23,29 @@ pub struct JobPlan {
     #[serde(default)]
     pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
     #[serde(default)]
+    pub provenance: Provenance,
+    /// Present when `trials` is a shard of a larger job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<PartOf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged_from: Vec<MergedPart>,
+    /// The ID of the latest array that was submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_array: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartOf {
+    pub shard: Shard,
+    /// The whole job's trials. Other shards give theirs other names.
+    pub trials: Vec<PlannedTrial>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MergedPart {
+    pub id: uuid::Uuid,
+    pub name: String,
+    pub shard: Shard,
     pub provenance: Provenance,
 }
 
@@ -44,6 +67,22 @@ pub struct ImageRecord {
     pub id: String,
     pub reference: String,
     pub digest: Option<String>,
+    /// Whether we made it. Its reference then stands for its inputs, while its ID differs from build to build.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub built: bool,
+}
+
+impl ImageRecord {
+    /// Also across engines.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.id == other.id
+            || (self.digest.is_some() && self.digest == other.digest)
+            || (self.built && self.reference == other.reference)
+    }
+
+    pub fn identity(&self) -> &str {
+        self.digest.as_deref().unwrap_or(if self.built { &self.reference } else { &self.id })
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! A running trial's record. Every change is on disk before the trial goes on, so that any runner can continue it.
 
-use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -152,12 +151,9 @@ impl Journal {
     }
 
     pub fn emit(&self, kind: EventKind) {
-        let event = Event { at: Utc::now(), trial: Some(self.trial.clone()), kind: self.secrets.value(kind) };
+        let event = Event::now(Some(self.trial.clone()), self.secrets.value(kind));
         tracing::debug!(?event);
-        // `trial.log` is a convenience for Harbor's viewer, so a failure to extend it stops nothing.
-        if let Ok(mut log) = fs_err::OpenOptions::new().create(true).append(true).open(self.dir.0.join("trial.log")) {
-            let _ = log.write_all(event.line().as_bytes());
-        }
+        event.append_to(&self.dir.0.join("trial.log"));
         let _ = self.events.send(event);
     }
 

@@ -26,6 +26,13 @@ impl JobDir {
         acquire(&self.0, File::try_lock_shared)
     }
 
+    /// Waits for a turn at the files that such runners share.
+    pub fn take_turn(&self) -> Result<RunnerLock> {
+        let file = open_lock(&self.0.join("turn.lock"))?;
+        file.lock().context(|| format!("cannot lock {}", self.0.display()))?;
+        Ok(RunnerLock { _file: file })
+    }
+
     pub fn has_runner(&self) -> bool {
         self.is_locked().unwrap_or(false)
     }
@@ -59,9 +66,13 @@ fn is_locked(dir: &Path) -> Result<bool> {
     }
 }
 
+fn open_lock(path: &Path) -> Result<File> {
+    Ok(fs_err::OpenOptions::new().create(true).append(true).read(true).open(path)?.into_file())
+}
+
 fn acquire(dir: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<RunnerLock>> {
     fs_err::create_dir_all(dir)?;
-    let file = fs_err::OpenOptions::new().create(true).append(true).read(true).open(dir.join(LOCK_FILE))?.into_file();
+    let file = open_lock(&dir.join(LOCK_FILE))?;
     // `has_runner` holds the lock for an instant, which must not pass for a runner.
     for _ in 0..10 {
         match try_lock(&file) {

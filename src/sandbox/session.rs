@@ -27,6 +27,9 @@ pub struct Session {
     /// When the command's own limit passes.
     limit: Instant,
     backstop: Instant,
+    /// For the debug log: the command's first two words, and when it started.
+    command: String,
+    started: Instant,
 }
 
 pub struct Captured {
@@ -57,10 +60,16 @@ impl Session {
     pub async fn next(&mut self) -> Result<Reply> {
         loop {
             if let Some(reply) = self.take_reply()? {
-                return match reply {
-                    Reply::Failed { message } => Err(Error::failed(message)),
-                    reply => Ok(reply),
-                };
+                match reply {
+                    Reply::Started => self.started = Instant::now(),
+                    Reply::Failed { message } => return Err(Error::failed(message)),
+                    Reply::Ended { .. } => {
+                        tracing::debug!(ran_sec = self.started.elapsed().as_secs_f64(), command = self.command);
+                        return Ok(reply);
+                    }
+                    reply => return Ok(reply),
+                }
+                continue;
             }
             match timeout_at(self.backstop, self.exec.output.next()).await {
                 Ok(Some(Ok(ExecOutput::Stdout(bytes)))) => self.received.extend_from_slice(&bytes),
@@ -174,8 +183,13 @@ impl Sandbox {
             _ => (HOUSEKEEPING, Duration::ZERO),
         };
         let exec = self.site.engine.exec(container, WARDEN, user).await?;
-        let limit = Instant::now() + limit;
-        let mut session = Session { exec, received: BytesMut::new(), limit, backstop: limit + margin };
+        let command = match ops.last() {
+            Some(Op::Run { command }) => command.argv[..command.argv.len().min(2)].join(" "),
+            _ => String::new(),
+        };
+        let started = Instant::now();
+        let (limit, backstop) = (started + limit, started + limit + margin);
+        let mut session = Session { exec, received: BytesMut::new(), limit, backstop, command, started };
         session.write(&ops.message()).await;
         Ok(session)
     }

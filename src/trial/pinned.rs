@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use super::images::{Wanted, wanted};
 use super::setting::Setting;
 use crate::error::{Error, Result};
-use crate::image::Store;
+use crate::image::{DEMO_BASE, Source, Store};
 use crate::record::ImageRecord;
 use crate::task::Task;
 
@@ -48,7 +48,8 @@ impl Setting {
             return Ok(recorded.clone());
         }
         let image = self.images.store.obtain(&wanted.source, log, wanted.timeout).await?;
-        let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest };
+        let built = !matches!(&wanted.source, Source::Named(name) if name != DEMO_BASE);
+        let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest, built };
         let Some(recorded) = recorded else {
             let mut by_task = by_task();
             return Ok(by_task
@@ -58,16 +59,11 @@ impl Setting {
                 .or_insert(image)
                 .clone());
         };
-        // A built image's name is a hash of its inputs. Its ID differs from build to build, and from engine to engine.
-        let is_built = !matches!(wanted.source, crate::image::Source::Named(_));
-        let is_the_same =
-            if is_built { image.reference == recorded.reference } else { image.digest == recorded.digest };
-        if is_the_same {
+        if image.is_same_as(&recorded) {
             return Ok(image);
         }
-        let name = |image: ImageRecord| image.digest.unwrap_or(image.id);
-        let message =
-            format!("this job began with {} as {}, which is now {}", wanted.source, name(recorded), name(image));
+        let (before, now) = (recorded.identity(), image.identity());
+        let message = format!("this job began with {} as {before}, which is now {now}", wanted.source);
         Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
     }
 }

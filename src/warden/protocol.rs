@@ -117,6 +117,7 @@ wire! {
         Missing,
         Failed { message: String },
         Done,
+        Started,
     }
 }
 

@@ -24,7 +24,10 @@ pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
     let oom_kills = cgroup::oom_kills();
     let temp = command.scrub_temp.then(|| Snapshot::take(command));
     let exit = match spawn(command) {
-        Ok(child) => supervise(command, child, link)?,
+        Ok(child) => {
+            link::send(&Reply::Started);
+            supervise(command, child, link)?
+        }
         Err(error) => {
             Exit::NotStarted { reason: format!("cannot run {} in {}: {error}", command.argv[0], command.cwd) }
         }

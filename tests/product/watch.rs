@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::trial::{GATE, open_gate};
-use crate::support::{Background, Scratch, wait_for};
+use crate::support::{Background, Scratch, docker, wait_for};
 
 fn status(scratch: &Scratch) -> Value {
     scratch.run(&["status", "jobs/job", "--json"]).exits(0).json()

@@ -1,7 +1,5 @@
 //! Where a job and each of its trials stand, from the job's files alone.
 
-use std::io::{BufRead, BufReader, ErrorKind};
-
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,6 +15,7 @@ pub struct Board {
     pub(super) name: String,
     pub(super) state: JobState,
     pub(super) parked_reason: Option<String>,
+    pub(super) is_on_slurm: bool,
     /// In the plan's order.
     pub(super) trials: Vec<Row>,
     pub warnings: Vec<String>,
@@ -26,6 +25,8 @@ pub struct Board {
 #[serde(rename_all = "snake_case")]
 pub(super) enum JobState {
     Running,
+    /// Its next trial waits for Slurm.
+    Queued,
     Parked,
     /// Its runner ended without parking it.
     Dead,
@@ -68,11 +69,13 @@ pub(super) struct Totals {
 }
 
 impl Board {
-    pub fn load(job: &JobDir, plan: &JobPlan) -> Result<Self> {
+    pub fn load(job: &JobDir, plan: &JobPlan, slurm_has_it: bool) -> Result<Self> {
         let has_runner = job.has_runner();
         let mut board = Self::new(job, plan, has_runner);
         if !has_runner && board.trials.iter().all(|row| row.stage == Stage::Done) {
             board.state = JobState::Finished;
+        } else if !has_runner && slurm_has_it {
+            board.state = JobState::Queued;
         } else if !has_runner {
             board.parked_reason = parked_reason(job)?;
             board.state = if board.parked_reason.is_some() { JobState::Parked } else { JobState::Dead };
@@ -87,6 +90,7 @@ impl Board {
             name: plan.name.clone(),
             state: JobState::Running,
             parked_reason: None,
+            is_on_slurm: plan.slurm_array.is_some(),
             trials: plan.trials.iter().map(Row::queued).collect(),
             warnings: Vec::new(),
         };
@@ -201,19 +205,13 @@ impl Totals {
     }
 }
 
-/// Why the latest runner parked the job, if it did. A line that a crash cut short is passed over.
+/// Why the latest runner parked the job, if it did. Under Slurm each trial has a runner, which its events name.
 fn parked_reason(job: &JobDir) -> Result<Option<String>> {
-    let file = match fs_err::File::open(job.events_path()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        file => file?,
-    };
-    let mut latest = None;
-    for line in BufReader::new(file).split(b'\n') {
-        match serde_json::from_slice::<Event>(&line?).map(|event| event.kind) {
-            Ok(EventKind::JobParked { reason }) => latest = Some(reason),
-            Ok(EventKind::JobStarted { .. }) => latest = None,
-            _ => {}
-        }
-    }
-    Ok(latest)
+    let mut reasons = Vec::new();
+    Event::read_all(&job.events_path(), |Event { trial, kind, .. }| match kind {
+        EventKind::JobParked { reason } => reasons.push((trial, reason)),
+        EventKind::JobStarted { .. } => reasons.retain(|(parked, _)| trial.is_some() && *parked != trial),
+        _ => {}
+    })?;
+    Ok(reasons.into_iter().next().map(|(_, reason)| reason))
 }

@@ -103,7 +103,8 @@ pub fn status_lines(board: &Board, width: usize) -> Vec<String> {
     }
     lines.extend(summary(board, width));
     let folder = printable(&board.job.0.to_string_lossy());
-    let resume = format!("To go on: lhtb-docker resume {}", shlex::try_quote(&folder).unwrap_or_default());
+    let on = if board.is_on_slurm { " --on slurm" } else { "" };
+    let resume = format!("To go on: lhtb-docker resume {}{on}", shlex::try_quote(&folder).unwrap_or_default());
     match (board.state, &board.parked_reason) {
         (JobState::Dead, _) => lines.extend(["Its runner ended without parking it.".to_owned(), resume]),
         (_, Some(reason)) => lines.extend([format!("Parked: {}", printable(reason)), resume]),
@@ -212,7 +213,15 @@ mod tests {
             ..Row::default()
         };
         let (job, trials) = (JobDir("jobs/job".into()), (0..trials).map(row).collect());
-        Board { job, name: "job".into(), state: JobState::Running, parked_reason: None, trials, warnings: Vec::new() }
+        Board {
+            job,
+            name: "job".into(),
+            state: JobState::Running,
+            parked_reason: None,
+            is_on_slurm: false,
+            trials,
+            warnings: Vec::new(),
+        }
     }
 
     #[test]
