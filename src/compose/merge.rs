@@ -30,3 +30,38 @@ pub fn merge(shape: &Shape, base: Option<Value>, layer: Value) -> Value {
         (_, value) => value,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::subset::FILE;
+    use super::*;
+
+    /// A table, a list that is replaced, a list that grows, and one whose items are known by a key.
+    fn random_layer(random: &mut fastrand::Rng) -> Value {
+        let mut word = || random.choice(["a", "b", "c"]).unwrap();
+        let keys = [
+            ("environment", json!({word(): word(), word(): word()})),
+            ("command", json!([word(), word()])),
+            ("cap_add", json!([word()])),
+            ("volumes", json!([{"source": word(), "target": word()}])),
+        ];
+        let main = serde_json::Map::from_iter(keys.into_iter().filter(|_| random.bool()).map(|(k, v)| (k.into(), v)));
+        serde_yaml::to_value(json!({"services": {"main": main}})).unwrap()
+    }
+
+    #[test]
+    fn merging_is_associative_and_a_repeated_layer_changes_nothing() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let over = |base: &Value, layer: &Value| merge(&FILE, Some(base.clone()), layer.clone());
+        for _ in 0..2000 {
+            let [a, b, c] = [(); 3].map(|()| random_layer(&mut random));
+            let all = over(&over(&a, &b), &c);
+            assert_eq!(all, over(&a, &over(&b, &c)));
+            assert_eq!(all, over(&all, &c));
+            let command = |layer: &Value| layer["services"]["main"].get("command").cloned();
+            assert_eq!(command(&all), [&c, &b, &a].into_iter().find_map(command));
+        }
+    }
+}

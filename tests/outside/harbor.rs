@@ -1,19 +1,20 @@
 //! Harbor reads what we write, and we read LoopX's job file for Harbor.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::located;
+use crate::support::checkout::Checkout;
+use crate::support::provider::Provider;
+use crate::support::trial::{each, wakes};
 use crate::support::{Background, Scratch, finish, wait_for};
 
-fn located(variable: &str, name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"))).join(name)
-}
+const LOOPX_JOB: &str = "heartbeat-generic-cli.yaml";
 
 fn harbor(scratch: &Scratch, program: &str) -> Command {
-    let mut command = Command::new(located("LHTB_TEST_HARBOR_BIN", program));
+    let mut command = Command::new(located("LHTB_TEST_HARBOR_BIN").join(program));
     command.current_dir(scratch.path("")).env("HOME", scratch.path("home"));
     command.env("HARBOR_TELEMETRY", "off").env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
     command
@@ -103,7 +104,7 @@ fn harbor_accepts_a_codex_trial_and_its_trajectory() {
 #[test]
 fn loopx_job_file_is_understood_as_it_stands() {
     let scratch = Scratch::new();
-    let path = located("LHTB_TEST_DATA", "heartbeat-generic-cli.yaml");
+    let path = located("LHTB_TEST_DATA").join(LOOPX_JOB);
     let file: Value = serde_yaml::from_str(&scratch.read(&path)).unwrap();
     let names = &file["datasets"][0]["task_names"];
     for name in names.as_array().unwrap().iter().chain([&json!("not-listed")]) {
@@ -126,4 +127,15 @@ fn loopx_job_file_is_understood_as_it_stands() {
         json!([config["agents"][0]["name"], config["agents"][0]["override_timeout_sec"]]),
         json!(["codex", 5400.0])
     );
+}
+
+#[test]
+fn loopx_job_file_runs_unchanged_on_one_task_of_a_checkout() {
+    let (checkout, provider) = (Checkout::generate(), Provider::start(""));
+    let (scratch, file) = (&checkout.scratch, located("LHTB_TEST_DATA").join(LOOPX_JOB));
+    let args = ["run", "-c", file.to_str().unwrap(), "-i", "2048", "-o", "jobs", "--job-name", "job"];
+    finish(&mut provider.serve(scratch.command(&args))).exits(0);
+    scratch.assert_reward("2048", 1.0);
+    let threads = each(&wakes(&scratch.result("2048")), "/thread_id");
+    assert!(threads[0].is_string() && threads[0] == threads[1], "the file asks for a resumed context: {threads}");
 }

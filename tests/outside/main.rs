@@ -1,9 +1,16 @@
 //! Tests against outside programs, which `.ci/run` installs.
 
 mod browser;
+mod compose;
 mod harbor;
 mod own_runtime;
 mod registry;
 mod report;
+mod slurm;
 #[path = "../support/mod.rs"]
 mod support;
+
+/// A path that `.ci/run` gives in a variable.
+fn located(variable: &str) -> std::path::PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")).into()
+}

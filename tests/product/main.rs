@@ -18,5 +18,6 @@ mod provider_faults;
 mod report;
 mod resume;
 mod runtime;
+mod shards;
 mod stillness;
 mod watch;

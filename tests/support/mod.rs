@@ -1,4 +1,4 @@
-//! What both test targets share: a scratch folder with tasks in it, the real binary and the Docker CLI.
+//! What the test targets share: a scratch folder with tasks in it, the real binary and the Docker CLI.
 #![allow(dead_code, reason = "each target uses its own part")]
 
 pub mod checkout;
@@ -192,6 +192,10 @@ impl Background {
         let streams = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         command.stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap());
         Self { child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")), streams }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {

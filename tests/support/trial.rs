@@ -61,11 +61,15 @@ impl Scratch {
     pub fn at_gate(&self, task: &str, runner: &mut Background) -> String {
         wait_for("the gate", || {
             runner.running();
-            let trial = self.trials(task).pop()?;
-            let label = format!("label=lhtb-docker.trial={}", trial.file_name()?.display());
-            let ids = docker(&["ps", "-q", "--filter", &label, "--filter", "label=lhtb-docker.service=main"]);
-            ids.lines().find(|id| shell(id, "test -e /tmp/waiting").status == Some(0)).map(str::to_owned)
+            self.waiting_at_gate(task)
         })
+    }
+
+    pub fn waiting_at_gate(&self, task: &str) -> Option<String> {
+        let trial = self.trials(task).pop()?;
+        let label = format!("label=lhtb-docker.trial={}", trial.file_name()?.display());
+        let ids = docker(&["ps", "-q", "--filter", &label, "--filter", "label=lhtb-docker.service=main"]);
+        ids.lines().find(|id| shell(id, "test -e /tmp/waiting").status == Some(0)).map(str::to_owned)
     }
 
     /// Every file of the job, by path.
@@ -81,4 +85,23 @@ impl Scratch {
             assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{path} holds {secret}");
         }
     }
+}
+
+/// Six tasks, each with its own reward, budget and resources.
+pub fn six_tasks(scratch: &Scratch, solution: impl Fn(usize) -> &'static str) {
+    for number in 1..=6 {
+        let (name, cpus, memory) = (format!("task{number}"), 1 + number % 2, 100 * number);
+        let toml =
+            format!("[agent]\ntimeout_sec = {}\n[environment]\ncpus = {cpus}\nmemory_mb = {memory}", 600 * number);
+        let solution = format!("{}\necho 0.{number} > /tmp/answer", solution(number));
+        scratch.task(&name, &toml, &solution, "true");
+        scratch.write(format!("tasks/{name}/tests/test.sh"), "#!/bin/bash\ncp /tmp/answer /logs/verifier/reward.txt\n");
+    }
+}
+
+/// Each trial's task, arm, attempt and reward, in the plan's order.
+pub fn outcomes(scratch: &Scratch, job: &str) -> Vec<Value> {
+    let status = scratch.run(&["status", job, "--json"]).exits(0).json();
+    let outcome = |trial: &Value| Value::from_iter(["task", "arm", "attempt", "reward"].map(|key| trial[key].clone()));
+    status["trials"].as_array().unwrap().iter().map(outcome).collect()
 }

@@ -1,0 +1,81 @@
+//! The figures in `docs/benchmarks.md`: `cargo bench`, or `cargo bench --bench benchmark -- NAME` for one group.
+#![allow(clippy::print_stdout)]
+
+mod floor;
+mod streaming;
+#[path = "../support/mod.rs"]
+mod support;
+mod throughput;
+mod timeline;
+
+use std::time::{Duration, Instant};
+
+use support::Background;
+use support::checkout::Checkout;
+
+const REPEATS: usize = 3;
+
+fn main() {
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let groups: [(_, fn()); 4] = [
+        ("throughput", throughput::measure),
+        ("streaming", streaming::measure),
+        ("timeline", timeline::measure),
+        ("preflight", preflight),
+    ];
+    let cores = std::thread::available_parallelism().unwrap();
+    println!("{cores} cores, Docker {}", support::docker(&["info", "--format", "{{.ServerVersion}} on {{.Driver}}"]));
+    for (_, measure) in groups.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+        measure();
+    }
+}
+
+fn preflight() {
+    let checkout = Checkout::generate();
+    let run = |command| drop(checkout.scratch.run(&[command, "--scripted-model"]).exits(0));
+    run("prepare");
+    let seconds = median((0..REPEATS).map(|_| timed(|| run("preflight")).0));
+    row("warm preflight of 46 tasks", seconds, "s", Some(Goal::Under(2.0)));
+}
+
+enum Goal {
+    Under(f64),
+    AtLeast(f64),
+}
+
+fn row(what: &str, value: f64, unit: &str, goal: Option<Goal>) {
+    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
+    let goal = match goal {
+        Some(Goal::Under(most)) => format!("under {most}: {}", verdict(value < most)),
+        Some(Goal::AtLeast(least)) => format!("at least {least}: {}", verdict(value >= least)),
+        None => String::new(),
+    };
+    println!("{what:<58}{value:>8.2} {unit:<6}{goal}");
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let value = work();
+    (start.elapsed().as_secs_f64(), value)
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Waits for a runner to succeed, and returns its peak resident memory in MiB.
+fn finish_for_peak_memory(runner: Background) -> f64 {
+    let peak = || -> Option<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", runner.pid())).ok()?;
+        status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()
+    };
+    let mut kib = 0.0;
+    while let Some(now) = peak() {
+        kib = now;
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    runner.wait().exits(0);
+    kib / 1024.0
+}

@@ -1,0 +1,64 @@
+//! Our share of a heartbeat trial's time: what is left when the commands of LoopX and Codex are taken out.
+
+use chrono::DateTime;
+
+use crate::support::provider::Provider;
+use crate::support::trial::{GATE, open_gate};
+use crate::support::{Background, Scratch, docker};
+use crate::{Goal, REPEATS, median, row};
+
+/// A command in the container, in seconds.
+struct Run {
+    start: f64,
+    end: f64,
+    is_wake: bool,
+}
+
+pub fn measure() {
+    let trials = [(); REPEATS].map(|()| trial());
+    let figure = |index: usize| median(trials.iter().map(|figures| figures[index]));
+    row("heartbeat: trial start to Codex's start", figure(0), "s", None);
+    row("  our share", figure(1), "s", Some(Goal::Under(1.5)));
+    row("heartbeat: end of a wake to the start of the next", figure(2), "s", None);
+    row("  our share", figure(3), "s", Some(Goal::Under(0.3)));
+    row("written in the container by the first tool call", figure(4), "MB", Some(Goal::Under(5.0)));
+}
+
+fn trial() -> [f64; 5] {
+    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    scratch.task("task", "[environment]\nallow_internet = false", "", "true");
+    scratch.instruct("task", &[("step", GATE), ("submit", "true")]);
+    let mut runner = Background::start(provider.job(&scratch, &["--debug"]).env("NO_COLOR", "1"));
+    // Looking into the container would slow its start.
+    crate::support::wait_for("the first request", || provider.requests().pop());
+    let container = scratch.at_gate("task", &mut runner);
+    let bytes: f64 = docker(&["inspect", "--size", "--format", "{{.SizeRw}}", &container]).parse().unwrap();
+    open_gate(&container);
+    let log = runner.wait().exits(0).stderr;
+
+    let began = time(log.lines().find(|line| line.contains("TrialStarted")).unwrap());
+    let runs = Vec::from_iter(log.lines().filter_map(|line| {
+        let (seconds, command) = line.split_once("ran_sec=")?.1.split_once(' ')?;
+        let end = time(line);
+        Some(Run { start: end - seconds.parse::<f64>().ok()?, end, is_wake: command.contains("codex exec") })
+    }));
+    let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
+    let [start, between] = [(began, wakes[0].start), (wakes[0].end, wakes[1].start)];
+    [start.1 - start.0, idle(&runs, start), between.1 - between.0, idle(&runs, between), bytes / 1e6]
+}
+
+fn time(line: &str) -> f64 {
+    DateTime::parse_from_rfc3339(line.split(' ').next().unwrap()).unwrap().timestamp_micros() as f64 / 1e6
+}
+
+/// The time between `from` and `to` in which no command ran.
+fn idle(runs: &[Run], (from, to): (f64, f64)) -> f64 {
+    let mut runs = Vec::from_iter(runs.iter().filter(|run| run.end > from && run.start < to));
+    runs.sort_by(|a, b| a.start.total_cmp(&b.start));
+    let (mut idle, mut reached) = (0.0, from);
+    for run in runs {
+        idle += (run.start - reached).max(0.0);
+        reached = reached.max(run.end);
+    }
+    idle + (to - reached).max(0.0)
+}
