@@ -1,4 +1,4 @@
-//! Jobs on a real Slurm, whose daemons the test runs on loopback.
+//! Jobs on a real Slurm, whose daemons the test runs on this machine.
 
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
@@ -21,15 +21,16 @@ impl Cluster {
         let dir = cluster.folder.path("").display().to_string();
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [controller, node] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let host = finish(Command::new("hostname").arg("--short")).exits(0).stdout.trim().to_owned();
         let config = format!(
-            "ClusterName=test\nSlurmctldHost=localhost\nSlurmctldPort={controller}\nSlurmdPort={node}\n\
+            "ClusterName=test\nSlurmctldHost={host}\nSlurmctldPort={controller}\nSlurmdPort={node}\n\
              CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nAuthInfo=socket={dir}munge.sock,cred_expire=5\n\
              StateSaveLocation={dir}state\nSlurmdSpoolDir={dir}spool\n\
              SlurmctldPidFile={dir}controller.pid\nSlurmdPidFile={dir}node.pid\n\
              ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true\n\
              SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nSlurmdParameters=config_overrides\n\
              SchedulerParameters=batch_sched_delay=0,sched_interval=1\nDefMemPerCPU=64\n\
-             NodeName=localhost CPUs=8 RealMemory=8000\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
+             NodeName={host} CPUs=8 RealMemory=8000\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
         );
         cluster
             .folder
@@ -41,10 +42,7 @@ impl Cluster {
         cluster.daemons.push(Background::start(Command::new("munged").args(["--foreground", "--force"]).args(files)));
         wait_for("munge", || cluster.folder.path("munge.sock").exists().then_some(()));
         for daemon in ["slurmctld", "slurmd"] {
-            // Each binds the address of its host's name, so it gets a name of its own.
-            let mut command = cluster.enter(Command::new("unshare"));
-            command.args(["--uts", "sh", "-c", "hostname localhost && exec \"$0\" -D", daemon]);
-            cluster.daemons.push(Background::start(&mut command));
+            cluster.daemons.push(Background::start(cluster.enter(Command::new(daemon)).arg("-D")));
         }
         wait_for("an idle node", || {
             cluster.daemons.iter_mut().for_each(|daemon| drop(daemon.running()));
