@@ -8,7 +8,7 @@ use crate::error::{Context, Error, Kind};
 use crate::record::{Exception, Fault, ServiceReadBack, Span, Stage, StepRecord, TrialRecord};
 use crate::sandbox::{Halt, Sandbox, Stilled, save_logs_labelled};
 use crate::task::{Network, Step};
-use crate::warden::Spare;
+use crate::warden::{Op, Spare};
 
 pub(super) struct Attempt<'a> {
     pub trial: &'a Trial<'a>,
@@ -146,6 +146,7 @@ impl<'a> Attempt<'a> {
     async fn run(&mut self, adopted: bool) -> Result<(), Halt> {
         let Trial { journal, task, model, .. } = self.trial;
         if adopted {
+            self.sandbox.housekeep(vec![Op::Outlast]).await?;
             self.frozen = Some(self.sandbox.freeze(&self.always_spared()).await?);
             self.sandbox.fence(task.environment.network).await?;
             self.sandbox.reach_gateway().await.map_err(Halt::Park)?;

@@ -66,6 +66,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         },
         Op::Run { command } => link::send(&Reply::Ended { ending: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
+        Op::Outlast => still::outlast_other_wardens()?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare } => {
             let _ = link.events.recv();

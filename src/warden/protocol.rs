@@ -31,6 +31,8 @@ wire! {
         Reach { address: String },
         /// Replaces the fence of the warden's network namespace.
         Fence { rules: Vec<FenceRule>, open: bool },
+        /// Waits until no other warden is left, and kills those that take too long.
+        Outlast,
     }
 }
 

@@ -47,6 +47,21 @@ pub fn thaw() -> io::Result<()> {
     Ok(())
 }
 
+/// A dead runner's wardens freeze the agent as their last act, which must not come after a new runner's thaw.
+pub fn outlast_other_wardens() -> io::Result<()> {
+    let (own_pid, own_name) = (std::process::id() as i32, std::env::args().next().unwrap_or_default());
+    let is_other = |it: &&Process| it.pid != own_pid && it.owner == Owner::Task && it.command_line() == own_name;
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        let others = Vec::from_iter(Table::read()?.processes.iter().filter(is_other).map(|it| it.pid));
+        if others.is_empty() || Instant::now() > give_up {
+            others.into_iter().for_each(|pid| sys::signal(pid, sys::SIGKILL));
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 /// Signals until a whole pass over the table finds every marked process still and none that is new.
 fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
     let give_up = Instant::now() + PATIENCE;

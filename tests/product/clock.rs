@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::provider::{LOOPX, Provider};
+use crate::support::provider::{LOOPX, Provider, stop_goal};
 use crate::support::trial::{agent_end, each, phases, wakes};
 use crate::support::{Scratch, finish};
 
@@ -12,10 +12,6 @@ const OTHER_MODES: [&str; 4] = [
     "execution_mode: turn, validation_command: ['true']",
     "execution_mode: loopx-goal",
 ];
-
-fn stop_goal() -> String {
-    format!("{LOOPX} goal-lifecycle --goal-id benchmark-goal --operation stop --execute")
-}
 
 #[test]
 fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_goal_is_stopped() {
@@ -39,7 +35,7 @@ fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_
 
 #[test]
 fn the_other_modes_start_no_codex_with_140_seconds_and_no_mode_does_with_none() {
-    for (budget, arms) in [("140", &OTHER_MODES[..]), ("0.000001", &["execution_mode: heartbeat", OTHER_MODES[0]])] {
+    for (budget, arms) in [("140", &OTHER_MODES[..]), ("0.001", &["execution_mode: heartbeat", OTHER_MODES[0]])] {
         let (scratch, provider) = (Scratch::new(), Provider::start(""));
         scratch.task("task", &format!("[agent]\ntimeout_sec = {budget}"), "true", "true");
         finish(&mut provider.job_of_arms(&scratch, arms, &["-n", "2"])).exits(0);

@@ -100,7 +100,7 @@ fn a_checkout_without_tests_is_refused_unless_nothing_is_graded() {
     let scratch = Scratch::new();
     scratch.task("public", "", "true", "true");
     std::fs::remove_dir_all(scratch.path("tasks/public/tests")).unwrap();
-    finish(&mut scratch.job(&[])).exits(2).says("test.sh").says("--disable-verification");
+    finish(&mut scratch.job(&[])).exits(2).says("no tests/ folder").says("--disable-verification");
     finish(&mut scratch.job(&["--disable-verification"])).exits(0);
     let result = scratch.result("public");
     assert!(result["verifier_result"].is_null() && exception(&result).is_empty(), "{result:#}");

@@ -149,6 +149,8 @@ fn each_way_that_a_phase_ends_is_recorded() {
         "for p in /proc/[0-9]*; do grep -qa '^sleep.infinity' $p/cmdline && kill -9 ${p#/proc/}; done; sleep 3000",
         "true",
     );
+    // A container's first process cannot be killed from inside, so the sleep must be its child.
+    scratch.write("tasks/death/environment/docker-compose.yaml", "services: {main: {init: true}}");
     finish(&mut scratch.job(&[])).exits(1);
     let end = |task| phases(&scratch.result(task))[0]["end"].clone();
     assert_eq!(end("status"), json!({"cause": "exited", "exit_status": 137}));

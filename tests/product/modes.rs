@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::provider::{LOOPX, Provider};
+use crate::support::provider::{Provider, stop_goal};
 use crate::support::trial::{GATE, agent_end, each, open_gate, phases, wakes};
 use crate::support::{Background, Scratch, finish};
 
@@ -115,7 +115,7 @@ fn a_planned_turn_is_validated_and_committed_by_loopx() {
 fn a_turn_that_a_kill_cut_off_keeps_its_identity_and_its_thread() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
     scratch.task("task", "[agent]\ntimeout_sec = 3000", "", "[ -e first ]");
-    let stop = format!("{LOOPX} goal-lifecycle --goal-id benchmark-goal --operation stop --execute");
+    let stop = stop_goal();
     scratch
         .instruct("task", &[("step", "true"), ("step", "touch first"), ("step", GATE), ("step", &stop), ("step", "")]);
     let job = || provider.job_of_arms(&scratch, &[&format!("{TURN}, iteration_context: resume")], &[]);

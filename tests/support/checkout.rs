@@ -82,8 +82,8 @@ impl Checkout {
                 "[verifier.environment]\ndocker_image = 'lhtb-local/{name}-verifier:20260826'\nallow_internet = false\n"
             );
         }
-        // The comment keeps this checkout's verifier images apart from those of any other.
-        let check = format!("[ $(cat answer) = 42 ] && {check} # {}\ntest $? = 0", unique("checkout"));
+        // The last word keeps this checkout's verifier images apart from those of any other.
+        let check = format!("[ $(cat answer) = 42 ] && {check} && : {}", unique("checkout"));
         self.scratch
             .task(name, "", "echo 42 > answer", &check)
             .write(format!("tasks/{name}/task.toml"), toml)

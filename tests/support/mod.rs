@@ -18,6 +18,8 @@ use serde_json::Value;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lhtb-docker");
 pub const BASE_IMAGE: &str = "lhtb-docker/base:1";
+/// Enough to fetch and assemble the runtime on a slow machine.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A user's working folder. The engine objects of jobs in it are removed with it.
 pub struct Scratch(tempfile::TempDir);
@@ -63,7 +65,7 @@ impl Scratch {
     pub fn task(&self, name: &str, toml: &str, solution: &str, check: &str) -> &Self {
         let table = if toml.contains("[environment]") { "" } else { "[environment]\n" };
         let test =
-            format!("#!/bin/bash\nset -x\nif {check}; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n");
+            format!("#!/bin/bash\nset -x\nif {check}; then r=1; else r=0; fi\necho $r > /logs/verifier/reward.txt\n");
         self.write(format!("tasks/{name}/task.toml"), format!("{toml}\n{table}docker_image = \"{BASE_IMAGE}\"\n"))
             .write(format!("tasks/{name}/instruction.md"), format!("Do this.\n\n```sh submit\n{solution}\n```\n"))
             .write(format!("tasks/{name}/solution/solve.sh"), format!("#!/bin/bash\n{solution}\n"))
@@ -218,7 +220,11 @@ impl Background {
     }
 
     pub fn wait(mut self) -> Outcome {
-        self.child.wait().unwrap();
+        let give_up = Instant::now() + PATIENCE;
+        while self.child.try_wait().unwrap().is_none() {
+            assert!(Instant::now() < give_up, "it does not end: {:?}", self.so_far());
+            std::thread::sleep(Duration::from_millis(10));
+        }
         self.so_far()
     }
 }
@@ -243,7 +249,7 @@ pub fn unique(prefix: &str) -> String {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let give_up = Instant::now() + Duration::from_secs(420);
+    let give_up = Instant::now() + PATIENCE;
     loop {
         if let Some(found) = look() {
             return found;

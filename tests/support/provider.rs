@@ -11,6 +11,11 @@ pub const KEY: &str = "sk-test-4f1c9a7be02d4c55a1d3";
 pub const LOOPX: &str = "loopx --format json --registry /lhtb/control/registry.json --runtime-root /lhtb/runtime";
 pub const PLAIN: [&str; 2] = ["--ak", "execution_mode=plain"];
 
+/// Shell code that stops the Goal, as its owner would.
+pub fn stop_goal() -> String {
+    format!("{LOOPX} goal-lifecycle --goal-id benchmark-goal --operation stop --actor-kind owner --execute")
+}
+
 pub struct Provider {
     pub url: String,
     folder: Scratch,

@@ -187,7 +187,8 @@ def run_once(request: Json) -> Json:
         "work_evidence": [work.report()],
         "validation_evidence": ["The block ran to its end."],
     }
-    if todo and envelope["effective_action"] != "autonomous_replan_required":
+    # A later phase finds the vision closed, so a submit opens it again.
+    if todo and kind != "submit" and envelope["effective_action"] != "autonomous_replan_required":
         reason = "The plan still holds."
         return {**result, "result_kind": "validated_progress", "vision_unchanged_reason": reason}
     mark = fresh_evidence()
