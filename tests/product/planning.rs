@@ -13,7 +13,7 @@ fn planner(scratch: &Scratch, task: &str, code: &str) {
     let script = format!(
         r#"digest=$(grep -o '"input_digest":"[^"]*' | head -1 | cut -d'"' -f4) status=ready
 lx() {{ {LOOPX} "$@" --goal-id benchmark-goal; }}
-add() {{ lx todo add --execute --text Work "$@" | grep -m1 '^  "todo_id"' | cut -d'"' -f4; }}
+add() {{ lx todo add --execute --text Work "$@" | /opt/lhtb/env/bin/python3 -c 'import json; print(json.load(open(0))["todo_id"])'; }}
 gate() {{ add --role user --task-class user_gate --blocks-agent benchmark-agent; }}
 {code}
 echo "{{\"input_digest\":\"$digest\",\"status\":\"$status\",\"todo_ids\":[\"${{id:?}}\"]}}""#

@@ -96,7 +96,7 @@ fn twenty_kills_of_codex_and_loopx_repeat_no_finished_work() {
 
 /// Leaves a loop that writes to /tmp/ticks, once, and waits at the gate.
 fn ticking(scratch: &Scratch, task: &str) {
-    let tick = "[ -e /tmp/ticks ] || { set -m; nohup bash -c 'while :; do echo >> /tmp/ticks; sleep 0.05; done' > /dev/null 2>&1 & }";
+    let tick = "[ -e /tmp/ticks ] || (set -m; nohup bash -c 'while :; do echo >> /tmp/ticks; sleep 0.05; done' > /dev/null 2>&1 &)";
     scratch.task(task, LONG, &format!("{tick}; {GATE}"), "true");
 }
 
