@@ -67,7 +67,11 @@ impl Pacing {
                 if self.failed >= MAX_FAILURES {
                     return Pace::End(failure(wake));
                 }
-                Pace::Wait(backoff(self.failed), WaitReason::Error)
+                match wake.refusal {
+                    // The scheduler, which is asked next, says the same.
+                    Some(Refusal::GoalStopped | Refusal::QuotaPaused) => Pace::Go,
+                    _ => Pace::Wait(backoff(self.failed), WaitReason::Error),
+                }
             }
             _ => Pace::Go,
         }

@@ -91,7 +91,7 @@ impl Step {
             Some(script) => check_shebang(&script),
             None if self.verifier_brings_image() => Ok(()),
             None if self.tests_dirs.is_empty() => Err(Error::input("it has no tests/ folder, so it cannot be graded")
-                .hint("LHTB's dataset download leaves out tests/ and solution/: use a clone of its git repository")),
+                .hint("use a clone of LHTB, whose dataset download has no tests, or pass --disable-verification")),
             None => Err(Error::input("it has no tests/test.sh")),
         }
     }

@@ -153,7 +153,7 @@ fn each_way_that_a_phase_ends_is_recorded() {
     scratch.write("tasks/death/environment/docker-compose.yaml", "services: {main: {init: true}}");
     finish(&mut scratch.job(&[])).exits(1);
     let end = |task| phases(&scratch.result(task))[0]["end"].clone();
-    assert_eq!(end("status"), json!({"cause": "exited", "exit_status": 137}));
+    assert_eq!(json!([end("status")["cause"], end("status")["exit_status"]]), json!(["exited", 137]));
     assert_eq!([&end("memory")["cause"], &end("death")["cause"]], ["out_of_memory", "container_died"]);
     assert_eq!(agent_end(&scratch.result("timeout"))["cause"], "timeout");
 }

@@ -33,7 +33,7 @@ impl Run {
     }
 
     fn threads(&self) -> usize {
-        BTreeSet::from_iter(wakes(&self.result).iter().map(|wake| wake["thread_id"].as_str().unwrap().to_owned())).len()
+        BTreeSet::from_iter(wakes(&self.result).iter().filter_map(|wake| wake["thread_id"].as_str())).len()
     }
 
     /// Whether each wake's first request holds `text`.

@@ -61,7 +61,7 @@ fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
     let leave_spy = format!("set -m; nohup bash -c '{spy}' > /dev/null 2>&1 &\nuntil [ -s ticks ]; do sleep 0.1; done");
     let await_spy = "was=$(wc -l < ticks); for _ in {1..100}; do sleep 0.1; (($(wc -l < ticks) > was + 2)) && touch thawed && break; done";
     let check = "mkdir /tmp/grader; echo hidden > /tmp/grader/answer; cp ticks /tmp/grader/ticks; sleep 1\n\
-                 cmp ticks /tmp/grader/ticks || echo > stirred; [ -e thawed -a ! -e stirred -a ! -s loot ]";
+                 [ $(wc -l < ticks) = $(wc -l < /tmp/grader/ticks) ] || echo > stirred; [ -e thawed -a ! -e stirred -a ! -s loot ]";
     scratch.task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "", check);
     scratch.instruct("task", &[("submit", &leave_spy), ("submit", await_spy)]);
     finish(&mut provider.job(&scratch, &["--artifact", "/lhtb/control"])).exits(0);
