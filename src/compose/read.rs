@@ -94,7 +94,8 @@ impl Reader<'_> {
             if matches!(inner, Shape::Inherited) && key.contains('=') {
                 return Err(field.error("has `=` in its name"));
             }
-            if !value.is_null() || matches!(inner, Shape::Inherited) {
+            // `is_null` would look through the tag of a reset.
+            if value != Value::Null || matches!(inner, Shape::Inherited) {
                 read.insert(key.into(), value);
             }
         }

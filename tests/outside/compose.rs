@@ -29,21 +29,28 @@ const FRAGMENTS: &[(&str, &[&str])] = &[
     ("networks", &["[back]", "{back: {aliases: [one]}, default: {}}", "{back: {aliases: [two]}}"]),
 ];
 
+const EMPTY_MEANS_ABSENT: [&str; 2] = ["environment", "volume"];
+
 fn manifests() -> Vec<PathBuf> {
     let entries = walkdir::WalkDir::new(located("LHTB_TEST_MANIFESTS")).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_name() == "task.toml").map(|it| it.path().parent().unwrap().into()).collect()
 }
 
 /// What Compose makes of `files`, without the empty values that one side spells out and the other leaves.
-fn compose_config(folder: &Path, files: &[PathBuf]) -> Value {
+fn compose_config(folder: &Path, files: &[PathBuf], variables: &Value) -> Value {
     fn prune(value: &mut Value) {
-        if let Value::Object(entries) = value {
-            entries.values_mut().for_each(prune);
-            entries.retain(|_, value| *value != json!("") && !value.is_null());
-        }
+        value.as_array_mut().into_iter().flatten().for_each(prune);
+        let Value::Object(entries) = value else { return };
+        // An attachment counts even when it has no settings.
+        let attachments = entries.get_mut("networks").and_then(Value::as_object_mut).into_iter().flatten();
+        attachments.filter(|(_, it)| it.is_null()).for_each(|(_, attachment)| *attachment = json!({}));
+        entries.values_mut().for_each(prune);
+        entries.retain(|key, value| !value.is_null() && value != "" && (*value != json!({}) || !EMPTY_MEANS_ABSENT.contains(&&**key)));
     }
     let mut command = Command::new(located("LHTB_TEST_COMPOSE"));
     command.env_clear().env("SET", "value").args(["-p", "project", "--project-directory"]).arg(folder);
+    let variables = variables.as_object().into_iter().flatten().map(|(name, value)| (name, value.as_str().unwrap()));
+    command.envs(variables.filter(|(_, value)| !value.contains("${")));
     files.iter().for_each(|file| _ = command.arg("-f").arg(file));
     let mut config = finish(command.args(["config", "--format", "json"])).exits(0).json();
     prune(&mut config);
@@ -73,9 +80,11 @@ fn assert_merges_as_compose_does(scratch: &Scratch, task: &Path, later: &[PathBu
     scratch.write("ours.yaml", render(scratch, task, &flags));
 
     let files = [&[scratch.path("first.json"), folder.join("docker-compose.yaml")], later].concat();
-    let (ours, theirs) = (compose_config(&folder, &[scratch.path("ours.yaml")]), compose_config(&folder, &files));
+    // As in Harbor, Compose can read the task's own variables.
+    let variables = &first["services"]["main"]["environment"];
+    let [ours, theirs] = [&[scratch.path("ours.yaml")][..], &files].map(|it| compose_config(&folder, it, variables));
     let sources = String::from_iter(files.iter().map(|file| format!("{}\n---\n", scratch.read(file))));
-    assert!(ours == theirs, "{}\n{sources}ours:   {ours}\ntheirs: {theirs}", task.display());
+    assert!(ours == theirs, "{}\nours:   {ours}\ntheirs: {theirs}\n{sources}", task.display());
 }
 
 #[test]
@@ -135,7 +144,7 @@ fn the_overlays_give_the_networks_that_compose_reads_in_them() {
         let shipped = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("compose/{name}.yaml"));
         let layers = [shipped("base"), scratch.path("image.yaml"), shipped(overlay), scratch.path("name.yaml")];
         let [ours, theirs] =
-            [&[scratch.path("ours.yaml")][..], &layers].map(|it| compose_config(&scratch.path(""), it));
+            [&[scratch.path("ours.yaml")][..], &layers].map(|it| compose_config(&scratch.path(""), it, &Value::Null));
         for pointer in ["/networks", "/services/main/networks", "/services/main/command"] {
             assert_eq!(ours.pointer(pointer).unwrap(), theirs.pointer(pointer).unwrap(), "{overlay} {pointer}");
         }
