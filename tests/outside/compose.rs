@@ -36,16 +36,20 @@ fn manifests() -> Vec<PathBuf> {
     entries.filter(|entry| entry.file_name() == "task.toml").map(|it| it.path().parent().unwrap().into()).collect()
 }
 
-/// What Compose makes of `files`, without the empty values that one side spells out and the other leaves.
+/// What Compose makes of `files`, with one spelling for what its output has two for.
 fn compose_config(folder: &Path, files: &[PathBuf], variables: &Value) -> Value {
-    fn prune(value: &mut Value) {
-        value.as_array_mut().into_iter().flatten().for_each(prune);
+    fn normalise(value: &mut Value) {
+        value.as_array_mut().into_iter().flatten().for_each(normalise);
         let Value::Object(entries) = value else { return };
         // An attachment counts even when it has no settings.
         let attachments = entries.get_mut("networks").and_then(Value::as_object_mut).into_iter().flatten();
         attachments.filter(|(_, it)| it.is_null()).for_each(|(_, attachment)| *attachment = json!({}));
-        entries.values_mut().for_each(prune);
-        entries.retain(|key, value| !value.is_null() && value != "" && (*value != json!({}) || !EMPTY_MEANS_ABSENT.contains(&&**key)));
+        let limits = entries.get_mut("ulimits").and_then(Value::as_object_mut).into_iter().flatten();
+        limits.filter(|(_, it)| it.is_number()).for_each(|(_, limit)| *limit = json!({"soft": limit, "hard": limit}));
+        entries.values_mut().for_each(normalise);
+        entries.retain(|key, value| {
+            !value.is_null() && value != "" && (*value != json!({}) || !EMPTY_MEANS_ABSENT.contains(&&**key))
+        });
     }
     let mut command = Command::new(located("LHTB_TEST_COMPOSE"));
     command.env_clear().env("SET", "value").args(["-p", "project", "--project-directory"]).arg(folder);
@@ -53,7 +57,7 @@ fn compose_config(folder: &Path, files: &[PathBuf], variables: &Value) -> Value 
     command.envs(variables.filter(|(_, value)| !value.contains("${")));
     files.iter().for_each(|file| _ = command.arg("-f").arg(file));
     let mut config = finish(command.args(["config", "--format", "json"])).exits(0).json();
-    prune(&mut config);
+    normalise(&mut config);
     config
 }
 
