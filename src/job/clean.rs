@@ -53,10 +53,10 @@ impl Holdings {
 
     /// Holds the job's lock meanwhile, so that no runner adopts a container that is about to go.
     pub async fn remove(&self, engine: &Engine) -> Result<()> {
-        let mut locks = Vec::new();
+        let mut locks = Vec::<(&Path, _)>::new();
         for folder in self.folders.iter().filter(|folder| standing(folder, &self.id) != Standing::Orphaned) {
             let taken = || Error::failed(format!("a runner has taken up {}", folder.display()));
-            if !locks.iter().any(|(locked, _)| is_same(folder, *locked)) {
+            if !locks.iter().any(|(locked, _)| is_same(folder, locked)) {
                 locks.push((folder.as_path(), JobDir(folder.clone()).lock()?.ok_or_else(taken)?));
             }
         }

@@ -84,18 +84,20 @@ impl<'a> Attempt<'a> {
 
         let span = Span::begin();
         let mut verdict = None;
-        while !setting.experiment.verifier.disable {
+        if !setting.experiment.verifier.disable {
             let logs = journal.dir.step(step.name.as_deref()).join("verifier");
-            let latest = self.run_tests(step, &stilled, Some(&artifacts), &logs, has_next).await?;
-            journal.jot(|record, _| record.steps.last_mut().expect("a step has begun").verifier_runs += 1);
-            let runs = journal.step(|step| step.verifier_runs);
-            match verdict.insert(latest) {
-                Err(failure) if runs <= verifier_retries(failure, setting.schedule.max_retries) => {
-                    journal.note(format!("the verifier runs again after this: {}", failure.exception_message));
-                    stilled = still().await?;
+            verdict = Some(loop {
+                let latest = self.run_tests(step, &stilled, Some(&artifacts), &logs, has_next).await?;
+                journal.jot(|record, _| record.steps.last_mut().expect("a step has begun").verifier_runs += 1);
+                let runs = journal.step(|step| step.verifier_runs);
+                match latest {
+                    Err(failure) if runs <= verifier_retries(&failure, setting.schedule.max_retries) => {
+                        journal.note(format!("the verifier runs again after this: {}", failure.exception_message));
+                        stilled = still().await?;
+                    }
+                    latest => break latest,
                 }
-                _ => break,
-            }
+            });
         }
         if returns && self.sandbox.has_stirred(&stilled).await? {
             verdict = Some(Err(Exception::new(

@@ -81,13 +81,11 @@ volumes: {board: {}}";
 #[test]
 fn relative_artifacts_leave_another_workdir_for_a_verifier_that_deletes_its_tests() {
     let scratch = Scratch::new();
-    let toml = format!(
-        "artifacts = ['out/answer']\n[task]\nname = 'bench/another-name'\n\
+    let toml = "artifacts = ['out/answer']\n[task]\nname = 'bench/another-name'\n\
          [verifier.environment]\nworkdir = '/workspace'\n[verifier.environment.healthcheck]\ncommand = 'rm -rf /tests /workspace/out'\n\
-         [environment]\nworkdir = '/workspace'"
-    );
+         [environment]\nworkdir = '/workspace'";
     let check = "[ $(cat out/answer) = /workspace -a ! -e out/stale -a ! -e private ]";
-    scratch.task("folder", &toml, "mkdir out; pwd > out/answer; touch private", check);
+    scratch.task("folder", toml, "mkdir out; pwd > out/answer; touch private", check);
     let recipe = format!("FROM {BASE_IMAGE}\nCOPY . /tests\nRUN mkdir -p /workspace/out; touch /workspace/out/stale");
     scratch.write("tasks/folder/tests/Dockerfile", recipe);
     run_with_codex(&scratch);
