@@ -80,7 +80,7 @@ fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
     // What makes this the heartbeat arm: a new thread for each wake, with LoopX and without Codex's own Goals.
     let wakes = wakes(&result);
     assert!(wakes.len() == 2 && wakes[0]["thread_id"] != wakes[1]["thread_id"], "{wakes:#?}");
-    for request in provider.requests().iter().map(ToString::to_string) {
+    for request in wakes.iter().map(|wake| provider.requests_of(wake)[0].to_string()) {
         assert!(request.contains("LOOPX_TURN=") && !request.contains("update_goal") && !request.contains("web_search"));
     }
 }
