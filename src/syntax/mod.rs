@@ -7,7 +7,7 @@ pub mod yaml;
 
 pub use field::{Field, Table, Warnings};
 pub use interpolate::{Fallback, Lookup, interpolate};
-pub use text::read_text;
+pub use text::{blame_pasting, read_text};
 
 /// Variables by name.
 pub type Vars = std::collections::BTreeMap<String, String>;

@@ -21,7 +21,11 @@ pub fn load(path: &Path) -> Result<Value> {
 }
 
 pub fn parse(text: &str) -> Result<Value> {
-    let invalid = |error: serde_yaml::Error| Error::from(error).with_kind(Kind::Input);
+    let invalid = |error: serde_yaml::Error| {
+        let is_at_tab = error.location().is_some_and(|at| text.as_bytes().get(at.index()) == Some(&b'\t'));
+        let hint = is_at_tab.then(|| "indent with spaces, not tabs".to_owned());
+        super::blame_pasting(Error { kind: Kind::Input, hint, ..error.into() }, text)
+    };
     refuse_deep_brackets(text)?;
     refuse_repeated_anchors(text)?;
     let mut size = Size::default();

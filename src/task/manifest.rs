@@ -88,7 +88,8 @@ impl Task {
 
 fn syntax_error(text: &str, error: &toml::de::Error) -> Error {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    Error::input(format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim()))
+    let error = Error::input(format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim()));
+    crate::syntax::blame_pasting(error, text)
 }
 
 /// A key appended to the file lands in whichever table comes last.

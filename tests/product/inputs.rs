@@ -106,7 +106,10 @@ fn bad_input_exits_2_and_names_its_cause() {
     scratch.write("aliases.yaml", format!("a0: &a0 [x]\n{}", String::from_iter(aliases)));
     scratch.write("large.yaml", "# padding\n".repeat(2_000_000)).write("latin.yaml", b"job_name: caf\xe9");
     scratch.write("twice.yaml", "n_attempts: 1\nn_attempts: 2").write("lower.env", "concurrency=2");
+    scratch.write("tab.yaml", "retry:\n\tmax_retries: 1").write("pasted.yaml", "n_attempts:\u{a0}1\njob_name: a");
     for (flags, expected) in [
+        ("-c tab.yaml", "not tabs"),
+        ("-c pasted.yaml", "line 1 has a no-break space"),
         ("-c aliases.yaml", "aliases.yaml"),
         ("-c large.yaml", "larger than the limit"),
         ("-c latin.yaml", "not UTF-8"),
