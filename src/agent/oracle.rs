@@ -5,7 +5,7 @@ use std::io::Write;
 use super::{Clock, Workplace};
 use crate::error::Error;
 use crate::record::{Cause, End};
-use crate::sandbox::{AGENT_LOGS, Halt};
+use crate::sandbox::{AGENT_LOGS, Halt, ORACLE_LOG};
 use crate::warden::{Command, Exit, Leave, Owner, Reply};
 
 pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
@@ -13,7 +13,7 @@ pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     sandbox.upload_scripts(vec![work.step.solution_dir.clone()], "/solution", "solve.sh").await?;
     let command = Command {
         env: work.experiment.solution_env(work.arm, work.task, work.templates)?.into_iter().collect(),
-        log: Some(format!("{AGENT_LOGS}/oracle.txt")),
+        log: Some(format!("{AGENT_LOGS}/{ORACLE_LOG}")),
         owner: Owner::Agent,
         leave: Leave::Frozen,
         spare: work.always_spared(),
@@ -21,7 +21,7 @@ pub async fn run(work: &Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     };
     let folder = work.journal.dir.step(work.step.name.as_deref()).join("agent");
     fs_err::create_dir_all(&folder)?;
-    let mut output = fs_err::File::create(folder.join("oracle.txt"))?;
+    let mut output = fs_err::File::create(folder.join(ORACLE_LOG))?;
     let mut session = sandbox.start(work.user(), Vec::new(), command).await?;
     session.feed(&[]).await;
     let ending = loop {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Halt, Sandbox, TESTS, VERIFIER_LOGS};
+use super::{AGENT_LOGS, ARTIFACT_LOGS, Halt, ORACLE_LOG, Sandbox, TESTS, VERIFIER_LOGS};
 use crate::error::{Error, Result};
 use crate::record::{Fault, StillProof};
 use crate::warden::{Census, Op, Reply, Spare};
@@ -16,10 +16,16 @@ const OUR_DAEMON: &str = "effect_runtime_server";
 pub struct Stilled {
     census: Census,
     spare: Spare,
+    bare_folders: Vec<String>,
     pub proof: StillProof,
 }
 
 impl Stilled {
+    /// Whether a log folder has nothing to copy, which saves the engine a process. What is spared could still write.
+    pub fn found_bare(&self, folder: &str) -> bool {
+        self.census.spared.iter().all(|it| it.contains(OUR_DAEMON)) && self.bare_folders.iter().any(|it| it == folder)
+    }
+
     /// The frozen or ended processes that had a listening socket, which a test may have needed.
     pub fn listeners(&self) -> impl Iterator<Item = &String> {
         self.census.listeners.iter().filter(|command| !command.contains(OUR_DAEMON))
@@ -64,16 +70,20 @@ impl Sandbox {
     async fn still(&self, kill: bool, spare: &Spare) -> Result<Stilled, Halt> {
         let mut failure = Error::failed("the warden gave no census");
         for _ in 0..ATTEMPTS {
-            let ops = [Op::Still { kill, spare: spare.clone() }].into_iter().chain(scrub()).collect();
-            match self.housekeep(ops).await.map(|mut replies| replies.pop()) {
-                Ok(Some(Reply::Stilled { census })) => {
+            let looks = [(AGENT_LOGS, ORACLE_LOG), (ARTIFACT_LOGS, "")];
+            let looks = looks.map(|(path, except)| Op::CheckBare { path: path.to_owned(), except: except.to_owned() });
+            let ops = [Op::Still { kill, spare: spare.clone() }].into_iter().chain(scrub()).chain(looks).collect();
+            match self.housekeep(ops).await.map(Vec::into_iter).map(|mut replies| (replies.next(), replies)) {
+                Ok((Some(Reply::Stilled { census }), others)) => {
+                    let bare = |reply| if let Reply::Bare { path } = reply { Some(path) } else { None };
+                    let bare_folders = others.filter_map(bare).collect();
                     let proof = StillProof {
                         confirmed_at: chrono::Utc::now(),
                         frozen: census.frozen.len() as u64,
                         killed: census.killed,
                         spared: census.spared.iter().filter(|it| !it.contains(OUR_DAEMON)).cloned().collect(),
                     };
-                    return Ok(Stilled { census, spare: spare.clone(), proof });
+                    return Ok(Stilled { census, spare: spare.clone(), bare_folders, proof });
                 }
                 Ok(_) => {}
                 Err(error) => failure = error,

@@ -5,13 +5,13 @@ use super::{Trial, blame};
 use crate::agent::CODEX_RECORDS;
 use crate::error::{Error, Kind};
 use crate::record::{Cause, Exception, Fault, Span, Stage, StepRecord};
-use crate::sandbox::{AGENT_LOGS, Filter, Halt, Stilled};
+use crate::sandbox::{AGENT_LOGS, Filter, Halt, ORACLE_LOG, Stilled};
 use crate::task::Step;
 use crate::verifier::{Collection, Verdict};
 use crate::warden::Op;
 
 /// What the runner itself writes in a step's `agent` folder.
-const OUR_AGENT_FILES: &[&str] = &["wakes", "trajectory.json", "exit-code.txt", "oracle.txt", "sessions", "loopx"];
+const OUR_AGENT_FILES: &[&str] = &["wakes", "trajectory.json", "exit-code.txt", ORACLE_LOG, "sessions", "loopx"];
 
 impl<'a> Attempt<'a> {
     pub async fn run_step(&mut self, index: usize) -> Result<(), Halt> {
@@ -138,9 +138,8 @@ impl<'a> Attempt<'a> {
         fs_err::create_dir_all(&logs)?;
         let of_codex = CODEX_RECORDS.iter().filter(|_| self.trial.model.is_some());
         let of_codex = of_codex.map(|&(source, name)| (source, logs.join(name), &[][..]));
-        for (source, target, reserved) in
-            Vec::from_iter([(AGENT_LOGS, logs.clone(), OUR_AGENT_FILES)].into_iter().chain(of_codex))
-        {
+        let of_agent = (!stilled.found_bare(AGENT_LOGS)).then(|| (AGENT_LOGS, logs.clone(), OUR_AGENT_FILES));
+        for (source, target, reserved) in Vec::from_iter(of_agent.into_iter().chain(of_codex)) {
             match self.sandbox.download(None, source, &target, Filter { reserved, ..Filter::default() }).await {
                 Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error.into()),
                 Err(error) if error.kind != Kind::NotFound => journal.note(format!("{source} was not copied: {error}")),

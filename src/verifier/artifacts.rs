@@ -54,7 +54,7 @@ pub async fn collect(
     hooks: &[CollectHook],
     declared: Vec<Artifact>,
     folder: &Path,
-    _: &Stilled,
+    stilled: &Stilled,
 ) -> Result<(Collection, Vec<String>)> {
     let mut failures = Vec::new();
     for hook in hooks {
@@ -74,8 +74,11 @@ pub async fn collect(
     let is_declared =
         declared.iter().any(|it| it.service.is_none() && Path::new(&it.source) == Path::new(ARTIFACT_LOGS));
     let implicit = (!is_declared).then(|| Artifact { source: ARTIFACT_LOGS.to_owned(), ..Artifact::default() });
-    for artifact in implicit.into_iter().chain(declared) {
-        let entry = collection.fetch(sandbox, artifact).await?;
+    let is_bare = hooks.is_empty() && stilled.found_bare(ARTIFACT_LOGS);
+    for (artifact, is_bare) in
+        implicit.map(|it| (it, is_bare)).into_iter().chain(declared.into_iter().map(|it| (it, false)))
+    {
+        let entry = collection.fetch(sandbox, artifact, is_bare).await?;
         collection.entries.push(entry);
     }
     write_json(&folder.join(MANIFEST), &collection.entries)?;
@@ -109,7 +112,7 @@ impl Collection {
         self.folder.join(entry.destination.strip_prefix("artifacts/").unwrap_or(&entry.destination))
     }
 
-    async fn fetch(&self, sandbox: &Sandbox, artifact: Artifact) -> Result<Entry> {
+    async fn fetch(&self, sandbox: &Sandbox, artifact: Artifact, is_bare: bool) -> Result<Entry> {
         let source = self.in_container(&artifact.source).to_string_lossy().into_owned();
         let destination = artifact.destination.unwrap_or_else(|| source.trim_start_matches('/').to_owned());
         let mut entry = Entry {
@@ -128,6 +131,10 @@ impl Collection {
             .any(|taken| taken.starts_with(&target) || target.starts_with(taken))
         {
             return Ok(entry);
+        }
+        if is_bare {
+            fs_err::create_dir_all(&target)?;
+            return Ok(Entry { status: Status::Ok, kind: EntryKind::Directory, ..entry });
         }
         let filter = Filter {
             exclude: artifact.exclude,

@@ -44,3 +44,8 @@ pub fn make_executable(path: &Path) -> io::Result<()> {
         mode => fs::set_permissions(path, Permissions::from_mode(mode | 0o111)),
     }
 }
+
+pub fn is_bare(path: &Path, except: &str) -> bool {
+    let is_excepted = |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|it| it.file_name() == except);
+    !path.is_symlink() && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_excepted))
+}

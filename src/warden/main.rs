@@ -66,6 +66,8 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         },
         Op::Run { command } => link::send(&Reply::Ended { ending: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
+        Op::CheckBare { path, except } if files::is_bare(path.as_ref(), &except) => link::send(&Reply::Bare { path }),
+        Op::CheckBare { .. } => {}
         Op::Outlast => still::outlast_other_wardens()?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare } => {

@@ -33,6 +33,8 @@ wire! {
         Fence { rules: Vec<FenceRule>, open: bool },
         /// Waits until no other warden is left, and kills those that take too long.
         Outlast,
+        /// Answers `Bare` if `path` is a real directory with nothing in it but `except`.
+        CheckBare { path: String, except: String },
     }
 }
 
@@ -120,6 +122,7 @@ wire! {
         Failed { message: String },
         Done,
         Started,
+        Bare { path: String },
     }
 }
 
