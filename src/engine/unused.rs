@@ -8,8 +8,9 @@ use super::labels::{filters, object};
 use super::{Engine, Labelled, Labels, SHARED_LABEL, SLOW_CALL, classify, found};
 use crate::error::{Context, Result};
 
-/// The values of [`SHARED_LABEL`] on tool containers. Anybody's container inherits the others from our images.
-const CHORES: [&str; 2] = ["reader", "filler"];
+/// The values of [`SHARED_LABEL`] on tool containers, with the seconds that each may take.
+/// Anybody's container inherits the other values from our images.
+const CHORES: [(&str, i64); 2] = [("reader", 60), ("filler", SLOW_CALL.as_secs() as i64)];
 /// An image that a user builds on one of ours inherits the label, but has another name.
 const IMAGE_PREFIX: &str = "lhtb-docker/";
 
@@ -59,8 +60,7 @@ fn shared() -> Labels {
 }
 
 fn is_abandoned(labels: &Labels, age_sec: i64) -> bool {
-    labels.get(SHARED_LABEL).is_some_and(|value| CHORES.contains(&value.as_str()))
-        && age_sec > SLOW_CALL.as_secs() as i64
+    CHORES.iter().any(|(chore, limit)| labels.get(SHARED_LABEL).is_some_and(|it| it == chore) && age_sec > *limit)
 }
 
 #[cfg(test)]
@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn neither_a_chore_under_way_nor_a_users_container_is_abandoned() {
         let abandoned = |value: &str, age| is_abandoned(&Labels::from([(SHARED_LABEL.into(), value.into())]), age);
-        assert!(abandoned("reader", 4000) && abandoned("filler", 4000));
+        assert!(abandoned("reader", 70) && !abandoned("reader", 50) && abandoned("filler", 4000));
         assert!(!abandoned("filler", 3000) && !abandoned("base", 4000) && !abandoned("build", 4000));
     }
 }
