@@ -204,7 +204,7 @@ impl Dispatch {
         self.job.ledger.tally.write(dir, &self.job.plan, self.running.len())
     }
 
-    /// Removes what a killed runner left of trials that have their result.
+    /// Removes what a killed runner left of its chores, and of trials that have their result.
     async fn sweep(&self) -> Result<()> {
         let engine = &self.job.setting.site.engine;
         let all = engine.labelled(&Labels::from([(JOB_LABEL.to_owned(), self.job.plan.id.to_string())])).await?;
@@ -213,7 +213,10 @@ impl Dispatch {
         };
         let [containers, networks, volumes] = [all.containers, all.networks, all.volumes]
             .map(|objects| objects.into_iter().filter(is_finished).collect());
-        engine.remove_all(&Labelled { containers, networks, volumes }).await
+        engine.remove_all(&Labelled { containers, networks, volumes }).await?;
+        // These belong to no job, and another runner may be removing them too.
+        let _ = engine.remove_all(&engine.abandoned_tool_containers().await?).await;
+        Ok(())
     }
 
     fn announce(&mut self, kind: EventKind) {
