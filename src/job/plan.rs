@@ -112,5 +112,6 @@ pub(super) fn subject<'a>(
 
 /// Harbor's form.
 fn trial_name(task: &Task) -> String {
-    format!("{:.32}__{}", task.dir_name, String::from_iter([(); 7].map(|()| fastrand::alphanumeric())))
+    let start = format!("{:.32}", task.dir_name);
+    format!("{}__{}", start.trim_end_matches(['-', '_']), String::from_iter([(); 7].map(|()| fastrand::alphanumeric())))
 }
