@@ -143,3 +143,26 @@ fn print_warnings(warnings: &[String]) {
 fn say(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_line_in_the_manual_parses() {
+        let docs = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+        let mut parsed = 0;
+        for page in docs.filter(|path| path.is_file()).chain(["README.md".into()]) {
+            let text = std::fs::read_to_string(&page).unwrap();
+            let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+            for line in blocks.flat_map(str::lines).filter(|line| line.starts_with("lhtb-docker ")) {
+                let words = shlex::split(line).unwrap().into_iter().take_while(|word| word != "|");
+                if let Err(error) = Cli::try_parse_from(words) {
+                    panic!("{}: {line}\n{error}", page.display());
+                }
+                parsed += 1;
+            }
+        }
+        assert!(parsed > 0);
+    }
+}
