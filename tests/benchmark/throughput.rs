@@ -26,12 +26,15 @@ pub fn measure() {
     row("46 trials: lhtb-docker", ours, "s", None);
     row("46 trials: the bare engine", floor, "s", None);
     row("  ours over the bare engine's", ours / floor, "times", Some(Goal::Under(1.5)));
+    measure_harbor(&scratch, ours);
 
     let (seconds, memory) = run(&["-n", "4", "-k", "10"]);
     row("460 trials: lhtb-docker", seconds, "s", None);
     row("  time for each, over that of 46", seconds / 10.0 / ours, "times", Some(Goal::Under(1.1)));
     row("  the runner's peak memory", memory, "MiB", Some(Goal::Under(60.0)));
+}
 
+fn measure_harbor(scratch: &Scratch, ours: f64) {
     if Command::new("harbor").arg("--version").output().is_err() {
         return println!("46 trials: Harbor was not measured, because `harbor` is not on PATH");
     }
@@ -40,7 +43,7 @@ pub fn measure() {
     // Without --no-delete, Harbor removes the image that its other trials need.
     harbor.args("run -p tasks -a oracle -n 4 -o jobs --job-name harbor -q -y --no-delete".split(' '));
     let seconds = timed(|| finish(&mut harbor).exits(0)).0;
-    assert_mean_is_1(&scratch, "harbor");
+    assert_mean_is_1(scratch, "harbor");
     row("46 trials: Harbor", seconds, "s", None);
     row("  Harbor's over ours", seconds / ours, "times", Some(Goal::AtLeast(6.0)));
 }
