@@ -13,7 +13,6 @@ mod isolation;
 mod look_alikes;
 mod machine_faults;
 mod modes;
-mod planning;
 mod provider_faults;
 mod report;
 mod resume;
