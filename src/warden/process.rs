@@ -131,6 +131,8 @@ mod tests {
         child.kill().unwrap();
         child.wait().unwrap();
         assert_eq!((seen.owner, seen.session), (Owner::Agent, seen.pid));
-        assert_eq!(Process::read(std::process::id() as i32).unwrap().owner, Owner::Task);
+        // A read fails if another test's thread ends during it.
+        let ourselves = (0..100).find_map(|_| Process::read(std::process::id() as i32));
+        assert_eq!(ourselves.unwrap().owner, Owner::Task);
     }
 }
