@@ -7,6 +7,7 @@ mod checkout;
 mod clean;
 mod clock;
 mod demo;
+mod format_1;
 mod images;
 mod inputs;
 mod isolation;
