@@ -10,8 +10,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Kind {
     /// The user's flags or files are wrong.
     Input,
-    /// A check or an operation failed.
+    /// A check or an operation failed, and nothing shows whose fault that is.
     Failed,
+    /// A working engine, or a command in a container, said no and would say so again. Only this can become a verdict.
+    Rejected,
     /// The engine does not answer.
     EngineLost,
     /// The engine has no such object, or the container no such path.
@@ -41,6 +43,10 @@ impl Error {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(Kind::Failed, message)
+    }
+
+    pub fn rejected(message: impl Into<String>) -> Self {
+        Self::new(Kind::Rejected, message)
     }
 
     /// The innermost hint stays, because it was given closest to the fault.

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::codex::CODEX;
-use super::dialogue::{Dialogue, Lines, Log};
+use super::dialogue::{Dialogue, Lines};
 use super::driver::{Break, Driver};
-use super::pacing::{failure, provider_was_down};
+use super::pacing::failure;
 use super::wake::Launch;
 use crate::error::Result;
-use crate::record::{Cause, End, Wake, WakeOutcome, tail};
+use crate::record::{Cause, End, LogFile, Wake, WakeOutcome, tail};
 use crate::warden::{Blob, Control, Op};
 
 const INITIALIZE: u64 = 1;
@@ -44,7 +44,7 @@ impl Driver<'_> {
             let argv = [CODEX, "app-server"].map(str::to_owned).into();
             let launch = Launch { argv, prompt: objective.clone(), files: files.clone(), ..Launch::default() };
             let woken = self.wake(launch, &mut dialogue).await?;
-            if woken.wake.outcome == WakeOutcome::Failed && provider_was_down(&woken.wake) {
+            if self.earns_another_try(&woken.wake) {
                 self.pace(&woken).await?;
                 continue;
             }
@@ -152,7 +152,7 @@ impl Dialogue for GoalDialogue {
         vec![send(json!({"id": INITIALIZE, "method": "initialize", "params": params}))]
     }
 
-    fn hear(&mut self, stdout: &[u8], log: &mut Log) -> Result<Vec<Control>> {
+    fn hear(&mut self, stdout: &[u8], log: &mut LogFile) -> Result<Vec<Control>> {
         let (mut controls, mut events) = (Vec::new(), Vec::new());
         for line in self.lines.push(stdout) {
             let Some(message) = serde_json::from_slice(&line).ok().filter(|_| !self.closed) else { continue };

@@ -9,6 +9,11 @@ const RESERVE: Duration = Duration::from_secs(160);
 /// Stands in for the budget of a task that has none.
 const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// The end of a phase's time, in which `mode` runs no Codex.
+pub fn reserve(mode: ExecutionMode) -> Duration {
+    if mode == ExecutionMode::Heartbeat { Duration::ZERO } else { RESERVE }
+}
+
 /// Readings are time spent, so that they mean the same to the runner that resumes a trial.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
@@ -64,8 +69,7 @@ impl Clock {
     }
 
     fn wake_limit_at(&self, spent: Duration, mode: ExecutionMode, cap: Option<Duration>) -> Option<WakeLimit> {
-        let reserve = if mode == ExecutionMode::Heartbeat { Duration::ZERO } else { RESERVE };
-        let usable = self.phase_end.checked_sub(spent + reserve).filter(|usable| !usable.is_zero())?;
+        let usable = self.phase_end.checked_sub(spent + reserve(mode)).filter(|usable| !usable.is_zero())?;
         Some(match cap {
             Some(cap) if cap < usable => WakeLimit { length: cap, bound: Bound::Cap },
             _ => WakeLimit { length: usable, bound: self.bound() },

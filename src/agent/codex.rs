@@ -32,17 +32,17 @@ pub fn settings(
         sandbox_mode = "danger-full-access"
         web_search = "disabled"
         check_for_update_on_startup = false
+        // A login shell, and Codex's snapshot of one, read the profile, which replaces the image's PATH.
+        allow_login_shell = false
 
         [features]
+        shell_snapshot = false
         goals = goals
         memories = false
         plugins = false
         remote_plugin = false
         apps = false
         unbounded_connection_retries = false
-
-        [shell_environment_policy]
-        exclude = [TOKEN_VARIABLE]
 
         [analytics]
         enabled = false

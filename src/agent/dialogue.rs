@@ -1,13 +1,8 @@
 //! What is said to a wake on its stdin, and what becomes of its output.
 
-use std::io::Write;
-use std::path::Path;
-
 use crate::error::Result;
-use crate::record::{Wake, WakeOutcome};
+use crate::record::{LogFile, Wake, WakeOutcome};
 use crate::warden::{Blob, Control};
-
-const MAX_LOG_BYTES: u64 = 1 << 30;
 
 /// The runner's side of a wake's stdin and stdout.
 pub trait Dialogue: Send {
@@ -17,7 +12,7 @@ pub trait Dialogue: Send {
     }
 
     /// Takes a piece of stdout, adds Codex's events to `events`, and returns what to send in answer.
-    fn hear(&mut self, stdout: &[u8], events: &mut Log) -> Result<Vec<Control>> {
+    fn hear(&mut self, stdout: &[u8], events: &mut LogFile) -> Result<Vec<Control>> {
         events.append(stdout).map(|()| Vec::new())
     }
 
@@ -36,7 +31,7 @@ impl Dialogue for Exec {
             && wanted != found
         {
             wake.error = Some(format!("Codex was to resume the thread {wanted}, and started {found}"));
-            (wake.outcome, wake.tool_calls) = (WakeOutcome::Failed, 0);
+            (wake.outcome, wake.tool_calls, wake.thread_id) = (WakeOutcome::Failed, 0, None);
         }
     }
 }
@@ -58,28 +53,5 @@ impl Lines {
             lines.extend(piece.ends_with(b"\n").then(|| std::mem::take(&mut self.pending)));
         }
         lines
-    }
-}
-
-/// A file that says so when it has to be cut.
-pub struct Log {
-    file: fs_err::File,
-    written: u64,
-}
-
-impl Log {
-    pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { file: fs_err::File::create(path)?, written: 0 })
-    }
-
-    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.written < MAX_LOG_BYTES {
-            self.written += bytes.len() as u64;
-            self.file.write_all(bytes)?;
-            if self.written >= MAX_LOG_BYTES {
-                self.file.write_all(b"\n{\"type\":\"error\",\"message\":\"lhtb-docker cut this file at 1 GiB\"}\n")?;
-            }
-        }
-        Ok(())
     }
 }

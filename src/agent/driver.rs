@@ -5,17 +5,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::clock::{Bound, Clock};
+use super::environment::Environment;
 use super::pacing::{Pace, Pacing};
 use super::wake::Woken;
 use super::{ModelAccess, Workplace, codex, modes};
 use crate::config::{CodexOptions, ExecutionMode};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::record::{End, Span, Stage, Wait, WaitReason};
 use crate::sandbox::{Captured, Halt, Sandbox};
 use crate::warden::{Blob, Command, Leave, Op, Owner};
-
-/// Tool commands run in a login shell, whose profile resets `PATH`. Bash reads this file after that.
-pub(super) const BASH_ENV: &str = "/lhtb/path.sh";
 
 /// The end of a phase, on its way up through `?`, or a reason why the trial cannot go on.
 pub(super) enum Break {
@@ -53,30 +51,23 @@ pub struct Driver<'a> {
     pub(super) options: &'a CodexOptions,
     pub(super) model: &'a ModelAccess,
     pub(super) shell: Shell,
+    shell_policy: toml::Table,
     pub(super) clock: Clock,
     pacing: Pacing,
     /// Since when the provider has failed without a break, across wakes.
     pub(super) failing_since: Option<Instant>,
+    /// When each of the latest wakes began that the provider turned down at once, for a reason that we do not know.
+    pub(super) turned_down: Vec<Instant>,
 }
 
 impl<'a> Driver<'a> {
     pub(super) fn new(work: Workplace<'a>, options: &'a CodexOptions) -> Result<Self> {
         let model = work.model.ok_or_else(|| Error::failed("the job has no gateway"))?;
-        let mut env = work.experiment.agent_env(work.arm, work.task, work.templates)?;
-        if env
-            .iter()
-            .any(|(name, value)| !value.is_empty() && ["http_proxy", "all_proxy"].contains(&&*name.to_lowercase()))
-        {
-            let gateway = model.gateway.address().ip().to_string();
-            let direct =
-                env.get("NO_PROXY").or(env.get("no_proxy")).map_or(gateway.clone(), |own| format!("{own},{gateway}"));
-            env.extend(["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), direct.clone())));
-        }
-        let ours = [("CODEX_HOME", codex::HOME), ("BASH_ENV", BASH_ENV), ("LOOPX_USAGE_PING", "0")];
-        env.extend(ours.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let of_agent = work.experiment.agent_env(work.arm, work.task, work.templates)?;
+        let (gateway, uses_loopx) = (model.gateway.address().ip(), options.execution_mode.uses_loopx());
+        let Environment { variables, policy } = Environment::new(work.sandbox.env(), of_agent, gateway, uses_loopx);
         let template = Command {
-            env: env.into_iter().collect(),
-            path_prefix: Some(codex::BIN_DIR.to_owned()),
+            env: variables.into_iter().collect(),
             owner: Owner::Agent,
             leave: Leave::Detached,
             spare: work.always_spared(),
@@ -85,7 +76,8 @@ impl<'a> Driver<'a> {
         let shell = Shell { sandbox: work.sandbox.clone(), user: work.user().map(str::to_owned), template };
         // Until the first phase brings its own, for the set-up, which the trial limits.
         let clock = Clock::new((std::time::Instant::now(), Duration::ZERO), None);
-        Ok(Self { work, options, model, shell, clock, pacing: Pacing::default(), failing_since: None })
+        let (pacing, turned_down) = (Pacing::default(), Vec::new());
+        Ok(Self { work, options, model, shell, shell_policy: policy, clock, pacing, failing_since: None, turned_down })
     }
 
     pub(super) async fn run_phase(&mut self, clock: Clock, brief: &str) -> Result<End, Halt> {
@@ -138,21 +130,21 @@ impl<'a> Driver<'a> {
         Ok(journal.update_phase(|phase| phase.waits.push(Wait { span: span.ended(), reason }))?)
     }
 
-    /// Passes on an error of LoopX's only if it is not really the deadline's, the engine's or the container's.
-    pub(super) async fn sift(&self, error: Error) -> Result<Error, Break> {
-        self.work.sandbox.check_alive().await?;
-        self.require_time(None)?;
-        match Halt::from(error) {
-            Halt::Fault(_, error) => Ok(error),
-            park => Err(park.into()),
+    /// Passes on an error of LoopX's only if it is not really the deadline's or the machine's.
+    pub(super) fn sift(&self, error: Error) -> Result<Error, Break> {
+        if error.kind != Kind::Rejected {
+            return Err(error.into());
         }
+        self.require_time(None)?;
+        Ok(error)
     }
 
     /// Codex's config, which is written anew for each wake: the agent can edit it, and a resume moves the gateway.
     pub(super) fn codex_config(&self, goals: bool) -> Result<toml::Table> {
         let Workplace { experiment, arm, task, templates, .. } = self.work;
         let (address, idle_timeout) = (self.model.gateway.address(), self.model.idle_timeout);
-        let mut settings = codex::settings(arm.model().unwrap_or_default(), self.options, goals, address, idle_timeout);
+        let mut settings = codex::settings(&self.model.request_model, self.options, goals, address, idle_timeout);
+        settings.insert("shell_environment_policy".to_owned(), self.shell_policy.clone().into());
         settings.insert("mcp_servers".to_owned(), codex::mcp_settings(&experiment.mcp_servers(arm, task, templates)?));
         Ok(settings)
     }

@@ -63,7 +63,7 @@ impl Driver<'_> {
         if self.is_live_and_ours(&id).await? {
             return Ok(Some(id));
         }
-        Err(Error::failed(format!("LoopX accepted the Todo {id:?}, and does not list it as open and ours")))
+        Err(Error::rejected(format!("LoopX accepted the Todo {id:?}, and does not list it as open and ours")))
     }
 
     async fn is_live_and_ours(&self, id: &str) -> Result<bool> {

@@ -59,7 +59,7 @@ impl Driver<'_> {
             return Ok(answer);
         }
         let reason = answer["error"].as_str().or(answer["reason"].as_str()).unwrap_or("it gave no reason");
-        Err(Error::failed(format!("{reason:.500}")).context(name(words)))
+        Err(Error::rejected(format!("{reason:.500}")).context(name(words)))
     }
 
     /// The text that LoopX wants Codex to be given.
@@ -67,7 +67,7 @@ impl Driver<'_> {
         let words =
             format!("heartbeat-prompt --goal-id {GOAL} --agent-id {AGENT} --cli-bin {LOOPX} {CAPABILITIES} {words}");
         let body = self.loopx(&words, &[]).await?["task_body"].as_str().map(str::to_owned);
-        body.filter(|body| !body.is_empty()).ok_or_else(|| Error::failed("LoopX gave an empty prompt"))
+        body.filter(|body| !body.is_empty()).ok_or_else(|| Error::rejected("LoopX gave an empty prompt"))
     }
 
     /// Creates the Goal with its one agent. The state file stays out of the workspace, where it could be deleted.
@@ -92,7 +92,7 @@ impl Driver<'_> {
         if self.has_cadence().await? {
             return Ok(());
         }
-        Err(Error::failed(format!("LoopX accepted `{flag} {count}` and did not keep it"))
+        Err(Error::rejected(format!("LoopX accepted `{flag} {count}` and did not keep it"))
             .hint("use a LoopX that supports this replan cadence, such as the default 2.1.1"))
     }
 

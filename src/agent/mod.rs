@@ -7,11 +7,13 @@ mod codex;
 mod dialogue;
 mod driver;
 mod entry;
+mod environment;
 mod loopx;
 mod modes;
 mod oracle;
 mod pacing;
 mod planning;
+mod provider;
 mod scheduler;
 mod setup;
 mod ticks;
@@ -20,16 +22,16 @@ mod wake;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clock::Clock;
+pub use clock::{Clock, reserve};
 pub use codex::{exec_argv, settings as codex_settings};
 pub use loopx::{LOOPX, replan_setting};
 pub use scheduler::{Move, Scheduler};
 
 use crate::config::{self, Arm, Experiment, Templates};
 use crate::gateway::{Gateway, Meter};
-use crate::record::{Cause, End, Journal};
+use crate::record::{Cause, End, Journal, Spend};
 use crate::sandbox::{Halt, Sandbox};
-use crate::task::{Step, Task};
+use crate::task::{Step, Task, TaskFiles};
 use crate::warden::{Ending, Spare};
 use driver::Driver;
 
@@ -41,6 +43,7 @@ pub struct Workplace<'a> {
     pub experiment: &'a Experiment,
     pub arm: &'a Arm,
     pub task: &'a Task,
+    pub files: &'a TaskFiles<'a>,
     pub step: &'a Step,
     pub templates: Templates<'a>,
     /// Present when the arm calls a model.
@@ -52,6 +55,9 @@ pub const CODEX_RECORDS: [(&str, &str); 2] = [("/lhtb/codex-home/sessions", "ses
 
 pub struct ModelAccess {
     pub gateway: Arc<Gateway>,
+    /// The provider's address, and its name for the arm's model.
+    pub provider: String,
+    pub request_model: String,
     pub trial_meter: Arc<Meter>,
     pub job_meter: Arc<Meter>,
     /// Unbroken provider failure for this long parks the job.
@@ -61,8 +67,11 @@ pub struct ModelAccess {
 
 impl ModelAccess {
     /// Copies what the gateway has counted into the trial's record.
-    pub fn book_spend(&self, journal: &Journal) {
-        journal.jot(|record, _| record.spend = self.trial_meter.spend().since(record.earlier_spend()));
+    pub fn book_spend(&self, journal: &Journal, in_flight: Spend) {
+        journal.jot(|record, live| {
+            record.spend = self.trial_meter.spend().since(record.earlier_spend());
+            live.in_flight = in_flight;
+        });
     }
 }
 

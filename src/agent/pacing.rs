@@ -28,7 +28,7 @@ pub fn backoff(count: u32) -> Duration {
 
 /// Whether the provider, and not the request, was at fault, so that trying again can help.
 pub fn provider_was_down(wake: &Wake) -> bool {
-    matches!(wake.provider_failure, Some(ProviderFailure::RateLimited | ProviderFailure::Outage))
+    wake.provider_failure.is_some_and(ProviderFailure::may_pass)
 }
 
 /// The end of a phase whose last wake failed.
@@ -36,10 +36,26 @@ pub fn failure(wake: &Wake) -> End {
     let cause = match (wake.provider_failure, wake.refusal) {
         (_, Some(Refusal::TrialCap)) => Cause::CapReached,
         (Some(ProviderFailure::ContextWindow), _) => Cause::ContextWindow,
-        (Some(ProviderFailure::BadRequest), _) | (_, Some(Refusal::HostedTool | Refusal::Path)) => Cause::BadRequest,
+        (Some(ProviderFailure::Refused | ProviderFailure::BadRequest), _) => Cause::Refused,
+        (_, Some(Refusal::HostedTool | Refusal::Path)) => Cause::BadRequest,
         _ => Cause::AgentFailed,
     };
     End { cause, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+}
+
+/// The thread that can go on after `wakes`: the last in which the model answered, unless it can take no more.
+pub fn open_thread<'a>(wakes: impl Iterator<Item = &'a Wake>) -> Option<String> {
+    let (mut thread, mut is_closed) = (None, false);
+    for wake in wakes {
+        if wake.was_answered() && wake.thread_id.is_some() {
+            (thread, is_closed) = (wake.thread_id.clone(), false);
+        }
+        // A failure that parked the trial was not the thread's fault.
+        if wake.provider_failure.is_some_and(ProviderFailure::ends_conversation) {
+            is_closed = wake.outcome != WakeOutcome::Interrupted;
+        }
+    }
+    thread.filter(|_| !is_closed)
 }
 
 impl Pacing {

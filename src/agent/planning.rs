@@ -80,7 +80,7 @@ impl Driver<'_> {
         let words = format!("todo plan --goal-id {GOAL} --agent-id {AGENT}");
         match self.loopx(&words, &["--project", &self.work.sandbox.workdir, "--text", request]).await {
             Ok(packet) => Ok(packet),
-            Err(error) => Err(Break::End(End::new(Cause::EntryFailed, self.sift(error).await?.to_string()))),
+            Err(error) => Err(Break::End(End::new(Cause::EntryFailed, self.sift(error)?.to_string()))),
         }
     }
 }

@@ -31,7 +31,8 @@ impl Scheduler {
         if hint["unchanged_poll"]["local_scheduler"] == "stop" {
             return Ok(Move::Stop(End::new(Cause::SchedulerStop, class)));
         }
-        let unusable = |why: &str| Error::failed(format!("LoopX's scheduler packet {why} (action {})", hint["action"]));
+        let unusable =
+            |why: &str| Error::rejected(format!("LoopX's scheduler packet {why} (action {})", hint["action"]));
         if packet["ok"] == false {
             return Err(unusable("reports a failure"));
         }

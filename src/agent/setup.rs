@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::codex::{BIN_DIR, CODEX, HOME};
-use super::driver::{BASH_ENV, Driver, write};
+use super::driver::{Driver, write};
 use super::loopx::{CONTROL, LOOPX, RUNTIME_ROOT, TASK_DOCUMENT};
 use crate::error::{Context, Error, Result};
 use crate::record::Fault;
@@ -17,15 +17,14 @@ impl Driver<'_> {
         let ready = async {
             let folders =
                 [CONTROL, RUNTIME_ROOT, HOME].map(|path| Op::Directory { path: path.to_owned(), mode: 0o777 });
-            let path = format!("case \":$PATH:\" in *:{BIN_DIR}:*) ;; *) PATH={BIN_DIR}:$PATH ;; esac\n");
-            self.work.sandbox.housekeep(folders.into_iter().chain([write(BASH_ENV, path)]).collect()).await?;
+            self.work.sandbox.housekeep(folders.into()).await?;
             self.try_programs().await?;
             if let Some(skills) = &self.work.task.environment.skills_dir {
                 self.require(&["cp", "-R", "--", &format!("{skills}/."), &format!("{HOME}/skills")]).await?;
             }
             if self.options.execution_mode.uses_loopx() {
                 self.install_skills().await?;
-                let task = self.work.experiment.instruction(self.work.step)?;
+                let task = self.work.files.read(async { self.work.experiment.instruction(self.work.step) }).await?;
                 self.bootstrap_goal(vec![write(TASK_DOCUMENT, task)]).await?;
             }
             Ok(())
@@ -35,8 +34,8 @@ impl Driver<'_> {
 
     /// As the agent's user. Python and LoopX are proved by the commands that follow, in the modes that use them.
     async fn try_programs(&self) -> Result<()> {
-        let (search, node) = (format!("{BIN_DIR}/rg"), format!("{BIN_DIR}/node"));
-        let programs = [CODEX, &search].into_iter().chain(self.options.execution_mode.uses_loopx().then_some(&*node));
+        let node = format!("{BIN_DIR}/node");
+        let programs = [CODEX].into_iter().chain(self.options.execution_mode.uses_loopx().then_some(&*node));
         let runs = programs.map(|program| async move { self.require(&[program, "--version"]).await });
         let outcome = futures::future::try_join_all(runs).await.map(drop);
         outcome.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"))
@@ -51,6 +50,6 @@ impl Driver<'_> {
     async fn install_skills(&self) -> Result<()> {
         let install = format!("workflow-skills --install --skills-dir {HOME}/skills --cli-bin {LOOPX}");
         let installed = self.loopx(&install, &[]).await?;
-        if installed["after"]["ready"] == true { Ok(()) } else { Err(Error::failed("LoopX's skills are not ready")) }
+        if installed["after"]["ready"] == true { Ok(()) } else { Err(Error::rejected("LoopX's skills are not ready")) }
     }
 }

@@ -37,7 +37,7 @@ impl Ticks {
 
     /// Backs off, or ends the phase when the error has lasted.
     pub async fn failed(&mut self, driver: &Driver<'_>, error: Error) -> Result<(), Break> {
-        let error = driver.sift(error).await?;
+        let error = driver.sift(error)?;
         self.errors += 1;
         if self.errors >= MAX_FAILURES {
             return Err(Break::End(End::new(Cause::SchedulerError, error.to_string())));

@@ -3,23 +3,26 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::Instant;
 
 use super::clock::{Bound, WakeLimit};
 use super::codex::{self, TOKEN_VARIABLE};
-use super::dialogue::{Dialogue, Exec, Log};
+use super::dialogue::{Dialogue, Exec};
 use super::driver::{Break, Driver, write};
+use super::pacing::{MAX_FAILURES, open_thread, provider_was_down};
 use crate::config::IterationContext;
-use crate::error::{Error, Result};
+use crate::error::{Kind, Result};
 use crate::gateway::{Facts, Pass, Terms};
-use crate::record::{
-    Cause, End, EventKind, ProviderFailure, Refusal, Span, TrialRecord, Wake, WakeOutcome, summarize_wake, tail,
-};
+use crate::record::{Cause, End, EventKind, LogFile, Span, Wake, WakeOutcome, summarize_wake, tail};
 use crate::sandbox::{Halt, Session};
 use crate::warden::{Ending, Exit, Op, Reply};
 
 /// Codex ends its tool commands when it is interrupted, and needs about 0.2 s for that.
 const INTERRUPT_GRACE_MS: u64 = 1000;
+const UNMETERED: &str = "the provider reported no usage for some requests, so its tokens and cost leave those out; \
+                         caps count them by an estimate of one token for every 4 bytes";
+const MAX_LOG_BYTES: u64 = 1 << 30;
 
 /// How a wake is started.
 #[derive(Default)]
@@ -63,22 +66,22 @@ impl Driver<'_> {
         Err(Break::End(End::new(cause, "too little time was left to start Codex")))
     }
 
-    /// The thread that `iteration_context: resume` continues: the first in which the model answered.
+    /// The thread that `iteration_context: resume` continues.
     pub(super) fn thread_to_resume(&self) -> Option<String> {
-        let first =
-            |record: &TrialRecord| record.wakes().filter(|it| it.was_answered()).find_map(|it| it.thread_id.clone());
-        self.work.journal.read(first).filter(|_| self.options.iteration_context == IterationContext::Resume)
+        let thread = self.work.journal.read(|record| open_thread(record.wakes()));
+        thread.filter(|_| self.options.iteration_context == IterationContext::Resume)
     }
 
     /// The thread in which this phase's work was cut short, by the provider or by a resume.
     pub(super) fn interrupted_thread(&self) -> Option<String> {
-        self.work.journal.phase(|phase| {
-            phase
-                .wakes
-                .iter()
-                .filter(|wake| !wake.planning && wake.was_answered())
-                .find_map(|wake| wake.thread_id.clone())
-        })
+        self.work.journal.phase(|phase| open_thread(phase.wakes.iter().filter(|wake| !wake.planning)))
+    }
+
+    /// In the modes with one wake for each phase: whether the provider, and not the agent, ended this one.
+    pub(super) fn earns_another_try(&self, wake: &Wake) -> bool {
+        let refusals = self.work.journal.phase(|phase| phase.wakes.iter().filter(|it| it.was_refused()).count());
+        (wake.outcome == WakeOutcome::Failed && provider_was_down(wake))
+            || (wake.was_refused() && refusals < MAX_FAILURES as usize)
     }
 
     /// One `codex exec`, in `thread` or else in a new one.
@@ -92,19 +95,22 @@ impl Driver<'_> {
         let (journal, options) = (self.work.journal, self.options);
         let cap = [options.wake_timeout, planning.then_some(options.planning_timeout)].into_iter().flatten().min();
         let limit = self.require_time(cap)?;
-        let deadline = Instant::now() + limit.length;
+        let began = Instant::now();
+        let deadline = began + limit.length;
         let limit_sec = Some(limit.length.as_secs_f64());
         let mut wake = Wake { id: self.next_wake_id(), planning, span: Span::begin(), limit_sec, ..Wake::default() };
         journal.record_wake(&wake)?;
         let folder = journal.dir.wake(self.work.step.name.as_deref(), &wake.id);
         fs_err::write(folder.join("prompt.txt"), &prompt)?;
 
+        let (fault_sender, mut faults) = unbounded_channel();
         let pass = self.model.gateway.admit(Terms {
             deadline,
-            model: self.work.arm.model().unwrap_or_default().to_owned(),
+            model: self.model.request_model.clone(),
             meters: vec![self.model.job_meter.clone(), self.model.trial_meter.clone()],
             price: self.work.experiment.price(self.work.arm),
-            admission: (options.provider_request_admission && !planning).then(|| self.admission(deadline)),
+            admission: (options.provider_request_admission && !planning)
+                .then(|| self.admission(deadline, fault_sender)),
         });
         let config =
             config.map_or_else(|| self.codex_config(options.execution_mode.uses_native_goal() && !planning), Ok)?;
@@ -116,12 +122,16 @@ impl Driver<'_> {
         for control in dialogue.open(&prompt) {
             session.send(control).await;
         }
-        let (ending, stderr) = self.attend(&mut session, &pass, dialogue, &folder).await?;
-        let facts = self.observe(&pass);
-        drop(pass);
+        let (ending, stderr) = tokio::select! {
+            biased;
+            Some(fault) = faults.recv() => return Err(fault.into()),
+            ended = self.attend(&mut session, &pass, dialogue, &folder) => ended?,
+        };
+        let facts = pass.close();
+        self.observe(&facts);
 
         self.work.account(&ending);
-        let parking = self.reason_to_park(&facts);
+        let parking = self.reason_to_park(&facts).map(Halt::Park).or_else(|| self.reason_to_hold(&facts, began));
         summarize_wake(&folder.join("events.jsonl"), &mut wake);
         conclude(&mut wake, &ending.exit, &facts, &stderr, Instant::now() >= deadline);
         dialogue.amend(&mut wake);
@@ -130,13 +140,11 @@ impl Driver<'_> {
         }
         self.failing_since = self.failing_since(&facts);
         journal.jot(|record, _| record.provider_lost_sec += facts.time_lost.as_secs_f64());
+        self.note_remarks(&wake);
         journal.record_wake(&wake)?;
         journal.emit(EventKind::WakeEnded { id: wake.id.clone(), outcome: wake.outcome, usage: wake.usage });
-        if let Some(reason) = parking.filter(|_| wake.outcome == WakeOutcome::Interrupted) {
-            return Err(Halt::Park(reason).into());
-        }
-        if ending.exit == Exit::WardenLost {
-            self.work.sandbox.check_alive().await?;
+        if let Some(halt) = parking.filter(|_| wake.outcome == WakeOutcome::Interrupted) {
+            return Err(halt.into());
         }
         Ok(Woken { wake, bound: limit.bound, retry_after: facts.failure.and_then(|failure| failure.retry_after) })
     }
@@ -149,8 +157,8 @@ impl Driver<'_> {
         dialogue: &mut impl Dialogue,
         folder: &Path,
     ) -> Result<(Ending, String)> {
-        let (mut events, mut stderr) =
-            (Log::create(&folder.join("events.jsonl"))?, Log::create(&folder.join("stderr.txt"))?);
+        let mut events = LogFile::create(&folder.join("events.jsonl"), MAX_LOG_BYTES)?;
+        let mut stderr = LogFile::create(&folder.join("stderr.txt"), MAX_LOG_BYTES)?;
         let mut last_stderr = String::new();
         let mut look = tokio::time::interval(Duration::from_millis(250));
         let mut stopping = false;
@@ -169,10 +177,14 @@ impl Driver<'_> {
                     Ok(Reply::Ended { ending }) => return Ok((ending, last_stderr)),
                     Ok(_) => {}
                     // The agent can spoil the folders that its own wake needs. That fails the wake, not the trial.
-                    Err(error) => return Ok((Ending::of(Exit::NotStarted { reason: error.to_string() }), last_stderr)),
+                    Err(error) if error.kind == Kind::Rejected => {
+                        return Ok((Ending::of(Exit::NotStarted { reason: error.to_string() }), last_stderr));
+                    }
+                    Err(error) => return Err(error),
                 },
                 _ = look.tick() => {
-                    let facts = self.observe(pass);
+                    let facts = pass.facts();
+                    self.observe(&facts);
                     if !stopping && self.reason_to_park(&facts).is_some() {
                         stopping = true;
                         session.stop().await;
@@ -182,51 +194,26 @@ impl Driver<'_> {
         }
     }
 
-    /// The gateway's facts so far, which also go to the live display.
-    fn observe(&self, pass: &Pass) -> Facts {
-        let facts = pass.facts();
-        self.model.book_spend(self.work.journal);
+    /// Books the gateway's facts so far, which also go to the live display.
+    fn observe(&self, facts: &Facts) {
+        self.model.book_spend(self.work.journal, facts.in_flight);
         self.work.journal.jot(|record, live| {
             record.scripted_model |= facts.scripted;
+            record.providers.entry(self.model.provider.clone()).or_default().extend(facts.models.iter().cloned());
             live.last_request_at =
                 facts.last_request.map(|at| chrono::Utc::now() - at.elapsed()).or(live.last_request_at);
         });
-        facts
     }
 
-    fn failing_since(&self, facts: &Facts) -> Option<Instant> {
-        let ours = facts.failure.as_ref().map(|failure| failure.class);
-        let is_down = matches!(ours, Some(ProviderFailure::RateLimited | ProviderFailure::Outage));
-        let since = facts.failing_since.filter(|_| is_down);
-        if facts.answered > 0 || (ours.is_some() && !is_down) { since } else { self.failing_since.or(since) }
-    }
-
-    /// What every trial would meet, and none should be scored on.
-    fn reason_to_park(&self, facts: &Facts) -> Option<Error> {
-        if facts.refusal == Some(Refusal::JobCap) {
-            return Some(
-                Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap"),
-            );
+    fn note_remarks(&self, wake: &Wake) {
+        let journal = self.work.journal;
+        if wake.was_refused() {
+            let reason = wake.error.as_deref().unwrap_or_default();
+            journal.note(format!("the provider refused the text of wake {}: {reason}", wake.id));
         }
-        let failure = facts.failure.as_ref()?;
-        let limit = self.model.outage_limit;
-        let (what, hint) = match failure.class {
-            ProviderFailure::Auth => {
-                ("the provider refused the key".to_owned(), "set OPENAI_API_KEY to a key that works")
-            }
-            ProviderFailure::Quota => {
-                ("the provider's quota is spent".to_owned(), "raise the quota, or use another key")
-            }
-            ProviderFailure::ModelNotFound => {
-                ("the provider does not offer the model".to_owned(), "check OPENAI_BASE_URL and the key's access")
-            }
-            _ if self.failing_since(facts)?.elapsed() < limit => return None,
-            _ => (
-                format!("the provider has failed for {} s without a break", limit.as_secs()),
-                "resume when it is back; LHTB_PROVIDER_OUTAGE_SEC sets this limit",
-            ),
-        };
-        Some(Error::failed(&failure.message).context(what).hint(hint))
+        if wake.unmetered.requests > 0 {
+            journal.note(UNMETERED.to_owned());
+        }
     }
 }
 
@@ -234,9 +221,12 @@ fn conclude(wake: &mut Wake, exit: &Exit, facts: &Facts, stderr: &str, deadline_
     wake.span = wake.span.ended();
     wake.exit_status = exit.status();
     (wake.requests, wake.answered, wake.tool_calls) = (facts.requests, facts.answered, facts.tool_calls);
-    (wake.usage, wake.cost_usd, wake.refusal) = (facts.spend.usage, facts.spend.cost_usd, facts.refusal);
+    wake.set_spend(facts.spend);
+    wake.refusal = facts.refusal;
     wake.provider_failure = facts.failure.as_ref().map(|failure| failure.class);
     wake.outcome = match exit {
+        // Codex takes some responses for answers that are none.
+        Exit::Status { code: 0 } if facts.failure.is_some() && !deadline_passed => WakeOutcome::Failed,
         Exit::Status { code: 0 } if facts.tool_calls > 0 => WakeOutcome::Completed,
         Exit::Status { code: 0 } if facts.answered > 0 => WakeOutcome::Idle,
         // The token dies at the deadline too, and Codex may notice that first.

@@ -46,6 +46,7 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     let request = if entry == Entry::Run {
         let request = Request::new(loaded).narrowed_to(args.job.shard)?;
         let review = request.review()?;
+        request.check_budgets()?;
         print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
         agree_to_variables(&review, args.job.yes)?;
         request

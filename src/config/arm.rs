@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{CodexOptions, seconds, secret};
 use crate::task::{EnvTable, McpServer};
 
+/// The starts of a model's name that, in Harbor's and LiteLLM's spelling, only say how to reach it.
+const ROUTES: [&str; 6] = ["openai", "azure", "azure_ai", "openrouter", "litellm_proxy", "hosted_vllm"];
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Arm {
@@ -24,6 +27,9 @@ pub struct Arm {
     #[serde(rename = "override_setup_timeout_sec", with = "seconds::optional")]
     pub override_setup_timeout: Option<Duration>,
     pub mcp_servers: Vec<McpServer>,
+    /// The keys of the job file's `kwargs` that the agent does not know.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignored_options: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,9 +64,50 @@ impl Arm {
         self.model_name.as_ref()?.split_once('/').map(|(provider, _)| provider)
     }
 
-    /// `model_name` without its provider: what requests ask for.
+    /// `model_name` without its provider, as Harbor's files name the model.
     pub fn model(&self) -> Option<&str> {
         let name = self.model_name.as_deref()?;
         Some(name.split_once('/').map_or(name, |(_, model)| model))
+    }
+
+    /// The model's name with and without its provider.
+    pub fn model_names(&self) -> impl Iterator<Item = &str> {
+        [self.model_name.as_deref(), self.model()].into_iter().flatten()
+    }
+
+    /// What requests call the model, where nothing else is known: a vendor is part of the name, and a route is not.
+    pub fn usual_request_model(&self) -> Option<&str> {
+        let is_routed = self.provider().is_some_and(|provider| ROUTES.contains(&provider));
+        if is_routed { self.model() } else { self.model_name.as_deref() }
+    }
+
+    /// What requests call the model at a provider that lists `listed`: `usual`, unless only the other name is there.
+    pub fn request_model<'a>(&'a self, usual: &'a str, listed: &[String]) -> &'a str {
+        let is_listed = |name: &&str| listed.iter().any(|it| it == name);
+        [usual].into_iter().chain(self.model_names()).find(is_listed).unwrap_or(usual)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vendor_stays_in_the_name_and_a_route_does_not_unless_the_providers_list_says_otherwise() {
+        for (given, listed, asked) in [
+            ("gpt", "", "gpt"),
+            ("openai/gpt", "", "gpt"),
+            ("openai/gpt", "gpt openai/gpt", "gpt"),
+            ("openai/gpt", "openai/gpt", "openai/gpt"),
+            ("Qwen/Qwen3", "", "Qwen/Qwen3"),
+            ("Qwen/Qwen3", "Qwen3 Qwen/Qwen3", "Qwen/Qwen3"),
+            ("my-proxy/gpt", "gpt", "gpt"),
+            ("openrouter/openai/gpt", "other", "openai/gpt"),
+            ("hosted_vllm/Qwen/Qwen3", "", "Qwen/Qwen3"),
+        ] {
+            let arm = Arm { model_name: Some(given.into()), ..Arm::default() };
+            let listed = Vec::from_iter(listed.split(' ').map(str::to_owned));
+            assert_eq!(arm.request_model(arm.usual_request_model().unwrap(), &listed), asked, "{given} {listed:?}");
+        }
     }
 }

@@ -67,6 +67,7 @@ pub(super) fn read(field: &Field, job_base_url: &mut Option<String>) -> Result<A
     let kwargs = table.table("kwargs", &keys)?;
     let given: Vec<_> = keys.iter().filter_map(|key| Some((*key, kwargs.field(key)?))).collect();
     set_kwargs(&mut arm, &given)?;
+    arm.ignored_options = kwargs.keys_other_than(&keys)?;
     Ok(arm)
 }
 

@@ -106,7 +106,7 @@ impl Experiment {
     }
 
     pub fn price(&self, arm: &Arm) -> Option<Price> {
-        [arm.model_name.as_deref(), arm.model()].into_iter().flatten().find_map(|name| self.prices.get(name)).copied()
+        arm.model_names().find_map(|name| self.prices.get(name)).copied()
     }
 
     /// The host's variables that tasks would be given, each with those tasks: the subject of the consent question.

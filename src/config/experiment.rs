@@ -100,6 +100,9 @@ pub struct Shape {
 pub struct Price {
     pub input: f64,
     pub cached_input: f64,
+    /// `None` is the price of other input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
     pub output: f64,
 }
 
@@ -156,6 +159,8 @@ impl Experiment {
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut names = Vec::new();
         compare("", &serde_json::json!(self), &serde_json::json!(other), &mut names);
+        // What is ignored changes nothing, and plans of format 1 do not list it.
+        names.retain(|name| !name.ends_with(".ignored_options"));
         names
     }
 

@@ -143,6 +143,10 @@ fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<St
     for name in experiment.spared_commands.keys().filter(|name| !is_task(name)) {
         notes.push(format!("`lhtb_docker.spared_commands` names `{name}`, which is no task of this job"));
     }
+    let is_used = |model: &String| experiment.arms.iter().any(|arm| arm.model_names().any(|name| name == model));
+    for model in experiment.prices.keys().filter(|model| !is_used(model)) {
+        notes.push(format!("`lhtb_docker.prices` has a price for `{model}`, which no arm of this job uses"));
+    }
     notes
 }
 

@@ -76,7 +76,12 @@ fn shape(field: &Field) -> Result<Shape> {
 }
 
 fn price(field: &Field) -> Result<Price> {
-    let table = field.table(&["input", "cached_input", "output"])?;
-    let dollars = |key| table.require(key, |field| field.within(0.0..=1e9));
-    Ok(Price { input: dollars("input")?, cached_input: dollars("cached_input")?, output: dollars("output")? })
+    let table = field.table(&["input", "cached_input", "cache_write", "output"])?;
+    let dollars = |field: &Field| field.within(0.0..=1e9);
+    Ok(Price {
+        input: table.require("input", dollars)?,
+        cached_input: table.require("cached_input", dollars)?,
+        cache_write: table.get("cache_write", dollars)?,
+        output: table.require("output", dollars)?,
+    })
 }

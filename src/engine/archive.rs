@@ -1,16 +1,19 @@
 //! Tar streams into and out of containers. Neither direction is held in memory.
 
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::collections::HashMap;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
 use futures::{StreamExt, TryStreamExt};
 use tar::{EntryType, Header};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::{Engine, classify};
-use crate::error::{Error, Result};
+use super::{Engine, classify, repeat};
+use crate::error::{Error, Kind, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -40,7 +43,7 @@ impl Archive {
         } else if metadata.is_file() {
             let mode = if metadata.permissions().mode() & 0o111 == 0 { 0o644 } else { 0o755 };
             let mut header = header(EntryType::Regular, mode, metadata.len());
-            header.set_mtime(std::os::unix::fs::MetadataExt::mtime(&metadata).max(0).unsigned_abs());
+            header.set_mtime(metadata.mtime().max(0).unsigned_abs());
             Ok(self.0.append_data(&mut header, name, fs_err::File::open(source)?.take(metadata.len()))?)
         } else {
             Ok(())
@@ -55,6 +58,47 @@ impl Archive {
         }
         Ok(())
     }
+
+    /// Adds `source` and all below it as `name`, with the modes, times and hard links that they have on the host.
+    pub fn exact_copy(&mut self, name: &Path, source: &Path) -> Result<()> {
+        let mut first_names = HashMap::<u64, PathBuf>::new();
+        // The caller makes the folder at the top, and gives it its mode.
+        for entry in walkdir::WalkDir::new(source).min_depth(source.is_dir().into()).sort_by_file_name() {
+            let entry = entry?;
+            let name: PathBuf = name.join(entry.path().strip_prefix(source)?).components().collect();
+            let metadata = entry.metadata()?;
+            let header = |kind, size| {
+                let mut header = header(kind, metadata.mode() & 0o777, size);
+                header.set_mtime(metadata.mtime().max(0).unsigned_abs());
+                header
+            };
+            if metadata.is_dir() {
+                self.0.append_data(&mut header(EntryType::Directory, 0), name, io::empty())?;
+            } else if metadata.is_symlink() {
+                self.0.append_link(&mut header(EntryType::Symlink, 0), name, fs_err::read_link(entry.path())?)?;
+            } else if let Some(first) = first_names.get(&metadata.ino()) {
+                self.0.append_link(&mut header(EntryType::Link, 0), name, first)?;
+            } else {
+                let content = fs_err::File::open(entry.path())?.take(metadata.len());
+                self.0.append_data(&mut header(EntryType::Regular, metadata.len()), &name, content)?;
+                first_names.extend((metadata.nlink() > 1).then(|| (metadata.ino(), name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the entries of another tar as they are.
+    pub fn splice(&mut self, tar: impl Read) -> Result<()> {
+        Ok(copy_entries(tar, &mut self.0)?)
+    }
+}
+
+pub fn copy_entries(from: impl Read, to: &mut tar::Builder<impl Write>) -> io::Result<()> {
+    for entry in tar::Archive::new(from).entries()?.raw(true) {
+        let entry = entry?;
+        to.append(&entry.header().clone(), entry)?;
+    }
+    Ok(())
 }
 
 fn header(kind: EntryType, mode: u32, size: u64) -> Header {
@@ -88,27 +132,91 @@ impl Engine {
         &self,
         container: &str,
         directory: &str,
-        fill: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static,
+        fill: impl Fn(&mut Archive) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let (body, filling) = streamed(fill);
-        let options = UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
-        let docker = self.patient();
-        docker.upload_to_container(container, Some(options), bollard::body_try_stream(body)).await.map_err(classify)?;
-        filling.await?
+        let (fill, docker) = (Arc::new(fill), self.patient());
+        repeat(|| async {
+            let fill = fill.clone();
+            let (body, filling) = streamed(move |archive| fill(archive));
+            let options = UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
+            let upload = docker.upload_to_container(container, Some(options), bollard::body_try_stream(body));
+            upload.await.map_err(classify_copy)?;
+            filling.await?
+        })
+        .await
     }
 
     /// Hands `read` a tar of `path`, whose entries start with the path's last part. A missing path is `NotFound`.
+    /// If the stream ends before the archive does, `read` is called again with a new one.
     pub async fn download<T: Send + 'static>(
         &self,
         container: &str,
         path: &str,
-        read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
+        read: impl Fn(&mut dyn Read) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let options = DownloadFromContainerOptions { path: path.to_owned() };
-        let mut chunks = self.patient().download_from_container(container, Some(options)).boxed();
-        let first = chunks.next().await.ok_or_else(|| Error::failed(format!("the engine sent nothing for {path}")))?;
-        let chunks = futures::stream::iter([Ok(first.map_err(classify)?)]).chain(chunks.map_err(io::Error::other));
-        let mut reader = SyncIoBridge::new(StreamReader::new(chunks));
-        tokio::task::spawn_blocking(move || read(&mut reader)).await?
+        let read = Arc::new(read);
+        repeat(|| async {
+            let options = DownloadFromContainerOptions { path: path.to_owned() };
+            let mut chunks = self.patient().download_from_container(container, Some(options)).boxed();
+            let first = chunks.next().await.transpose().map_err(classify_copy)?;
+            let chunks = futures::stream::iter(first.map(Ok)).chain(chunks.map_err(io::Error::other));
+            let stream = BufReader::with_capacity(CHUNK_BYTES, SyncIoBridge::new(StreamReader::new(chunks)));
+            let (read, path) = (read.clone(), path.to_owned());
+            let reading = tokio::task::spawn_blocking(move || {
+                let mut tar = WholeTar { stream, is_cut: false };
+                let outcome = read(&mut tar);
+                if tar.is_cut { Err(Error::failed(format!("the download of {path} was cut short"))) } else { outcome }
+            });
+            reading.await?
+        })
+        .await
+    }
+}
+
+/// The engine answers 404 for a missing container as for a missing path, and 500 for some paths that lead nowhere.
+fn classify_copy(error: ApiError) -> Error {
+    let error = classify(error);
+    let says = |words: &str| error.message.contains(words);
+    let kind = match error.kind {
+        Kind::NotFound if says("No such container") => Kind::Failed,
+        Kind::Failed if says("not a directory") || says("too many links") => Kind::NotFound,
+        kind => kind,
+    };
+    error.with_kind(kind)
+}
+
+/// A tar's reader stops at its closing block, so one that meets the end of the stream has not got all of it.
+struct WholeTar<R> {
+    stream: R,
+    is_cut: bool,
+}
+
+impl<R: Read> Read for WholeTar<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let outcome = match self.stream.read(buffer) {
+            Ok(0) if !buffer.is_empty() => Err(io::ErrorKind::UnexpectedEof.into()),
+            outcome => outcome,
+        };
+        self.is_cut |= outcome.is_err();
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tar_that_is_cut_anywhere_before_its_closing_block_is_not_whole() {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (name, size) in [("zeros", 1024), ("odd", 5)] {
+            builder.append_data(&mut header(EntryType::Regular, 0o644, size), name, io::repeat(0).take(size)).unwrap();
+        }
+        let bytes = builder.into_inner().unwrap();
+        for length in 0..=bytes.len() {
+            let mut tar = WholeTar { stream: &bytes[..length], is_cut: false };
+            tar::Archive::new(&mut tar).entries().unwrap().for_each(drop);
+            assert_eq!(tar.is_cut, length < bytes.len() - 512, "{length} of {}", bytes.len());
+        }
     }
 }

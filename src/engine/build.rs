@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use bollard::errors::Error as ApiError;
 use bollard::moby::buildkit::v1::StatusResponse;
 use bollard::models::BuildInfoAux;
 use bollard::query_parameters::{BuildImageOptions, BuilderVersion};
@@ -10,7 +11,7 @@ use futures::TryStreamExt;
 use super::archive::streamed;
 use super::images::LogLine;
 use super::{Engine, Labels, Tree, classify, labels};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 pub struct NewImage {
     pub context: Tree,
@@ -43,7 +44,7 @@ impl Engine {
         let mut events = std::pin::pin!(docker.build_image(options, None, Some(bollard::body_try_stream(body))));
         let mut steps = Steps::default();
         let mut id = None;
-        while let Some(event) = events.try_next().await.map_err(classify)? {
+        while let Some(event) = events.try_next().await.map_err(build_failure)? {
             event.stream.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty()).for_each(log);
             match event.aux {
                 Some(BuildInfoAux::BuildKit(status)) => steps.report(status, log),
@@ -53,6 +54,15 @@ impl Engine {
         }
         filling.await??;
         id.ok_or_else(|| Error::failed("the builder reported no image"))
+    }
+}
+
+/// The builder reports a failed step inside its stream, and a Dockerfile that it cannot read with a status.
+fn build_failure(error: ApiError) -> Error {
+    let is_the_builders = matches!(error, ApiError::DockerStreamError { .. });
+    match classify(error) {
+        error if is_the_builders && error.kind == Kind::Failed => error.with_kind(Kind::Rejected),
+        error => error,
     }
 }
 

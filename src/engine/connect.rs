@@ -7,7 +7,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Engine, classify};
+use super::{Engine, call, classify};
 use crate::error::{Context, Error, Result};
 
 /// Minor API versions: Docker 20.10 speaks at most 1.41, and Docker 29 at least 1.44.
@@ -35,8 +35,8 @@ pub struct Capacity {
 impl Engine {
     pub async fn connect() -> Result<Self> {
         let (endpoint, docker) = resolve()?;
-        let version = docker.clone().with_timeout(Duration::from_secs(15)).version().await;
-        let version = version.map_err(classify).context(|| format!("cannot use Docker at {endpoint}"))?;
+        let impatient = docker.clone().with_timeout(Duration::from_secs(15));
+        let version = call(|| impatient.version()).await.context(|| format!("cannot use Docker at {endpoint}"))?;
         let release = version.version.unwrap_or_default();
         let minor =
             choose_api(version.min_api_version.as_deref(), version.api_version.as_deref()).ok_or_else(|| {
@@ -60,8 +60,14 @@ impl Engine {
         Ok(Self { docker, info })
     }
 
+    /// Fails if the engine does not answer.
+    pub async fn ping(&self) -> Result<()> {
+        let impatient = self.docker.clone().with_timeout(Duration::from_secs(15));
+        call(|| impatient.ping()).await.map(drop)
+    }
+
     pub async fn capacity(&self) -> Result<Capacity> {
-        let info = self.docker.info().await.map_err(classify)?;
+        let info = call(|| self.docker.info()).await?;
         Ok(Capacity {
             cpus: info.ncpu.unwrap_or(1).unsigned_abs(),
             memory_bytes: info.mem_total.unwrap_or_default().unsigned_abs(),

@@ -1,13 +1,14 @@
 //! The life of a container, and the short-lived ones that do a chore for us.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::{LogsOptions, RemoveContainerOptions, StatsOptions};
+use bollard::query_parameters::{EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions, TopOptions};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Engine, Labels, classify, found, labels};
+use super::{Engine, Labels, call, classify, found, labels, repeat};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -16,7 +17,8 @@ pub struct ContainerState {
     pub being_removed: bool,
     pub oom_killed: bool,
     pub exit_code: i64,
-    pub workdir: String,
+    /// Changes at every restart.
+    pub started_at: String,
 }
 
 /// A container of our own, with no capability and no network unless it asks for them.
@@ -48,34 +50,59 @@ impl Engine {
             }),
             ..Default::default()
         };
-        Ok(self.docker.create_container(None, body).await.map_err(classify)?.id)
+        // If only the answer was lost, the twin never starts, and its labels have it removed.
+        Ok(call(|| self.docker.create_container(None, body.clone())).await?.id)
     }
 
     pub async fn start_container(&self, id: &str) -> Result<()> {
-        self.docker.start_container(id, None).await.map_err(classify)
+        call(|| self.docker.start_container(id, None)).await
     }
 
     /// Waits until the container has stopped, and returns its exit status.
     pub async fn wait_container(&self, id: &str) -> Result<i64> {
-        match self.patient().wait_container(id, None).next().await {
-            Some(Ok(response)) => Ok(response.status_code),
-            Some(Err(ApiError::DockerContainerWaitError { code, .. })) => Ok(code),
-            Some(Err(error)) => Err(classify(error)),
-            None => Err(Error::failed("the engine reported no exit status")),
-        }
+        repeat(|| async {
+            match self.patient().wait_container(id, None).next().await {
+                Some(Ok(response)) => Ok(response.status_code),
+                Some(Err(ApiError::DockerContainerWaitError { code, .. })) => Ok(code),
+                Some(Err(error)) => Err(classify(error)),
+                None => Err(Error::failed("the engine reported no exit status")),
+            }
+        })
+        .await
+    }
+
+    /// Whether someone has had the engine signal the container since `started_at`, as `docker stop` does. The engine
+    /// remembers only its latest events, and none from before its own restart.
+    pub async fn was_signalled(&self, id: &str, started_at: &str) -> Result<bool> {
+        let since = chrono::DateTime::parse_from_rfc3339(started_at).unwrap_or_default();
+        let filters = [("container", id), ("event", "kill")].map(|(key, value)| (key.into(), vec![value.into()]));
+        let options = EventsOptions {
+            since: Some(since.format("%s%.9f").to_string()),
+            until: Some(chrono::Utc::now().format("%s%.9f").to_string()),
+            filters: Some(HashMap::from(filters)),
+        };
+        let events: Vec<_> = call(|| self.docker.events(Some(options.clone())).try_collect()).await?;
+        Ok(!events.is_empty())
+    }
+
+    /// The command lines of the container's processes that a signal has stopped, as seen from outside it.
+    pub async fn stopped_processes(&self, id: &str) -> Result<Vec<String>> {
+        let options = TopOptions { ps_args: "-eo pid,stat,args".to_owned() };
+        let rows = call(|| self.docker.top_processes(id, Some(options.clone()))).await?.processes;
+        let stopped = rows.into_iter().flatten().filter(|row| row.get(1).is_some_and(|state| state.starts_with('T')));
+        Ok(stopped.filter_map(|mut row| row.pop()).collect())
     }
 
     /// `None` when the container does not exist.
     pub async fn container_state(&self, id: &str) -> Result<Option<ContainerState>> {
-        Ok(found(self.docker.inspect_container(id, None).await)?.map(|container| {
+        Ok(found(call(|| self.docker.inspect_container(id, None)).await)?.map(|container| {
             let state = container.state.unwrap_or_default();
-            let workdir = container.config.and_then(|config| config.working_dir).filter(|dir| !dir.is_empty());
             ContainerState {
                 running: state.running.unwrap_or_default(),
                 being_removed: state.dead == Some(true) || state.status.is_some_and(|it| it.as_ref() == "removing"),
                 oom_killed: state.oom_killed.unwrap_or_default(),
                 exit_code: state.exit_code.unwrap_or_default(),
-                workdir: workdir.unwrap_or_else(|| "/".to_owned()),
+                started_at: state.started_at.unwrap_or_default(),
             }
         }))
     }
@@ -83,8 +110,8 @@ impl Engine {
     /// The last `lines` of both streams.
     pub async fn log_tail(&self, id: &str, lines: u32) -> Result<String> {
         let options = LogsOptions { stdout: true, stderr: true, tail: lines.to_string(), ..Default::default() };
-        let chunks = self.docker.logs(id, Some(options)).map_ok(|chunk| chunk.into_bytes().to_vec());
-        Ok(String::from_utf8_lossy(&chunks.try_concat().await.map_err(classify)?).into_owned())
+        let chunks = || self.docker.logs(id, Some(options.clone())).map_ok(|chunk| chunk.into_bytes().to_vec());
+        Ok(String::from_utf8_lossy(&call(|| chunks().try_concat()).await?).into_owned())
     }
 
     /// Memory in use, without the cache that the kernel can drop.
@@ -98,13 +125,17 @@ impl Engine {
 
     /// Kills and removes the container with its anonymous volumes. It is gone when this returns.
     pub async fn remove_container(&self, id: &str) -> Result<()> {
+        found(call(|| self.remove_container_once(id)).await).map(drop)
+    }
+
+    async fn remove_container_once(&self, id: &str) -> Result<(), ApiError> {
         let mut tries_left = 100;
         loop {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             match self.patient().remove_container(id, Some(options)).await {
                 // Another removal is under way, perhaps that of a runner which has since died.
                 Err(ApiError::DockerResponseServerError { status_code: 409, .. }) if tries_left > 0 => tries_left -= 1,
-                outcome => return found(outcome).map(drop),
+                outcome => return outcome,
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }

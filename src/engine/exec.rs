@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use super::{Engine, classify};
+use super::{Engine, call, classify, repeat};
 use crate::error::{Error, Result};
 
 pub enum ExecOutput {
@@ -19,18 +19,30 @@ pub enum ExecOutput {
 
 /// Dropping this closes the program's stdin, and does not end the program.
 pub struct Exec {
+    pub id: String,
     pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
     pub output: BoxStream<'static, Result<ExecOutput>>,
 }
 
 impl Engine {
-    /// Starts `program` in `/`, as `user` or else as the container's user.
-    pub async fn exec(&self, container: &str, program: &str, user: Option<&str>) -> Result<Exec> {
+    /// Starts `argv` in `/`, as `user` or else as the container's user. It may be started twice, so it must do
+    /// nothing until its stdin tells it to.
+    pub async fn exec(&self, container: &str, argv: &[&str], user: Option<&str>) -> Result<Exec> {
+        repeat(|| self.exec_once(container, argv, user)).await
+    }
+
+    /// `None` while the program runs.
+    pub async fn exec_status(&self, id: &str) -> Result<Option<i64>> {
+        let exec = call(|| self.docker.inspect_exec(id)).await?;
+        Ok(exec.exit_code.filter(|_| exec.running != Some(true)))
+    }
+
+    async fn exec_once(&self, container: &str, argv: &[&str], user: Option<&str>) -> Result<Exec> {
         let options = CreateExecOptions {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            cmd: Some(vec![program]),
+            cmd: Some(argv.to_vec()),
             user,
             working_dir: Some("/"),
             ..Default::default()
@@ -45,6 +57,6 @@ impl Engine {
             LogOutput::StdOut { message } => Ok(ExecOutput::Stdout(message)),
             other => Ok(ExecOutput::Stderr(other.into_bytes())),
         });
-        Ok(Exec { stdin: input, output: output.boxed() })
+        Ok(Exec { id: exec.id, stdin: input, output: output.boxed() })
     }
 }

@@ -6,7 +6,7 @@ use docker_credential::DockerCredential;
 use futures::TryStreamExt;
 
 use super::archive::streamed;
-use super::{Engine, Labels, Tree, classify, found};
+use super::{Engine, Labels, Tree, call, classify, found};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
 impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<ImageFacts>> {
-        Ok(found(self.docker.inspect_image(name).await)?.map(|image| {
+        Ok(found(call(|| self.docker.inspect_image(name)).await)?.map(|image| {
             let config = image.config.unwrap_or_default();
             ImageFacts {
                 id: image.id.unwrap_or_default(),
@@ -83,12 +83,12 @@ impl Engine {
     pub async fn tag_image(&self, id: &str, name: &str) -> Result<()> {
         let (repo, tag) = name.rsplit_once(':').expect("the name has a tag");
         let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
-        self.docker.tag_image(id, Some(options)).await.map_err(classify)
+        call(|| self.docker.tag_image(id, Some(options.clone()))).await
     }
 
     /// What `docker login` saved. Without it the request is anonymous, which is enough for a public image.
     async fn credentials(&self, registry: Option<&str>) -> Result<Option<DockerCredentials>> {
-        let default = self.docker.info().await.map_err(classify)?.index_server_address.unwrap_or_default();
+        let default = call(|| self.docker.info()).await?.index_server_address.unwrap_or_default();
         let server = registry.filter(|host| !default.contains(&format!(".{host}/"))).map_or(default, str::to_owned);
         let serveraddress = Some(server.clone());
         // A credential helper is a program, and may be slow.

@@ -9,9 +9,10 @@ use bollard::query_parameters::LogsOptions;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
-use super::{Engine, Limits, classify, found};
+use super::{Engine, Limits, call, classify, found};
 use crate::compose::capability;
 use crate::error::Result;
+use crate::syntax::Vars;
 
 #[derive(Clone, Debug, Default)]
 pub struct ServiceFacts {
@@ -30,6 +31,10 @@ pub struct ServiceFacts {
     pub added_capabilities: BTreeSet<String>,
     pub dropped_capabilities: BTreeSet<String>,
     pub privileged: bool,
+    /// What an exec starts with.
+    pub env: Vars,
+    /// The soft and the hard limit, if the service or the engine sets them.
+    pub open_files: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,7 +66,7 @@ pub fn describe_mount(kind: &str, source: Option<&str>, target: &str, read_only:
 impl Engine {
     /// `None` when the container does not exist.
     pub async fn service_facts(&self, id: &str) -> Result<Option<ServiceFacts>> {
-        Ok(found(self.docker.inspect_container(id, None).await)?.map(facts))
+        Ok(found(call(|| self.docker.inspect_container(id, None)).await)?.map(facts))
     }
 
     /// Both streams as far as they have come.
@@ -81,6 +86,7 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         address: settings.ip_address.and_then(|address| address.parse().ok()),
     };
     let capabilities = |names: &Option<Vec<String>>| names.iter().flatten().map(|name| capability(name)).collect();
+    let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
     ServiceFacts {
         id: container.id.unwrap_or_default(),
         image_id: container.image.unwrap_or_default(),
@@ -98,7 +104,15 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         added_capabilities: capabilities(&host.cap_add),
         dropped_capabilities: capabilities(&host.cap_drop),
         privileged: host.privileged.unwrap_or_default(),
+        env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        open_files: open_files(&host),
     }
+}
+
+/// No limit is -1 to the engine, and the highest number to the kernel.
+fn open_files(host: &api::HostConfig) -> Option<(u64, u64)> {
+    let limit = host.ulimits.iter().flatten().find(|limit| limit.name.as_deref() == Some("nofile"))?;
+    Some((limit.soft?.cast_unsigned(), limit.hard?.cast_unsigned()))
 }
 
 fn status(state: api::ContainerState) -> Status {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bollard::query_parameters::{ListContainersOptions, ListNetworksOptions, ListVolumesOptions};
 use futures::future::try_join_all;
 
-use super::{Engine, classify};
+use super::{Engine, call};
 use crate::error::Result;
 
 pub const JOB_LABEL: &str = "lhtb-docker.job";
@@ -36,16 +36,12 @@ impl Engine {
     /// The objects that carry all of `labels`. An empty value matches any.
     pub async fn labelled(&self, labels: &Labels) -> Result<Labelled> {
         let filters = || Some(filters(labels));
+        let of_containers = || ListContainersOptions { all: true, filters: filters(), ..Default::default() };
         let (containers, networks, volumes) = tokio::try_join!(
-            self.docker.list_containers(Some(ListContainersOptions {
-                all: true,
-                filters: filters(),
-                ..Default::default()
-            })),
-            self.docker.list_networks(Some(ListNetworksOptions { filters: filters() })),
-            self.docker.list_volumes(Some(ListVolumesOptions { filters: filters() })),
-        )
-        .map_err(classify)?;
+            call(|| self.docker.list_containers(Some(of_containers()))),
+            call(|| self.docker.list_networks(Some(ListNetworksOptions { filters: filters() }))),
+            call(|| self.docker.list_volumes(Some(ListVolumesOptions { filters: filters() }))),
+        )?;
         let containers = containers.into_iter().map(|container| {
             let name = container.names.into_iter().flatten().next().map(|name| name.replace('/', ""));
             object(container.id, name, container.labels)

@@ -18,10 +18,12 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
+use futures::TryFutureExt;
 
-pub use archive::Archive;
+pub use archive::{Archive, copy_entries};
 pub use build::NewImage;
 pub use connect::{Capacity, EngineInfo};
+pub use containers::ContainerState;
 pub use containers::ToolContainer;
 pub use exec::{Exec, ExecOutput};
 pub use images::ImageFacts;
@@ -40,6 +42,9 @@ use crate::error::{Error, Kind, Result};
 /// For calls whose answer comes only after the work: uploads, pulls, builds and removals.
 const SLOW_CALL: Duration = Duration::from_secs(3600);
 
+/// Between the tries of a call.
+const PAUSES_MS: [u64; 3] = [100, 400, 1500];
+
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
@@ -52,22 +57,41 @@ impl Engine {
     }
 }
 
+/// Makes a call that does no harm if it is made twice, and makes it again after a fault that may pass.
+async fn call<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T> {
+    repeat(|| request().map_err(classify)).await
+}
+
+async fn repeat<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for pause in PAUSES_MS {
+        match attempt().await {
+            Err(error) if matches!(error.kind, Kind::Failed | Kind::EngineLost) => {
+                tracing::debug!(%error, "an engine call is tried again");
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    attempt().await
+}
+
 /// Sorts the engine's errors into the kinds that callers act on.
 fn classify(error: ApiError) -> Error {
-    let refusal = |message: String| {
+    let refusal = |message: String, otherwise: Kind| {
         if message.contains("no space left on device") {
             Error::new(Kind::DiskFull, message).hint("free some space in Docker's data folder")
         } else if message.contains("non-overlapping IPv4 address pool") || message.contains("predefined address pools")
         {
             Error::new(Kind::PoolsExhausted, message).hint("widen `default-address-pools` in Docker's daemon.json")
         } else {
-            Error::failed(message)
+            Error::new(otherwise, message)
         }
     };
     match error {
         ApiError::DockerResponseServerError { status_code: 404, message } => Error::new(Kind::NotFound, message),
+        ApiError::DockerResponseServerError { status_code: 400, message } => refusal(message, Kind::Rejected),
         ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
-            refusal(message)
+            refusal(message, Kind::Failed)
         }
         ApiError::HyperLegacyError { .. }
         | ApiError::HyperResponseError { .. }
@@ -82,8 +106,8 @@ fn classify(error: ApiError) -> Error {
 }
 
 /// Turns "no such object" into `None`.
-fn found<T>(outcome: Result<T, ApiError>) -> Result<Option<T>> {
-    match outcome.map_err(classify) {
+fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
         Err(error) if error.kind == Kind::NotFound => Ok(None),
         other => other.map(Some),
     }

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use ipnet::Ipv4Net;
 
-use super::{Engine, Labels, classify, found, labels};
+use super::{Engine, Labels, call, classify, found, labels};
 use crate::error::{Context, Result};
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct NewNetwork {
 
 impl Engine {
     pub async fn networks(&self) -> Result<Vec<Network>> {
-        let networks = self.docker.list_networks(None).await.map_err(classify)?;
+        let networks = call(|| self.docker.list_networks(None)).await?;
         let describe = |network: bollard::models::Network| {
             let mut pools = network.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
             let pool = pools.find_map(|pool| Some((pool.subnet?.parse::<Ipv4Net>().ok()?, pool.gateway)));
@@ -72,6 +72,6 @@ impl Engine {
     }
 
     pub async fn remove_network(&self, id: &str) -> Result<()> {
-        found(self.docker.remove_network(id).await).map(drop)
+        found(call(|| self.docker.remove_network(id)).await).map(drop)
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use bollard::models as api;
 use bollard::query_parameters::CreateContainerOptions;
 
-use super::{Engine, Labels, classify, labels};
+use super::{Engine, Labels, call, classify, labels};
 use crate::compose::{self, MountKind, Service};
 use crate::error::{Context, Error, Result};
 use crate::syntax::Vars;
@@ -88,7 +88,7 @@ impl Engine {
             labels: both(&spec.labels, ours),
             ..Default::default()
         };
-        let created = self.docker.create_volume(request).await.map_err(classify);
+        let created = call(|| self.docker.create_volume(request.clone())).await;
         created.map(drop).context(|| format!("cannot create the volume {name}"))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bollard::query_parameters::{ListContainersOptions, ListImagesOptions, RemoveImageOptions};
 
 use super::labels::{filters, object};
-use super::{Engine, Labelled, Labels, SHARED_LABEL, SLOW_CALL, classify, found};
+use super::{Engine, Labelled, Labels, SHARED_LABEL, SLOW_CALL, call, classify, found};
 use crate::error::{Context, Result};
 
 /// The values of [`SHARED_LABEL`] on tool containers, with the seconds that each may take.
@@ -18,7 +18,7 @@ impl Engine {
     /// Tool containers that belong to no job, and are older than any chore may take.
     pub async fn abandoned_tool_containers(&self) -> Result<Labelled> {
         let options = ListContainersOptions { all: true, filters: Some(filters(&shared())), ..Default::default() };
-        let containers = self.docker.list_containers(Some(options)).await.map_err(classify)?;
+        let containers = call(|| self.docker.list_containers(Some(options.clone()))).await?;
         let now = chrono::Utc::now().timestamp();
         let abandoned = containers.into_iter().filter_map(|container| {
             let found = object(container.id.clone(), container.id.map(|id| format!("{id:.12}")), container.labels);
@@ -30,11 +30,11 @@ impl Engine {
     /// The shared networks and volumes, and the names of our images, that not even a stopped container uses.
     pub async fn unused_shared(&self) -> Result<(Labelled, Vec<String>)> {
         let options = ListImagesOptions { filters: Some(filters(&shared())), ..Default::default() };
-        let images = self.docker.list_images(Some(options)).await.map_err(classify)?;
+        let images = call(|| self.docker.list_images(Some(options.clone()))).await?;
         let mut objects = self.labelled(&shared()).await?;
         let options = ListContainersOptions { all: true, ..Default::default() };
         let mut used = HashSet::new();
-        for container in self.docker.list_containers(Some(options)).await.map_err(classify)? {
+        for container in call(|| self.docker.list_containers(Some(options.clone()))).await? {
             used.extend(container.image_id);
             used.extend(container.mounts.into_iter().flatten().filter_map(|mount| mount.name));
             let networks = container.network_settings.and_then(|settings| settings.networks);
@@ -51,7 +51,7 @@ impl Engine {
     /// Takes the name away, and with its last name the image.
     pub async fn remove_image(&self, name: &str) -> Result<()> {
         let removed = self.patient().remove_image(name, None::<RemoveImageOptions>, None).await;
-        found(removed).map(drop).context(|| format!("cannot remove the image {name}"))
+        found(removed.map_err(classify)).map(drop).context(|| format!("cannot remove the image {name}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the gateway saw of one wake. Decisions rest on this, never on the agent's output.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,12 +17,16 @@ pub struct Facts {
     /// Tool calls in the provider's responses.
     pub tool_calls: u64,
     pub spend: Spend,
+    /// An estimate of the requests that have not ended.
+    pub in_flight: Spend,
+    /// The models that answered, as the provider names them.
+    pub models: BTreeSet<String>,
     pub last_request: Option<Instant>,
     /// How the latest request failed. An answer clears it.
     pub failure: Option<Failure>,
     /// When the first request of the present run of failures started.
     pub failing_since: Option<Instant>,
-    /// Spent on failed requests and on the pauses before their retries.
+    /// Spent on requests that failed through no fault of their text, and on the pauses before their retries.
     pub time_lost: Duration,
     /// Why the gateway last turned a request away. An answer to a later request clears it.
     pub refusal: Option<Refusal>,
@@ -32,9 +37,10 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub(super) fn note_request(&mut self, now: Instant) {
+    pub(super) fn note_request(&mut self, now: Instant) -> u64 {
         self.requests += 1;
         self.last_request = Some(now);
+        self.requests
     }
 
     pub(super) fn note_answer(&mut self, started: Instant) {
@@ -49,8 +55,12 @@ impl Facts {
     }
 
     pub(super) fn note_failure(&mut self, failure: Failure, started: Instant, now: Instant) {
-        self.time_lost += now.saturating_duration_since(self.last_failure.replace(now).unwrap_or(started));
-        self.failing_since.get_or_insert(started);
+        if failure.class.ends_conversation() {
+            (self.last_failure, self.failing_since) = (None, None);
+        } else {
+            self.time_lost += now.saturating_duration_since(self.last_failure.replace(now).unwrap_or(started));
+            self.failing_since.get_or_insert(started);
+        }
         self.failure = Some(failure);
     }
 

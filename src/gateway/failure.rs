@@ -1,12 +1,15 @@
-//! Classes a provider's failure by its status and error code.
+//! Classes a provider's failure by its status, code and message, with the table in `failures.toml`.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use hyper::header::{HeaderMap, RETRY_AFTER};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::record::ProviderFailure;
 
+/// Only this much of a message is kept and matched. Further on it may quote the agent.
 const MAX_MESSAGE_CHARS: usize = 300;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
@@ -18,67 +21,90 @@ pub struct Failure {
     /// One short line, without the key.
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The provider had the request and said nothing, so it may have been working on it.
+    pub is_silence: bool,
 }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    class: ProviderFailure,
+    #[serde(default)]
+    codes: Vec<String>,
+    #[serde(default)]
+    says: Vec<String>,
+    #[serde(default)]
+    statuses: Vec<u16>,
+    #[serde(rename = "source")]
+    _source: String,
+}
+
+static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let mut file: toml::Table = toml::from_str(include_str!("failures.toml")).expect("the table is TOML");
+    file.remove("row").and_then(|rows| rows.try_into().ok()).expect("the table has rows")
+});
 
 impl Failure {
     pub(super) fn outage(message: &str) -> Self {
-        Self { class: ProviderFailure::Outage, status: None, message: one_line(message), retry_after: None }
+        let (class, message) = (ProviderFailure::Outage, one_line(message));
+        Self { class, status: None, message, retry_after: None, is_silence: false }
+    }
+
+    /// An answer that a filter or a limit ended early. It was billed, and the same conversation would meet it again.
+    pub(super) fn cut_short(reason: &str) -> Self {
+        Self { class: ProviderFailure::Refused, ..Self::outage(&format!("the answer was cut short: {reason}")) }
     }
 
     pub(super) fn of_response(status: u16, headers: &HeaderMap, body: &[u8]) -> Self {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
-        let error = json.get("error").unwrap_or(&json);
+        let error = error_in(&json);
         let text = String::from_utf8_lossy(body);
-        let message = message_of(error).unwrap_or(&text);
-        Self {
-            class: class_of_error(error).unwrap_or_else(|| class_of_status(status)),
-            status: Some(status),
-            message: one_line(&format!("HTTP {status} {message}")),
-            retry_after: retry_after(headers),
-        }
+        let message = one_line(&format!("HTTP {status} {}", message_of(error).unwrap_or(&text)));
+        let class = class_of(Some(status), error, &message);
+        Self { class, status: Some(status), message, retry_after: retry_after(headers), is_silence: false }
     }
 
-    /// The provider had accepted the request, so an unknown code counts as its own fault.
-    pub(super) fn of_event(error: &Value) -> Self {
-        let outage = Self::outage(message_of(error).unwrap_or("the response failed"));
-        let class = match error["code"].as_str() {
-            Some(code) if code.starts_with("invalid_") || code.ends_with("_policy") => ProviderFailure::BadRequest,
-            _ => outage.class,
-        };
-        Self { class: class_of_error(error).unwrap_or(class), ..outage }
+    /// An error that came after a status of 200.
+    pub(super) fn of_event(event: &Value) -> Self {
+        let error = error_in(event);
+        let outage = Self::outage(message_of(error).or(error["code"].as_str()).unwrap_or("the response failed"));
+        let code = &error["code"];
+        let status = code.as_u64().and_then(|code| code.try_into().ok()).or_else(|| code.as_str()?.parse().ok());
+        Self { class: class_of(status, error, &outage.message), ..outage }
     }
+}
+
+/// Providers wrap their error in one or two objects, or in none.
+fn error_in(document: &Value) -> &Value {
+    let inner = ["error", "detail"].iter().find_map(|key| document.get(key).filter(|inner| inner.is_object()));
+    inner.map_or(document, error_in)
 }
 
 fn message_of(error: &Value) -> Option<&str> {
-    error["message"].as_str().or(error.as_str())
+    ["message", "error", "detail"].iter().find_map(|key| error[key].as_str()).or(error.as_str())
 }
 
-fn class_of_error(error: &Value) -> Option<ProviderFailure> {
-    ["code", "type"].iter().filter_map(|field| error[field].as_str()).find_map(|code| match code {
-        "insufficient_quota"
-        | "usage_limit_reached"
-        | "usage_not_included"
-        | "billing_hard_limit_reached"
-        | "billing_not_active"
-        | "budget_exceeded" => Some(ProviderFailure::Quota),
-        "rate_limit_exceeded" | "slow_down" => Some(ProviderFailure::RateLimited),
-        "invalid_api_key" | "authentication_error" | "account_deactivated" => Some(ProviderFailure::Auth),
-        "model_not_found" | "DeploymentNotFound" => Some(ProviderFailure::ModelNotFound),
-        "context_length_exceeded" => Some(ProviderFailure::ContextWindow),
-        _ => None,
-    })
+fn class_of(status: Option<u16>, error: &Value, message: &str) -> ProviderFailure {
+    let places = ["/code", "/type", "/innererror/code", "/details/error_code"];
+    let codes = Vec::from_iter(places.iter().filter_map(|place| error.pointer(place)?.as_str()));
+    let message = message.to_lowercase();
+    let fits = |row: &&Row| {
+        row.codes.iter().any(|pattern| codes.iter().any(|code| fits_pattern(code, pattern)))
+            || row.says.iter().any(|words| message.contains(words))
+            || status.is_some_and(|status| row.statuses.contains(&status))
+    };
+    let is_about_the_request = match status {
+        Some(status) => (400..500).contains(&status),
+        None => codes.iter().any(|code| code.starts_with("invalid_")),
+    };
+    let otherwise = if is_about_the_request { ProviderFailure::BadRequest } else { ProviderFailure::Outage };
+    TABLE.iter().find(fits).map_or(otherwise, |row| row.class)
 }
 
-fn class_of_status(status: u16) -> ProviderFailure {
-    match status {
-        401 | 403 | 407 => ProviderFailure::Auth,
-        402 => ProviderFailure::Quota,
-        // Like a missing model, a redirect or a missing route means that the settings point at the wrong place.
-        300..=399 | 404 | 405 => ProviderFailure::ModelNotFound,
-        413 => ProviderFailure::ContextWindow,
-        429 => ProviderFailure::RateLimited,
-        408 | 409 | 499.. => ProviderFailure::Outage,
-        _ => ProviderFailure::BadRequest,
+fn fits_pattern(code: &str, pattern: &str) -> bool {
+    match pattern.split_once('*') {
+        Some((start, end)) => code.starts_with(start) && code.ends_with(end),
+        None => code == pattern,
     }
 }
 
@@ -104,24 +130,81 @@ mod tests {
     use super::*;
     use ProviderFailure::*;
 
+    /// What each provider sends, shortened.
+    fn samples() -> Vec<(u16, Value, ProviderFailure)> {
+        let coded = |code: &str| json!({"error": {"message": "No.", "type": "invalid_request_error", "code": code}});
+        let worded = |message: &str| json!({"error": {"message": message, "type": null}});
+        vec![
+            (429, json!({"error": {"type": "insufficient_quota", "code": null}}), Quota),
+            (429, coded("credit_balance_exhausted"), Quota),
+            (429, coded("project_spend_limit_exceeded"), Quota),
+            (429, coded("organization_usage_limit_exceeded"), Quota),
+            (429, json!({"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}), Quota),
+            (400, worded("Budget has been exceeded! Current cost: 51, Max budget: 50"), Quota),
+            (401, json!({"error": {"message": "ExceededBudget: User=a over budget.", "type": "auth_error"}}), Quota),
+            (403, worded("Key limit exceeded (total limit)."), Quota),
+            (402, worded("Pay first."), Quota),
+            (400, coded("context_length_exceeded"), ContextWindow),
+            (400, json!({"error": {"type": "exceed_context_size_error", "n_ctx": 8192}}), ContextWindow),
+            (500, worded("Context size has been exceeded."), ContextWindow),
+            (400, json!({"object": "error", "message": "This model's Maximum Context Length is 8"}), ContextWindow),
+            (400, worded("The engine prompt length 9 exceeds the max_model_len 8."), ContextWindow),
+            (400, worded("litellm.ContextWindowExceededError: too many"), ContextWindow),
+            (400, coded("content_filter"), Refused),
+            (400, json!({"error": {"innererror": {"code": "ResponsibleAIPolicyViolation"}}}), Refused),
+            (400, worded("litellm.ContentPolicyViolationError: AzureException"), Refused),
+            (400, coded("misalignment_policy_violation"), Refused),
+            (400, coded("invalid_encrypted_content"), Refused),
+            (403, worded("That model requires moderation. Your input was flagged."), Refused),
+            (401, worded("Who are you?"), Auth),
+            (400, json!({"error": {"type": "expired_key"}}), Auth),
+            (404, coded("DeploymentNotFound"), ModelNotFound),
+            (400, json!({"detail": {"error": "/responses: Invalid model name passed in model=x."}}), ModelNotFound),
+            (400, worded("x/y is not a valid model ID"), ModelNotFound),
+            (429, worded("Slow down, or ask for a quota increase."), RateLimited),
+            (400, coded("unsupported_parameter"), BadRequest),
+            (403, json!({"message": "Forbidden"}), BadRequest),
+            (400, worded(&format!("Invalid input: {} budget has been exceeded", "x".repeat(300))), BadRequest),
+            (408, worded("Too slow."), Outage),
+            (503, json!({"error": "busy"}), Outage),
+        ]
+    }
+
     #[test]
-    fn the_code_decides_before_the_status_and_the_message_never_does() {
-        for (status, body, class) in [
-            (429, r#"{"error":{"type":"usage_limit_reached"}}"#, Quota),
-            (429, r#"{"error":{"message":"insufficient_quota"}}"#, RateLimited),
-            (400, r#"{"error":{"code":"context_length_exceeded"}}"#, ContextWindow),
-            (400, r#"{"error":{"code":"model_not_found"}}"#, ModelNotFound),
-            (400, r#"{"error":{"code":400,"message":"429"}}"#, BadRequest),
-            (402, "", Quota),
-            (403, "[]", Auth),
-            (404, "<html>", ModelNotFound),
-            (408, "", Outage),
-            (503, r#"{"error":"busy"}"#, Outage),
-        ] {
-            assert_eq!(Failure::of_response(status, &HeaderMap::new(), body.as_bytes()).class, class, "{body}");
+    fn a_failure_has_one_class_whether_it_comes_with_its_status_or_after_a_200() {
+        for (status, mut body, class) in samples() {
+            let failure = Failure::of_response(status, &HeaderMap::new(), body.to_string().as_bytes());
+            assert_eq!(failure.class, class, "{status} {body}");
+            if body["error"].is_object() && body["error"]["code"].is_null() {
+                for code in [json!(status), json!(status.to_string())] {
+                    body["error"]["code"] = code;
+                    assert_eq!(Failure::of_event(&body).class, class, "{body}");
+                }
+            }
         }
-        for (code, class) in [("server_error", Outage), ("invalid_prompt", BadRequest), ("invalid_api_key", Auth)] {
+        for (code, class) in [("server_error", Outage), ("invalid_prompt", Refused), ("invalid_value", BadRequest)] {
             assert_eq!(Failure::of_event(&json!({"code": code})).class, class, "{code}");
+        }
+    }
+
+    #[test]
+    fn a_page_is_classed_by_its_status_alone() {
+        let class = |status| Failure::of_response(status, &HeaderMap::new(), b"<html>No.</html>").class;
+        assert_eq!(
+            [307, 403, 404, 413, 429].map(class),
+            [ModelNotFound, BadRequest, ModelNotFound, ContextWindow, RateLimited]
+        );
+        assert!((500..600).all(|status| class(status) == Outage));
+    }
+
+    #[test]
+    fn every_entry_of_the_table_can_decide() {
+        for row in TABLE.iter() {
+            let class = |status, error: Value| class_of(status, &error, message_of(&error).unwrap_or_default());
+            let by_code = row.codes.iter().map(|code| class(Some(400), json!({"code": code.replace('*', "any")})));
+            let by_words = row.says.iter().map(|words| class(Some(400), json!({"message": words.to_uppercase()})));
+            let by_status = row.statuses.iter().map(|&status| class(Some(status), json!({})));
+            assert!(by_code.chain(by_words).chain(by_status).all(|class| class == row.class), "{}", row._source);
         }
     }
 

@@ -24,9 +24,9 @@ impl Meter {
 
     /// Whether another request may start. A price is known only afterwards, so those in flight can overshoot.
     pub fn check(&self) -> Result<(), Refusal> {
-        let Spend { usage, cost_usd } = self.spend();
-        let reached = self.caps.tokens.is_some_and(|cap| usage.total() >= cap)
-            || self.caps.usd.is_some_and(|cap| cost_usd.unwrap_or(0.0) >= cap);
+        let spend = self.spend();
+        let reached = self.caps.tokens.is_some_and(|cap| spend.likely_tokens() >= cap)
+            || self.caps.usd.is_some_and(|cap| spend.likely_cost_usd() >= cap);
         if reached { Err(self.refusal) } else { Ok(()) }
     }
 

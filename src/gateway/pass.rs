@@ -7,10 +7,11 @@ use futures::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
+use super::billing::{self, Size};
 use super::facts::Facts;
 use super::meter::Meter;
 use crate::config::Price;
-use crate::record::{Refusal, Spend, Usage};
+use crate::record::{Refusal, Usage};
 
 /// More than Codex and its sub-agents use. Further requests wait, which bounds the runner's memory.
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
@@ -42,7 +43,7 @@ impl Pass {
         let token = format!("lhtb-{}", uuid::Uuid::new_v4().simple());
         let (held, released) = watch::channel(());
         let slots = Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT));
-        let grant = Arc::new(Grant { terms, slots, facts: Mutex::default(), released });
+        let grant = Arc::new(Grant { terms, slots, facts: Mutex::default(), unbilled: Mutex::default(), released });
         passes.0.lock().unwrap().insert(token.clone(), grant.clone());
         Self { token, grant, passes, _held: held }
     }
@@ -53,13 +54,26 @@ impl Pass {
     }
 
     pub fn facts(&self) -> Facts {
-        self.grant.facts().clone()
+        let estimate = |size: &Size| billing::estimated(*size, self.grant.terms.price.as_ref());
+        let in_flight = self.grant.unbilled.lock().unwrap().values().map(estimate).sum();
+        let mut facts = self.grant.facts().clone();
+        facts.in_flight = in_flight;
+        facts
+    }
+
+    /// Ends the pass, and returns its facts with the requests that this cuts off.
+    pub fn close(self) -> Facts {
+        let grant = self.grant.clone();
+        drop(self);
+        grant.facts().clone()
     }
 }
 
 impl Drop for Pass {
     fn drop(&mut self) {
         self.passes.0.lock().unwrap().remove(&self.token);
+        let cut_off = Vec::from_iter(self.grant.unbilled.lock().unwrap().keys().copied());
+        cut_off.into_iter().for_each(|request| self.grant.settle(request, Bill::Unknown));
     }
 }
 
@@ -77,6 +91,8 @@ pub(super) struct Grant {
     pub terms: Terms,
     pub slots: Arc<Semaphore>,
     facts: Mutex<Facts>,
+    /// By the request's number.
+    unbilled: Mutex<HashMap<u64, Size>>,
     released: watch::Receiver<()>,
 }
 
@@ -108,17 +124,33 @@ impl Grant {
         }
     }
 
-    pub fn charge(&self, usage: Usage) {
-        let spend = Spend { usage, cost_usd: self.terms.price.as_ref().map(|price| cost_usd(price, usage)) };
+    /// Counts a request that goes to the provider, and returns its number.
+    pub fn open_request(&self, request_bytes: usize, now: Instant) -> u64 {
+        let number = self.facts().note_request(now);
+        self.unbilled.lock().unwrap().insert(number, Size { request_bytes, output_bytes: 0 });
+        number
+    }
+
+    pub fn note_output(&self, request: u64, bytes: usize) {
+        self.unbilled.lock().unwrap().entry(request).and_modify(|size| size.output_bytes = bytes);
+    }
+
+    /// Charges a request, unless it has been charged.
+    pub fn settle(&self, request: u64, bill: Bill) {
+        let Some(size) = self.unbilled.lock().unwrap().remove(&request) else { return };
+        let spend = match bill {
+            Bill::Free => return,
+            Bill::Reported(usage) => billing::reported(usage, self.terms.price.as_ref()),
+            Bill::Unknown => billing::estimated(size, self.terms.price.as_ref()),
+        };
         self.terms.meters.iter().for_each(|meter| meter.add(spend));
         self.facts().spend += spend;
     }
 }
 
-/// Cached tokens are part of the input, and reasoning tokens part of the output.
-fn cost_usd(price: &Price, usage: Usage) -> f64 {
-    let uncached = usage.input_tokens.saturating_sub(usage.cached_tokens);
-    let parts =
-        [(uncached, price.input), (usage.cached_tokens, price.cached_input), (usage.output_tokens, price.output)];
-    parts.iter().map(|&(tokens, per_million)| tokens as f64 * per_million).sum::<f64>() / 1e6
+pub(super) enum Bill {
+    /// The provider never took the request up.
+    Free,
+    Reported(Usage),
+    Unknown,
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::events::{Reader, Seen};
+use super::events::Reader;
+use super::exchange::{Exchange, LastAnswer};
 use super::failure::Failure;
 use super::pass::{Grant, Passes};
 use super::policy::{self, Denial};
@@ -22,6 +23,7 @@ use crate::record::Refusal;
 pub struct Relay {
     pub provider: Provider,
     pub passes: Arc<Passes>,
+    pub last_answer: LastAnswer,
 }
 
 impl Relay {
@@ -54,7 +56,7 @@ impl Relay {
         let reader = Reader::new(policy::check(&body, &grant.terms.model)?.stream);
         grant.permit().await?;
 
-        let mut exchange = Exchange::begin(grant.clone());
+        let mut exchange = Exchange::begin(grant.clone(), self.last_answer.clone(), body.len());
         let request = self.provider.request(Method::POST, path).headers(policy::request_headers(&head.headers));
         let response =
             match self.provider.wait(request.header(CONTENT_TYPE, "application/json").body(body).send()).await {
@@ -114,6 +116,7 @@ impl Relay {
         }
         exchange.note(reader.finish());
         exchange.fail(Failure::outage("the response ended before it was complete"));
+        drop(exchange);
         client.send(redactor.finish().into()).await.ok();
     }
 }
@@ -121,41 +124,4 @@ impl Relay {
 /// Codex retries every other error status, 401 and 403 included.
 fn refuse(reason: &str) -> Response {
     server::error(StatusCode::BAD_REQUEST, "gateway_refusal", &format!("refused by the gateway: {reason}"))
-}
-
-/// One forwarded request. Its first ending is the one that counts.
-struct Exchange {
-    grant: Arc<Grant>,
-    started: Instant,
-    ended: bool,
-}
-
-impl Exchange {
-    fn begin(grant: Arc<Grant>) -> Self {
-        let started = Instant::now();
-        grant.facts().note_request(started);
-        Self { grant, started, ended: false }
-    }
-
-    fn note(&mut self, seen: Vec<Seen>) {
-        for seen in seen {
-            match seen {
-                Seen::ToolCall => self.grant.facts().tool_calls += 1,
-                Seen::Usage(usage) => self.grant.charge(usage),
-                Seen::Failed(failure) => self.fail(failure),
-                Seen::Answered if self.ended => {}
-                Seen::Answered => {
-                    self.ended = true;
-                    self.grant.facts().note_answer(self.started);
-                }
-            }
-        }
-    }
-
-    fn fail(&mut self, failure: Failure) {
-        if !std::mem::replace(&mut self.ended, true) {
-            tracing::debug!(?failure, "a model request failed");
-            self.grant.facts().note_failure(failure, self.started, Instant::now());
-        }
-    }
 }

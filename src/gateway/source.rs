@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use super::Upstream;
 use super::scripted::{Script, ScriptedModel};
+use super::{Endpoint, Upstream, check_endpoint};
 use crate::config::{self, Experiment, Host, Schedule, Secret};
 use crate::error::Result;
 
@@ -12,7 +12,7 @@ const NO_KEY: &str = "no-key-is-set";
 
 pub struct ModelSource {
     pub upstream: Upstream,
-    _scripted: Option<ScriptedModel>,
+    scripted: Option<ScriptedModel>,
 }
 
 impl ModelSource {
@@ -27,10 +27,20 @@ impl ModelSource {
             Some(config::ScriptedModel::Builtin) => Script::default(),
             None => {
                 let upstream = upstream(host.require_base_url()?.to_owned(), host.api_key.clone());
-                return Ok(Self { upstream, _scripted: None });
+                return Ok(Self { upstream, scripted: None });
             }
         };
         let model = ScriptedModel::start(script, (Ipv4Addr::LOCALHOST, 0).into()).await?;
-        Ok(Self { upstream: upstream(model.base_url(), host.api_key.clone()), _scripted: Some(model) })
+        Ok(Self { upstream: upstream(model.base_url(), host.api_key.clone()), scripted: Some(model) })
+    }
+
+    /// What results call the provider.
+    pub fn address(&self) -> String {
+        if self.scripted.is_some() { "scripted".to_owned() } else { self.upstream.address() }
+    }
+
+    /// `None` for the scripted model, which needs no check.
+    pub async fn check(&self) -> Result<Option<Endpoint>> {
+        if self.scripted.is_some() { Ok(None) } else { check_endpoint(&self.upstream).await.map(Some) }
     }
 }

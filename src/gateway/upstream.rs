@@ -1,19 +1,17 @@
-//! The connection to the model provider, and the free check of it.
+//! The connection to the model provider.
 
 use std::time::Duration;
 
+use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderValue};
-use hyper::{Method, StatusCode};
 use reqwest::{Client, RequestBuilder, Url};
 
 use super::failure::Failure;
 use super::redact::redact;
 use crate::config::Secret;
 use crate::error::{Context, Error, Result};
-use crate::record::ProviderFailure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
@@ -26,6 +24,13 @@ pub struct Upstream {
 }
 
 impl Upstream {
+    /// The base URL without what may be secret: its user, password and query, and the key if its path holds that.
+    pub fn address(&self) -> String {
+        let Ok(url) = Url::parse(&self.base_url) else { return String::new() };
+        let path = redact(self.key.expose(), url.path().trim_end_matches('/').as_bytes());
+        format!("{}{}", url.origin().ascii_serialization(), String::from_utf8_lossy(&path))
+    }
+
     pub(super) fn provider(&self) -> Result<Provider> {
         let base = Url::parse(&self.base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| {
@@ -55,18 +60,25 @@ pub(super) struct Provider {
 }
 
 impl Provider {
-    /// Keeps the base's query, in which some providers want an API version.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.request_without_key(method, path).header(AUTHORIZATION, self.authorization.clone())
+    }
+
+    /// Keeps the base's query, in which some providers want an API version.
+    pub fn request_without_key(&self, method: Method, path: &str) -> RequestBuilder {
         let mut url = self.base.clone();
         url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
-        self.client.request(method, url).header(AUTHORIZATION, self.authorization.clone())
+        self.client.request(method, url)
     }
 
     /// Waits for the provider's next step. Silence and a broken connection are both outages.
     pub async fn wait<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
         match tokio::time::timeout(self.idle_timeout, step).await {
             Ok(outcome) => outcome.map_err(|error| Failure::outage(&Error::from(error.without_url()).to_string())),
-            Err(_) => Err(Failure::outage(&format!("the provider was silent for {:?}", self.idle_timeout))),
+            Err(_) => {
+                let outage = Failure::outage(&format!("the provider was silent for {:?}", self.idle_timeout));
+                Err(Failure { is_silence: true, ..outage })
+            }
         }
     }
 
@@ -83,37 +95,5 @@ impl Provider {
         clean.truncate(MAX_ERROR_BYTES);
         // Masking a placeholder key may damage the error's code, so the class comes from the original.
         (Failure { class: classify(&body).class, ..classify(&clean) }, clean)
-    }
-}
-
-/// Reaches the endpoint and tries the key, with no paid call. Returns a warning if the key could not be tried.
-pub async fn check_endpoint(upstream: &Upstream) -> Result<Option<String>> {
-    let provider = Upstream { idle_timeout: CHECK_TIMEOUT, ..upstream.clone() }.provider()?;
-    let origin = provider.base.origin().ascii_serialization();
-    let ask = async |request: RequestBuilder| match provider.wait(request.send()).await {
-        Ok(response) if response.status().is_success() => Ok(None),
-        Ok(response) => Ok(Some(provider.read_error(response).await.0)),
-        Err(failure) => Err(Error::failed(failure.message)
-            .context(format!("cannot reach the model endpoint {origin}"))
-            .hint("check OPENAI_BASE_URL, and HTTPS_PROXY if this host needs a proxy")),
-    };
-    if ask(provider.request(Method::GET, "/models")).await?.is_none() {
-        return Ok(None);
-    }
-    // Some endpoints list no models, and some keys may not. A request with no model and no input cannot be billed.
-    let empty = provider.request(Method::POST, "/responses").json(&serde_json::json!({}));
-    let Some(failure) = ask(empty).await? else { return Ok(None) };
-    let refuse = |what: &str, hint: &str| {
-        Err(Error::failed(&failure.message).context(format!("the model endpoint {origin} {what}")).hint(hint))
-    };
-    match failure.class {
-        ProviderFailure::BadRequest => Ok(None),
-        ProviderFailure::Auth => refuse("refuses the key", "check OPENAI_API_KEY"),
-        ProviderFailure::Quota => refuse("says that the key's quota is spent", "raise the quota or use another key"),
-        ProviderFailure::ModelNotFound if failure.status != Some(StatusCode::BAD_REQUEST.as_u16()) => refuse(
-            "does not serve the Responses API at that path",
-            "OPENAI_BASE_URL is what comes before /responses, and usually ends in /v1",
-        ),
-        _ => Ok(Some(format!("the model endpoint {origin} answers, but the key is untested: {}", failure.message))),
     }
 }

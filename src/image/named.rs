@@ -83,14 +83,17 @@ impl Store {
     }
 
     async fn by_id(&self, id: &str) -> Result<Image> {
-        let facts = self.engine.image(id).await?.ok_or_else(|| Error::failed("it is not in the engine"))?;
+        let facts = self.engine.image(id).await?.ok_or_else(|| Error::rejected("it is not in the engine"))?;
         Ok(Image::new(facts, id, None))
     }
 
     fn accept(&self, facts: ImageFacts, name: &str, reference: &Reference) -> Result<Image> {
         if !self.platform.split('/').take(2).eq([facts.os.as_str(), facts.architecture.as_str()]) {
-            return Err(Error::failed(format!("it is for {}/{}, not {}", facts.os, facts.architecture, self.platform))
-                .hint(format!("replace it: `docker pull --platform {} {name}`", self.platform)));
+            return Err(Error::rejected(format!(
+                "it is for {}/{}, not {}",
+                facts.os, facts.architecture, self.platform
+            ))
+            .hint(format!("replace it: `docker pull --platform {} {name}`", self.platform)));
         }
         // An image can have several digests in one repository.
         let digests = reference.digests_among(&facts.repo_digests);
@@ -110,8 +113,11 @@ impl Store {
             return Ok(local.map_or(Location::Absent(None), Location::Present));
         };
         let moved = |place: &str, now: &str| {
-            Error::failed(format!("its tag has moved: pinned to {} in {origin}, but {now} in {place}", pin.identity()))
-                .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
+            Error::rejected(format!(
+                "its tag has moved: pinned to {} in {origin}, but {now} in {place}",
+                pin.identity()
+            ))
+            .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
         };
         let local_digests =
             local.as_ref().map(|facts| reference.digests_among(&facts.repo_digests)).unwrap_or_default();
@@ -119,7 +125,7 @@ impl Store {
         // An image that was built or loaded here is nothing that a registry knows.
         let Some(digest) = pin.digest.as_deref().filter(|_| local.is_none() || !local_digests.is_empty()) else {
             let facts = local.ok_or_else(|| {
-                Error::failed(format!(
+                Error::rejected(format!(
                     "{origin} pins it to the local image {}, and the engine has no such tag",
                     pin.identity()
                 ))
@@ -152,7 +158,7 @@ impl Store {
     async fn local(&self, name: &str) -> Result<Option<ImageFacts>> {
         let local = self.engine.image(name).await?;
         if local.is_none() && name.starts_with(LOCAL_NAMESPACE) {
-            return Err(Error::failed("it is not in the engine, and no recipe builds it for this task")
+            return Err(Error::rejected("it is not in the engine, and no recipe builds it for this task")
                 .hint("build it yourself, or use a checkout of LHTB that has the task's tests/"));
         }
         Ok(local)

@@ -87,7 +87,7 @@ impl Store {
         match mode {
             Ok(mode) if mode & 0o111 != 0 => Ok(image),
             Err(error) if error.kind != Kind::NotFound => Err(error),
-            _ => Err(Error::failed(format!("{TEST_SCRIPT} is not executable in {}", image.reference))
+            _ => Err(Error::rejected(format!("{TEST_SCRIPT} is not executable in {}", image.reference))
                 .hint("check that `chmod` works in the task's image, and that it has no volume at /tests")),
         }
     }

@@ -22,6 +22,9 @@ const SAVE: Duration = Duration::from_secs(1);
 /// Wardens freeze their agents without our help, so a silent engine need not hold up a parking.
 const PARKING: Duration = Duration::from_secs(8);
 
+/// So many trials that meet a fault, with none finishing in between, show that it is not theirs alone.
+const MAX_HELD_IN_A_ROW: usize = 3;
+
 pub enum Ending {
     /// Every trial of this runner's has a result, and this many have no valid reward.
     Finished {
@@ -45,6 +48,8 @@ struct Dispatch {
     parked: Option<Error>,
     /// Why single trials are left without a result.
     held: Vec<Error>,
+    /// How many trials that this runner began were left so since the last one finished.
+    held_in_a_row: usize,
     docker_dir: PathBuf,
     display: UnboundedSender<Event>,
     is_saved: bool,
@@ -66,6 +71,7 @@ impl Job {
             stop: signal.child_token(),
             parked: None,
             held: Vec::new(),
+            held_in_a_row: 0,
             display,
             is_saved: false,
         };
@@ -126,12 +132,16 @@ impl Dispatch {
 
     /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
     fn start_trials(&mut self) -> Result<()> {
+        self.job.provider_fault.clone().map_or(Ok(()), Err)?;
         while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
             let Job { setting, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
             let limits = setting.experiment.limits(&subject(&setting.experiment, tasks, planned).0.environment);
             if !has_room(&setting.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
                 break;
+            }
+            if let Some(latest) = self.held.last().filter(|_| self.held_in_a_row >= MAX_HELD_IN_A_ROW) {
+                return Err(latest.clone().context(format!("{MAX_HELD_IN_A_ROW} trials in a row were parked")));
             }
             if !ledger.begun.contains(&planned.name) {
                 check_disk(&[&setting.job_dir.0, &self.docker_dir], setting.schedule.min_free_disk_mb)?;
@@ -158,13 +168,18 @@ impl Dispatch {
         let name = self.job.plan.trials[index].name.clone();
         self.is_saved = false;
         match outcome {
-            Ok(result) => self.job.ledger.add(&result),
+            Ok(result) => {
+                self.held_in_a_row = 0;
+                self.job.ledger.add(&result);
+            }
             Err(Unfinished::Interrupted) => {}
             Err(Unfinished::Parked(error)) => {
                 self.parked.get_or_insert(error);
                 self.stop.cancel();
             }
             Err(Unfinished::Held(error)) => {
+                // One that an earlier runner left is no news, and must not keep the others from ever starting.
+                self.held_in_a_row += usize::from(!self.job.ledger.started.contains(&name));
                 let text = format!("is left for a resume: {error}");
                 self.pass_on(Event::now(Some(name.clone()), EventKind::Note { text }));
                 self.held.push(error.context(format!("the trial {name} has no result")));

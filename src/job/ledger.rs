@@ -11,7 +11,9 @@ use crate::record::{JobDir, JobPlan, Spend, TrialResult};
 pub struct Ledger {
     pub tally: JobTally,
     pub finished: BTreeSet<String>,
-    /// Unfinished, with an agent's work in them.
+    /// Unfinished, with a record that an earlier runner left.
+    pub started: BTreeSet<String>,
+    /// Those of them with an agent's work in them.
     pub begun: BTreeSet<String>,
     /// Finished with an error in place of a reward.
     pub failed: BTreeSet<String>,
@@ -71,9 +73,10 @@ impl Ledger {
         } else if let Some(record) = dir.state().map_err(damaged)? {
             let spends = [record.spend, dir.live().unwrap_or_default().spend];
             readings.extend(spends.map(|spend| [spend, record.earlier_spend()].into_iter().sum::<Spend>()));
+            self.started.insert(name.to_owned());
             self.begun.extend((!record.steps.is_empty()).then(|| name.to_owned()));
         }
-        let latest = readings.into_iter().max_by_key(|spend| spend.usage.total());
+        let latest = readings.into_iter().max_by_key(|spend| spend.likely_tokens());
         self.spends.extend(latest.map(|spend| (name.to_owned(), spend)));
         Ok(())
     }

@@ -8,6 +8,7 @@ mod ledger;
 mod merge;
 mod open;
 mod plan;
+mod provider;
 mod request;
 pub mod slurm;
 
@@ -16,4 +17,5 @@ pub use clean::{Holdings, Standing};
 pub use dispatch::Ending;
 pub use merge::merge;
 pub use open::Job;
+pub use provider::request_models;
 pub use request::{Request, Review};

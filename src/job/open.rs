@@ -1,23 +1,24 @@
 //! Takes hold of a job's folder, new or begun, and makes ready what its trials share.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::harbor_files::write_job_files;
 use super::ledger::Ledger;
-use super::{Request, slurm};
+use super::{Request, provider, slurm};
 use crate::config::Host;
 use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labels};
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
+use crate::gateway::ModelSource;
 use crate::image::Store;
 use crate::record::{Event, JobDir, JobPlan, Provenance, RunnerLock, write_json};
 use crate::runtime;
 use crate::sandbox::Site;
-use crate::task::Task;
+use crate::task::{Fingerprint, Task};
 use crate::trial::{Model, PinnedImages, Setting};
 
 pub struct Job {
@@ -27,6 +28,8 @@ pub struct Job {
     pub(super) events: UnboundedReceiver<Event>,
     pub(super) ledger: Ledger,
     pub(super) resumed: bool,
+    /// Why no trial may start.
+    pub(super) provider_fault: Option<Error>,
     /// See [`Request::only_trial`].
     pub(super) only_trial: Option<String>,
     _locks: Vec<RunnerLock>,
@@ -37,11 +40,12 @@ pub(super) struct Held {
     pub plan: JobPlan,
     pub resumed: bool,
     pub locks: Vec<RunnerLock>,
+    pub fingerprints: HashMap<PathBuf, Fingerprint>,
 }
 
 impl Job {
     pub async fn open(mut request: Request, engine: &Engine, progress: Progress<'_>) -> Result<Self> {
-        let Held { mut plan, resumed, locks } = request.hold().await?;
+        let Held { mut plan, resumed, locks, fingerprints } = request.hold().await?;
         let Request { dir, experiment, schedule, host, tasks, only_trial, .. } = request;
         if resumed {
             refuse_copy_of_live_job(engine, &dir, &plan).await?;
@@ -52,10 +56,17 @@ impl Job {
         let ledger = Ledger::read(&dir, &plan, &experiment)?;
         let images = PinnedImages::new(Store::new(engine, &host)?, plan.images.clone());
         let site = Site::prepare(engine).await?;
-        let mut model = None;
+        let (mut model, mut provider_fault) = (None, None);
         if experiment.uses_codex() && !ledger.is_complete(&plan) {
-            let volume = runtime_volume(&site, &host, &mut plan.provenance, progress).await?;
-            model = Some(Model::serve(engine, (&experiment, &schedule, &host), volume, ledger.spend()).await?);
+            let (recorded, source) = (&mut plan.provenance, ModelSource::of(&experiment, &schedule, &host).await?);
+            let has_old_runtime = recorded.predates_request_models();
+            provider_fault = provider::settle(&source, &experiment, recorded, progress).await.err();
+            let volume = runtime_volume(&site, &host, recorded, progress).await?;
+            if has_old_runtime {
+                runtime::upgrade(engine, &site.warden, &volume).await?;
+            }
+            let provider = (source, recorded.request_models.clone());
+            model = Some(Model::serve(engine, (&schedule, &host), provider, volume, ledger.spend()).await?);
         }
         if only_trial.is_some() {
             add_to_shared_plan(&dir, &plan)?;
@@ -64,10 +75,20 @@ impl Job {
             write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
         }
         let (sender, events) = unbounded_channel();
-        let setting =
-            Setting { site, experiment, schedule, host, images, model, job_id: plan.id, job_dir: dir, events: sender };
+        let setting = Setting {
+            site,
+            experiment,
+            schedule,
+            host,
+            images,
+            fingerprints,
+            model,
+            job_id: plan.id,
+            job_dir: dir,
+            events: sender,
+        };
         let (plan, setting, tasks) = (Arc::new(plan), Arc::new(setting), Arc::new(tasks));
-        Ok(Self { plan, setting, tasks, events, ledger, resumed, only_trial, _locks: locks })
+        Ok(Self { plan, setting, tasks, events, ledger, resumed, provider_fault, only_trial, _locks: locks })
     }
 
     pub fn dir(&self) -> &JobDir {
@@ -84,14 +105,18 @@ impl Request {
     pub(super) async fn hold(&mut self) -> Result<Held> {
         let locks = self.lock()?;
         self.dir.0 = fs_err::canonicalize(&self.dir.0)?;
-        let Some(plan) = self.dir.plan()? else { return Ok(Held { plan: self.new_plan()?, resumed: false, locks }) };
+        let fingerprints = self.fingerprints()?;
+        let Some(plan) = self.dir.plan()? else {
+            return Ok(Held { plan: self.new_plan(&fingerprints)?, resumed: false, locks, fingerprints });
+        };
         if self.only_trial.is_none() && slurm::has_in_queue(&plan).await {
             let array = plan.slurm_array.unwrap_or_default();
             return Err(Error::failed(format!("Slurm still has trials of {} in its queue", self.dir.0.display()))
                 .hint(format!("wait for them, or run `scancel {array}` first")));
         }
-        self.check_against(&plan)?;
-        Ok(Held { plan: JobPlan { schedule: serde_json::json!(self.schedule), ..plan }, resumed: true, locks })
+        self.check_against(&plan, &fingerprints)?;
+        let plan = JobPlan { schedule: serde_json::json!(self.schedule), ..plan };
+        Ok(Held { plan, resumed: true, locks, fingerprints })
     }
 
     fn lock(&self) -> Result<Vec<RunnerLock>> {

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Request;
 use crate::config::{Arm, Experiment};
 use crate::error::{Error, Result};
 use crate::record::{FORMAT, JobPlan, PartOf, PlannedTrial, Provenance, Shard};
-use crate::task::Task;
+use crate::task::{Fingerprint, Task};
 
 impl Request {
     /// Keeps the tasks that `shard` runs, so that no other's images are fetched.
@@ -26,10 +27,14 @@ impl Request {
     }
 
     /// A task's arms start together, and take turns to lead.
-    pub(super) fn new_plan(&self) -> Result<JobPlan> {
+    pub(super) fn new_plan(&self, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Result<JobPlan> {
         let experiment = &self.experiment;
         let tasks = if self.shard.is_some() { &experiment.load_tasks()? } else { &self.tasks };
-        let digests = tasks.iter().map(|task| Ok((&task.dir, task.digest()?))).collect::<Result<HashMap<_, _>>>()?;
+        let digest = |task: &Task| match fingerprints.get(&task.dir) {
+            Some(fingerprint) => Ok(fingerprint.digest()),
+            None => task.fingerprint().map(|of_another_shard| of_another_shard.digest()),
+        };
+        let digests = tasks.iter().map(|task| Ok((&task.dir, digest(task)?))).collect::<Result<HashMap<_, _>>>()?;
         let (mut whole, mut trials) = (Vec::new(), Vec::new());
         for (round, (task, attempt)) in rounds(experiment, tasks).into_iter().enumerate() {
             for arm in experiment.arms.iter().cycle().skip(round % experiment.arms.len()).take(experiment.arms.len()) {
@@ -62,7 +67,7 @@ impl Request {
     }
 
     /// Refuses to go on with `plan` under other settings or changed tasks, which would mix two experiments.
-    pub(super) fn check_against(&self, plan: &JobPlan) -> Result<()> {
+    pub(super) fn check_against(&self, plan: &JobPlan, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Result<()> {
         let stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
         let mut causes =
             Vec::from_iter(stored.differences(&self.experiment).iter().map(|name| format!("`{name}` differs")));
@@ -72,7 +77,7 @@ impl Request {
         for task in &self.tasks {
             let planned = plan.trials.iter().find(|trial| trial.task_path == task.dir);
             if let Some(planned) = planned
-                && planned.task_digest != task.digest()?
+                && planned.task_digest != fingerprints[&task.dir].digest()
             {
                 causes.push(format!("the files of the task {} have changed", task.dir.display()));
             }

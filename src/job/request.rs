@@ -1,15 +1,17 @@
 //! What the user asks to run, from flags and job files or from a job's own folder.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use crate::agent;
 use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
 use crate::error::{Context, Error, Result};
 use crate::record::{JobDir, Shard};
 use crate::sandbox::Blueprint;
-use crate::task::{self, Task};
+use crate::task::{self, Fingerprint, Task};
 
 pub struct Request {
     pub dir: JobDir,
@@ -57,6 +59,33 @@ impl Request {
         let mut request = Self::stored(dir, flags)?;
         request.tasks.retain(|task| task.dir == planned.task_path);
         Ok(Self { schedule: Schedule::deserialize(&plan.schedule)?, only_trial: Some(planned.name.clone()), ..request })
+    }
+
+    /// By the task's folder.
+    pub fn fingerprints(&self) -> Result<HashMap<PathBuf, Fingerprint>> {
+        self.tasks.iter().map(|task| Ok((task.dir.clone(), task.fingerprint()?))).collect()
+    }
+
+    /// Fails if a mode keeps back all of the agent's time, which would give a reward for no work.
+    pub fn check_budgets(&self) -> Result<()> {
+        for (arm, options) in self.experiment.arms.iter().filter_map(|arm| Some((arm, arm.codex()?))) {
+            let reserve = agent::reserve(options.execution_mode);
+            for (task, step) in self.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))) {
+                let time = self.experiment.agent_timeout(arm, step).into_iter().chain(options.phase_timeout).min();
+                if let Some(time) = time.filter(|time| *time <= reserve) {
+                    let (time, reserve, mode) = (time.as_secs_f64(), reserve.as_secs(), options.execution_mode.name());
+                    let message = format!(
+                        "the arm `{}` has {time} s for the task {}, and {mode} mode keeps back a reserve of {reserve} s",
+                        arm.name, task.dir_name
+                    );
+                    return Err(Error::input(message).hint(format!(
+                        "raise the task's `agent.timeout_sec`, --agent-timeout-sec or `scheduler_timeout_sec` above \
+                         {reserve}, or use heartbeat mode"
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Every Compose project that a trial of `task` would start.

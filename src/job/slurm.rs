@@ -39,7 +39,7 @@ struct Needs {
 /// Each element runs `command`, followed by the job's folder. `None` when every trial has its result.
 pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[String]) -> Result<Option<Submitted>> {
     run(Command::new("sbatch").arg("--version")).await?;
-    let Held { mut plan, resumed, locks } = request.hold().await?;
+    let Held { mut plan, resumed, locks, .. } = request.hold().await?;
     let Request { dir, experiment, schedule, host, tasks, .. } = &request;
     let ledger = Ledger::read(dir, &plan, experiment)?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();

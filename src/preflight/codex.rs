@@ -28,7 +28,7 @@ pub fn check(request: &Request) -> Vec<Finding> {
 }
 
 fn invocation(request: &Request, arm: &Arm, options: &CodexOptions) -> Result<Finding> {
-    let (mode, model) = (options.execution_mode, arm.model().unwrap_or_default());
+    let (mode, model) = (options.execution_mode, arm.usual_request_model().unwrap_or_default());
     let (gateway, idle_timeout) = ((Ipv4Addr::UNSPECIFIED, 0).into(), request.schedule.model_idle_timeout);
     let settings = codex_settings(model, options, mode.uses_native_goal(), gateway, idle_timeout);
     if settings.get("web_search").and_then(toml::Value::as_str) != Some("disabled") {

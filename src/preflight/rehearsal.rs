@@ -8,9 +8,10 @@ use super::Finding;
 use crate::engine::{Engine, JOB_LABEL, Labels};
 use crate::error::{Context, Result};
 use crate::fetch::Progress;
+use crate::gateway::ModelSource;
 use crate::image::Store;
-use crate::job::Request;
-use crate::record::{JobDir, ServiceReadBack, Spend};
+use crate::job::{Request, request_models};
+use crate::record::{JobDir, Provenance, ServiceReadBack, Spend};
 use crate::runtime;
 use crate::sandbox::Site;
 use crate::trial::{Model, PinnedImages, Setting, Trial};
@@ -22,19 +23,22 @@ pub async fn rehearse(
     stop: &CancellationToken,
     progress: Progress<'_>,
 ) -> Result<Vec<Finding>> {
+    let fingerprints = request.fingerprints()?;
     let Request { experiment, schedule, host, tasks, .. } = request;
     let site = Site::prepare(engine).await?;
     let mut model = None;
     if experiment.uses_codex() {
         let volume = runtime::ensure(engine, &host, &site.warden, progress).await?.volume;
-        model = Some(Model::serve(engine, (&experiment, &schedule, &host), volume, Spend::default()).await?);
+        let source = ModelSource::of(&experiment, &schedule, &host).await?;
+        let provider = (source, request_models(&experiment, &Provenance::default(), &[]));
+        model = Some(Model::serve(engine, (&schedule, &host), provider, volume, Spend::default()).await?);
     }
     let images = PinnedImages::new(Store::new(engine, &host)?, Default::default());
     let (folder, (events, _unread)) = (tempfile::tempdir()?, unbounded_channel());
     let (job_id, job_dir) = (uuid::Uuid::new_v4(), JobDir(folder.path().to_owned()));
     // Without a holder, `clean` would take these containers for a dead job's.
     let _lock = job_dir.lock()?;
-    let setting = &Setting { site, experiment, schedule, host, images, model, job_id, job_dir, events };
+    let setting = &Setting { site, experiment, schedule, host, images, fingerprints, model, job_id, job_dir, events };
 
     // Every task and every arm is rehearsed, but not every pair. A model's arm asks more of a task than any other.
     let uses_codex = setting.experiment.uses_codex();

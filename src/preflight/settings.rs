@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Finding, Preflight, codex};
 use crate::error::Result;
-use crate::gateway::{ModelSource, check_endpoint};
+use crate::gateway::{KeyCheck, ModelSource};
 use crate::job::Request;
 use crate::report::{count, some};
 
@@ -23,6 +23,7 @@ impl Preflight {
         }
         if experiment.uses_codex() {
             findings.extend(codex::check(&self.request));
+            findings.extend(self.request.check_budgets().err().map(|error| Finding::failed("clock", error)));
             findings.push(self.endpoint().await.unwrap_or_else(|error| Finding::failed("model", error)));
         }
         findings
@@ -66,15 +67,15 @@ impl Preflight {
     async fn endpoint(&self) -> Result<Finding> {
         let Request { experiment, schedule, host, .. } = &self.request;
         let source = ModelSource::of(experiment, schedule, host).await?;
-        if experiment.scripted_model.is_some() {
+        let Some(endpoint) = source.check().await? else {
             return Ok(Finding::of("model", Ok("scripted: no provider is called".to_owned())));
-        }
-        // The rest of the address may hold a password.
-        let origin = reqwest::Url::parse(&source.upstream.base_url)?.origin().ascii_serialization();
-        let key = if host.api_key.is_some() { "the key" } else { "a request without a key" };
-        Ok(match check_endpoint(&source.upstream).await? {
-            Some(warning) => Finding::warning("model", warning, None),
-            None => Finding::of("model", Ok(format!("{origin} answers, and accepts {key}"))),
+        };
+        let address = source.address();
+        Ok(match endpoint.key {
+            KeyCheck::Accepted => Finding::of("model", Ok(format!("{address} answers, and accepts the key"))),
+            KeyCheck::Untested(why) => {
+                Finding::warning("model", format!("{address} answers, but the key is untested: {why}"), None)
+            }
         })
     }
 }

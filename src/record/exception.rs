@@ -7,7 +7,9 @@ pub enum Fault {
     AgentTimeout,
     NonZeroAgentExit,
     ContextWindowExceeded,
+    RequestRefused,
     BadRequest,
+    BudgetTooShort,
     ApiRateLimit,
     Api,
     TaskEntry,
@@ -36,7 +38,7 @@ impl Fault {
 
     /// The agent's own doing, after which its work is graded as it stands.
     fn reward_counts(self) -> bool {
-        matches!(self, Self::AgentTimeout | Self::NonZeroAgentExit | Self::ContextWindowExceeded)
+        matches!(self, Self::AgentTimeout | Self::NonZeroAgentExit | Self::ContextWindowExceeded | Self::RequestRefused)
     }
 
     /// The machine's or the provider's doing, so that a new attempt is fair.

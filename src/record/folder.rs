@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{FORMAT, JobPlan, Live, TrialRecord, TrialResult};
+use super::{FORMAT, JobPlan, Live, TrialResult};
 use crate::error::{Context, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -53,10 +53,6 @@ impl TrialDir {
         self.0.join("result.json")
     }
 
-    pub fn state_path(&self) -> PathBuf {
-        self.0.join("state.json")
-    }
-
     pub fn live_path(&self) -> PathBuf {
         self.0.join("live.json")
     }
@@ -73,10 +69,6 @@ impl TrialDir {
 
     pub fn result(&self) -> Result<Option<TrialResult>> {
         read_json(&self.result_path())
-    }
-
-    pub fn state(&self) -> Result<Option<TrialRecord>> {
-        read_json(&self.state_path())
     }
 
     /// A file that a power cut left empty reads as none: it is not synced, and only ever a second ahead of the state.

@@ -95,4 +95,15 @@ pub struct Provenance {
     /// Versions by program. Empty when no arm calls a model.
     pub runtime: BTreeMap<String, String>,
     pub runtime_volume: Option<String>,
+    /// The address of each provider that the job has used, in order.
+    pub providers: Vec<String>,
+    /// What requests call each of the arms' models.
+    pub request_models: BTreeMap<String, String>,
+}
+
+impl Provenance {
+    /// Whether the job has called a model only under a release that took any start of its name for a route.
+    pub fn predates_request_models(&self) -> bool {
+        self.runtime_volume.is_some() && self.request_models.is_empty()
+    }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::state_file::StateFile;
 use super::{
-    Event, EventKind, Live, Phase, Scrubber, Spend, Stage, StepRecord, TrialDir, TrialRecord, Wake, WakeOutcome,
-    write_json,
+    Event, EventKind, Live, Phase, Scrubber, Stage, StepRecord, TrialDir, TrialRecord, Wake, WakeOutcome, write_json,
 };
 use crate::error::Result;
 
@@ -22,6 +22,7 @@ pub struct Journal {
 
 struct State {
     record: TrialRecord,
+    file: StateFile,
     live: Live,
     /// While the agent's clock runs: an instant, and the time spent by then.
     clock: Option<(Instant, Duration)>,
@@ -43,7 +44,7 @@ impl Journal {
         events: UnboundedSender<Event>,
         secrets: Scrubber,
     ) -> Self {
-        let state = Mutex::new(State { record, live: Live::default(), clock: None });
+        let state = Mutex::new(State { record, file: StateFile::new(dir.clone()), live: Live::default(), clock: None });
         Self { dir, trial: trial.to_owned(), events, secrets, state }
     }
 
@@ -71,11 +72,23 @@ impl Journal {
         change(&mut state.record, &mut state.live);
     }
 
+    pub fn jot_step(&self, change: impl FnOnce(&mut StepRecord)) {
+        self.jot(|record, _| change(record.steps.last_mut().expect("a step has begun")));
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
-        let mut state = self.state();
+        let state = &mut *self.state();
         state.catch_up();
         change(&mut state.record);
-        write_json(&self.dir.state_path(), &state.record)
+        state.file.save_change(&state.record)
+    }
+
+    /// As `update`, and leaves all of the record in `state.json`. For the few turning points of a trial.
+    pub fn update_whole(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
+        let state = &mut *self.state();
+        state.catch_up();
+        change(&mut state.record);
+        state.file.save_whole(&state.record)
     }
 
     pub fn update_step(&self, change: impl FnOnce(&mut StepRecord)) -> Result<()> {
@@ -113,7 +126,7 @@ impl Journal {
     /// Closes what a runner left open when it died or parked the trial. `live` is its last `live.json`.
     pub fn close_interrupted(&self, live: &Live) -> Result<()> {
         self.jot(|record, _| {
-            if live.spend.usage.total() > record.spend.usage.total() {
+            if live.spend.likely_tokens() > record.spend.likely_tokens() {
                 record.spend = live.spend;
             }
             if let Some(step) = record.steps.get_mut(live.step).filter(|step| step.agent_end.is_none()) {
@@ -123,8 +136,8 @@ impl Journal {
         let running =
             self.read(|record| record.wakes().last().filter(|it| it.outcome == WakeOutcome::Running).cloned());
         let Some(mut wake) = running else { return Ok(()) };
-        let Spend { usage, cost_usd } = self.read(|record| record.spend.since(record.wakes().map(Wake::spend).sum()));
-        (wake.usage, wake.cost_usd) = (usage, cost_usd);
+        self.jot(|record, _| record.spend += live.in_flight);
+        wake.set_spend(self.read(|record| record.spend.since(record.wakes().map(Wake::spend).sum())));
         wake.outcome = WakeOutcome::Interrupted;
         wake.span.finished_at = Some(live.updated_at.max(wake.span.started_at));
         let folder = self.step(|step| self.dir.wake(step.name.as_deref(), &wake.id));

@@ -19,6 +19,8 @@ pub struct Live {
     pub interim_reward: Option<f64>,
     /// This attempt's, the running wake included.
     pub spend: Spend,
+    /// An estimate of the requests that are not answered yet, which stands if the runner dies.
+    pub in_flight: Spend,
     pub earlier_spend: Spend,
     pub memory_bytes: Option<u64>,
 }

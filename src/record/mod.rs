@@ -8,10 +8,12 @@ mod job;
 mod journal;
 mod live;
 mod lock;
+mod log_file;
 mod result;
 mod scrub;
 mod shard;
 mod spend;
+mod state_file;
 mod trajectory;
 mod trial;
 
@@ -23,10 +25,11 @@ pub use job::{ImageRecord, JobPlan, MergedPart, PartOf, PlannedTrial, Provenance
 pub use journal::Journal;
 pub use live::{Live, Stage};
 pub use lock::RunnerLock;
+pub use log_file::LogFile;
 pub use result::{AgentInfo, AgentResult, ModelInfo, Rewards, StepResult, TrialResult, VerifierResult, headline};
 pub use scrub::Scrubber;
 pub use shard::Shard;
-pub use spend::{ProviderFailure, Refusal, Spend, Usage};
+pub use spend::{ProviderFailure, Refusal, Spend, Unmetered, Usage};
 pub use trajectory::write_trajectory;
 pub use trial::*;
 

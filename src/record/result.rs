@@ -108,9 +108,9 @@ impl AgentResult {
             input_tokens: self.n_input_tokens.unwrap_or_default(),
             cached_tokens: self.n_cache_tokens.unwrap_or_default(),
             output_tokens: self.n_output_tokens.unwrap_or_default(),
-            reasoning_tokens: 0,
+            ..Default::default()
         };
-        Spend { usage, cost_usd: self.cost_usd }
+        Spend { usage, cost_usd: self.cost_usd, ..Spend::default() }
     }
 }
 

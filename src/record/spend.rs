@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// Cached tokens included.
+    /// Those read from the cache and those written to it included.
     pub input_tokens: u64,
     pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
     /// Reasoning tokens included.
     pub output_tokens: u64,
     pub reasoning_tokens: u64,
@@ -24,6 +25,7 @@ impl Usage {
         Self {
             input_tokens: operation(self.input_tokens, other.input_tokens),
             cached_tokens: operation(self.cached_tokens, other.cached_tokens),
+            cache_write_tokens: operation(self.cache_write_tokens, other.cache_write_tokens),
             output_tokens: operation(self.output_tokens, other.output_tokens),
             reasoning_tokens: operation(self.reasoning_tokens, other.reasoning_tokens),
         }
@@ -36,28 +38,60 @@ impl AddAssign for Usage {
     }
 }
 
-/// Tokens, and their cost where the job file gives a price.
+/// The tokens that the provider reported, and their cost where the job file gives a price.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spend {
     pub usage: Usage,
     pub cost_usd: Option<f64>,
+    pub unmetered: Unmetered,
+}
+
+/// Requests that were probably billed, and whose usage the provider never reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unmetered {
+    pub requests: u64,
+    pub estimated_tokens: u64,
+    pub estimated_cost_usd: Option<f64>,
 }
 
 impl Spend {
     /// What was spent after the total stood at `earlier`.
     pub fn since(self, earlier: Self) -> Self {
-        let cost_usd = self.cost_usd.map(|cost| cost - earlier.cost_usd.unwrap_or_default());
-        Self { usage: self.usage.combined(earlier.usage, u64::saturating_sub), cost_usd }
+        let less = |cost: Option<f64>, earlier: Option<f64>| cost.map(|cost| cost - earlier.unwrap_or_default());
+        let (ours, theirs) = (self.unmetered, earlier.unmetered);
+        Self {
+            usage: self.usage.combined(earlier.usage, u64::saturating_sub),
+            cost_usd: less(self.cost_usd, earlier.cost_usd),
+            unmetered: Unmetered {
+                requests: ours.requests.saturating_sub(theirs.requests),
+                estimated_tokens: ours.estimated_tokens.saturating_sub(theirs.estimated_tokens),
+                estimated_cost_usd: less(ours.estimated_cost_usd, theirs.estimated_cost_usd),
+            },
+        }
+    }
+
+    /// Reported and estimated together, as a cap counts them.
+    pub fn likely_tokens(&self) -> u64 {
+        self.usage.total().saturating_add(self.unmetered.estimated_tokens)
+    }
+
+    pub fn likely_cost_usd(&self) -> f64 {
+        self.cost_usd.unwrap_or_default() + self.unmetered.estimated_cost_usd.unwrap_or_default()
     }
 }
 
 impl AddAssign for Spend {
     fn add_assign(&mut self, other: Self) {
+        let add = |cost: &mut Option<f64>, more: Option<f64>| {
+            more.inspect(|more| *cost.get_or_insert(0.0) += more);
+        };
         self.usage += other.usage;
-        if let Some(cost) = other.cost_usd {
-            *self.cost_usd.get_or_insert(0.0) += cost;
-        }
+        add(&mut self.cost_usd, other.cost_usd);
+        self.unmetered.requests += other.unmetered.requests;
+        self.unmetered.estimated_tokens += other.unmetered.estimated_tokens;
+        add(&mut self.unmetered.estimated_cost_usd, other.unmetered.estimated_cost_usd);
     }
 }
 
@@ -78,7 +112,22 @@ pub enum ProviderFailure {
     Quota,
     ModelNotFound,
     ContextWindow,
+    /// A filter or a policy refused this conversation's text or history, or cut its answer short.
+    Refused,
+    /// The request was turned down for a reason that may or may not lie in this conversation.
     BadRequest,
+}
+
+impl ProviderFailure {
+    /// Whether trying the same request again can help.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Self::RateLimited | Self::Outage)
+    }
+
+    /// Whether a new conversation can help, where this one is too long or cannot be sent.
+    pub fn ends_conversation(self) -> bool {
+        matches!(self, Self::ContextWindow | Self::Refused | Self::BadRequest)
+    }
 }
 
 /// Why the gateway did not forward a request.

@@ -1,10 +1,11 @@
 //! All that happened in a trial. It is `state.json` while the trial runs, and part of `result.json` afterwards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::{Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Usage};
+use super::{Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Unmetered, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,7 +34,15 @@ pub struct TrialRecord {
     pub cpu_sec: Option<f64>,
     /// How often a new runner adopted this attempt.
     pub resumes: u32,
+    /// How often stopped containers of this attempt were started again. Their processes were lost each time.
+    pub restarts: u32,
+    /// Why the task's healthcheck did not pass after that.
+    pub unhealthy_since_restart: Option<String>,
     pub earlier_attempts: Vec<EarlierAttempt>,
+    /// The address of each provider that was asked, with the models that answered there.
+    pub providers: BTreeMap<String, BTreeSet<String>>,
+    /// The keys of the arm's `kwargs` that its agent does not know.
+    pub ignored_options: Vec<String>,
     pub scripted_model: bool,
     pub keep_services: bool,
     pub diagnostic_feedback: bool,
@@ -53,6 +62,10 @@ impl TrialRecord {
 
     pub fn earlier_spend(&self) -> Spend {
         self.earlier_attempts.iter().map(|attempt| attempt.spend).sum()
+    }
+
+    pub fn retries(&self) -> u32 {
+        self.earlier_attempts.iter().filter(|attempt| attempt.retried).count() as u32
     }
 
     pub fn phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
@@ -91,6 +104,8 @@ pub struct ServiceReadBack {
     pub container_id: String,
     /// In the engine's words. A restart changes it.
     pub started_at: String,
+    /// Whether it is a sidecar that had done its work and ended by then.
+    pub finished: bool,
     pub image_id: String,
     /// Network IDs by name.
     pub networks: BTreeMap<String, String>,
@@ -129,6 +144,10 @@ pub struct StepRecord {
     pub verifier_timeout_sec: f64,
     /// Whether rejected work goes back to the agent.
     pub continues: bool,
+    /// What is left to do before the agent can begin.
+    pub preparation: Option<Preparation>,
+    /// The secret from which the receipts of the step's commands take their names.
+    pub receipt_key: uuid::Uuid,
     pub agent: Option<Span>,
     pub phases: Vec<Phase>,
     /// Set once the agent will not run again.
@@ -143,6 +162,22 @@ pub struct StepRecord {
     pub rewards: Option<Rewards>,
     pub exception: Option<Exception>,
     pub finished: bool,
+}
+
+impl StepRecord {
+    /// The name of the receipt of a command that must run only once. The agent cannot guess it from another.
+    pub fn receipt(&self, command: &str) -> String {
+        let digest = Sha256::digest(format!("{} {:?} {command}", self.receipt_key, self.name));
+        hex::encode(&digest[..16])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Preparation {
+    Upload,
+    SetupScript,
+    Healthcheck,
 }
 
 /// The agent's work between two gradings.
@@ -205,7 +240,9 @@ pub enum Cause {
     /// The trial's cap on tokens or cost.
     CapReached,
     ContextWindow,
-    /// The provider or the gateway rejected the request itself.
+    /// The provider kept refusing the agent's text.
+    Refused,
+    /// The gateway rejected the request itself.
     BadRequest,
     /// Codex kept failing for no reason that the gateway saw.
     AgentFailed,
@@ -236,6 +273,7 @@ pub struct Wake {
     pub tool_calls: u64,
     pub usage: Usage,
     pub cost_usd: Option<f64>,
+    pub unmetered: Unmetered,
     pub provider_failure: Option<ProviderFailure>,
     pub refusal: Option<Refusal>,
     /// What LoopX made of a Turn.
@@ -249,7 +287,17 @@ pub struct Wake {
 
 impl Wake {
     pub fn spend(&self) -> Spend {
-        Spend { usage: self.usage, cost_usd: self.cost_usd }
+        Spend { usage: self.usage, cost_usd: self.cost_usd, unmetered: self.unmetered }
+    }
+
+    pub fn set_spend(&mut self, spend: Spend) {
+        (self.usage, self.cost_usd, self.unmetered) = (spend.usage, spend.cost_usd, spend.unmetered);
+    }
+
+    /// Whether it ended because the provider would not take its text.
+    pub fn was_refused(&self) -> bool {
+        self.outcome == WakeOutcome::Failed
+            && matches!(self.provider_failure, Some(ProviderFailure::Refused | ProviderFailure::BadRequest))
     }
 
     /// Whether the model answered. An interrupted wake has only its tokens to show that.
@@ -268,7 +316,7 @@ pub enum WakeOutcome {
     Idle,
     Failed,
     TimedOut,
-    /// The job was parked, or its runner died.
+    /// The trial was parked, its runner died, or the machine failed it.
     Interrupted,
     /// Codex was not started.
     BudgetExhausted,

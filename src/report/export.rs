@@ -16,7 +16,7 @@ pub const FORMAT: u32 = 1;
 const CELL_CHARS: usize = 4000;
 
 /// The CSV's columns after `arm`, each with its place in a trial's JSON.
-const COLUMNS: [(&str, &str); 17] = [
+const COLUMNS: [(&str, &str); 18] = [
     ("task", "/task"),
     ("attempt", "/attempt"),
     ("trial", "/trial"),
@@ -34,6 +34,7 @@ const COLUMNS: [(&str, &str); 17] = [
     ("output_tokens", "/usage/output_tokens"),
     ("cost_usd", "/cost_usd"),
     ("task_digest", "/task_digest"),
+    ("unmetered_requests", "/unmetered/requests"),
 ];
 
 pub fn json(job: &Job) -> String {
@@ -72,6 +73,7 @@ fn arm(job: &Job, arm: &Arm) -> Value {
         "name": arm.name,
         "agent": arm.agent,
         "model": arm.settings.model_name,
+        "providers": arm.providers(),
         "budget_sec": job.budget_sec(arm),
         "score": Score::of(&arm.trials),
         "rules": { "met": departures.is_empty(), "departures": departures, "unchecked": rules::unchecked(job) },
@@ -95,6 +97,7 @@ fn trial(trial: &Trial) -> Value {
         "wall_sec": trial.wall_sec(),
         "usage": trial.spend.usage,
         "cost_usd": trial.spend.cost_usd,
+        "unmetered": trial.spend.unmetered,
         "notes": trial.notes(),
     })
 }

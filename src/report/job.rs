@@ -1,6 +1,6 @@
 //! A job as reports see it: its arms, each with every planned trial.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::harbor;
@@ -162,6 +162,24 @@ impl Arm {
         let effort = codex.and_then(|options| options.reasoning_effort.as_ref()).map(|it| format!("effort {it}"));
         let parts = [Some(self.agent.clone()), mode, self.settings.model_name.clone(), effort];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    }
+
+    /// The address of each provider that the arm's trials asked, with the models that answered there.
+    pub fn providers(&self) -> BTreeMap<&str, BTreeSet<&str>> {
+        let mut providers = BTreeMap::<_, BTreeSet<_>>::new();
+        for (address, models) in self.trials.iter().flat_map(|trial| &trial.record).flat_map(|it| &it.providers) {
+            providers.entry(address.as_str()).or_default().extend(models.iter().map(String::as_str));
+        }
+        providers
+    }
+
+    /// Such as `https://provider.example/v1 (answered as gpt-5.6-sol-2026-07-01)`.
+    pub fn describe_providers(&self) -> Option<String> {
+        let describe = |(address, models): (&str, BTreeSet<&str>)| match Vec::from_iter(models).join(", ") {
+            models if models.is_empty() => address.to_owned(),
+            models => format!("{address} (answered as {models})"),
+        };
+        Some(Vec::from_iter(self.providers().into_iter().map(describe)).join("; ")).filter(|text| !text.is_empty())
     }
 
     /// The trials whose task is known.

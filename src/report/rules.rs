@@ -1,12 +1,14 @@
 //! Where an arm departs from LHTB's submission rules, or from the conditions that they take for granted.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::format;
 use super::job::{Arm, Job, Origin};
 use super::trial::{Status, Trial};
 use crate::config::FeedbackMode;
-use crate::record::{Cause, StillProof, TrialRecord};
+use crate::record::{Cause, StillProof, TrialRecord, Wake};
 
 const TASKS: usize = 46;
 const BUDGET_SEC: f64 = 5400.0;
@@ -68,7 +70,17 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         Origin::Harbor { retries, .. } => retries,
         Origin::Ours(_) => 0,
     };
+    let mut providers = BTreeSet::from_iter(arm.providers().into_keys());
+    if let (Origin::Ours(provenance), Some(_)) = (&job.origin, arm.settings.codex()) {
+        providers.extend(provenance.providers.iter().map(String::as_str));
+    }
+    let models = BTreeSet::from_iter(arm.providers().into_values().flatten());
+    let list = |names: BTreeSet<&str>| Vec::from_iter(names).join(", ");
+    let ignored = &arm.settings.ignored_options;
     vec![
+        ("provider", providers.len() > 1, format!("It ran on more than one provider: {}", list(providers))),
+        ("answering_model", models.len() > 1, format!("More than one model answered: {}", list(models))),
+        ("ignored_options", !ignored.is_empty(), format!("These `kwargs` were ignored: {}", ignored.join(", "))),
         ("scripted_model", job.is_scripted() && arm.settings.codex().is_some(), "The model was scripted".into()),
         ("agent", ["oracle", "nop"].contains(&&*arm.agent), format!("The {} agent calls no model", arm.agent)),
         (
@@ -129,11 +141,17 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
 
 type TrialRule = (&'static str, fn(&Trial) -> bool, &'static str);
 
-const OF_TRIALS: [TrialRule; 6] = [
+const OF_TRIALS: [TrialRule; 8] = [
     ("unfinished", |trial| !trial.is_finished(), "with no result yet"),
     ("artifacts", |trial| trial.status == Status::Graded && !trial.has_artifacts, "with no artifacts folder"),
     ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),
     ("retried", |trial| recorded(trial, |it| !it.earlier_attempts.is_empty()), "started again after a fault"),
+    (
+        "processes_lost",
+        |trial| recorded(trial, |it| it.restarts > 0),
+        "whose containers stopped and lost their processes",
+    ),
+    ("refused", |trial| recorded(trial, |it| it.wakes().any(Wake::was_refused)), "with text that the provider refused"),
     ("cap_reached", |trial| recorded(trial, reached_cap), "ended by a cap on tokens or cost"),
     (
         "spared_processes",

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::format;
 use super::trial::{Status, Trial};
-use crate::record::Spend;
+use crate::record::{Spend, Unmetered};
 
 /// The reward from which LHTB calls a task solved.
 pub const SOLVED: f64 = 0.95;
@@ -76,8 +76,17 @@ impl Score {
     }
 
     pub fn cost(&self) -> String {
-        let floor = if self.unpriced > 0 && self.spend.cost_usd.is_some() { "at least " } else { "" };
+        let is_partial = self.unpriced > 0 || self.spend.unmetered.requests > 0;
+        let floor = if is_partial && self.spend.cost_usd.is_some() { "at least " } else { "" };
         format!("{floor}{}", format::cost(self.spend.cost_usd))
+    }
+
+    /// What the tokens and the cost leave out, such as `3 requests, estimated at 40.0k tokens and $0.12`.
+    pub fn unmetered(&self) -> Option<String> {
+        let Unmetered { requests, estimated_tokens, estimated_cost_usd } = self.spend.unmetered;
+        let cost = estimated_cost_usd.map(|cost| format!(" and {}", format::cost(Some(cost)))).unwrap_or_default();
+        let (count, tokens) = (format::count(requests as usize, "request"), format::tokens(estimated_tokens));
+        (requests > 0).then(|| format!("{count}, estimated at {tokens} tokens{cost}"))
     }
 
     /// Such as `2 VerifierTimeoutError, 1 HealthcheckError`.

@@ -139,12 +139,14 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         .map(|count| if count == 0 { "0".to_owned() } else { format::tokens(count) });
     let rows = [
         ("Agent", Some(arm.description())),
+        ("Provider", arm.describe_providers()),
         ("Mean reward", Some(format!("{:.4} ({})", score.mean, score.basis()))),
         ("Mean of graded", score.graded_mean.map(|it| format!("{it:.4} ({})", format::count(score.graded, "trial")))),
         ("Solved", Some(format!("{} at 0.90, {} at 0.95, {} at 1.0", solved.nearly, solved.official, solved.fully))),
         ("Errors", (score.errors > 0).then(|| score.causes())),
         ("Tokens", (usage.total() > 0).then(|| format!("{input} in ({cached} cached), {output} out"))),
         ("Cost", score.spend.cost_usd.map(|_| score.cost())),
+        ("Unmetered", score.unmetered()),
         ("Agent time", Some(format!("{} (budget: {})", format::duration(Some(score.agent_sec)), job.budget(arm)))),
     ];
     lines.gap();

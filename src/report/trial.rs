@@ -110,7 +110,7 @@ impl Trial {
         if let Some(live) = live {
             // Only the live file counts the running wake, but a power cut can leave it behind the state.
             let spend: Spend = [live.spend, live.earlier_spend].into_iter().sum();
-            if spend.usage.total() > self.spend.usage.total() {
+            if spend.likely_tokens() > self.spend.likely_tokens() {
                 self.spend = spend;
             }
             if let Some(step) = record.steps.get_mut(live.step) {

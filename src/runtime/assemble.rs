@@ -45,6 +45,11 @@ pub async fn assemble(cache: &Cache, parts: Parts, root: &Path, progress: Progre
         fs_err::remove_dir_all(folder)?;
     }
 
+    // Codex would put this folder first on the agent's PATH, where its `rg` hides the image's.
+    if root.join("codex/codex-path").exists() {
+        fs_err::rename(root.join("codex/codex-path"), root.join("codex/tools"))?;
+    }
+
     progress("compiling LoopX");
     let layout = Layout { root: root.to_owned(), python, node };
     blocking(move || {
@@ -52,6 +57,13 @@ pub async fn assemble(cache: &Cache, parts: Parts, root: &Path, progress: Progre
         Ok((layout.tree()?, layout.versions(loopx_commit)?))
     })
     .await
+}
+
+/// What goes at the end of the agent's PATH, and what lets LoopX run without our Node on it.
+pub fn add_path_folders(tree: &mut Tree) {
+    tree.link("codex/tools/apply_patch", "../bin/codex");
+    tree.link("loopx/tools/loopx", "../../bin/loopx");
+    tree.bytes("loopx/sitecustomize.py", 0o644, include_str!("own_node.py"));
 }
 
 /// Leaves out headers, manuals, npm, build files, other programs, and bytecode that we compile again.
@@ -126,7 +138,6 @@ impl Layout {
         })
     }
 
-    /// Only `bin/` goes on the agent's PATH, so a task keeps its own Python.
     fn tree(&self) -> Result<Tree> {
         let mut tree = Tree::default();
         tree.contents("", &self.root)?;
@@ -136,9 +147,7 @@ impl Layout {
         tree.bytes("bin/loopx", 0o755, launcher);
         tree.link("bin/codex", "../codex/bin/codex");
         tree.link("bin/node", format!("../{}/bin/node", self.node));
-        if self.root.join("codex/codex-path/rg").exists() {
-            tree.link("bin/rg", "../codex/codex-path/rg");
-        }
+        add_path_folders(&mut tree);
         if self.python != "env" {
             tree.link("env/bin/python3", "../../python/bin/python3");
         }

@@ -11,7 +11,7 @@ use crate::fetch::wheel::Wheel;
 use crate::fetch::{conda, short_hash};
 
 /// Raise this when the same parts are laid out differently, so that old volumes are not reused.
-const LAYOUT: &str = "1";
+const LAYOUT: &str = "2";
 
 pub const CODEX: Wheel = Wheel {
     project: "openai-codex-cli-bin",

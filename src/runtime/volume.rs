@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer, Tree};
 use crate::error::{Context, Kind, Result};
+use crate::fetch::Cache;
 
 /// Written last. A volume without it was cut short, and is filled again.
 const MARKER: &str = ".complete.json";
@@ -21,6 +22,10 @@ pub struct Volume<'a> {
 impl Volume<'_> {
     /// What `fill` recorded, if it ran to its end.
     pub async fn marker<T: DeserializeOwned + Send + 'static>(&self) -> Result<Option<T>> {
+        self.read_marker(MARKER).await
+    }
+
+    async fn read_marker<T: DeserializeOwned + Send + 'static>(&self, marker: &str) -> Result<Option<T>> {
         if self.engine.volume(self.name).await?.is_none() {
             return Ok(None);
         }
@@ -30,7 +35,7 @@ impl Volume<'_> {
             let entry = archive.entries()?.next().transpose()?;
             Ok(entry.and_then(|entry| serde_json::from_reader(entry).ok()))
         };
-        let marker = self.engine.download(&container, &format!("{MOUNT}/{MARKER}"), read).await;
+        let marker = self.engine.download(&container, &format!("{MOUNT}/{marker}"), read).await;
         self.engine.remove_container(&container).await?;
         match marker {
             Err(error) if error.kind == Kind::NotFound => Ok(None),
@@ -40,7 +45,20 @@ impl Volume<'_> {
 
     /// The caller holds the lock. The name fixes the content, so what an earlier attempt left is simply overwritten.
     pub async fn fill(&self, files: Tree, marker: &impl Serialize) -> Result<()> {
-        let marker = serde_json::to_vec(marker)?;
+        self.write(files, MARKER.to_owned(), serde_json::to_vec(marker)?).await
+    }
+
+    /// Adds to a volume that an earlier release filled. `name` stands for the files, which replace none that is there.
+    pub async fn add_once(&self, name: &str, files: Tree) -> Result<()> {
+        let _lock = Cache::open()?.workshop(self.name, &|_| {}).await?;
+        let marker = format!(".{name}.json");
+        if self.read_marker::<()>(&marker).await?.is_none() {
+            self.write(files, marker, b"null".to_vec()).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&self, files: Tree, marker_name: String, marker: Vec<u8>) -> Result<()> {
         let filling =
             Labels::from([(FILLING_LABEL, self.name), (SHARED_LABEL, "filler")].map(|(k, v)| (k.into(), v.into())));
         self.engine.remove_labelled(&filling).await?;
@@ -48,7 +66,7 @@ impl Volume<'_> {
         let container = self.attach(filling).await?;
         let filled = async {
             self.engine.upload(&container, MOUNT, move |archive| files.append_to(archive)).await?;
-            self.engine.upload(&container, MOUNT, move |archive| archive.file(MARKER, 0o644, &marker)).await
+            self.engine.upload(&container, MOUNT, move |archive| archive.file(&marker_name, 0o644, &marker)).await
         };
         let filled = filled.await.context(|| format!("cannot fill the volume {}", self.name));
         filled.and(self.engine.remove_container(&container).await)

@@ -22,6 +22,20 @@ impl Warden {
         }
     }
 
+    /// Makes this warden available in `volume`, which a container of an earlier release may have in place of ours.
+    /// Returns its file name there.
+    pub async fn put_into(&self, engine: &Engine, volume: &str) -> Result<String> {
+        if volume == self.volume {
+            return Ok("warden".to_owned());
+        }
+        let target = Volume { engine, name: volume, image: &self.image_id };
+        target
+            .add_once(&self.volume, holding(&self.volume))
+            .await
+            .context(|| "cannot update the container's warden")?;
+        Ok(self.volume.clone())
+    }
+
     async fn find(engine: &Engine) -> Result<Option<Self>> {
         let Some(image_id) = Self::find_image(engine).await? else { return Ok(None) };
         let volume = volume_name();

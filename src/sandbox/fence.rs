@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
 
-use super::{Sandbox, WARDEN};
+use super::{Halt, Sandbox, WARDEN};
 use crate::engine::{ROLE_LABEL, ToolContainer};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::task::Network;
 use crate::warden::{FenceRule, Op, Wire};
 
@@ -56,15 +56,17 @@ impl Sandbox {
     }
 
     /// Proves, from inside the fence, that the gateway answers.
-    pub async fn reach_gateway(&self) -> Result<()> {
+    pub async fn reach_gateway(&self) -> Result<(), Halt> {
         let Some(route) = &self.route else { return Ok(()) };
-        let reached = self.housekeep(vec![Op::Reach { address: route.gateway.to_string() }]).await;
-        reached.map(drop).map_err(|error| {
-            error.context("the container cannot reach the model gateway").hint(format!(
-                "let the host's firewall accept TCP from {} to {}; LHTB_GATEWAY_PORT fixes the port",
-                route.subnet, route.gateway
-            ))
-        })
+        match self.housekeep(vec![Op::Reach { address: route.gateway.to_string() }]).await {
+            Err(error) if error.kind == Kind::Rejected => {
+                Err(Halt::Park(error.context("the container cannot reach the model gateway").hint(format!(
+                    "let the host's firewall accept TCP from {} to {}; LHTB_GATEWAY_PORT fixes the port",
+                    route.subnet, route.gateway
+                ))))
+            }
+            reached => Ok(reached.map(drop)?),
+        }
     }
 
     async fn load(&self, container: &str, fence: Op) -> Result<()> {

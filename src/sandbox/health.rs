@@ -2,7 +2,7 @@
 
 use tokio::time::{Instant, sleep};
 
-use super::{Halt, Sandbox};
+use super::{Blame, Halt, Sandbox};
 use crate::record::Fault;
 use crate::task::Healthcheck;
 
@@ -13,7 +13,8 @@ impl Sandbox {
         let mut failures = 0;
         loop {
             let in_grace = Instant::now() < grace_ends;
-            let probe = self.run(None, Vec::new(), self.command(["bash", "-c", &check.command], check.timeout)).await?;
+            let command = self.command(["bash", "-c", &check.command], check.timeout);
+            let probe = self.run(None, Vec::new(), command).await.blame(Fault::Healthcheck)?;
             if probe.succeeded() {
                 return Ok(());
             }

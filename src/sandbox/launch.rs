@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use super::project::{Placement, Project};
-use super::{AGENT_LOGS, ARTIFACT_LOGS, Blueprint, Fenced, ModelRoute, Sandbox, VERIFIER_LOGS, WARDEN_DIR};
+use super::project::{Adopted, Loss, LossKind, Placement, Project};
+use super::{
+    AGENT_LOGS, ARTIFACT_LOGS, Blueprint, Fenced, ModelRoute, RECEIPTS, Sandbox, TESTS, VERIFIER_LOGS, WARDEN,
+};
 use crate::engine::{Engine, Labels};
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
 use crate::network;
 use crate::record::ServiceReadBack;
 use crate::runtime::{self, Warden};
 use crate::task::Environment;
-use crate::warden::Op;
+use crate::warden::{self, Op, Reply};
 
 /// What every sandbox on an engine shares.
 #[derive(Clone)]
@@ -48,14 +50,24 @@ impl Launch<'_> {
     /// Whatever the outcome, the caller removes what carries `labels`.
     pub async fn start(&self, site: &Site) -> Result<Sandbox> {
         let project = Project::start(&site.engine, &self.blueprint.project, &self.placement(site)).await?;
-        let sandbox = self.sandbox(site, project, Fenced::Never);
-        let logs = [AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS].map(|path| Op::OpenUp { path: path.to_owned() });
-        let folders = logs.into_iter().chain([Op::Workdir { path: sandbox.workdir.clone() }]).collect();
+        let sandbox = self.sandbox(site, project, Fenced::Never, WARDEN.to_owned());
+        let logs =
+            [AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS, RECEIPTS].map(|path| Op::OpenUp { path: path.to_owned() });
+        let others = [Op::Workdir { path: sandbox.workdir.clone() }, Op::CheckExists { path: TESTS.to_owned() }];
+        let folders = logs.into_iter().chain(others).collect();
         // Both run to their end, so that a fence's container is never left behind.
         let (fenced, furnished) = tokio::join!(sandbox.fence(self.environment.network), sandbox.housekeep(folders));
-        if let Err(error) = fenced.and(furnished) {
-            return Err(sandbox.check_alive().await.err().map_or(error, |death| death.into_error()))
-                .context(|| "the container does not run commands");
+        match fenced.and(furnished) {
+            Ok(answers) if answers.contains(&Reply::Missing) => drop(sandbox.image_tests.set(None)),
+            Ok(_) => {}
+            Err(error) => {
+                let cause = match sandbox.settled_loss().await? {
+                    Some(loss @ Loss { kind: LossKind::Died(_), .. }) => Error::rejected(loss.to_string()),
+                    Some(loss) => loss.to_error(),
+                    None => error,
+                };
+                return Err(cause.context("the container does not run commands"));
+            }
         }
         if let Some(folder) = &self.workdir_upload {
             sandbox.upload_to_workdir(folder.clone()).await?;
@@ -63,10 +75,17 @@ impl Launch<'_> {
         Ok(sandbox)
     }
 
-    /// `None` when the main container no longer runs. The caller fences the sandbox before the agent may stir.
-    pub async fn adopt(&self, site: &Site, services: &[ServiceReadBack]) -> Result<Option<Sandbox>> {
-        let project = Project::adopt(&site.engine, &self.blueprint.project, &self.placement(site), services).await?;
-        Ok(project.map(|project| self.sandbox(site, project, Fenced::Unknown)))
+    /// The caller fences the sandbox before the agent may stir.
+    pub async fn adopt(&self, site: &Site, services: &[ServiceReadBack]) -> Result<Adopted<Sandbox>> {
+        let placement = self.placement(site);
+        Ok(match Project::adopt(&site.engine, &self.blueprint.project, &placement, services).await? {
+            Adopted::Gone(loss) => Adopted::Gone(loss),
+            Adopted::Running(project, restarted) => {
+                let warden = site.warden.put_into(&site.engine, &self.warden_volume).await?;
+                let warden = format!("{}/{warden}", warden::FOLDER);
+                Adopted::Running(self.sandbox(site, project, Fenced::Unknown, warden), restarted)
+            }
+        })
     }
 
     fn placement(&self, site: &Site) -> Placement {
@@ -77,18 +96,20 @@ impl Launch<'_> {
             images: self.images.clone(),
             model_network: self.model.as_ref().map(|(route, _)| route.network_id.clone()),
             online_network: site.online_network.clone(),
-            volumes: runtime.chain([(self.warden_volume.clone(), WARDEN_DIR.to_owned())]).collect(),
+            volumes: runtime.chain([(self.warden_volume.clone(), warden::FOLDER.to_owned())]).collect(),
         }
     }
 
-    fn sandbox(&self, site: &Site, project: Project, fenced: Fenced) -> Sandbox {
+    fn sandbox(&self, site: &Site, project: Project, fenced: Fenced, warden: String) -> Sandbox {
         Sandbox {
             site: site.clone(),
-            workdir: self.environment.workdir.clone().unwrap_or_else(|| project.workdir().to_owned()),
+            workdir: self.environment.workdir.clone().unwrap_or_else(|| project.main_facts().workdir.clone()),
             project,
             labels: self.labels.clone(),
             route: self.model.as_ref().map(|(route, _)| route.clone()),
             fenced: Arc::new(Mutex::new(fenced)),
+            warden,
+            image_tests: Arc::default(),
         }
     }
 }

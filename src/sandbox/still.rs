@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{AGENT_LOGS, ARTIFACT_LOGS, Halt, ORACLE_LOG, Sandbox, TESTS, VERIFIER_LOGS};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::record::{Fault, StillProof};
 use crate::warden::{Census, Op, Reply, Spare};
 
@@ -21,6 +21,21 @@ pub struct Stilled {
 }
 
 impl Stilled {
+    fn from_replies(replies: Vec<Reply>, spare: &Spare) -> Result<Self> {
+        let mut replies = replies.into_iter();
+        let Some(Reply::Stilled { census }) = replies.next() else {
+            return Err(Error::failed("the warden gave no census"));
+        };
+        let bare = |reply| if let Reply::Bare { path } = reply { Some(path) } else { None };
+        let proof = StillProof {
+            confirmed_at: chrono::Utc::now(),
+            frozen: census.frozen.len() as u64,
+            killed: census.killed,
+            spared: census.spared.iter().filter(|it| !it.contains(OUR_DAEMON)).cloned().collect(),
+        };
+        Ok(Self { census, spare: spare.clone(), bare_folders: replies.filter_map(bare).collect(), proof })
+    }
+
     /// Whether a log folder has nothing to copy, which saves the engine a process. What is spared could still write.
     pub fn found_bare(&self, folder: &str) -> bool {
         self.census.spared.iter().all(|it| it.contains(OUR_DAEMON)) && self.bare_folders.iter().any(|it| it == folder)
@@ -33,7 +48,7 @@ impl Stilled {
 }
 
 /// Leaves no `/tests`, and an empty `/logs/verifier`.
-pub(super) fn scrub() -> [Op; 4] {
+fn scrub() -> [Op; 4] {
     [
         Op::Remove { path: TESTS.to_owned() },
         Op::Directory { path: "/logs".to_owned(), mode: 0o755 },
@@ -44,52 +59,56 @@ pub(super) fn scrub() -> [Op; 4] {
 
 impl Sandbox {
     pub async fn freeze(&self, spare: &Spare) -> Result<Stilled, Halt> {
-        self.still(false, spare).await
+        let stilled = self.still(false, spare).await?;
+        self.restore_image_tests().await?;
+        Ok(stilled)
     }
 
     pub async fn end_agent(&self, spare: &Spare) -> Result<Stilled, Halt> {
-        self.still(true, spare).await
+        let stilled = self.still(true, spare).await?;
+        self.restore_image_tests().await?;
+        Ok(stilled)
     }
 
     /// Whether a frozen process has run since `stilled`, as one can that has set a timer to send itself SIGCONT.
     pub async fn has_stirred(&self, stilled: &Stilled) -> Result<bool, Halt> {
         let before = BTreeMap::from_iter(stilled.census.frozen.iter().copied());
-        let after = self.freeze(&stilled.spare).await?.census.frozen;
+        let after = self.still(false, &stilled.spare).await?.census.frozen;
         Ok(after.iter().any(|(pid, switches)| before.get(pid) != Some(switches)))
     }
 
     /// Empties the grader's folders, and only then lets the agent's processes run again.
     pub async fn thaw(&self, _: Stilled) -> Result<()> {
-        self.housekeep(scrub().into_iter().chain([Op::Thaw]).collect()).await.map(drop)
+        let mut ops = vec![Op::Thaw];
+        if self.image_has_tests().await? {
+            self.scrub().await?;
+        } else {
+            ops.splice(..0, scrub());
+        }
+        self.housekeep(ops).await.map(drop)
     }
 
+    /// Leaves `/tests` as the image has it, and an empty `/logs/verifier`.
     pub async fn scrub(&self) -> Result<()> {
-        self.housekeep(scrub().into()).await.map(drop)
+        self.housekeep(scrub().into()).await?;
+        self.restore_image_tests().await
     }
 
     async fn still(&self, kill: bool, spare: &Spare) -> Result<Stilled, Halt> {
-        let mut failure = Error::failed("the warden gave no census");
-        for _ in 0..ATTEMPTS {
-            let looks = [(AGENT_LOGS, ORACLE_LOG), (ARTIFACT_LOGS, "")];
-            let looks = looks.map(|(path, except)| Op::CheckBare { path: path.to_owned(), except: except.to_owned() });
-            let ops = [Op::Still { kill, spare: spare.clone() }].into_iter().chain(scrub()).chain(looks).collect();
-            match self.housekeep(ops).await.map(Vec::into_iter).map(|mut replies| (replies.next(), replies)) {
-                Ok((Some(Reply::Stilled { census }), others)) => {
-                    let bare = |reply| if let Reply::Bare { path } = reply { Some(path) } else { None };
-                    let bare_folders = others.filter_map(bare).collect();
-                    let proof = StillProof {
-                        confirmed_at: chrono::Utc::now(),
-                        frozen: census.frozen.len() as u64,
-                        killed: census.killed,
-                        spared: census.spared.iter().filter(|it| !it.contains(OUR_DAEMON)).cloned().collect(),
-                    };
-                    return Ok(Stilled { census, spare: spare.clone(), bare_folders, proof });
+        let looks = [(AGENT_LOGS, ORACLE_LOG), (ARTIFACT_LOGS, "")];
+        let looks = looks.map(|(path, except)| Op::CheckBare { path: path.to_owned(), except: except.to_owned() });
+        let ops = Vec::from_iter([Op::Still { kill, spare: spare.clone() }].into_iter().chain(scrub()).chain(looks));
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match self.housekeep(ops.clone()).await {
+                Ok(replies) => return Ok(Stilled::from_replies(replies, spare)?),
+                Err(error) if error.kind == Kind::Rejected && attempts < ATTEMPTS => {}
+                Err(error) => {
+                    let error = error.context("no warden could confirm that the agent is still");
+                    return Err(Halt::blame(Fault::AgentNotStill, error));
                 }
-                Ok(_) => {}
-                Err(error) => failure = error,
             }
-            self.check_alive().await?;
         }
-        Err(Halt::blame(Fault::AgentNotStill, failure.context("no warden could confirm that the agent is still")))
     }
 }

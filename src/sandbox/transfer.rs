@@ -10,7 +10,7 @@ use crate::task;
 
 impl Sandbox {
     /// Unpacks what `fill` writes at `/`. A folder that the archive only implies keeps its owner and mode.
-    pub async fn upload(&self, fill: impl FnOnce(&mut Archive) -> Result<()> + Send + 'static) -> Result<()> {
+    pub async fn upload(&self, fill: impl Fn(&mut Archive) -> Result<()> + Send + Sync + 'static) -> Result<()> {
         self.site.engine.upload(self.project.main(), "/", fill).await
     }
 
@@ -24,8 +24,8 @@ impl Sandbox {
         let fill = move |archive: &mut Archive| {
             let target = Path::new(&target[1..]);
             archive.directory(target, 0o755)?;
-            for folder in folders {
-                for name in task::files(&folder)? {
+            for folder in &folders {
+                for name in task::files(folder)? {
                     let source = folder.join(&name);
                     if name == Path::new(script) {
                         archive.file(target.join(name), 0o755, &fs_err::read(source)?)?;
@@ -54,6 +54,6 @@ impl Sandbox {
         filter: Filter,
     ) -> Result<Unpacked> {
         let target = target.to_owned();
-        self.site.engine.download(self.container(service)?, source, move |tar| unpack(tar, &target, &filter)).await
+        self.site.engine.download(&self.service(service)?.id, source, move |tar| unpack(tar, &target, &filter)).await
     }
 }

@@ -1,14 +1,15 @@
 //! Writes a tar that came out of a container, trusting nothing in it.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use globset::{Glob, GlobSet};
 use tar::EntryType;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_ENTRIES: usize = 1_000_000;
@@ -32,9 +33,10 @@ pub enum Unpacked {
 
 /// The archive's first entry becomes `target`. Special files, and links that could lead out of it, are left out.
 pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpacked> {
-    let excluded = patterns(&filter.exclude)?;
+    let excluded = patterns(&filter.exclude).map_err(|error| error.with_kind(Kind::Rejected))?;
     let mut bytes_left = filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES);
-    let mut folders = BTreeSet::new();
+    // With their times, which are set once nothing more is written into them.
+    let mut folders = HashMap::<PathBuf, SystemTime>::new();
     let mut top = None;
     for (count, entry) in tar::Archive::new(tar).entries()?.enumerate() {
         let mut entry = entry?;
@@ -43,13 +45,13 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
             top = Some(match kind {
                 EntryType::Regular => Unpacked::File,
                 EntryType::Directory if !filter.regular_file_only => Unpacked::Directory,
-                _ => return Err(Error::failed("it is not a regular file")),
+                _ => return Err(Error::rejected("it is not a regular file")),
             });
             target.parent().map_or(Ok(()), fs_err::create_dir_all)?;
         }
         let Some(name) = below_top(&entry.path()?) else { continue };
         // Only folders that this archive made are written into, so no path passes through a link.
-        let has_parent = name.parent().map_or(count == 0, |parent| folders.contains(parent));
+        let has_parent = name.parent().map_or(count == 0, |parent| folders.contains_key(parent));
         let is_reserved = filter.reserved.iter().any(|reserved| name == Path::new(reserved));
         if !has_parent
             || is_reserved
@@ -59,10 +61,10 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
             continue;
         }
         if count >= MAX_ENTRIES {
-            return Err(Error::failed(format!("it has more than {MAX_ENTRIES} entries")));
+            return Err(Error::rejected(format!("it has more than {MAX_ENTRIES} entries")));
         }
         bytes_left = bytes_left.checked_sub(entry.size()).ok_or_else(|| {
-            Error::failed(format!("it is larger than {} bytes", filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES)))
+            Error::rejected(format!("it is larger than {} bytes", filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES)))
         })?;
         let path = if count == 0 { target.to_owned() } else { target.join(&name) };
         match fs_err::symlink_metadata(&path) {
@@ -71,23 +73,25 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
             Ok(_) => fs_err::remove_file(&path)?,
             Err(_) => {}
         }
+        let seconds = entry.header().mtime().unwrap_or_default().min(u32::MAX.into());
+        let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         match (kind, entry.link_name()?.map(|link| link.into_owned())) {
             (EntryType::Directory, _) => {
                 fs_err::create_dir_all(&path)?;
-                folders.insert(name);
+                folders.insert(name, modified);
             }
             (EntryType::Regular, _) => {
                 let mut file = fs_err::File::create_new(&path)?;
                 io::copy(&mut entry, &mut file)?;
-                if entry.header().mode()? & 0o111 != 0 {
-                    file.set_permissions(PermissionsExt::from_mode(0o755))?;
-                }
+                file.set_permissions(PermissionsExt::from_mode(safe_mode(entry.header().mode()?)))?;
+                file.file().set_modified(modified)?;
             }
             (EntryType::Symlink, Some(link)) if stays_inside(&name, &link) => {
                 fs_err::os::unix::fs::symlink(link, &path)?
             }
             (EntryType::Link, Some(link)) => {
-                let original = below_top(&link).filter(|it| it.parent().is_some_and(|parent| folders.contains(parent)));
+                let original =
+                    below_top(&link).filter(|it| it.parent().is_some_and(|parent| folders.contains_key(parent)));
                 let original = original.map(|original| target.join(original));
                 if let Some(original) = original.filter(|it| it.symlink_metadata().is_ok_and(|it| it.is_file())) {
                     fs_err::hard_link(original, &path)?;
@@ -96,7 +100,16 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
             _ => {}
         }
     }
+    for (name, modified) in folders {
+        fs_err::File::open(target.join(name))?.file().set_modified(modified)?;
+    }
     top.ok_or_else(|| Error::failed("the engine sent an empty archive"))
+}
+
+/// As Harbor has it: only the owner may write, the owner may always read and write, and nothing is setuid.
+fn safe_mode(mode: u32) -> u32 {
+    let kept = if mode & 0o100 == 0 { 0o644 } else { 0o755 };
+    mode & kept | 0o600
 }
 
 fn patterns(exclude: &[String]) -> Result<GlobSet> {

@@ -193,6 +193,11 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> Table<'a> {
+    pub fn keys_other_than(&self, known: &[&str]) -> Result<Vec<String>> {
+        let keys = self.0.entries()?.into_iter().map(|(key, _)| key);
+        Ok(keys.filter(|key| !known.contains(&key.as_str())).collect())
+    }
+
     /// A null value counts as absent, which is how Harbor writes its defaults.
     pub fn field(&self, key: &str) -> Option<Field<'a>> {
         self.0.value.get(key).filter(|value| !value.is_null()).map(|value| self.0.child(key, value))

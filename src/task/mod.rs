@@ -2,6 +2,7 @@
 
 mod dataset;
 mod environment;
+mod files;
 mod layout;
 mod manifest;
 mod parts;
@@ -15,9 +16,10 @@ use std::time::Duration;
 
 pub use dataset::{discover, load_all};
 pub use environment::{Environment, Healthcheck, Network};
+pub use files::TaskFiles;
 pub use layout::Needs;
 pub use parts::{Artifact, CollectHook, McpServer, McpTransport};
-pub use tree::files;
+pub use tree::{Fingerprint, files};
 
 /// Environment variables as written: a value may still be a `${NAME}` template.
 pub type EnvTable = BTreeMap<String, String>;

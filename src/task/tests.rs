@@ -239,7 +239,7 @@ fn ignored_files_are_neither_listed_nor_hashed() {
     let dir = folder(&[&kept[..], &ignored].concat());
     let expected = [".hidden", "data", "data/keep.log", "test.sh"].map(PathBuf::from);
     assert_eq!(files(&dir.path().join("tests")).unwrap(), expected);
-    let digest = |dir: tempfile::TempDir| Task::load(dir.path()).unwrap().digest().unwrap();
+    let digest = |dir: tempfile::TempDir| Task::load(dir.path()).unwrap().fingerprint().unwrap().digest();
     assert_eq!(digest(dir), digest(folder(&kept)));
     assert_ne!(digest(folder(&[])), digest(folder(&kept)));
 }

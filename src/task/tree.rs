@@ -1,6 +1,8 @@
 //! Lists and hashes a task's files.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
@@ -8,7 +10,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sha2::{Digest, Sha256};
 
 use super::Task;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 const IGNORE_FILE: &str = ".harborignore";
 const DEFAULT_IGNORES: [&str; 6] = ["__pycache__/", "*.pyc", ".DS_Store", "*.swp", "*.swo", "*~"];
@@ -36,9 +38,68 @@ pub(super) fn walk(dir: &Path, honour_ignores: bool) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-impl Task {
+/// A task's files as they were when a runner opened the job.
+#[derive(Debug)]
+pub struct Fingerprint(BTreeMap<PathBuf, FileMark>);
+
+#[derive(Debug)]
+struct FileMark {
+    sha256: String,
+    /// While this stays the same, so does the content.
+    stamp: Stamp,
+}
+
+/// The inode, the size, and when the inode last changed, which no tool can set back.
+type Stamp = (u64, u64, i64, i64);
+
+impl Fingerprint {
     /// `sha256:…` over the task's files, as in Harbor's locks.
-    pub fn digest(&self) -> Result<String> {
+    pub fn digest(&self) -> String {
+        let mut files = Vec::from_iter(&self.0);
+        files.sort_by_key(|(path, _)| path.as_os_str());
+        let mut digest = Sha256::new();
+        for (path, FileMark { sha256, .. }) in files {
+            digest.update(path.as_os_str().as_encoded_bytes());
+            digest.update(format!("\0{sha256}\n"));
+        }
+        format!("sha256:{}", hex::encode(digest.finalize()))
+    }
+
+    /// Fails, naming a file, unless the task's files are as they were. What is below `writable` may change.
+    pub fn check(&self, task: &Task, writable: &[PathBuf]) -> Result<()> {
+        let present = BTreeSet::from_iter(task.digested_files()?);
+        for path in present.iter().chain(self.0.keys().filter(|path| !present.contains(*path))) {
+            let file = task.dir.join(path);
+            let change = match self.0.get(path) {
+                _ if writable.iter().any(|folder| file.starts_with(folder)) => continue,
+                None => "is new",
+                Some(_) if !present.contains(path) => "is gone",
+                Some(mark) if mark.stamp == stamp(&file)? || mark.sha256 == hash_file(&file)? => continue,
+                Some(_) => "was edited",
+            };
+            return Err(Error::input(format!("{} {change}", path.display()))
+                .context(format!("the files of the task {} have changed", task.dir.display()))
+                .hint("put back the files that the job began with, and resume it"));
+        }
+        Ok(())
+    }
+}
+
+fn stamp(path: &Path) -> Result<Stamp> {
+    let metadata = fs_err::metadata(path)?;
+    Ok((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+}
+
+impl Task {
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let mark = |path: PathBuf| {
+            let file = self.dir.join(&path);
+            Ok((path, FileMark { stamp: stamp(&file)?, sha256: hash_file(&file)? }))
+        };
+        self.digested_files()?.into_iter().map(mark).collect::<Result<_>>().map(Fingerprint)
+    }
+
+    fn digested_files(&self) -> Result<Vec<PathBuf>> {
         let mut paths = ["task.toml", "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
         for tree in ["environment", "tests", "solution", "steps"] {
             if self.dir.join(tree).is_dir() {
@@ -50,13 +111,7 @@ impl Task {
         paths.retain(|path| {
             self.dir.join(path).is_file() && !ignored.matched_path_or_any_parents(path, false).is_ignore()
         });
-        paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-        let mut digest = Sha256::new();
-        for path in paths {
-            digest.update(path.as_os_str().as_encoded_bytes());
-            digest.update(format!("\0{}\n", hash_file(&self.dir.join(&path))?));
-        }
-        Ok(format!("sha256:{}", hex::encode(digest.finalize())))
+        Ok(paths)
     }
 
     fn gitignore(&self) -> Result<Gitignore> {

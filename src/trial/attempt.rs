@@ -1,14 +1,17 @@
 //! One attempt at a trial: a sandbox, new or adopted, and the task's steps in it.
 
+use futures::future::OptionFuture;
+
 use super::launch::{AGENT_ROLE, VERIFIER_ROLE};
 use super::pinned::TaskImages;
+use super::recovery::Recovery;
 use super::{Trial, Unfinished};
 use crate::agent::{self, Agent, Workplace};
-use crate::error::{Context, Error, Kind};
+use crate::error::{Context, Error};
 use crate::record::{Exception, Fault, ServiceReadBack, Span, Stage, StepRecord, TrialRecord};
-use crate::sandbox::{Halt, Sandbox, Stilled, save_logs_labelled};
-use crate::task::{Network, Step};
-use crate::warden::{Op, Spare};
+use crate::sandbox::{Adopted, Blame, Halt, Sandbox, Stilled, save_logs_labelled};
+use crate::task::{MAIN_SERVICE, Network, Step};
+use crate::warden::Spare;
 
 pub(super) struct Attempt<'a> {
     pub trial: &'a Trial<'a>,
@@ -21,15 +24,22 @@ pub(super) struct Attempt<'a> {
 impl Trial<'_> {
     /// Makes attempts until one concludes the trial. `sandbox` is the present attempt's.
     pub(super) async fn attempts(&self, sandbox: &mut Option<Sandbox>) -> Result<(), Unfinished> {
+        let mut recovery = Recovery::default();
         loop {
             if !self.journal.read(|record| record.concluded) {
-                let outcome = self.attempt(sandbox).await?;
-                let exception = outcome.err().map(Halt::into_exception).transpose()?;
-                self.journal.stop_clock();
+                let exception = match self.attempt(sandbox, &mut recovery).await {
+                    Ok(()) => None,
+                    Err(halt) => match self.diagnose(halt, sandbox.as_ref(), &mut recovery).await {
+                        Halt::Machine(error) => {
+                            self.recover(error, &mut recovery).await?;
+                            continue;
+                        }
+                        halt => Some(halt.into_exception()?),
+                    },
+                };
+                self.close_open_work()?;
                 self.save_logs(sandbox.as_ref()).await;
-                self.model.iter().for_each(|model| model.book_spend(&self.journal));
-                self.journal.close_interrupted(&self.journal.publish())?;
-                self.journal.update(|record| (record.exception, record.concluded) = (exception, true))?;
+                self.journal.update_whole(|record| (record.exception, record.concluded) = (exception, true))?;
             }
             match self.journal.read(|record| cause_for_retry(record, self.setting.schedule.max_retries)) {
                 Some(exception) => {
@@ -41,52 +51,48 @@ impl Trial<'_> {
         }
     }
 
-    /// The outer error leaves the trial as it is. The inner one is how this attempt ended.
-    async fn attempt(&self, slot: &mut Option<Sandbox>) -> Result<Result<(), Halt>, Unfinished> {
+    /// Takes the attempt up where its record stands: in its containers if it has work in them, or else in new ones.
+    async fn attempt(&self, slot: &mut Option<Sandbox>, recovery: &mut Recovery) -> Result<(), Halt> {
         if self.journal.read(|record| self.next_step(record).is_none()) {
-            return Ok(Ok(()));
+            return Ok(());
         }
+        *slot = None;
         self.journal.stage(Stage::Starting);
-        let (began, has_work) = (Span::begin(), self.journal.read(|record| !record.steps.is_empty()));
-        let images = match self.setting.task_images(self.task, &self.journal.dir.0.join("build.log")).await {
-            Ok(images) => images,
-            Err(error) if has_work || error.kind == Kind::Input => return Err(error.into()),
-            Err(error) => return Ok(Err(Halt::blame(Fault::SandboxBuildFailed, error))),
-        };
-        if has_work {
-            *slot = self.adopt(&images).await?;
-            if slot.is_none() {
-                let gone = Exception::new(Fault::ContainerRemoved, "the container ended while no runner watched it");
-                self.begin_again(gone, false).await?;
+        let (began, log) = (Span::begin(), self.journal.dir.0.join("build.log"));
+        let images = self.files.read(self.setting.task_images(self.task, &log)).await;
+        let images = if self.has_work() { images? } else { images.blame(Fault::SandboxBuildFailed)? };
+        if self.has_work() {
+            match self.adopt(&images).await? {
+                Adopted::Running(sandbox, restarted) => {
+                    let mut attempt =
+                        Attempt { trial: self, sandbox: slot.insert(sandbox), images: &images, frozen: None };
+                    if std::mem::take(&mut recovery.is_new_runner) {
+                        self.journal.update(|record| record.resumes += 1)?;
+                    }
+                    attempt.take_over(&restarted).await?;
+                    return attempt.run().await;
+                }
+                Adopted::Gone(loss) if recovery.is_new_runner => {
+                    self.begin_again(Exception::new(Fault::ContainerRemoved, loss.to_string()), false).await?;
+                }
+                Adopted::Gone(loss) => return Err(self.after_removal(&loss)),
             }
         }
-        let work = async {
-            let adopted = slot.is_some();
-            let sandbox = match slot {
-                Some(sandbox) => sandbox,
-                None => slot.insert(self.start_afresh(&images, began).await?),
-            };
-            let outcome = Attempt { trial: self, sandbox, images: &images, frozen: None }.run(adopted).await;
-            // Many errors are only the first sign that the container or the engine has gone.
-            if matches!(outcome, Err(Halt::Fault(..))) {
-                sandbox.check_alive().await?;
-            }
-            outcome
-        };
-        Ok(work.await)
+        recovery.is_new_runner = false;
+        let sandbox = slot.insert(self.start_afresh(&images, began).await?);
+        let mut attempt = Attempt { trial: self, sandbox, images: &images, frozen: None };
+        attempt.set_up().await?;
+        attempt.run().await
     }
 
-    async fn adopt(&self, images: &TaskImages) -> Result<Option<Sandbox>, Error> {
+    async fn adopt(&self, images: &TaskImages) -> Result<Adopted<Sandbox>, Error> {
         let services = self.journal.read(|record| record.services.clone());
         let adopted = self.agent_launch(images)?.adopt(&self.setting.site, &services).await;
         let adopted = adopted.context(|| "its containers cannot be adopted").map_err(|error| {
             let main = self.main_container().unwrap_or_default();
-            error.hint(format!("undo that change, or give up the trial's work with `docker rm -f {main:.12}`"))
+            error.hint(format!("mend that, or give up the trial's work with `docker rm -f {main:.12}`"))
         })?;
-        if adopted.is_some() {
-            self.remove_objects(Some(VERIFIER_ROLE)).await?;
-            self.journal.update(|record| record.resumes += 1)?;
-        }
+        self.remove_objects(Some(VERIFIER_ROLE)).await?;
         Ok(adopted)
     }
 
@@ -98,7 +104,7 @@ impl Trial<'_> {
             (record.project, record.environment_setup) = (self.project_name(AGENT_ROLE), Some(began));
             record.warden_volume = self.setting.site.warden.volume.clone();
         })?;
-        let sandbox = self.start(&self.agent_launch(images)?, Stage::Setup).await?;
+        let sandbox = self.files.read(async { self.start(&self.agent_launch(images)?, Stage::Setup).await }).await?;
         self.journal.jot(|record, _| {
             (record.services, record.environment_setup) = (sandbox.project.read_back(), Some(began.ended()));
         });
@@ -143,23 +149,56 @@ impl Trial<'_> {
 }
 
 impl<'a> Attempt<'a> {
-    async fn run(&mut self, adopted: bool) -> Result<(), Halt> {
-        let Trial { journal, task, model, .. } = self.trial;
-        if adopted {
-            self.sandbox.housekeep(vec![Op::Outlast]).await?;
-            self.frozen = Some(self.sandbox.freeze(&self.always_spared()).await?);
-            self.sandbox.fence(task.environment.network).await?;
-            self.sandbox.reach_gateway().await.map_err(Halt::Park)?;
-        } else {
-            self.set_up().await?;
-        }
+    async fn run(&mut self) -> Result<(), Halt> {
+        let (trial, sandbox) = (self.trial, self.sandbox);
         // A solution's own warden freezes what it leaves. Codex and later steps have gaps between their wardens.
-        let has_gaps = model.is_some() || task.steps.len() > 1;
-        let _guard = if has_gaps { Some(self.sandbox.guard(self.always_spared()).await?) } else { None };
-        while let Some(index) = journal.read(|record| self.trial.next_step(record)) {
-            self.run_step(index).await?;
+        let has_gaps = trial.model.is_some() || trial.task.steps.len() > 1;
+        let guard = if has_gaps { Some(sandbox.guard(self.always_spared()).await?) } else { None };
+        let steps = async {
+            while let Some(index) = trial.journal.read(|record| trial.next_step(record)) {
+                self.run_step(index).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            Some(error) = OptionFuture::from(guard) => Err(Halt::Machine(error)),
+            loss = sandbox.watch_sidecars() => Err(Halt::Machine(loss.to_error())),
+            outcome = steps => outcome,
         }
-        Ok(())
+    }
+
+    /// Makes an adopted sandbox this runner's. `restarted` are the services that had to be started again.
+    async fn take_over(&mut self, restarted: &[String]) -> Result<(), Halt> {
+        let Trial { journal, task, .. } = self.trial;
+        self.sandbox.outlast_wardens().await?;
+        self.frozen = Some(self.sandbox.freeze(&self.always_spared()).await?);
+        self.sandbox.fence(task.environment.network).await?;
+        self.sandbox.reach_gateway().await?;
+        if restarted.is_empty() {
+            return Ok(());
+        }
+        let is_main = |service: &String| service == MAIN_SERVICE;
+        let unhealthy = if restarted.iter().any(is_main) { self.repeat_healthchecks().await? } else { None };
+        journal.note(format!("{} had stopped and was started again, so its processes were lost", restarted.join(", ")));
+        Ok(journal.update(|record| {
+            (record.services, record.restarts) = (self.sandbox.project.read_back(), record.restarts + 1);
+            record.unhealthy_since_restart = unhealthy;
+        })?)
+    }
+
+    /// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
+    async fn repeat_healthchecks(&self) -> Result<Option<String>, Halt> {
+        let Trial { journal, task, .. } = self.trial;
+        let ready_steps = journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
+        let of_step = task.steps[..ready_steps].last().and_then(|step| step.healthcheck.as_ref());
+        for check in task.environment.healthcheck.iter().chain(of_step) {
+            match self.sandbox.await_health(check).await {
+                Err(Halt::Fault(_, error)) => return Ok(Some(error.to_string())),
+                outcome => outcome?,
+            }
+        }
+        Ok(None)
     }
 
     async fn set_up(&self) -> Result<(), Halt> {
@@ -190,7 +229,8 @@ impl<'a> Attempt<'a> {
     pub fn workplace(&self, step: &'a Step) -> Workplace<'a> {
         let Trial { journal, task, setting, arm, model, .. } = self.trial;
         let (experiment, templates) = (&setting.experiment, self.trial.templates());
-        Workplace { sandbox: self.sandbox, journal, experiment, arm, task, step, templates, model: model.as_ref() }
+        let (sandbox, files) = (self.sandbox, &self.trial.files);
+        Workplace { sandbox, journal, experiment, arm, task, files, step, templates, model: model.as_ref() }
     }
 
     pub fn always_spared(&self) -> Spare {
@@ -206,9 +246,8 @@ fn lets_next_step_run(record: &StepRecord, step: &Step, is_ungraded: bool) -> bo
     is_ungraded || step.min_reward.iter().all(|(key, least)| reward(key).is_some_and(|reward| reward >= *least))
 }
 
-/// The fault of the machine or the provider that ended the attempt, if a retry is left.
+/// The fault that ended the attempt, if a new attempt is fair and a retry is left.
 fn cause_for_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> {
-    let retries = record.earlier_attempts.iter().filter(|attempt| attempt.retried).count();
     let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
-    (last.is_infrastructure() && retries < max_retries as usize).then(|| last.clone())
+    (last.is_infrastructure() && record.retries() < max_retries).then(|| last.clone())
 }

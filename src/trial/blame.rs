@@ -1,6 +1,6 @@
 //! Whose doing the end of the agent's time was. A fault of the provider or the machine must not pass for a bad answer.
 
-use crate::record::{Cause, Exception, Fault, ProviderFailure, Rewards, TrialRecord, Wake, headline};
+use crate::record::{Cause, Exception, Fault, ProviderFailure, Rewards, TrialRecord, Wake, WakeOutcome, headline};
 
 /// The exception of the present step, if its agent's end calls for one.
 pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exception> {
@@ -10,6 +10,11 @@ pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exce
     if let Some(exception) = providers_fault(record).filter(|_| ran_out_of_time && !has_full_reward) {
         return Some(exception);
     }
+    if let Some(why) = record.unhealthy_since_restart.as_ref().filter(|_| !has_full_reward) {
+        return Some(Exception::new(Fault::Healthcheck, format!("after its container was started again, {why}")));
+    }
+    let has_started = record.wakes().any(|wake| wake.outcome != WakeOutcome::BudgetExhausted);
+    let refused = record.steps.last()?.phases.iter().flat_map(|phase| &phase.wakes).rfind(|wake| wake.was_refused());
     let has_worked = record.wakes().any(|wake| wake.was_answered() && !wake.planning);
     let fault = match end.cause {
         Cause::Timeout => {
@@ -17,12 +22,18 @@ pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exce
             return Some(Exception::new(Fault::AgentTimeout, format!("the agent used up its {budget} s")));
         }
         Cause::ContextWindow => Fault::ContextWindowExceeded,
-        Cause::BadRequest => Fault::BadRequest,
+        Cause::BudgetExhausted | Cause::PhaseTimeout if !has_started => Fault::BudgetTooShort,
+        Cause::Refused if has_worked => Fault::RequestRefused,
+        Cause::Refused | Cause::BadRequest => Fault::BadRequest,
         Cause::GoalUsageLimited => Fault::Api,
         Cause::EntryFailed if !has_worked => Fault::TaskEntry,
         Cause::AgentFailed | Cause::GoalFailed | Cause::SchedulerError if !has_worked => Fault::Infrastructure,
         Cause::AgentFailed | Cause::GoalFailed | Cause::SchedulerError | Cause::EntryFailed => Fault::NonZeroAgentExit,
-        _ => return None,
+        // A reward that a refusal may have lowered counts, and does not pass for an ordinary one.
+        _ => {
+            let message = refused.filter(|_| !has_full_reward)?.error.clone().unwrap_or_default();
+            return Some(Exception::new(Fault::RequestRefused, message));
+        }
     };
     Some(Exception::new(fault, if end.detail.is_empty() { format!("{:?}", end.cause) } else { end.detail.clone() }))
 }

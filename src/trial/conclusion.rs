@@ -15,16 +15,17 @@ impl Trial<'_> {
         let result =
             tokio::task::block_in_place(|| self.write_result(files)).context(|| "its result is not written")?;
         // Searching by label costs three calls, and only a trial that met trouble can have more than its sandbox.
-        let removed =
-            match sandbox.filter(|_| self.journal.read(|record| record.resumes == 0 && record.exception.is_none())) {
-                Some(sandbox) => sandbox.project.remove().await,
-                None => self.remove_objects(None).await,
-            };
+        let removed = match sandbox.filter(|_| {
+            self.journal.read(|record| record.resumes == 0 && record.exception.is_none() && record.notes.is_empty())
+        }) {
+            Some(sandbox) => sandbox.project.remove().await,
+            None => self.remove_objects(None).await,
+        };
         if let Err(error) = removed {
             self.journal
                 .emit(EventKind::Note { text: format!("its containers are left for `lhtb-docker clean`: {error}") });
         }
-        for path in [self.journal.dir.state_path(), self.journal.dir.live_path()] {
+        for path in [self.journal.dir.state_path(), self.journal.dir.changes_path(), self.journal.dir.live_path()] {
             let _ = fs_err::remove_file(path);
         }
         let exception_type = result.exception().map(|exception| exception.exception_type.clone());
@@ -68,9 +69,10 @@ impl Trial<'_> {
         let fresh = TrialRecord {
             earlier_attempts,
             started_at: old.started_at,
+            providers: old.providers,
             ..self.setting.new_record(self.task, self.arm)
         };
-        self.journal.update(|record| *record = fresh)?;
+        self.journal.update_whole(|record| *record = fresh)?;
         self.journal.emit(EventKind::TrialRetried { exception_type, message });
         Ok(())
     }

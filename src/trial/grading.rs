@@ -7,7 +7,7 @@ use super::attempt::Attempt;
 use super::launch::VERIFIER_ROLE;
 use crate::error::Result;
 use crate::record::{Fault, InterimGrading, Span, Stage};
-use crate::sandbox::{Halt, Stilled};
+use crate::sandbox::{Halt, Loss, LossKind, Stilled};
 use crate::task::Step;
 use crate::verifier::{self, Collection, Tests, Verdict};
 use crate::warden::Spare;
@@ -26,10 +26,12 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub async fn collect(&self, step: &Step, folder: &Path, stilled: &Stilled) -> Result<Collection> {
+    /// The hooks run once for each `occasion`.
+    pub async fn collect(&self, step: &Step, folder: &Path, stilled: &Stilled, occasion: &str) -> Result<Collection> {
+        let receipt = self.trial.journal.step(|step| step.receipt(occasion));
         let declared = self.trial.setting.experiment.artifacts(step);
         let (artifacts, failures) =
-            verifier::collect(self.sandbox, &step.verifier.collect, declared, folder, stilled).await?;
+            verifier::collect(self.sandbox, &step.verifier.collect, declared, folder, stilled, &receipt).await?;
         failures.into_iter().for_each(|failure| self.trial.journal.note(failure));
         Ok(artifacts)
     }
@@ -68,7 +70,8 @@ impl<'a> Attempt<'a> {
         let env = setting.experiment.verifier_env(task, step, self.trial.templates())?;
         let is_shared = step.verifier.separate.is_none();
         let timeout = setting.experiment.verifier_timeout(step);
-        let tests = Tests { step, env, timeout, logs, agent_returns: agent_returns && is_shared };
+        let tests =
+            Tests { step, files: &self.trial.files, env, timeout, logs, agent_returns: agent_returns && is_shared };
         if is_shared {
             return tests.run_shared(self.sandbox, stilled).await;
         }
@@ -76,7 +79,9 @@ impl<'a> Attempt<'a> {
             return self.run_separate(&tests, artifacts, stilled).await;
         }
         let passing = journal.dir.0.join("interim-artifacts");
-        let verdict = self.run_separate(&tests, &self.collect(step, &passing, stilled).await?, stilled).await;
+        let occasion = format!("phase {}", journal.phase(|phase| phase.number));
+        let artifacts = self.collect(step, &passing, stilled, &occasion).await?;
+        let verdict = self.run_separate(&tests, &artifacts, stilled).await;
         fs_err::remove_dir_all(passing)?;
         verdict
     }
@@ -90,17 +95,28 @@ impl<'a> Attempt<'a> {
     ) -> Result<Verdict, Halt> {
         let trial = self.trial;
         let run = async {
-            let launch = trial.verifier_launch(tests.step, self.images)?;
-            let sandbox = trial.start(&launch, trial.journal.present_stage()).await?;
+            let start = async {
+                trial.start(&trial.verifier_launch(tests.step, self.images)?, trial.journal.present_stage()).await
+            };
+            let sandbox = trial.files.read(start).await?;
             trial.journal.update_step(|step| step.verifier_services = sandbox.project.read_back())?;
-            tests.run_separate(&sandbox, artifacts, stilled).await
+            let halt = match tests.run_separate(&sandbox, artifacts, stilled).await {
+                Err(halt) => halt,
+                verdict => return verdict,
+            };
+            Err(match sandbox.settled_loss().await? {
+                Some(loss @ Loss { kind: LossKind::Died(_), .. }) => {
+                    Halt::Fault(Fault::VerifierKilled, loss.to_error())
+                }
+                Some(loss) => Halt::Machine(loss.to_error().context("the separate verifier was lost")),
+                None => halt,
+            })
         };
         let outcome = run.await;
         trial.remove_objects(Some(VERIFIER_ROLE)).await?;
         match outcome {
             Err(Halt::Fault(fault, error)) => {
-                let was_lost = matches!(fault, Fault::ContainerDied | Fault::ContainerRemoved);
-                let fault = if was_lost { Fault::VerifierKilled } else { Fault::VerifierStart };
+                let fault = if fault == Fault::VerifierKilled { fault } else { Fault::VerifierStart };
                 Halt::Fault(fault, error.context("the separate verifier failed")).into_exception().map(Err)
             }
             other => other,

@@ -7,7 +7,7 @@ use super::{Trial, images};
 use crate::engine::{Labels, ROLE_LABEL};
 use crate::error::{Context, Error, Kind, Result};
 use crate::record::{Fault, Stage};
-use crate::sandbox::{Blueprint, Halt, Launch, Sandbox};
+use crate::sandbox::{Blame, Blueprint, Halt, Launch, Sandbox};
 use crate::task::Step;
 
 pub(super) const AGENT_ROLE: &str = "agent";
@@ -66,7 +66,7 @@ impl<'a> Trial<'a> {
                 }
                 Ok(started) => {
                     self.journal.stage(stage);
-                    return Ok(started.context(|| "cannot start the task's containers")?);
+                    return started.context(|| "cannot start the task's containers").blame(Fault::Infrastructure);
                 }
                 Err(_) => {
                     let error = Error::failed(format!("the containers were not up within {} s", limit.as_secs_f64()));

@@ -10,6 +10,7 @@ pub mod images;
 mod launch;
 mod phases;
 mod pinned;
+mod recovery;
 mod setting;
 mod step;
 
@@ -23,11 +24,11 @@ pub use setting::{Model, Setting};
 
 use crate::agent::{self, ModelAccess};
 use crate::config::{Arm, Secret, Templates};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::gateway::Meter;
-use crate::record::{EventKind, FORMAT, Journal, Refusal, Scrubber, Stage, TrialRecord, TrialResult};
+use crate::record::{EventKind, FORMAT, Journal, Refusal, Scrubber, Spend, Stage, TrialRecord, TrialResult};
 use crate::sandbox::{Halt, Sandbox};
-use crate::task::{MAIN_SERVICE, Task};
+use crate::task::{MAIN_SERVICE, Task, TaskFiles};
 
 const PUBLISH: Duration = Duration::from_secs(1);
 const SAMPLE_MEMORY: Duration = Duration::from_secs(5);
@@ -37,6 +38,7 @@ pub struct Trial<'a> {
     task: &'a Task,
     arm: &'a Arm,
     name: &'a str,
+    files: TaskFiles<'a>,
     journal: Journal,
     /// Present when the arm calls a model.
     model: Option<ModelAccess>,
@@ -53,7 +55,7 @@ pub enum Unfinished {
 
 impl From<Error> for Unfinished {
     fn from(error: Error) -> Self {
-        if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) { Self::Parked(error) } else { Self::Held(error) }
+        Halt::from(error).into()
     }
 }
 
@@ -71,6 +73,8 @@ impl<'a> Trial<'a> {
         journal.close_interrupted(&live.unwrap_or_default())?;
         let model = setting.model.as_ref().filter(|_| arm.codex().is_some()).map(|model| ModelAccess {
             gateway: model.gateway.clone(),
+            provider: model.provider.clone(),
+            request_model: model.request_models[arm.model_name.as_deref().unwrap_or_default()].clone(),
             trial_meter: Meter::new(
                 journal.read(TrialRecord::total_spend),
                 setting.schedule.trial_caps,
@@ -80,13 +84,17 @@ impl<'a> Trial<'a> {
             outage_limit: setting.schedule.provider_outage_limit,
             idle_timeout: setting.schedule.model_idle_timeout,
         });
-        Ok(Self { setting, task, arm, name, journal, model })
+        let files = TaskFiles { task, fingerprint: &setting.fingerprints[&task.dir], writable: setting.writable(task) };
+        for key in &arm.ignored_options {
+            journal.note(format!("`kwargs.{key}` is not an option of the {} agent, and was ignored", arm.agent.name()));
+        }
+        Ok(Self { setting, task, arm, name, files, journal, model })
     }
 
     /// Runs until the result is on disk, or until `stop`.
     pub async fn run(&self, files: &TrialFiles, stop: &CancellationToken) -> Result<TrialResult, Unfinished> {
         files.write_start()?;
-        self.journal.emit(EventKind::TrialStarted { adopted: self.journal.read(|record| !record.steps.is_empty()) });
+        self.journal.emit(EventKind::TrialStarted { adopted: self.has_work() });
         let mut sandbox = None;
         // Dropping the attempts closes every warden's stdin, which ends its command and freezes the agent.
         let attempts = tokio::select! {
@@ -129,11 +137,9 @@ impl<'a> Trial<'a> {
 
     /// Saves what can be saved. A failure here loses no more than a killed runner does.
     async fn park(&self, sandbox: Option<&Sandbox>) {
-        self.journal.stop_clock();
-        self.model.iter().for_each(|model| model.book_spend(&self.journal));
-        let has_work = self.journal.read(|record| !record.steps.is_empty());
+        let has_work = self.has_work();
         self.journal.stage(if has_work { Stage::Parked } else { Stage::Queued });
-        let saved = self.journal.close_interrupted(&self.journal.publish()).and_then(|()| self.journal.update(|_| {}));
+        let saved = self.close_open_work().and_then(|()| self.journal.update_whole(|_| {}));
         let at_rest = match sandbox {
             _ if !has_work => self.remove_objects(None).await,
             // The agent may have killed the wardens that would have frozen it.
@@ -146,6 +152,18 @@ impl<'a> Trial<'a> {
         if let Err(error) = saved.and(at_rest) {
             tracing::debug!(%error, "the trial was not parked tidily");
         }
+    }
+
+    /// Stops the agent's clock, and books the wake that was cut short, if there is one.
+    fn close_open_work(&self) -> Result<()> {
+        self.journal.stop_clock();
+        self.model.iter().for_each(|model| model.book_spend(&self.journal, Spend::default()));
+        self.journal.close_interrupted(&self.journal.publish())
+    }
+
+    /// Whether the trial's containers hold anything that a new start would lose.
+    fn has_work(&self) -> bool {
+        self.journal.read(|record| !record.steps.is_empty())
     }
 
     fn main_container(&self) -> Option<String> {
@@ -163,7 +181,7 @@ impl From<Halt> for Unfinished {
     fn from(halt: Halt) -> Self {
         match halt {
             Halt::Park(error) => Self::Parked(error),
-            Halt::Fault(_, error) => Self::Held(error),
+            Halt::Machine(error) | Halt::Hold(error) | Halt::Fault(_, error) => Self::Held(error),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::{Trial, brief};
 use crate::agent::{Agent, Clock};
-use crate::record::{Cause, End, EventKind, Fault, InterimGrading, Phase, Span, Stage, StepRecord};
+use crate::record::{Cause, End, EventKind, InterimGrading, Phase, Span, Stage, StepRecord};
 use crate::sandbox::Halt;
 use crate::task::Step;
 
@@ -44,17 +44,10 @@ impl<'a> Attempt<'a> {
                     let fence = self.release(step.agent.network).await?;
                     journal.jot(|record, _| record.fence = fence);
                     journal.stage(Stage::Agent);
-                    let outcome = agent.run_phase(clock, &self.brief(step)?).await;
-                    let end = match &outcome {
-                        Ok(end) => end.clone(),
-                        Err(Halt::Fault(Fault::ContainerDied | Fault::ContainerRemoved, error)) => {
-                            End::new(Cause::ContainerDied, error.to_string())
-                        }
-                        Err(_) => return outcome,
-                    };
+                    let brief = self.trial.files.read(async { self.brief(step) }).await?;
+                    let end = agent.run_phase(clock, &brief).await?;
                     journal.update_phase(|phase| (phase.span, phase.end) = (phase.span.ended(), Some(end.clone())))?;
                     journal.emit(EventKind::PhaseEnded { number, end });
-                    outcome?;
                 }
                 Next::Grade => {
                     let grading = self.grade_interim(step, &self.interim_logs(step, number)).await?;

@@ -3,12 +3,12 @@
 use super::attempt::Attempt;
 use super::{Trial, blame};
 use crate::agent::CODEX_RECORDS;
-use crate::error::{Error, Kind};
-use crate::record::{Cause, Exception, Fault, Span, Stage, StepRecord};
-use crate::sandbox::{AGENT_LOGS, Filter, Halt, ORACLE_LOG, Stilled};
+use crate::error::{Context, Error, Kind};
+use crate::record::{Cause, Exception, Fault, Preparation, Span, Stage, StepRecord};
+use crate::sandbox::{AGENT_LOGS, Blame, Filter, Halt, ORACLE_LOG, Stilled};
 use crate::task::Step;
 use crate::verifier::{Collection, Verdict};
-use crate::warden::Op;
+use crate::warden::{Command, Op};
 
 /// What the runner itself writes in a step's `agent` folder.
 const OUR_AGENT_FILES: &[&str] = &["wakes", "trajectory.json", "exit-code.txt", ORACLE_LOG, "sessions", "loopx"];
@@ -18,7 +18,6 @@ impl<'a> Attempt<'a> {
         let Trial { journal, task, setting, arm, .. } = self.trial;
         let (step, experiment) = (&task.steps[index], &setting.experiment);
         if journal.read(|record| record.steps.len() == index) {
-            let failure = self.make_ready(index, step).await.err().map(Halt::into_exception).transpose()?;
             let budget = experiment.agent_timeout(arm, step);
             let may_continue = arm.codex().is_some() && budget.is_some() && !experiment.verifier.disable;
             let record = StepRecord {
@@ -26,46 +25,77 @@ impl<'a> Attempt<'a> {
                 budget_sec: budget.map(|budget| budget.as_secs_f64()),
                 verifier_timeout_sec: experiment.verifier_timeout(step).as_secs_f64(),
                 continues: task.continue_until_timeout && may_continue,
-                agent: failure.is_none().then(Span::begin),
-                finished: failure.is_some(),
-                exception: failure,
+                preparation: Some(Preparation::Upload),
+                receipt_key: uuid::Uuid::new_v4(),
                 ..StepRecord::default()
             };
-            // The first phase saves this. Until then a resume has nothing to adopt, and starts afresh.
+            // Saved with the first thing that must not be done twice. Until then a resume begins the step anew.
             journal.jot(|trial, _| trial.steps.push(record));
         }
-        if journal.step(|step| step.finished) {
-            return Ok(());
+        if let Err(halt) = self.prepare(index, step).await {
+            let failure = halt.into_exception()?;
+            self.sandbox.check_intact().await?;
+            return Ok(journal.update_step(|step| (step.exception, step.finished) = (Some(failure), true))?);
         }
         if journal.step(|step| step.agent_end.is_none()) {
             let end = self.work(step).await?;
             journal.stop_clock();
-            journal.update_step(|step| (step.agent, step.agent_end) = (step.agent.map(Span::ended), Some(end)))?;
+            journal.update_whole(|record| {
+                let step = record.steps.last_mut().expect("a step has begun");
+                (step.agent, step.agent_end) = (step.agent.map(Span::ended), Some(end));
+            })?;
         }
         self.finish(step, index + 1 < task.steps.len()).await
     }
 
-    async fn make_ready(&mut self, index: usize, step: &Step) -> Result<(), Halt> {
-        let Trial { task, setting, arm, .. } = self.trial;
-        self.release(task.environment.network).await?;
-        if index > 0 {
-            let path = || AGENT_LOGS.to_owned();
-            self.sandbox.housekeep(vec![Op::Remove { path: path() }, Op::OpenUp { path: path() }]).await?;
-        }
-        if let Some(folder) = &step.workdir_upload {
-            self.sandbox.upload_to_workdir(folder.clone()).await?;
-            if folder.join("setup.sh").is_file() {
-                let command = self.sandbox.command(["bash", "setup.sh"], setting.experiment.setup_timeout(arm));
-                let run = self.sandbox.run(step.agent.user.as_deref(), Vec::new(), command).await?;
-                if !run.succeeded() {
-                    return Err(Halt::Fault(Fault::AgentSetup, run.failure().context("the step's setup.sh failed")));
+    /// Does what is left of making the container ready for the step's agent.
+    async fn prepare(&mut self, index: usize, step: &Step) -> Result<(), Halt> {
+        let Trial { task, journal, .. } = self.trial;
+        while let Some(due) = journal.step(|step| step.preparation) {
+            self.release(task.environment.network).await?;
+            let next = match due {
+                Preparation::Upload => self.upload_step(index, step).await.map(|()| Preparation::SetupScript)?,
+                Preparation::SetupScript => self.run_setup_script(step).await.map(|()| Preparation::Healthcheck)?,
+                Preparation::Healthcheck => {
+                    if let Some(check) = &step.healthcheck {
+                        self.sandbox.await_health(check).await?;
+                    }
+                    journal.jot_step(|step| (step.preparation, step.agent) = (None, Some(Span::begin())));
+                    return Ok(());
                 }
+            };
+            journal.jot_step(|step| step.preparation = Some(next));
+            if step.workdir_upload.is_some() {
+                journal.update(|_| {})?;
             }
         }
-        match &step.healthcheck {
-            Some(check) => self.sandbox.await_health(check).await,
-            None => Ok(()),
+        Ok(())
+    }
+
+    async fn upload_step(&self, index: usize, step: &Step) -> Result<(), Halt> {
+        if index > 0 {
+            let path = || AGENT_LOGS.to_owned();
+            let empty_logs = vec![Op::Remove { path: path() }, Op::OpenUp { path: path() }];
+            self.sandbox.housekeep(empty_logs).await.blame(Fault::AgentSetup)?;
         }
+        let Some(folder) = &step.workdir_upload else { return Ok(()) };
+        self.trial.files.read(self.sandbox.upload_to_workdir(folder.clone())).await.blame(Fault::AgentSetup)
+    }
+
+    async fn run_setup_script(&self, step: &Step) -> Result<(), Halt> {
+        let Trial { journal, setting, arm, files, .. } = self.trial;
+        let has_script = step.workdir_upload.as_ref().is_some_and(|folder| folder.join("setup.sh").is_file());
+        files.check()?;
+        if !has_script {
+            return Ok(());
+        }
+        let command = Command {
+            receipt: Some(journal.step(|step| step.receipt("setup"))),
+            ..self.sandbox.command(["bash", "setup.sh"], setting.experiment.setup_timeout(arm))
+        };
+        let run = self.sandbox.run(step.agent.user.as_deref(), Vec::new(), command).await;
+        let outcome = run.and_then(|run| if run.succeeded() { Ok(()) } else { Err(run.failure()) });
+        outcome.context(|| "the step's setup.sh failed").blame(Fault::AgentSetup)
     }
 
     /// Stills the agent for good, or until the next step, and collects and grades its work.
@@ -79,7 +109,7 @@ impl<'a> Attempt<'a> {
             async || if returns { self.sandbox.freeze(&spare).await } else { self.sandbox.end_agent(&spare).await };
         let mut stilled = still().await?;
         self.note_listeners(&stilled);
-        journal.jot(|record, _| record.steps.last_mut().expect("a step has begun").still = Some(stilled.proof.clone()));
+        journal.jot_step(|step| step.still = Some(stilled.proof.clone()));
         let artifacts = self.collect_once(step, &stilled).await?;
 
         let span = Span::begin();
@@ -88,7 +118,7 @@ impl<'a> Attempt<'a> {
             let logs = journal.dir.step(step.name.as_deref()).join("verifier");
             verdict = Some(loop {
                 let latest = self.run_tests(step, &stilled, Some(&artifacts), &logs, has_next).await?;
-                journal.jot(|record, _| record.steps.last_mut().expect("a step has begun").verifier_runs += 1);
+                journal.jot_step(|step| step.verifier_runs += 1);
                 let runs = journal.step(|step| step.verifier_runs);
                 match latest {
                     Err(failure) if runs <= verifier_retries(&failure, setting.schedule.max_retries) => {
@@ -141,12 +171,12 @@ impl<'a> Attempt<'a> {
         let of_agent = (!stilled.found_bare(AGENT_LOGS)).then(|| (AGENT_LOGS, logs.clone(), OUR_AGENT_FILES));
         for (source, target, reserved) in Vec::from_iter(of_agent.into_iter().chain(of_codex)) {
             match self.sandbox.download(None, source, &target, Filter { reserved, ..Filter::default() }).await {
-                Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error.into()),
-                Err(error) if error.kind != Kind::NotFound => journal.note(format!("{source} was not copied: {error}")),
+                Err(error) if error.kind == Kind::Rejected => journal.note(format!("{source} was not copied: {error}")),
+                Err(error) if error.kind != Kind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
-        let artifacts = self.collect(step, &folder.join("artifacts"), stilled).await?;
+        let artifacts = self.collect(step, &folder.join("artifacts"), stilled, "final").await?;
         journal.update_step(|step| step.artifacts_collected = true)?;
         Ok(artifacts)
     }

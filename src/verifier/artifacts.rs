@@ -49,17 +49,22 @@ enum Status {
 }
 
 /// Runs the hooks, then copies the artifacts into `folder`. Returns the hooks' failures too: neither fails a trial.
+/// A hook that has run under the same `receipt` does not run again.
 pub async fn collect(
     sandbox: &Sandbox,
     hooks: &[CollectHook],
     declared: Vec<Artifact>,
     folder: &Path,
     stilled: &Stilled,
+    receipt: &str,
 ) -> Result<(Collection, Vec<String>)> {
     let mut failures = Vec::new();
-    for hook in hooks {
-        if let Err(error) = run_hook(sandbox, hook).await {
-            failures.push(format!("the collect hook `{}` failed: {error}", hook.command));
+    for (index, hook) in hooks.iter().enumerate() {
+        match run_hook(sandbox, hook, format!("{receipt}-{index}")).await {
+            Err(error) if error.kind == Kind::Rejected => {
+                failures.push(format!("the collect hook `{}` failed: {error}", hook.command));
+            }
+            outcome => outcome?,
         }
     }
     if !hooks.is_empty() {
@@ -81,18 +86,24 @@ pub async fn collect(
         let entry = collection.fetch(sandbox, artifact, is_bare).await?;
         collection.entries.push(entry);
     }
+    if !failures.is_empty() || collection.entries.iter().any(|entry| entry.status == Status::Failed) {
+        sandbox.check_intact().await?;
+    }
     write_json(&folder.join(MANIFEST), &collection.entries)?;
     Ok((collection, failures))
 }
 
-async fn run_hook(sandbox: &Sandbox, hook: &CollectHook) -> Result<()> {
+async fn run_hook(sandbox: &Sandbox, hook: &CollectHook, receipt: String) -> Result<()> {
     let user = hook.user.as_deref();
+    let command =
+        |shell| Command { receipt: Some(receipt), ..sandbox.command([shell, "-c", &hook.command], hook.timeout) };
     let run = if hook.service == MAIN_SERVICE {
         // A hook may run what the agent wrote, so nothing of it may last into the tests.
-        let command = sandbox.command(["bash", "-c", &hook.command], hook.timeout);
-        sandbox.run(user, Vec::new(), Command { owner: Owner::Verifier, leave: Leave::Nothing, ..command }).await?
+        sandbox
+            .run(user, Vec::new(), Command { owner: Owner::Verifier, leave: Leave::Nothing, ..command("bash") })
+            .await?
     } else {
-        sandbox.run_in(&hook.service, user, sandbox.command(["sh", "-c", &hook.command], hook.timeout)).await?
+        sandbox.run_in(&hook.service, user, command("sh")).await?
     };
     if run.succeeded() { Ok(()) } else { Err(run.failure()) }
 }
@@ -125,12 +136,14 @@ impl Collection {
             error: None,
         };
         let target = self.on_host(&entry);
-        let taken = self.entries.iter().filter(|earlier| earlier.status == Status::Ok).map(|it| self.on_host(it));
+        // As in Harbor, an earlier artifact has its place even if it is missing.
+        let taken = self.entries.iter().filter(|earlier| earlier.status != Status::Skipped).map(|it| self.on_host(it));
         if taken
             .chain([self.folder.join(MANIFEST)])
             .any(|taken| taken.starts_with(&target) || target.starts_with(taken))
         {
-            return Ok(entry);
+            let kind = if Path::new(&source).extension().is_some() { EntryKind::File } else { EntryKind::Directory };
+            return Ok(Entry { kind, ..entry });
         }
         if is_bare {
             fs_err::create_dir_all(&target)?;
@@ -145,7 +158,7 @@ impl Collection {
         match sandbox.download(entry.service.as_deref(), &source, &target, filter).await {
             Ok(Unpacked::File) => entry.status = Status::Ok,
             Ok(Unpacked::Directory) => (entry.status, entry.kind) = (Status::Ok, EntryKind::Directory),
-            Err(error) if matches!(error.kind, Kind::EngineLost | Kind::DiskFull) => return Err(error),
+            Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error),
             Err(error) => {
                 let _ = fs_err::remove_dir_all(&target).or_else(|_| fs_err::remove_file(&target));
                 (entry.status, entry.error) = (Status::Failed, Some(error.to_string()));
@@ -167,10 +180,7 @@ impl Collection {
         }
         sandbox.housekeep(ops).await?;
         let upload = sandbox.upload(move |archive| {
-            moves.iter().try_for_each(|(source, target, kind)| match kind {
-                EntryKind::File => archive.entry(target.strip_prefix("/")?, source),
-                EntryKind::Directory => archive.tree(target.strip_prefix("/")?, source),
-            })
+            moves.iter().try_for_each(|(source, target, _)| archive.exact_copy(target.strip_prefix("/")?, source))
         });
         upload.await.context(|| "cannot copy the artifacts to the verifier")
     }

@@ -1,9 +1,12 @@
 //! The warden's line to the runner: messages in on stdin and out on stdout.
 
 use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
 
-use crate::protocol::{Control, Reply};
+use crate::protocol::{Control, PULSE_SEC, Reply};
 use crate::wire::Wire;
 
 pub enum Event {
@@ -17,19 +20,32 @@ pub enum Event {
 pub struct Link {
     pub events: Receiver<Event>,
     pub sender: Sender<Event>,
+    is_closed: Arc<AtomicBool>,
 }
 
 impl Link {
     pub fn listen() -> Self {
         let (sender, events) = channel();
-        let from_runner = sender.clone();
+        let is_closed = Arc::<AtomicBool>::default();
+        let (from_runner, closed) = (sender.clone(), is_closed.clone());
         std::thread::spawn(move || {
             while let Some(control) = receive() {
                 let _ = from_runner.send(Event::Control(control));
             }
+            closed.store(true, Ordering::SeqCst);
             let _ = from_runner.send(Event::RunnerGone);
         });
-        Self { events, sender }
+        std::thread::spawn(|| {
+            loop {
+                std::thread::sleep(Duration::from_secs(PULSE_SEC));
+                send(&Reply::Alive);
+            }
+        });
+        Self { events, sender, is_closed }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
     }
 }
 

@@ -8,11 +8,13 @@ mod files;
 mod link;
 mod process;
 mod protocol;
+mod receipt;
 mod run;
 mod still;
 mod sys;
 mod temp;
 mod wire;
+mod writes;
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -20,13 +22,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use link::Link;
-use protocol::{Op, Reply};
+use protocol::{LASTING, Op, Reply};
 use wire::Wire;
 
 fn main() -> ExitCode {
     sys::shield();
     // A fence's container has no stdin, so its request comes as one hexadecimal argument and its answer is its status.
-    if let Some(argument) = std::env::args().nth(1) {
+    if let Some(argument) = std::env::args().nth(1).filter(|argument| argument != LASTING) {
         let Err(error) = perform_argument(&argument) else { return ExitCode::SUCCESS };
         let _ = writeln!(io::stderr(), "{error}");
         return ExitCode::FAILURE;
@@ -67,8 +69,9 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::Run { command } => link::send(&Reply::Ended { ending: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
         Op::CheckBare { path, except } if files::is_bare(path.as_ref(), &except) => link::send(&Reply::Bare { path }),
-        Op::CheckBare { .. } => {}
-        Op::Outlast => still::outlast_other_wardens()?,
+        Op::CheckExists { path } if std::fs::metadata(&path).is_err() => link::send(&Reply::Missing),
+        Op::CheckBare { .. } | Op::CheckExists { .. } => {}
+        Op::Outlast => still::outlast_other_wardens(link)?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare } => {
             let _ = link.events.recv();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 
-use crate::protocol::Owner;
+use crate::protocol::{FOLDER, Owner};
 
 // Marks are hard values of RLIMIT_LOCKS, which Linux ignores, children inherit, and no process here can raise.
 // The agent's is the lowest, so lowering it further changes nothing.
@@ -57,6 +57,14 @@ impl Process {
 
     pub fn is_alive(&self) -> bool {
         !self.states.chars().all(|state| "ZX".contains(state))
+    }
+
+    pub fn is_warden(&self) -> bool {
+        self.owner == Owner::Task && self.command_line().starts_with(FOLDER)
+    }
+
+    pub fn is_this(&self) -> bool {
+        self.pid == std::process::id() as i32
     }
 
     pub fn command_line(&self) -> String {

@@ -2,10 +2,22 @@
 //!
 //! The runner sends one `Vec<Op>` on stdin, then `Control` messages while a command runs. The warden answers with
 //! `Reply` messages on stdout, the last being `Done` or `Failed`. Nothing travels in argv, where others could read it.
-//! A parked trial keeps its warden across releases, so a message never changes and new ones go last.
+//! A runner talks only to the warden that it was built with, so messages may change between releases.
 
 pub use super::wire::Blob;
 use super::wire::{Wire, wire};
+
+/// The folder of the warden's volume in a container.
+pub const FOLDER: &str = "/.lhtb-warden";
+/// The argument of a warden whose command runs to its end even if the runner goes away.
+pub const LASTING: &str = "lasting";
+/// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
+pub const PULSE_SEC: u64 = 5;
+
+/// The line that stands for the middle of a log that was too long.
+pub fn cut_notice(bytes: u64) -> String {
+    format!("\n[lhtb-docker cut {bytes} bytes here]\n")
+}
 
 wire! {
     enum Op {
@@ -31,10 +43,12 @@ wire! {
         Reach { address: String },
         /// Replaces the fence of the warden's network namespace.
         Fence { rules: Vec<FenceRule>, open: bool },
-        /// Waits until no other warden is left, and kills those that take too long.
+        /// Waits until no other warden is left, and kills those that take too long, unless they are lasting.
         Outlast,
         /// Answers `Bare` if `path` is a real directory with nothing in it but `except`.
         CheckBare { path: String, except: String },
+        /// Answers `Missing` if nothing is at `path`.
+        CheckExists { path: String },
     }
 }
 
@@ -43,8 +57,6 @@ wire! {
     struct Command {
         argv: Vec<String>,
         env: Vec<(String, String)>,
-        /// Goes before the image's `PATH`.
-        path_prefix: Option<String>,
         cwd: String,
         limit_ms: Option<u64>,
         /// How long the command has to end after an interrupt. With 0 it is killed at once.
@@ -55,8 +67,19 @@ wire! {
         leave: Leave,
         /// What to leave running when the agent is frozen because the runner has gone.
         spare: Spare,
-        /// Afterwards, removes what has appeared or changed in the temporary folders.
+        /// Afterwards, takes back what the command wrote in the temporary folders.
         scrub_temp: bool,
+        /// A file that keeps the command's ending. If it has one already, that is the answer and nothing runs.
+        receipt: Option<String>,
+        /// The soft and the hard limit on open files.
+        open_files: Option<(u64, u64)>,
+    }
+}
+
+impl Command {
+    /// What must run only once is not cut short either, unless it is the agent's.
+    pub fn is_lasting(&self) -> bool {
+        self.receipt.is_some() && self.owner != Owner::Agent
     }
 }
 
@@ -123,6 +146,7 @@ wire! {
         Done,
         Started,
         Bare { path: String },
+        Alive,
     }
 }
 
@@ -143,7 +167,7 @@ wire! {
         TimedOut,
         Stopped,
         NotStarted { reason: String },
-        /// Never sent: the runner concludes it when a warden ends without a word.
+        /// Never sent: the runner concludes it when a warden was killed or stopped in a container that runs on.
         WardenLost,
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
@@ -14,13 +15,21 @@ use std::time::{Duration, Instant};
 
 use crate::link::{self, Event, Link};
 use crate::process::{self, Process, Table};
-use crate::protocol::{Blob, Command, Control, Ending, Exit, Leave, Owner, Reply};
+use crate::protocol::{Blob, Command, Control, Ending, Exit, Leave, Owner, Reply, cut_notice};
 use crate::temp::Snapshot;
-use crate::{cgroup, files, still, sys};
+use crate::{cgroup, files, receipt, still, sys};
 
+/// Of a longer log, this much of its start is relayed, and then its end.
 const MAX_FOLLOWED_BYTES: u64 = 64 << 20;
+const FOLLOWED_END_BYTES: u64 = 1 << 20;
 
 pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
+    if let Some(ending) = command.receipt.as_deref().and_then(receipt::read) {
+        if let Some(log) = followed_log(command) {
+            let _ = follow(log, &AtomicBool::new(true));
+        }
+        return Ok(ending);
+    }
     let oom_kills = cgroup::oom_kills();
     let temp = command.scrub_temp.then(|| Snapshot::take(command));
     let exit = match spawn(command) {
@@ -35,22 +44,23 @@ pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
     if let Some(temp) = temp {
         temp.restore(command);
     }
-    Ok(Ending {
+    let ending = Ending {
         exit,
         oom_kills: cgroup::oom_kills().saturating_sub(oom_kills),
         peak_memory_bytes: cgroup::peak_memory_bytes(),
         cpu_ms: cgroup::cpu_ms(),
-    })
+    };
+    command.receipt.iter().for_each(|path| receipt::write(path, &ending));
+    Ok(ending)
+}
+
+fn followed_log(command: &Command) -> Option<&String> {
+    command.log.as_ref().filter(|_| command.owner == Owner::Agent)
 }
 
 fn spawn(command: &Command) -> io::Result<Child> {
     let mut child = std::process::Command::new(&command.argv[0]);
     child.args(&command.argv[1..]).envs(command.env.iter().cloned()).current_dir(&command.cwd).stdin(Stdio::piped());
-    if let Some(prefix) = &command.path_prefix {
-        let own = command.env.iter().rev().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
-        let path = own.or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-        child.env("PATH", format!("{prefix}:{path}"));
-    }
     match &command.log {
         Some(path) => {
             let log = files::create(path.as_ref())?;
@@ -58,6 +68,7 @@ fn spawn(command: &Command) -> io::Result<Child> {
         }
         None => child.stdout(Stdio::piped()).stderr(Stdio::piped()),
     };
+    command.open_files.inspect(|&(soft, hard)| sys::limit_open_files(soft, hard));
     sys::separate(&mut child, process::mark(command.owner));
     child.spawn()
 }
@@ -79,8 +90,7 @@ fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exi
             scope.spawn(move || relay(stdout, |bytes| Reply::Stdout { bytes }, over));
             scope.spawn(move || relay(stderr, |bytes| Reply::Stderr { bytes }, over));
         }
-        let followed = command.log.as_ref().filter(|_| command.owner == Owner::Agent);
-        let follower = followed.map(|log| scope.spawn(move || follow(log, over)));
+        let follower = followed_log(command).map(|log| scope.spawn(move || follow(log, over)));
         let exit = watch(command, pid, stdin, link);
         over.store(true, Ordering::SeqCst);
         follower.inspect(|follower| follower.thread().unpark());
@@ -97,6 +107,7 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
             Ok(Event::Control(Control::Stdin { bytes })) => drop(stdin.as_ref().map(|stdin| stdin.send(bytes.0))),
             Ok(Event::Control(Control::CloseStdin)) => stdin = None,
             Ok(Event::Control(Control::Stop)) => break (Exit::Stopped, false),
+            Ok(Event::RunnerGone) if command.is_lasting() => stdin = None,
             Ok(Event::RunnerGone) => break (Exit::Stopped, true),
             Err(_) => break (Exit::TimedOut, false),
             Ok(Event::Exited(status)) => {
@@ -172,16 +183,27 @@ fn relay(mut pipe: impl Read + AsRawFd, reply: fn(Blob) -> Reply, over: &AtomicB
 fn follow(path: &str, over: &AtomicBool) -> io::Result<()> {
     let (log, mut sent) = (File::open(path)?, 0);
     loop {
-        let (is_over, length) = (over.load(Ordering::SeqCst), log.metadata()?.len().min(MAX_FOLLOWED_BYTES));
-        while sent < length {
-            let mut chunk = vec![0; (length - sent).min(64 << 10) as usize];
-            log.read_exact_at(&mut chunk, sent)?;
-            sent += chunk.len() as u64;
-            link::send(&Reply::Stdout { bytes: Blob(chunk) });
-        }
+        let (is_over, length) = (over.load(Ordering::SeqCst), log.metadata()?.len());
+        let start_length = length.min(MAX_FOLLOWED_BYTES);
+        send_part(&log, sent..start_length)?;
+        sent = sent.max(start_length);
         if is_over {
-            return Ok(());
+            let end_begins = length.saturating_sub(FOLLOWED_END_BYTES).max(sent);
+            if end_begins > sent {
+                link::send(&Reply::Stdout { bytes: Blob(cut_notice(end_begins - sent).into()) });
+            }
+            return send_part(&log, end_begins..length);
         }
         thread::park_timeout(Duration::from_millis(200));
     }
+}
+
+fn send_part(log: &File, part: Range<u64>) -> io::Result<()> {
+    const CHUNK_BYTES: u64 = 64 << 10;
+    for start in part.clone().step_by(CHUNK_BYTES as usize) {
+        let mut chunk = vec![0; (part.end - start).min(CHUNK_BYTES) as usize];
+        log.read_exact_at(&mut chunk, start)?;
+        link::send(&Reply::Stdout { bytes: Blob(chunk) });
+    }
+    Ok(())
 }

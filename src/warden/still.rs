@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
+use crate::link::Link;
 use crate::process::{Process, Table};
-use crate::protocol::{Census, Owner, Spare};
+use crate::protocol::{Census, LASTING, Owner, Spare};
 use crate::{descriptors, sys};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -48,15 +49,22 @@ pub fn thaw() -> io::Result<()> {
 }
 
 /// A dead runner's wardens freeze the agent as their last act, which must not come after a new runner's thaw.
-pub fn outlast_other_wardens() -> io::Result<()> {
-    let (own_pid, own_name) = (std::process::id() as i32, std::env::args().next().unwrap_or_default());
-    let is_other = |it: &&Process| it.pid != own_pid && it.owner == Owner::Task && it.command_line() == own_name;
+pub fn outlast_other_wardens(link: &Link) -> io::Result<()> {
     let give_up = Instant::now() + PATIENCE;
     loop {
-        let others = Vec::from_iter(Table::read()?.processes.iter().filter(is_other).map(|it| it.pid));
-        if others.is_empty() || Instant::now() > give_up {
-            others.into_iter().for_each(|pid| sys::signal(pid, sys::SIGKILL));
+        let table = Table::read()?;
+        let others = Vec::from_iter(table.processes.iter().filter(|it| it.is_warden() && !it.is_this()));
+        if others.is_empty() {
             return Ok(());
+        }
+        if link.is_closed() {
+            return Err(io::Error::other("the runner has gone"));
+        }
+        for other in others {
+            let is_overdue = Instant::now() > give_up && !other.command_line().ends_with(LASTING);
+            if is_overdue || other.states.contains('T') {
+                sys::signal(other.pid, sys::SIGKILL);
+            }
         }
         std::thread::sleep(Duration::from_millis(20));
     }

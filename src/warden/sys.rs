@@ -1,10 +1,10 @@
 //! The few system calls that std lacks. All of the project's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_short, c_ulong};
+use std::ffi::{c_int, c_long, c_short, c_ulong};
 use std::fs::File;
 use std::io;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -16,6 +16,8 @@ pub const SIGSTOP: c_int = 19;
 const PR_SET_PDEATHSIG: c_int = 1;
 const PR_SET_DUMPABLE: c_int = 4;
 const PR_SET_CHILD_SUBREAPER: c_int = 36;
+const PR_SET_NO_NEW_PRIVS: c_int = 38;
+const RLIMIT_NOFILE: c_int = 7;
 const RLIMIT_LOCKS: c_int = 10;
 
 #[repr(C)]
@@ -29,10 +31,13 @@ struct PollFd {
 unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn setsid() -> c_int;
+    pub safe fn geteuid() -> u32;
     safe fn setfsuid(uid: u32) -> c_int;
     safe fn setfsgid(gid: u32) -> c_int;
     safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+    fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
@@ -65,6 +70,13 @@ pub fn separate(command: &mut Command, mark: Option<u64>) {
     };
     // SAFETY: `prepare` makes only system calls, which are safe between fork and exec.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// For this process and its children. runc's own start-up races with the limit that it gives an exec, and now and then
+/// leaves the soft limit as high as the hard one. A limit that cannot be had leaves the present one.
+pub fn limit_open_files(soft: u64, hard: u64) {
+    // SAFETY: two 64-bit limits are the layout of `struct rlimit`.
+    unsafe { setrlimit(RLIMIT_NOFILE, &[soft, hard]) };
 }
 
 /// Waits for any child, and returns its pid and wait status. `None` when there is no child.
@@ -105,4 +117,56 @@ pub fn netfilter_socket() -> io::Result<File> {
         // SAFETY: the descriptor is new and has no other owner.
         fd => Ok(unsafe { File::from_raw_fd(fd) }),
     }
+}
+
+/// One instruction of a seccomp filter: its code, where it jumps if true and if false, and its operand.
+#[repr(C)]
+pub struct Instruction(pub u16, pub u8, pub u8, pub u32);
+
+/// A system call that waits for its listener: the kernel's `struct seccomp_notif`.
+#[repr(C)]
+#[derive(Default)]
+pub struct HeldCall {
+    id: u64,
+    pub pid: u32,
+    flags: u32,
+    pub number: u32,
+    architecture: u32,
+    address: u64,
+    pub arguments: [u64; 6],
+}
+
+/// Puts this thread and its future children under `filter`, and returns the listener for the calls that it holds.
+pub fn hold_calls(filter: &[Instruction]) -> Option<File> {
+    const SECCOMP: c_long = 317;
+    const SET_FILTER: c_ulong = 1;
+    const NEW_LISTENER: c_ulong = 8;
+    /// Without it, older kernels slow the filtered processes down.
+    const KEEP_SPECULATION: c_ulong = 4;
+    #[repr(C)]
+    struct Program(u16, *const Instruction);
+    set_option(PR_SET_NO_NEW_PRIVS, 1);
+    let program = Program(filter.len() as u16, filter.as_ptr());
+    // SAFETY: the program outlives the call, and a descriptor that is returned has no other owner.
+    match unsafe { syscall(SECCOMP, SET_FILTER, NEW_LISTENER | KEEP_SPECULATION, &program) } {
+        -1 => None,
+        fd => Some(unsafe { File::from_raw_fd(fd as RawFd) }),
+    }
+}
+
+/// `None` when the caller died while it waited.
+pub fn next_held_call(listener: &File) -> Option<HeldCall> {
+    const RECEIVE: c_ulong = 0xc050_2100;
+    let mut call = HeldCall::default();
+    // SAFETY: `call` has the size that the request encodes.
+    (unsafe { ioctl(listener.as_raw_fd(), RECEIVE, &mut call) } == 0).then_some(call)
+}
+
+pub fn let_call_through(listener: &File, call: &HeldCall) {
+    const SEND: c_ulong = 0xc018_2101;
+    const CONTINUE: u32 = 1;
+    #[repr(C)]
+    struct Answer(u64, i64, i32, u32);
+    // SAFETY: the answer has the size that the request encodes.
+    unsafe { ioctl(listener.as_raw_fd(), SEND, &Answer(call.id, 0, 0, CONTINUE)) };
 }

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::dialogue::{Dialogue, Lines, Log};
+use crate::agent::dialogue::{Dialogue, Lines};
 use crate::agent::driver::{Break, Driver, write};
 use crate::agent::loopx::{self, AGENT, CAPABILITIES, CONTROL, GOAL};
 use crate::agent::ticks::Ticks;
 use crate::agent::wake::Launch;
 use crate::config::IterationContext;
 use crate::error::Result;
-use crate::record::{End, PendingTurn, Wake, WakeOutcome, tail, write_json};
+use crate::record::{End, LogFile, PendingTurn, Wake, WakeOutcome, tail, write_json};
 use crate::warden::{Control, Op};
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -62,7 +62,7 @@ fn argv(driver: &Driver<'_>, turn: &PendingTurn, codex: &str) -> Vec<String> {
         driver.clock.left().as_secs().clamp(1, 86_400)
     );
     let validation = json!(options.validation_command).to_string();
-    let model = driver.work.arm.model().unwrap_or_default();
+    let model = &driver.model.request_model;
     let mut verbatim = vec!["--project", &driver.work.sandbox.workdir, "--codex-model", model];
     verbatim.extend(["--validation-command-json", &validation]);
     verbatim.extend(options.reasoning_effort.iter().flat_map(|effort| ["--codex-reasoning-effort", effort]));
@@ -102,7 +102,7 @@ impl TurnOutput {
 }
 
 impl Dialogue for TurnOutput {
-    fn hear(&mut self, stdout: &[u8], events: &mut Log) -> Result<Vec<Control>> {
+    fn hear(&mut self, stdout: &[u8], events: &mut LogFile) -> Result<Vec<Control>> {
         for line in self.lines.push(stdout) {
             let event: Value = serde_json::from_slice(&line).unwrap_or_default();
             match event["type"].as_str() {

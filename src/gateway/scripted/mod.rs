@@ -70,6 +70,9 @@ impl Player {
         }
         match head.uri.path() {
             "/v1/models" => server::json(StatusCode::OK, &json!({"object": "list", "data": []})),
+            "/v1/responses" if self.script.firewall.as_ref().is_some_and(|text| body.to_string().contains(text)) => {
+                page(StatusCode::FORBIDDEN)
+            }
             "/v1/responses" if is_model_request => self.play(head, body),
             "/v1/responses" => server::error(StatusCode::BAD_REQUEST, "invalid_request_error", "no model is named"),
             _ => server::error(StatusCode::NOT_FOUND, "not_found", "no such path"),
@@ -82,7 +85,7 @@ impl Player {
         let created = json!({"type": "response.created", "response": {"id": id}});
         let Fault { play, retry_after, .. } = self.script.fault(number);
         let mut response = match play {
-            Play::Answer => {
+            Play::Answer | Play::NoUsage => {
                 let item = conversation::next_item(body, &self.script);
                 let usage = json!({
                     "input_tokens": 100, "input_tokens_details": {"cached_tokens": 40},
@@ -90,7 +93,9 @@ impl Player {
                     "total_tokens": 120,
                 });
                 let done = json!({"type": "response.output_item.done", "item": item});
-                let completed = json!({"type": "response.completed", "response": {"id": id, "usage": usage}});
+                let usage = (play == Play::Answer).then_some(usage);
+                let response = json!({"id": id, "model": body["model"], "usage": usage});
+                let completed = json!({"type": "response.completed", "response": response});
                 self.events(stream::iter([created, done, completed]))
             }
             Play::DroppedStream => self.events(stream::iter([created])),
@@ -101,6 +106,9 @@ impl Player {
             Play::SpentQuota => server::error(StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", "No quota is left."),
             Play::ServerError => server::error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "Scripted outage."),
             Play::BadKey => bad_key(head),
+            Play::FullContext => server::error(StatusCode::BAD_REQUEST, "context_length_exceeded", "Too long."),
+            Play::Filtered => server::error(StatusCode::BAD_REQUEST, "content_filter", "The text was filtered."),
+            Play::WebPage => page(StatusCode::OK),
         };
         if let Some(seconds) = retry_after {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
@@ -129,6 +137,12 @@ impl Player {
         });
         log.lock().unwrap().write_all(format!("{line}\n").as_bytes())
     }
+}
+
+fn page(status: StatusCode) -> Response {
+    let mut response = server::whole(status, b"<html>Not today.</html>".to_vec());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html"));
+    response
 }
 
 /// Repeats the key, as careless providers do, so that a run can show that it goes no further.

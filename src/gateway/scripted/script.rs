@@ -1,5 +1,6 @@
 //! The file that tells the scripted model how to behave.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -24,6 +25,10 @@ pub struct Script {
     pub pace_ms: u32,
     /// What the requests meet, in order. After the last entry they are answered.
     pub faults: Vec<Fault>,
+    /// After those, one request in so many meets a fault that passes. The same requests do so in every run.
+    pub fail_one_in: Option<NonZeroU32>,
+    /// A request that holds this text is answered with a firewall's page.
+    pub firewall: Option<String>,
     /// Gets one JSON line per model request.
     #[serde(skip)]
     pub log: Option<PathBuf>,
@@ -51,7 +56,15 @@ pub enum Play {
     SilentStream,
     BadKey,
     SpentQuota,
+    FullContext,
+    Filtered,
+    /// A status of 200 with a page in place of an answer.
+    WebPage,
+    /// An answer that does not say what it used.
+    NoUsage,
 }
+
+const PASSING_FAULTS: [Play; 4] = [Play::RateLimit, Play::ServerError, Play::DroppedStream, Play::WebPage];
 
 impl Script {
     /// Reads YAML or JSON.
@@ -81,7 +94,13 @@ impl Script {
             end += u64::from(fault.times.unwrap_or(1));
             fault.forever || number < end
         });
-        reached.copied().unwrap_or_default()
+        reached.copied().unwrap_or_else(|| Fault { play: self.chance_fault(number), ..Fault::default() })
+    }
+
+    fn chance_fault(&self, number: u64) -> Play {
+        let mut random = fastrand::Rng::with_seed(number);
+        let fails = self.fail_one_in.is_some_and(|count| random.u32(..count.get()) == 0);
+        if fails { PASSING_FAULTS[random.usize(..PASSING_FAULTS.len())] } else { Play::Answer }
     }
 }
 
@@ -107,9 +126,17 @@ mod tests {
     }
 
     #[test]
+    fn about_one_request_in_so_many_fails() {
+        let script = Script::parse("fail_one_in: 20").unwrap();
+        let failed = (0..2000).filter(|&number| script.fault(number).play != Play::Answer).count();
+        assert!((80..120).contains(&failed), "{failed}");
+    }
+
+    #[test]
     fn a_bad_script_is_refused_by_key() {
         for (text, named) in [
             ("comand: ls", "comand"),
+            ("fail_one_in: 0", "fail_one_in"),
             ("faults: [{play: ratelimit}]", "rate-limit"),
             ("faults: [{play: bad-key, forever: true}, {play: answer}]", "faults[0]"),
             ("{idle: true, command: ls}", "idle"),

@@ -5,28 +5,46 @@ use super::*;
 #[tokio::test]
 async fn the_right_key_passes_and_a_wrong_one_is_named_but_not_shown() {
     let (_model, right) = scripted(&format!("key: {KEY}")).await;
-    assert_eq!(check_endpoint(&right).await.unwrap(), None);
+    assert_eq!(check_endpoint(&right).await.unwrap().key, KeyCheck::Accepted);
     let (_model, wrong) = scripted("key: another").await;
     let error = check_endpoint(&wrong).await.unwrap_err();
     assert!(error.message.contains("refuses the key") && !error.to_string().contains(KEY), "{error}");
 }
 
 #[tokio::test]
-async fn without_a_model_list_an_empty_request_decides() {
-    for (models, responses, verdict) in [
-        (404, 400, "fine"),
-        (403, 422, "fine"),
-        (404, 401, "refuses the key"),
-        (404, 402, "quota"),
+async fn the_key_is_good_only_where_it_makes_a_difference_and_an_open_model_list_makes_none() {
+    for (with_key, without_key, verdict) in [
+        (400, 401, "Accepted"),
+        (422, 403, "Accepted"),
+        (400, 400, "Untested"),
+        (503, 401, "Untested"),
+        (401, 401, "refuses the key"),
+        (403, 403, "refuses the key"),
+        (402, 401, "quota"),
         (404, 404, "does not serve"),
-        (503, 503, "untested"),
+        (200, 200, "does not serve"),
     ] {
-        let status = move |head: &Parts| if head.uri == "/v1/models" { models } else { responses };
-        let mock = Mock::start(move |head| server::whole(StatusCode::from_u16(status(head)).unwrap(), "")).await;
-        let outcome = check_endpoint(&mock.upstream).await.unwrap_or_else(|error| Some(error.message));
-        assert!(outcome.as_deref().unwrap_or("fine").contains(verdict), "{outcome:?}");
-        assert_eq!(mock.received.lock().unwrap()[1].1, "{}");
+        let mock = Mock::start(move |head| {
+            if head.uri == "/v1/models" {
+                return server::json(StatusCode::OK, &json!({"data": [{"id": MODEL}]}));
+            }
+            let status = if server::bearer(&head.headers).is_some() { with_key } else { without_key };
+            let mut page = server::whole(StatusCode::from_u16(status).unwrap(), "");
+            page.headers_mut().insert("content-type", "text/html".parse().unwrap());
+            page
+        })
+        .await;
+        let outcome = check_endpoint(&mock.upstream).await;
+        assert!(format!("{outcome:?}").contains(verdict), "{with_key}, {without_key}: {outcome:?}");
+        assert!(outcome.iter().all(|endpoint| endpoint.models == [MODEL]));
+        assert!(mock.received.lock().unwrap().iter().all(|(_, body)| body.is_empty() || body == "{}"));
     }
+}
+
+#[test]
+fn a_providers_address_holds_no_secret() {
+    let upstream = upstream(format!("https://me:password@host.example:8443/{KEY}/v1/?code=secret#part"));
+    assert_eq!(upstream.address(), "https://host.example:8443/[key]/v1");
 }
 
 #[tokio::test]

@@ -76,12 +76,34 @@ async fn a_failure_inside_a_stream_is_classed_by_its_code() {
         (failed("context_length_exceeded"), ContextWindow),
         (failed("rate_limit_exceeded"), RateLimited),
         (failed("insufficient_quota"), Quota),
-        (failed("invalid_prompt"), BadRequest),
+        (failed("invalid_prompt"), Refused),
         (failed("server_error"), Outage),
         (json!({"type": "error", "code": "model_not_found"}), ModelNotFound),
     ] {
         let mock = Mock::start(move |_| server::whole(StatusCode::OK, format!("data: {event}\n\n"))).await;
         assert_eq!(failure_of(&mock.upstream).await.class, class);
+    }
+}
+
+#[tokio::test]
+async fn a_200_is_an_answer_only_if_it_holds_one() {
+    let event = |kind: &str, response: Value| format!("data: {}\n\n", json!({"type": kind, "response": response}));
+    let cut = |reason: &str| event("response.incomplete", json!({"incomplete_details": {"reason": reason}}));
+    for (body, class, says) in [
+        (String::new(), Outage, "ended before it was complete"),
+        ("<html>Sign in</html>".to_owned(), Outage, "Sign in"),
+        ("{}".to_owned(), Outage, "no output"),
+        (r#"{"output": [{}]}"#.to_owned(), Outage, "without the stream"),
+        (r#"{"error": {"code": 402, "message": "Pay."}}"#.to_owned(), Quota, "Pay."),
+        ("data: {\"error\": {\"code\": 429, \"message\": \"Wait.\"}}\n\n".to_owned(), RateLimited, "Wait."),
+        (event("response.completed", json!({"output": []})), Outage, "no output"),
+        (event("response.completed", json!({"status": "failed", "output": [{}]})), Outage, "failed"),
+        (cut("content_filter"), Refused, "content_filter"),
+        (cut("max_output_tokens"), Refused, "max_output_tokens"),
+    ] {
+        let mock = Mock::start(move |_| server::whole(StatusCode::OK, body.clone())).await;
+        let failure = failure_of(&mock.upstream).await;
+        assert!(failure.class == class && failure.message.contains(says), "{failure:?}, and not {class:?}: {says}");
     }
 }
 

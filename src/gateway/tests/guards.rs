@@ -103,7 +103,7 @@ async fn local_tools_inline_images_and_mere_words_pass() {
 async fn a_cap_refuses_the_next_request_of_every_pass_on_its_meter() {
     let (_model, upstream) = scripted("").await;
     let gateway = gateway(&upstream).await;
-    let price = Price { input: 1e6, cached_input: 1e6, output: 1e6 };
+    let price = Price { input: 1e6, cached_input: 1e6, cache_write: None, output: 1e6 };
     for (caps, refusal) in [
         (Caps { tokens: Some(240), usd: None }, Refusal::TrialCap),
         (Caps { tokens: None, usd: Some(121.0) }, Refusal::JobCap),

@@ -1,5 +1,6 @@
 //! The gateway between a client and a provider, all on loopback.
 
+mod billing;
 mod endpoint;
 mod faults;
 mod guards;
@@ -23,7 +24,7 @@ use crate::record::{ProviderFailure, Refusal, Spend, Usage};
 const KEY: &str = "sk-test-0123456789abcdef";
 const MODEL: &str = "gpt-5.6-sol";
 const LONG: Duration = Duration::from_secs(600);
-const COMPLETED: &str = "data: {\"type\":\"response.completed\",\"response\":{}}\n\n";
+const COMPLETED: &str = "data: {\"type\":\"response.completed\",\"response\":{\"output\":[{}]}}\n\n";
 
 fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
@@ -107,19 +108,21 @@ async fn ask(gateway: &Gateway, pass: &Pass) -> (u16, String) {
 async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
     let (_model, upstream) = scripted(&format!("key: {KEY}")).await;
     let gateway = gateway(&upstream).await;
-    let earlier = Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0) };
+    let earlier =
+        Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0), ..Spend::default() };
     let meters = [Spend::default(), earlier].map(|spent| Meter::new(spent, Caps::default(), Refusal::JobCap));
-    let price = Price { input: 1e6, cached_input: 0.5e6, output: 2e6 };
+    let price = Price { input: 1e6, cached_input: 0.5e6, cache_write: None, output: 2e6 };
     let pass = gateway.admit(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
     for _ in 0..2 {
         assert!(ask(&gateway, &pass).await.1.contains("response.completed"));
     }
     let facts = pass.facts();
-    let usage = Usage { input_tokens: 200, cached_tokens: 80, output_tokens: 40, reasoning_tokens: 10 };
+    let usage =
+        Usage { input_tokens: 200, cached_tokens: 80, cache_write_tokens: 0, output_tokens: 40, reasoning_tokens: 10 };
     assert_eq!((facts.requests, facts.answered, facts.tool_calls, facts.spend.usage), (2, 2, 2, usage));
     assert!(facts.scripted && facts.last_request.is_some());
     assert_eq!(facts.spend.cost_usd, Some(240.0));
-    assert_eq!(meters[0].spend(), Spend { usage, cost_usd: Some(240.0) });
+    assert_eq!(meters[0].spend(), Spend { usage, cost_usd: Some(240.0), ..Spend::default() });
     assert_eq!((meters[1].spend().usage.total(), meters[1].spend().cost_usd), (1240, Some(241.0)));
 }
 
@@ -135,7 +138,8 @@ async fn an_idle_model_answers_with_no_tool_call_and_no_invented_cost() {
 
 #[tokio::test]
 async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() {
-    let mock = Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9}}))).await;
+    let mock =
+        Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9, "output_tokens": 1}}))).await;
     let gateway = gateway(&upstream(format!("{}/?api-version=1", mock.upstream.base_url))).await;
     let pass = gateway.admit(terms());
     let body = format!(r#"{{ "model": "{MODEL}", "input": "Go." }}"#);

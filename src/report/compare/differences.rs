@@ -36,6 +36,13 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
     if budget_a != budget_b {
         warnings.push(format!("{differ} budget: {budget_a} against {budget_b}"));
     }
+    if let [Some(of_a), Some(of_b)] = [a, b].map(|entry| entry.arm.describe_providers()) {
+        // Arms that ask for different models are meant to get them.
+        let asks_alike = a.arm.settings.model_name == b.arm.settings.model_name;
+        if !a.arm.providers().keys().eq(b.arm.providers().keys()) || (asks_alike && of_a != of_b) {
+            warnings.push(format!("{differ} provider: {of_a} against {of_b}"));
+        }
+    }
     let [of_a, of_b] = [a, b].map(|entry| rules::departures(entry.job, entry.arm));
     for (entry, own, other) in [(a, &of_a, &of_b), (b, &of_b, &of_a)] {
         let conditions = own.iter().filter(|departure| !NOT_CONDITIONS.contains(&departure.rule));

@@ -22,6 +22,7 @@ pub fn of_job(job: &Job) -> Facts {
     }
     for arm in &job.arms {
         facts.add(format!("Arm {}", arm.name), [arm.description(), format!("budget: {}", job.budget(arm))]);
+        facts.add(format!("Provider of {}", arm.name), arm.describe_providers());
     }
     facts
 }

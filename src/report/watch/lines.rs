@@ -35,7 +35,7 @@ pub(super) fn describe(event: &Event, row: Option<&Row>, wanted: Detail) -> Opti
         }
         EventKind::StageChanged { .. } => return None,
         EventKind::WakeEnded { id, outcome, usage } => {
-            let spend = text::spend(Spend { usage: *usage, cost_usd: None });
+            let spend = text::spend(Spend { usage: *usage, ..Spend::default() });
             (Detail::Progress, format!("wake {id}: {}{spend}", text::words(outcome)))
         }
         EventKind::PhaseEnded { number, end } => {

@@ -208,7 +208,11 @@ mod tests {
             time_left_sec: Some(3599.0),
             since_request_sec: Some(75.0),
             interim_reward: Some(0.5),
-            spend: Spend { usage: Usage { input_tokens: 12_300_000, ..Usage::default() }, cost_usd: Some(11.5) },
+            spend: Spend {
+                usage: Usage { input_tokens: 12_300_000, ..Usage::default() },
+                cost_usd: Some(11.5),
+                ..Spend::default()
+            },
             memory_bytes: Some(900 << 20),
             ..Row::default()
         };

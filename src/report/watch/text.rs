@@ -19,7 +19,9 @@ pub fn tokens(count: u64) -> String {
 pub fn spend(spend: Spend) -> String {
     let tokens =
         Some(spend.usage.total()).filter(|count| *count > 0).map(|count| format!(", {} tokens", tokens(count)));
-    tokens.into_iter().chain(spend.cost_usd.map(|cost| format!(", ${cost:.2}"))).collect()
+    let unmetered =
+        Some(spend.unmetered.requests).filter(|count| *count > 0).map(|count| format!(", {count} unmetered"));
+    [tokens, spend.cost_usd.map(|cost| format!(", ${cost:.2}")), unmetered].into_iter().flatten().collect()
 }
 
 pub fn bytes(count: u64) -> String {

@@ -1,6 +1,5 @@
 //! Keeps what a project's containers printed.
 
-use std::io::Write;
 use std::path::Path;
 
 use futures::TryStreamExt;
@@ -9,8 +8,9 @@ use super::Project;
 use crate::compose::MAIN;
 use crate::engine::{Engine, Labels, SERVICE_LABEL};
 use crate::error::Result;
+use crate::record::LogFile;
 
-const MAX_LOG_MIB: usize = 32;
+const MAX_LOG_BYTES: u64 = 32 << 20;
 
 impl Project {
     /// Writes `dir/SERVICE.log` for each sidecar, and for main if it printed anything.
@@ -39,16 +39,10 @@ async fn save(engine: &Engine, service: &str, id: &str, dir: &Path) -> Result<()
         return Ok(());
     }
     fs_err::create_dir_all(dir)?;
-    let mut file = std::io::BufWriter::new(fs_err::File::create(dir.join(format!("{service}.log")))?);
-    let mut written = 0;
+    let mut file = LogFile::create(&dir.join(format!("{service}.log")), MAX_LOG_BYTES)?;
     while let Some(chunk) = next {
-        written += chunk.len();
-        if written > MAX_LOG_MIB << 20 {
-            writeln!(file, "\n[cut at {MAX_LOG_MIB} MiB]")?;
-            break;
-        }
-        file.write_all(&chunk)?;
+        file.append(&chunk)?;
         next = log.try_next().await?;
     }
-    Ok(file.flush()?)
+    Ok(())
 }

@@ -1,20 +1,23 @@
 //! A checked Compose project as engine objects: started or adopted, read back, and removed.
 
 mod logs;
+mod loss;
 mod plan;
 mod read_back;
 mod up;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
 
 pub use self::logs::save_logs_labelled;
+use self::loss::Started;
+pub use self::loss::{Loss, LossKind};
 use self::plan::Plan;
-use crate::compose::{CheckedProject, MAIN};
+use crate::compose::{CheckedProject, Condition, MAIN, Model};
 use crate::engine::{Engine, Labels, ServiceFacts, Status};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::record::ServiceReadBack;
 
 /// Where in the engine a project goes.
@@ -37,9 +40,19 @@ pub struct Placement {
 pub struct Project {
     engine: Engine,
     services: BTreeMap<String, ServiceFacts>,
+    /// The sidecars that had finished when the project was ready.
+    finished: BTreeSet<String>,
+    /// Those, and the sidecars that the engine restarts by itself.
+    may_end: BTreeSet<String>,
     model_network: Option<String>,
     own_networks: Vec<String>,
     own_volumes: Vec<String>,
+}
+
+pub enum Adopted<T> {
+    /// With the services that had stopped, and were started again.
+    Running(T, Vec<String>),
+    Gone(Loss),
 }
 
 impl Project {
@@ -54,37 +67,59 @@ impl Project {
             containers.insert(name.to_owned(), created.context(|| format!("cannot create the service {name}"))?);
         }
         let services = up::start_all(engine, checked.model(), &containers).await?;
-        Self::confirm(engine, plan, checked.is_offline(), services).await
+        let finished = services.iter().filter(|(_, facts)| matches!(facts.status, Status::Exited(_)));
+        let finished = finished.map(|(name, _)| name.clone()).collect();
+        Self::confirm(engine, plan, checked, services, finished).await
     }
 
-    /// Takes over the containers that an earlier runner started. `None` if one is gone, or main has stopped since.
+    /// Takes over the containers that were started earlier, and starts those again that were stopped.
     pub async fn adopt(
         engine: &Engine,
         checked: &CheckedProject,
         placement: &Placement,
         recorded: &[ServiceReadBack],
-    ) -> Result<Option<Self>> {
-        let mut services = BTreeMap::new();
-        for name in checked.start_order() {
-            let Some(record) = recorded.iter().find(|record| record.service == name) else { return Ok(None) };
-            let Some(facts) = engine.service_facts(&record.container_id).await? else { return Ok(None) };
-            if name == MAIN && (matches!(facts.status, Status::Exited(_)) || facts.started_at != record.started_at) {
-                return Ok(None);
+    ) -> Result<Adopted<Self>> {
+        let model = checked.model();
+        let has_finished = |record: &&ServiceReadBack| record.finished || is_awaited_to_end(model, &record.service);
+        let finished = BTreeSet::from_iter(recorded.iter().filter(has_finished).map(|record| record.service.clone()));
+        let mut stopped = BTreeMap::new();
+        for ServiceReadBack { service, container_id: id, started_at, .. } in recorded {
+            let may_end = may_end(model, service, &finished);
+            match (Started { service, id, started_at, may_end }).loss(engine).await? {
+                Some(loss) if loss.kind == LossKind::Removed => return Ok(Adopted::Gone(loss)),
+                Some(_) => drop(stopped.insert(service.clone(), id.clone())),
+                None => {}
             }
-            services.insert(name.to_owned(), facts);
         }
-        let plan = Plan::find(engine, checked.model(), placement).await?;
-        Self::confirm(engine, plan, checked.is_offline(), services).await.map(Some)
+        // After a reboot a sidecar's status says nothing, so all that ran come back with the main container.
+        if stopped.contains_key(MAIN) {
+            let running = recorded.iter().filter(|record| !finished.contains(&record.service));
+            stopped.extend(running.map(|record| (record.service.clone(), record.container_id.clone())));
+        }
+        up::start_all(engine, model, &stopped).await.context(|| "its stopped containers do not start")?;
+
+        let mut services = BTreeMap::new();
+        for ServiceReadBack { service, container_id, .. } in recorded {
+            let facts = engine.service_facts(container_id).await?;
+            services.insert(service.clone(), facts.ok_or_else(|| Error::failed(format!("{service} was removed")))?);
+        }
+        if !services.keys().eq(model.services.keys()) {
+            return Err(Error::rejected("the task now has other services than those that were started"));
+        }
+        let plan = Plan::find(engine, model, placement).await?;
+        let project = Self::confirm(engine, plan, checked, services, finished).await?;
+        Ok(Adopted::Running(project, stopped.into_keys().collect()))
     }
 
     async fn confirm(
         engine: &Engine,
         plan: Plan<'_>,
-        offline: bool,
+        checked: &CheckedProject,
         services: BTreeMap<String, ServiceFacts>,
+        finished: BTreeSet<String>,
     ) -> Result<Self> {
         let containers = services.iter().map(|(name, facts)| (name.clone(), facts.id.clone())).collect();
-        let networks = if offline && plan.has_networks() { Some(engine.networks().await?) } else { None };
+        let networks = if checked.is_offline() && plan.has_networks() { Some(engine.networks().await?) } else { None };
         let internal = networks.map(|all| Vec::from_iter(all.into_iter().filter(|it| it.internal).map(|it| it.id)));
         for (name, facts) in &services {
             read_back::compare(&plan.service(name, &containers)?, facts, internal.as_deref())
@@ -92,7 +127,9 @@ impl Project {
         }
         Ok(Self {
             engine: engine.clone(),
+            may_end: services.keys().filter(|name| may_end(checked.model(), name, &finished)).cloned().collect(),
             services,
+            finished,
             model_network: plan.placement.model_network.clone(),
             own_networks: plan.own_networks(),
             own_volumes: plan.own_volumes().map(|(name, _)| name).collect(),
@@ -100,19 +137,23 @@ impl Project {
     }
 
     pub fn read_back(&self) -> Vec<ServiceReadBack> {
-        self.services.iter().map(|(name, facts)| read_back::record(name, facts)).collect()
+        self.services.iter().map(|(name, facts)| read_back::record(name, facts, self.finished.contains(name))).collect()
+    }
+
+    pub fn has_sidecars(&self) -> bool {
+        self.services.len() > 1
+    }
+
+    pub fn main_facts(&self) -> &ServiceFacts {
+        &self.services[MAIN]
+    }
+
+    pub fn facts(&self, service: &str) -> Option<&ServiceFacts> {
+        self.services.get(service)
     }
 
     pub fn main(&self) -> &str {
         &self.services[MAIN].id
-    }
-
-    pub fn container(&self, service: &str) -> Option<&str> {
-        self.services.get(service).map(|facts| facts.id.as_str())
-    }
-
-    pub fn workdir(&self) -> &str {
-        &self.services[MAIN].workdir
     }
 
     /// Each container's ID, and its addresses on networks other than the model-only one.
@@ -131,4 +172,15 @@ impl Project {
         let volumes = try_join_all(self.own_volumes.iter().map(|name| engine.remove_volume(name)));
         tokio::try_join!(networks, volumes).map(drop)
     }
+}
+
+fn may_end(model: &Model, service: &str, finished: &BTreeSet<String>) -> bool {
+    let restarts = model.services.get(service).and_then(|it| it.restart.as_deref()).is_some_and(|it| it != "no");
+    service != MAIN && (restarts || finished.contains(service))
+}
+
+/// Records of format 1 do not say which sidecars had finished.
+fn is_awaited_to_end(model: &Model, service: &str) -> bool {
+    let mut awaited = model.services.values().filter_map(|other| other.depends_on.get(service));
+    awaited.any(|dependency| dependency.condition == Condition::Completed)
 }

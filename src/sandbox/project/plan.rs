@@ -42,7 +42,7 @@ impl<'a> Plan<'a> {
             engine
                 .volume(&name)
                 .await?
-                .ok_or_else(|| Error::failed(format!("the external volume {name} is missing")))?;
+                .ok_or_else(|| Error::rejected(format!("the external volume {name} is missing")))?;
         }
         Ok(plan)
     }
@@ -152,6 +152,6 @@ impl<'a> Plan<'a> {
 fn id_of(networks: &[Network], name: &str) -> Result<String> {
     match Vec::from_iter(networks.iter().filter(|network| network.name == name))[..] {
         [network] => Ok(network.id.clone()),
-        ref named => Err(Error::failed(format!("{} networks are named {name}, and there must be one", named.len()))),
+        ref named => Err(Error::rejected(format!("{} networks are named {name}, and there must be one", named.len()))),
     }
 }

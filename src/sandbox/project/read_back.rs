@@ -71,12 +71,13 @@ fn mounts(service: &Service) -> BTreeSet<String> {
     long.chain(targets.map(|target| describe_mount("tmpfs", None, target, false))).collect()
 }
 
-pub fn record(service: &str, facts: &ServiceFacts) -> ServiceReadBack {
+pub fn record(service: &str, facts: &ServiceFacts, finished: bool) -> ServiceReadBack {
     let set = |limit: i64| (limit > 0).then_some(limit.unsigned_abs());
     ServiceReadBack {
         service: service.to_owned(),
         container_id: facts.id.clone(),
         started_at: facts.started_at.clone(),
+        finished,
         image_id: facts.image_id.clone(),
         networks: facts.networks.iter().map(|(name, endpoint)| (name.clone(), endpoint.network_id.clone())).collect(),
         mounts: facts.mounts.iter().cloned().collect(),

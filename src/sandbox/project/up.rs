@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::sync::SetOnce;
 
+use super::loss::looks_stopped;
 use crate::compose::{Condition, MAIN, Model};
 use crate::engine::{Engine, ServiceFacts, Status};
 use crate::error::{Context, Error, Kind, Result};
@@ -28,11 +29,11 @@ pub async fn start_all(
         for (other, dependency) in service.depends_on.iter().filter(|(_, it)| it.condition != Condition::Started) {
             let Some(other_id) = containers.get(other) else { continue };
             match await_condition(engine, other, other_id, dependency.condition).await {
-                Err(error) if dependency.required == Some(false) && error.kind == Kind::Failed => {}
+                Err(error) if dependency.required == Some(false) && error.kind == Kind::Rejected => {}
                 outcome => drop(outcome.context(|| format!("the service {name} cannot start"))?),
             }
         }
-        engine.start_container(id).await.context(|| format!("cannot start the service {name}"))?;
+        start_one(engine, id).await.context(|| format!("cannot start the service {name}"))?;
         started[name.as_str()].set(()).expect("each service starts once");
         Ok::<_, Error>(())
     };
@@ -47,6 +48,13 @@ pub async fn start_all(
     Ok(containers.keys().cloned().zip(facts).collect())
 }
 
+async fn start_one(engine: &Engine, id: &str) -> Result<()> {
+    let Err(error) = engine.start_container(id).await else { return Ok(()) };
+    // As in a shell: the command was not found, or cannot be run.
+    let is_the_tasks = engine.container_state(id).await?.is_some_and(|state| [126, 127].contains(&state.exit_code));
+    Err(if is_the_tasks { error.with_kind(Kind::Rejected) } else { error })
+}
+
 async fn await_condition(engine: &Engine, name: &str, id: &str, condition: Condition) -> Result<ServiceFacts> {
     loop {
         let facts = engine.service_facts(id).await?;
@@ -55,7 +63,9 @@ async fn await_condition(engine: &Engine, name: &str, id: &str, condition: Condi
             Ok(true) => return Ok(facts),
             Ok(false) => tokio::time::sleep(POLL).await,
             Err(fault) => {
-                let mut error = Error::failed(format!("the service {name} {fault}"));
+                let was_stopped = matches!(facts.status, Status::Exited(status) if looks_stopped(status));
+                let kind = if was_stopped { Kind::Failed } else { Kind::Rejected };
+                let mut error = Error::new(kind, format!("the service {name} {fault}"));
                 let log = engine.log_tail(id, LOG_LINES).await.unwrap_or_default();
                 error.causes.extend((!log.trim().is_empty()).then(|| format!("its last output: {:.2000}", log.trim())));
                 return Err(error);
