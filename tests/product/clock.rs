@@ -34,16 +34,14 @@ fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_
 }
 
 #[test]
-fn the_other_modes_start_no_codex_with_140_seconds_and_no_mode_does_with_none() {
-    for (budget, arms) in [("140", &OTHER_MODES[..]), ("0.001", &["execution_mode: heartbeat", OTHER_MODES[0]])] {
-        let (scratch, provider) = (Scratch::new(), Provider::start(""));
-        scratch.task("task", &format!("[agent]\ntimeout_sec = {budget}"), "true", "true");
-        finish(&mut provider.job_of_arms(&scratch, arms, &["-n", "2"])).exits(0);
-        assert_eq!((scratch.trials("task").len(), provider.requests().len()), (arms.len(), 0));
-        for trial in scratch.trials("task") {
-            assert_eq!(scratch.json(trial.join("agent/wakes/0001/receipt.json"))["outcome"], "budget_exhausted");
-        }
+fn a_budget_too_short_for_the_mode_is_refused_or_is_an_error_and_never_a_reward() {
+    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    scratch.task("task", "[agent]\ntimeout_sec = 160", "true", "true");
+    for arm in OTHER_MODES {
+        finish(&mut provider.job_of_arms(&scratch, &[arm], &[])).exits(2).says("reserve of 160 s");
     }
+    finish(&mut provider.job(&scratch, &["--agent-timeout-sec", "0.001"])).exits(1).says("BudgetTooShortError");
+    assert_eq!((&scratch.result("task")["reward_valid"], provider.requests().len()), (&json!(false), 0));
 }
 
 #[test]

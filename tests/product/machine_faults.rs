@@ -3,9 +3,10 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::engine::Proxy;
 use crate::support::images::ensure_base;
-use crate::support::trial::{GATE, agent_end, exception, open_gate, phases};
+use crate::support::proxy::{Proxy, Spoil};
+use crate::support::shapes::repeat_until_done;
+use crate::support::trial::{GATE, agent_end, each, open_gate, phases};
 use crate::support::{Background, Scratch, docker, finish, wait_for};
 
 fn started_in_order(scratch: &Scratch) -> Vec<String> {
@@ -19,18 +20,51 @@ fn started_in_order(scratch: &Scratch) -> Vec<String> {
 }
 
 #[test]
-fn a_removed_container_is_an_error_that_is_retried() {
+fn a_removed_container_uses_a_retry_and_then_waits_for_the_users_word() {
     let scratch = Scratch::new();
     scratch.task("task", "", GATE, "true");
     let mut runner = Background::start(scratch.job(&[]).env("LHTB_MAX_RETRIES", "1"));
     for _ in 0..2 {
         docker(&["rm", "--force", &scratch.at_gate("task", &mut runner)]);
     }
-    runner.wait().exits(1).says("ContainerRemovedError");
-    let result = scratch.result("task");
-    assert_eq!((exception(&result), &result["verifier_result"]), ("ContainerRemovedError", &Value::Null));
-    assert_eq!(scratch.json("jobs/job/result.json")["stats"]["n_retries"], 1);
+    runner.wait().exits(1).says("the container was removed").says("starts this trial again");
+    assert!(!scratch.trial("task").join("result.json").exists());
+
+    let mut runner = Background::start(&mut scratch.command(&["resume", "jobs/job"]));
+    open_gate(&scratch.at_gate("task", &mut runner));
+    runner.wait().exits(0);
+    scratch.assert_reward("task", 1.0);
+    let earlier = scratch.result("task")["lhtb_docker"]["earlier_attempts"].clone();
+    assert_eq!(each(earlier.as_array().unwrap(), "/retried"), json!([true, false]));
     scratch.assert_nothing_left();
+}
+
+/// `cargo test --test sweep` tries every call in every way.
+#[test]
+fn a_trial_keeps_its_work_and_its_reward_while_one_call_in_ten_is_spoiled() {
+    ensure_base();
+    let (scratch, proxy) = (Scratch::new(), Proxy::spoiling_one_in(10, 1));
+    scratch.task_with_sidecar_and_steps();
+    repeat_until_done(10, || {
+        let mut job = scratch.job(&[]);
+        job.env("DOCKER_HOST", proxy.host());
+        job
+    });
+    scratch.assert_whole("task");
+    assert!(proxy.spoiled() > 5);
+}
+
+#[test]
+fn a_reward_that_cannot_be_fetched_parks_the_trial_with_its_work() {
+    for spoil in [Spoil::Cut(700), Spoil::Refuse(500, "no")] {
+        let proxy =
+            Proxy::spoiling(move |call| (call.starts_with("GET") && call.contains("verifier")).then_some(spoil));
+        let scratch = Scratch::new();
+        scratch.task("task", "", "echo >> runs", "[ $(wc -l < runs) = 1 ]");
+        finish(scratch.job(&[]).env("DOCKER_HOST", proxy.host())).exits(1).says("has no result");
+        scratch.run(&["resume", "jobs/job"]).exits(0);
+        scratch.assert_whole("task");
+    }
 }
 
 #[test]
@@ -64,14 +98,15 @@ fn a_second_signal_ends_a_runner_whose_engine_is_silent() {
 
 #[test]
 fn a_trial_waits_for_a_subnet() {
-    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    let mut refusals = [Spoil::Refuse(400, "all predefined address pools have been fully subnetted"); 2].into_iter();
+    let proxy = Proxy::spoiling(move |call| if call.contains("/networks/create") { refusals.next() } else { None });
+    let scratch = Scratch::new();
     finish(&mut Scratch::new().task("shared-networks", "", "true", "true").job(&[])).exits(0);
     scratch.task("task", "", "true", "getent hosts side");
     scratch.write(
         "tasks/task/environment/docker-compose.yaml",
         "services: {side: {image: $PREBUILT_IMAGE_NAME, command: sleep 3000}}",
     );
-    proxy.refuse_networks(2);
     finish(scratch.job(&[]).env("DOCKER_HOST", proxy.host())).exits(0);
     scratch.assert_reward("task", 1.0);
     assert!(scratch.read("jobs/job/events.jsonl").contains("waiting_for_network"));
@@ -151,7 +186,7 @@ fn each_way_that_a_phase_ends_is_recorded() {
     );
     // A container's first process cannot be killed from inside, so the sleep must be its child.
     scratch.write("tasks/death/environment/docker-compose.yaml", "services: {main: {init: true}}");
-    finish(&mut scratch.job(&[])).exits(1);
+    finish(&mut scratch.job(&[])).exits(1).says("ContainerDiedError");
     let end = |task| phases(&scratch.result(task))[0]["end"].clone();
     assert_eq!(json!([end("status")["cause"], end("status")["exit_status"]]), json!(["exited", 137]));
     assert_eq!([&end("memory")["cause"], &end("death")["cause"]], ["out_of_memory", "container_died"]);

@@ -6,6 +6,8 @@ pub mod engine;
 pub mod images;
 pub mod job_folder;
 pub mod provider;
+pub mod proxy;
+pub mod shapes;
 pub mod trial;
 
 use std::fs;
