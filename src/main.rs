@@ -9,6 +9,7 @@ mod engine;
 mod error;
 mod fetch;
 mod gateway;
+mod grading;
 mod image;
 mod job;
 mod network;
@@ -20,7 +21,6 @@ mod sandbox;
 mod syntax;
 mod task;
 mod trial;
-mod verifier;
 mod warden;
 
 fn main() -> std::process::ExitCode {

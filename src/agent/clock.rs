@@ -1,18 +1,11 @@
 //! The agent's one deadline. Every other limit on its time is derived here, and none can renew it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::config::ExecutionMode;
+use tokio::time::Instant;
 
-/// What the modes other than heartbeat keep back, as in LoopX's runner.
-const RESERVE: Duration = Duration::from_secs(160);
 /// Stands in for the budget of a task that has none.
 const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// The end of a phase's time, in which `mode` runs no Codex.
-pub fn reserve(mode: ExecutionMode) -> Duration {
-    if mode == ExecutionMode::Heartbeat { Duration::ZERO } else { RESERVE }
-}
 
 /// Readings are time spent, so that they mean the same to the runner that resumes a trial.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +37,11 @@ impl Clock {
         Self { started, spent_at_start, budget, phase_end: budget }
     }
 
+    /// For the set-up, which the trial limits.
+    pub fn unlimited() -> Self {
+        Self::new((Instant::now(), Duration::ZERO), None)
+    }
+
     /// The clock of a phase that began at the reading `began` and may last for `limit`.
     pub fn phase(self, began: Duration, limit: Option<Duration>) -> Self {
         Self { phase_end: began.saturating_add(limit.unwrap_or(UNLIMITED)).min(self.budget), ..self }
@@ -63,13 +61,13 @@ impl Clock {
         if self.phase_end < self.budget { Bound::Phase } else { Bound::Budget }
     }
 
-    /// `None` when no Codex may start.
-    pub fn wake_limit(&self, mode: ExecutionMode, cap: Option<Duration>) -> Option<WakeLimit> {
-        self.wake_limit_at(self.spent(), mode, cap)
+    /// `None` when no more than the `reserve` is left.
+    pub fn wake_limit(&self, reserve: Duration, cap: Option<Duration>) -> Option<WakeLimit> {
+        self.wake_limit_at(self.spent(), reserve, cap)
     }
 
-    fn wake_limit_at(&self, spent: Duration, mode: ExecutionMode, cap: Option<Duration>) -> Option<WakeLimit> {
-        let usable = self.phase_end.checked_sub(spent + reserve(mode)).filter(|usable| !usable.is_zero())?;
+    fn wake_limit_at(&self, spent: Duration, reserve: Duration, cap: Option<Duration>) -> Option<WakeLimit> {
+        let usable = self.phase_end.checked_sub(spent + reserve).filter(|usable| !usable.is_zero())?;
         Some(match cap {
             Some(cap) if cap < usable => WakeLimit { length: cap, bound: Bound::Cap },
             _ => WakeLimit { length: usable, bound: self.bound() },
@@ -80,7 +78,8 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ExecutionMode::{Heartbeat, LoopxGoal, NativeGoal, Plain, Turn};
+
+    const RESERVE: Duration = Duration::from_secs(160);
 
     fn seconds(count: u64) -> Duration {
         Duration::from_secs(count)
@@ -91,12 +90,9 @@ mod tests {
     }
 
     #[test]
-    fn only_heartbeat_uses_the_last_160_seconds() {
-        let at = |spent, mode| clock(5400).wake_limit_at(seconds(spent), mode, None).map(|it| it.length.as_secs());
-        assert_eq!((at(0, Heartbeat), at(5260, Heartbeat), at(5400, Heartbeat)), (Some(5400), Some(140), None));
-        for mode in [Plain, NativeGoal, Turn, LoopxGoal] {
-            assert_eq!((at(0, mode), at(5240, mode), at(5260, mode), at(5400, mode)), (Some(5240), None, None, None));
-        }
+    fn no_wake_uses_the_reserve() {
+        let at = |spent| clock(5400).wake_limit_at(seconds(spent), RESERVE, None).map(|it| it.length.as_secs());
+        assert_eq!([0, 5239, 5240, 5400].map(at), [Some(5240), Some(1), None, None]);
     }
 
     #[test]
@@ -105,25 +101,26 @@ mod tests {
         for _ in 0..10_000 {
             let [budget, began, limit, cap, into] = [(); 5].map(|()| random.u64(1..1000));
             let (limit, cap) = (random.bool().then(|| seconds(limit)), random.bool().then(|| seconds(cap)));
-            let mode = [Heartbeat, Plain, Turn][random.usize(..3)];
+            let reserve = if random.bool() { RESERVE } else { Duration::ZERO };
             let spent = seconds(began + into);
             let phase_end = limit.map_or(seconds(budget), |limit| (seconds(began) + limit).min(seconds(budget)));
-            let Some(wake) = clock(budget).phase(seconds(began), limit).wake_limit_at(spent, mode, cap) else {
-                assert!(spent + if mode == Heartbeat { Duration::ZERO } else { RESERVE } >= phase_end);
+            let Some(wake) = clock(budget).phase(seconds(began), limit).wake_limit_at(spent, reserve, cap) else {
+                assert!(spent + reserve >= phase_end);
                 continue;
             };
             assert!(spent + wake.length <= phase_end && cap.is_none_or(|cap| wake.length <= cap));
             match wake.bound {
                 Bound::Cap => assert_eq!(Some(wake.length), cap),
                 Bound::Phase => assert!(phase_end < seconds(budget)),
-                Bound::Budget => assert!(spent + wake.length + RESERVE >= seconds(budget)),
+                Bound::Budget => assert!(spent + wake.length + reserve == seconds(budget)),
             }
         }
     }
 
-    #[test]
-    fn a_resumed_clock_goes_on_from_what_was_spent() {
+    #[tokio::test(start_paused = true)]
+    async fn a_resumed_clock_goes_on_from_what_was_spent() {
         let resumed = Clock::new((Instant::now(), seconds(5000)), Some(seconds(5400)));
-        assert!(resumed.left() <= seconds(400) && resumed.left() > seconds(300));
+        tokio::time::sleep(seconds(100)).await;
+        assert_eq!(resumed.left(), seconds(300));
     }
 }

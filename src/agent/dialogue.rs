@@ -1,7 +1,7 @@
 //! What is said to a wake on its stdin, and what becomes of its output.
 
 use crate::error::Result;
-use crate::record::{LogFile, Wake, WakeOutcome};
+use crate::record::{LogFile, Wake};
 use crate::warden::{Blob, Control};
 
 /// The runner's side of a wake's stdin and stdout.
@@ -11,29 +11,16 @@ pub trait Dialogue: Send {
         vec![Control::Stdin { bytes: Blob(prompt.into()) }, Control::CloseStdin]
     }
 
-    /// Takes a piece of stdout, adds Codex's events to `events`, and returns what to send in answer.
+    /// Takes a piece of stdout, adds the agent's events to `events`, and returns what to send in answer.
     fn hear(&mut self, stdout: &[u8], events: &mut LogFile) -> Result<Vec<Control>> {
         events.append(stdout).map(|()| Vec::new())
     }
 
+    /// Whether the wake did anything. One that is answered and does nothing is idle.
+    fn has_worked(&self, wake: &Wake) -> bool;
+
     /// Corrects the receipt by what was heard.
     fn amend(&self, _: &mut Wake) {}
-}
-
-/// `codex exec --json`, which must stay in `thread` if it is given one.
-pub struct Exec {
-    pub thread: Option<String>,
-}
-
-impl Dialogue for Exec {
-    fn amend(&self, wake: &mut Wake) {
-        if let (Some(wanted), Some(found)) = (&self.thread, &wake.thread_id)
-            && wanted != found
-        {
-            wake.error = Some(format!("Codex was to resume the thread {wanted}, and started {found}"));
-            (wake.outcome, wake.tool_calls, wake.thread_id) = (WakeOutcome::Failed, 0, None);
-        }
-    }
 }
 
 /// Cuts a stream into lines. One longer than 32 MiB is dropped.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::record::{Cause, End, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
 
-/// Failures in a row, of Codex or of LoopX, that end the agent's time.
+/// Failures in a row, of any of its programs, that end the agent's time.
 pub const MAX_FAILURES: u32 = 5;
 
 #[derive(Debug, PartialEq)]
@@ -59,8 +59,8 @@ pub fn open_thread<'a>(wakes: impl Iterator<Item = &'a Wake>) -> Option<String> 
 }
 
 impl Pacing {
-    pub fn after(&mut self, wake: &Wake, retry_after: Option<Duration>, idle_limit: u32) -> Pace {
-        if wake.tool_calls > 0 {
+    pub fn after(&mut self, wake: &Wake, has_worked: bool, retry_after: Option<Duration>, idle_limit: u32) -> Pace {
+        if has_worked {
             *self = Self::default();
         }
         if wake.refusal == Some(Refusal::TrialCap) {
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn idle_wakes_back_off_until_their_limit_and_work_clears_the_count() {
         let mut pacing = Pacing::default();
-        let mut after = |outcome, tools| pacing.after(&wake(outcome, tools), None, 3);
+        let mut after = |outcome, tools| pacing.after(&wake(outcome, tools), tools > 0, None, 3);
         let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Idle);
         assert_eq!([after(WakeOutcome::Idle, 0), after(WakeOutcome::Idle, 0)], [wait(1), wait(2)]);
         assert_eq!(after(WakeOutcome::Completed, 1), Pace::Go);
@@ -118,15 +118,25 @@ mod tests {
         let mut pacing = Pacing::default();
         let limited = Wake { provider_failure: Some(ProviderFailure::RateLimited), ..wake(WakeOutcome::Failed, 0) };
         let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Provider);
-        assert_eq!(pacing.after(&limited, Some(Duration::from_secs(90)), 1), wait(90));
-        assert_eq!((0..100).map(|_| pacing.after(&limited, None, 1)).last(), Some(wait(60)));
+        assert_eq!(pacing.after(&limited, false, Some(Duration::from_secs(90)), 1), wait(90));
+        assert_eq!((0..100).map(|_| pacing.after(&limited, false, None, 1)).last(), Some(wait(60)));
+    }
+
+    #[test]
+    fn a_thread_goes_on_until_the_provider_will_take_no_more_of_it() {
+        let answered = |id: &str| Wake { thread_id: Some(id.into()), answered: 1, ..Wake::default() };
+        let failed = |failure, outcome| Wake { provider_failure: Some(failure), outcome, ..Wake::default() };
+        let after = |last: Wake| open_thread([answered("old"), answered("new"), last].iter());
+        assert_eq!(after(failed(ProviderFailure::Outage, WakeOutcome::Failed)).as_deref(), Some("new"));
+        assert_eq!(after(failed(ProviderFailure::BadRequest, WakeOutcome::Interrupted)).as_deref(), Some("new"));
+        assert_eq!(after(failed(ProviderFailure::ContextWindow, WakeOutcome::Failed)), None);
     }
 
     #[test]
     fn text_that_looks_like_a_rate_limit_is_an_ordinary_failure() {
         let mut pacing = Pacing::default();
         let failed = Wake { error: Some("429 Too Many Requests".into()), ..wake(WakeOutcome::Failed, 0) };
-        let last = (0..MAX_FAILURES).map(|_| pacing.after(&failed, None, 1)).last();
+        let last = (0..MAX_FAILURES).map(|_| pacing.after(&failed, false, None, 1)).last();
         assert!(matches!(last, Some(Pace::End(End { cause: Cause::AgentFailed, .. }))));
     }
 }

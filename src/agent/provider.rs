@@ -1,65 +1,73 @@
 //! How far a provider's failure reaches: the wake, the trial or the job.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
-use super::driver::Driver;
 use crate::error::Error;
-use crate::gateway::Facts;
+use crate::gateway::{Facts, Passes};
 use crate::record::{ProviderFailure, Refusal};
-use crate::sandbox::Halt;
 
 /// By the last of so many, a new conversation has been tried twice.
 const MAX_TURNED_DOWN: usize = 3;
 
-impl Driver<'_> {
-    pub(super) fn failing_since(&self, facts: &Facts) -> Option<Instant> {
-        let ours = facts.failure.as_ref().map(|failure| failure.class);
-        let is_down = ours.is_some_and(ProviderFailure::may_pass);
-        let since = facts.failing_since.filter(|_| is_down);
-        if facts.answered > 0 || (ours.is_some() && !is_down) { since } else { self.failing_since.or(since) }
+#[derive(Default)]
+pub struct ProviderWatch {
+    /// Since when the provider has failed without a break, across wakes.
+    failing_since: Option<Instant>,
+    /// When each of the latest wakes began that it turned down at once, for a reason that we do not know.
+    turned_down: Vec<Instant>,
+}
+
+impl ProviderWatch {
+    /// Takes in the facts of a wake that began at `began`, and has ended.
+    pub fn add_wake(&mut self, facts: &Facts, began: Instant) {
+        self.failing_since = self.failing_since(facts);
+        let is_unexplained = facts.failure.as_ref().is_some_and(|it| it.class == ProviderFailure::BadRequest);
+        if is_unexplained && facts.answered == 0 {
+            self.turned_down.push(began);
+        } else {
+            self.turned_down.clear();
+        }
     }
 
     /// What every trial would meet, and none should be scored on.
-    pub(super) fn reason_to_park(&self, facts: &Facts) -> Option<Error> {
+    pub fn reason_to_park_job(&self, facts: &Facts, outage_limit: Duration) -> Option<Error> {
         if facts.refusal == Some(Refusal::JobCap) {
-            return Some(
-                Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap"),
-            );
+            let error = Error::failed("the job has reached its cap on tokens or cost");
+            return Some(error.hint("resume it with a higher cap"));
         }
         let failure = facts.failure.as_ref()?;
-        let limit = self.model.outage_limit;
-        let (what, hint) = match failure.class {
-            ProviderFailure::Auth => {
-                ("the provider refused the key".to_owned(), "set OPENAI_API_KEY to a key that works")
-            }
-            ProviderFailure::Quota => {
-                ("the provider's quota is spent".to_owned(), "raise the quota, or use another key")
-            }
+        let error = |what: &str, hint: &str| Some(Error::failed(&failure.message).context(what).hint(hint));
+        match failure.class {
+            ProviderFailure::Auth => error("the provider refused the key", "set OPENAI_API_KEY to a key that works"),
+            ProviderFailure::Quota => error("the provider's quota is spent", "raise the quota, or use another key"),
             ProviderFailure::ModelNotFound => {
-                ("the provider does not offer the model".to_owned(), "check OPENAI_BASE_URL and the key's access")
+                error("the provider does not offer the model", "check OPENAI_BASE_URL and the key's access")
             }
-            _ if self.failing_since(facts)?.elapsed() < limit => return None,
-            _ => (
-                format!("the provider has failed for {} s without a break", limit.as_secs()),
+            _ if self.failing_since(facts)?.elapsed() < outage_limit => None,
+            _ => error(
+                &format!("the provider has failed for {} s without a break", outage_limit.as_secs()),
                 "resume when it is back; LHTB_PROVIDER_OUTAGE_SEC sets this limit",
             ),
-        };
-        Some(Error::failed(&failure.message).context(what).hint(hint))
+        }
     }
 
     /// A request that is turned down for an unknown reason is the agent's only if others are answered meanwhile.
-    pub(super) fn reason_to_hold(&mut self, facts: &Facts, began: Instant) -> Option<Halt> {
-        let failure =
-            facts.failure.as_ref().filter(|it| it.class == ProviderFailure::BadRequest && facts.answered == 0);
-        let Some(failure) = failure else {
-            self.turned_down.clear();
-            return None;
-        };
-        self.turned_down.push(began);
-        if self.turned_down.len() < MAX_TURNED_DOWN || self.model.gateway.has_answered_since(self.turned_down[0]) {
+    pub fn reason_to_park_trial(&self, facts: &Facts, passes: &Passes) -> Option<Error> {
+        if self.turned_down.len() < MAX_TURNED_DOWN || passes.any_answered_since(self.turned_down[0]) {
             return None;
         }
-        let error = Error::failed(&failure.message).context("the provider turns down even a new conversation");
-        Some(Halt::Hold(error.hint("check that it serves this model with these options, and that the key may use it")))
+        let error = Error::failed(&facts.failure.as_ref()?.message);
+        let hint = "check that it serves this model with these options, and that the key may use it";
+        Some(error.context("the provider turns down even a new conversation").hint(hint))
+    }
+
+    fn failing_since(&self, facts: &Facts) -> Option<Instant> {
+        let class = facts.failure.as_ref().map(|failure| failure.class);
+        let is_down = class.is_some_and(ProviderFailure::may_pass);
+        let in_this_wake = facts.failing_since.filter(|_| is_down);
+        let has_been_up = facts.answered > 0 || (class.is_some() && !is_down);
+        if has_been_up { in_this_wake } else { self.failing_since.or(in_this_wake) }
     }
 }

@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             // Among all the engine's jobs, a live or parked one is no fault.
             Ok(Some(refusal)) if cleaner.args.job.is_none() => eprintln!("{}", printable(&refusal.to_string())),
             Ok(Some(error)) | Err(error) => {
-                super::print_error(&error);
+                super::messages::print_error(&error);
                 failed = true;
             }
         }

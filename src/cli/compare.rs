@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let jobs = args.jobs.into_iter().map(|path| Job::read(&JobDir(path))).collect::<Result<Vec<_>>>()?;
     let comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
-    super::print_warnings(&comparison.warnings);
+    super::messages::print_warnings(&comparison.warnings);
     args.output.write(&match args.output.form()? {
         Form::Text => output::text(&comparison),
         Form::Json => output::json(&comparison),

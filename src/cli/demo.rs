@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use super::{conduct, print_warnings};
+use super::messages::print_warnings;
+use super::runner;
 use crate::config::{self, Entry, Override, Overrides, var};
 use crate::error::Result;
 use crate::job::Request;
@@ -53,5 +54,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     print_warnings(&loaded.warnings);
     eprintln!("Docker, Codex and LoopX are real in this demo. The model is scripted: it runs the commands that");
     eprintln!("each instruction holds, and needs no key. The tasks are in {}", tasks.display());
-    conduct::conduct(Request::new(loaded), args.quiet).await
+    runner::run_to_end(Request::new(loaded), args.quiet).await
 }

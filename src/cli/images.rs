@@ -1,18 +1,19 @@
 //! `images`: lists, builds and pins the images of a job.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde::Serialize;
 
 use super::flags::SelectFlags;
-use super::{print_error, print_warnings};
+use super::messages::{print_error, print_warnings};
 use crate::config::{self, Entry, Host};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::image::{Check, Status, Store};
-use crate::runtime::{self, Versions, Warden};
-use crate::trial::images::{JobImage, check_all, obtain_all, of_job};
+use crate::runtime::{Part, Runtime, Versions};
+use crate::sandbox::docker::images::{JobImage, check_all, obtain_all, of_job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +33,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct ReportArgs {
-    /// Also the volume with Codex, LoopX, Python and Node
+    /// Also the volumes with Codex, LoopX, Python and Node
     #[arg(long)]
     runtime: bool,
     /// Print JSON instead of a table
@@ -64,8 +65,11 @@ struct ImageRow {
 #[derive(Serialize)]
 struct RuntimeRow {
     volume: String,
+    parts: BTreeMap<String, String>,
     status: &'static str,
     versions: Option<Versions>,
+    #[serde(skip)]
+    description: String,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -116,14 +120,18 @@ fn progress(line: &str) {
 }
 
 async fn runtime_row(engine: &Engine, host: &Host, build: bool) -> Result<RuntimeRow> {
-    let mut found = runtime::find(engine, host).await?;
-    if build && found.is_none() {
-        let warden = Warden::ensure(engine).await?;
-        found = Some(runtime::ensure(engine, host, &warden, &progress).await?);
-    }
-    Ok(match found {
-        Some(runtime) => RuntimeRow { volume: runtime.volume, status: "present", versions: Some(runtime.versions) },
-        None => RuntimeRow { volume: runtime::volume_name(host).await?, status: "will_build", versions: None },
+    let planned = Runtime::planned(host, &Part::ALL).await?;
+    let found = if build {
+        Some(Runtime::ensure(engine, host, &Part::ALL, &progress).await?)
+    } else {
+        planned.find(engine).await?
+    };
+    Ok(RuntimeRow {
+        volume: planned.volume,
+        parts: planned.parts,
+        status: if found.is_some() { "present" } else { "will_build" },
+        description: found.as_ref().map_or("will be built".to_owned(), |found| format!("has {}", found.describe())),
+        versions: found.map(|found| found.versions),
     })
 }
 
@@ -160,12 +168,7 @@ fn print_table(report: &Report) {
         table.add_row([source, tasks, image.status.replace('_', " "), short(&image.id), short(&image.digest)]);
     }
     println!("{}", table.trim_fmt());
-    if let Some(RuntimeRow { volume, versions, .. }) = &report.runtime {
-        match versions {
-            Some(Versions { codex, loopx, python, node, .. }) => {
-                println!("\n{volume} has Codex {codex}, LoopX {loopx}, Python {python} and Node {node}");
-            }
-            None => println!("\n{volume} will be built"),
-        }
+    if let Some(runtime) = &report.runtime {
+        println!("\nThe runtime {}", runtime.description);
     }
 }

@@ -5,6 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use serde::Deserialize;
+
+use crate::agent::{self, transcript::LogFormat};
+use crate::config::Experiment;
 use crate::error::{Error, Result};
 use crate::record::{JobDir, JobPlan};
 use crate::report::watch::Transcript;
@@ -28,7 +32,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let plan = job.required_plan()?;
     let name = find_trial(&plan, args.trial.trim_end_matches('/'))?;
     let dir = job.trial(name);
-    let mut transcript = Transcript::new(dir.clone());
+    let mut transcript = Transcript::new(dir.clone(), log_format(&plan, name)?);
     let mut out = BufWriter::new(std::io::stdout());
     loop {
         // Asked before reading, so that the last read misses nothing.
@@ -46,6 +50,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         eprintln!("{name} has no output from its agent");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn log_format(plan: &JobPlan, trial: &str) -> Result<LogFormat> {
+    let experiment = Experiment::deserialize(&plan.experiment)?;
+    let planned = plan.trials.iter().find(|planned| planned.name == trial);
+    let arm = experiment.arms.iter().find(|arm| planned.is_some_and(|planned| planned.arm == arm.name));
+    Ok(agent::of(arm.ok_or_else(|| Error::input(format!("the plan has no arm for {trial}")))?).log_format())
 }
 
 /// A whole name wins over the start of another.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::conduct::{as_argument, summarise};
+use super::runner::{as_argument, summarise};
 use crate::error::{Error, Result};
 use crate::record::JobDir;
 use crate::report::{count, printable};

@@ -3,12 +3,13 @@
 
 mod clean;
 mod compare;
-mod conduct;
+mod consent;
 mod demo;
 mod flags;
 mod images;
 mod logs;
 mod merge;
+mod messages;
 mod preflight;
 mod prepare;
 mod print_config;
@@ -16,19 +17,20 @@ mod render;
 mod report;
 mod resume;
 mod run;
+mod runner;
 mod scripted_model;
 mod slurm;
 mod status;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use self::messages::print_error;
 use crate::config::Entry;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 120)]
@@ -121,27 +123,6 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
     }
-}
-
-fn print_error(error: &Error) {
-    eprintln!("error: {}", error.message);
-    for cause in &error.causes {
-        eprintln!("  caused by: {cause}");
-    }
-    if let Some(hint) = &error.hint {
-        eprintln!("  hint: {hint}");
-    }
-}
-
-fn print_warnings(warnings: &[String]) {
-    for warning in warnings {
-        eprintln!("warning: {warning}");
-    }
-}
-
-/// Unlike `eprintln!`, this survives a closed stderr.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 #[cfg(test)]

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use super::conduct::{INTERRUPTED, on_interrupt};
+use super::consent::agree_to_variables;
 use super::flags::JobFlags;
+use super::messages::say;
 use super::prepare::prepare;
-use super::{run::agree_to_variables, say};
+use super::runner::{INTERRUPTED, on_interrupt};
 use crate::config::{self, Entry};
 use crate::error::{Error, Kind, Result};
 use crate::preflight::{Finding, Preflight, Status, check_engine, rehearse};

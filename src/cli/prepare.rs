@@ -3,16 +3,17 @@
 use std::process::ExitCode;
 
 use super::flags::JobFlags;
-use super::{print_error, print_warnings, say};
+use super::messages::{print_error, print_warnings, say};
 use crate::config::{self, Entry};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::image::Store;
 use crate::job::Request;
 use crate::report::count;
-use crate::sandbox::Site;
-use crate::trial::images;
-use crate::{network, runtime};
+use crate::runtime::Runtime;
+use crate::sandbox::docker::Site;
+use crate::sandbox::docker::images;
+use crate::{agent, network};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,11 +35,11 @@ pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> 
     let Request { experiment, host, tasks, .. } = request;
     let store = Store::new(engine, host)?;
     let wanted = images::of_job(&store, experiment, host, tasks)?;
-    let site = Site::prepare(engine).await?;
+    Site::prepare(engine).await?;
     let mut ready = Vec::new();
-    if experiment.uses_codex() {
+    if experiment.calls_model() {
         ready.push(format!("the network {}", network::ensure(engine, host).await?.name));
-        ready.push(format!("the volume {}", runtime::ensure(engine, host, &site.warden, &say).await?.volume));
+        ready.push(Runtime::ensure(engine, host, &agent::staged_parts(&experiment.arms), &say).await?.describe());
     }
     let outcomes = images::obtain_all(&store, &wanted, &say).await;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).map(print_error).count();

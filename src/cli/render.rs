@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::flags::{EnvironmentFlags, HostFlags};
 use crate::config::{self, Overrides, Templates};
 use crate::error::{Error, Result};
-use crate::sandbox::Blueprint;
+use crate::sandbox::docker::Blueprint;
 use crate::task::{Step, Task};
 
 #[derive(clap::Args)]
@@ -45,7 +45,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let leave = if experiment.allow_host_access { "reaches the host" } else { "needs --allow-host-access" };
     let reach = Vec::from_iter(project.host_reach().iter().map(|finding| format!("{leave}: {finding}")));
-    super::print_warnings(&[&host.warnings, &job_warnings, &task.warnings, project.warnings(), &reach].concat());
+    super::messages::print_warnings(
+        &[&host.warnings, &job_warnings, &task.warnings, project.warnings(), &reach].concat(),
+    );
     std::io::stdout().write_all(project.to_yaml()?.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

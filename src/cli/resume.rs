@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::{HostFlags, ScheduleFlags};
+use super::messages::print_warnings;
+use super::runner;
 use super::slurm::PlaceFlags;
-use super::{conduct, print_warnings};
 use crate::config::Overrides;
 use crate::error::Result;
 use crate::job::Request;
@@ -34,5 +35,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.place.is_slurm()? {
         return args.place.submit(request, args.host.env_file.as_deref()).await;
     }
-    conduct::conduct(request, args.quiet).await
+    runner::run_to_end(request, args.quiet).await
 }

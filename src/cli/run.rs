@@ -1,16 +1,17 @@
 //! `run`, `smoke` and `full`: a new job, or one whose name is given again.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use super::consent::agree_to_variables;
 use super::flags::JobFlags;
+use super::messages::print_warnings;
 use super::preflight::{prepare_and_check, require};
 use super::print_config::print_config;
+use super::runner;
 use super::slurm::PlaceFlags;
-use super::{conduct, print_warnings};
 use crate::config::{self, Entry};
-use crate::error::{Error, Result};
-use crate::job::{Request, Review};
+use crate::error::Result;
+use crate::job::Request;
 use crate::preflight::Preflight;
 
 #[derive(clap::Args)]
@@ -61,25 +62,5 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     if is_slurm {
         return args.place.submit(request, args.job.select.host.env_file.as_deref()).await;
     }
-    conduct::conduct(request, quiet).await
-}
-
-pub fn agree_to_variables(Review { variables, .. }: &Review, has_agreed: bool) -> Result<()> {
-    if has_agreed || variables.is_empty() {
-        return Ok(());
-    }
-    eprintln!("Tasks ask for these variables of yours, and their agents could read them:");
-    for (name, tasks) in variables {
-        eprintln!("  {name}: {}", Vec::from_iter(tasks.iter().map(String::as_str)).join(", "));
-    }
-    let mut answer = String::new();
-    if std::io::stdin().is_terminal() {
-        eprint!("Hand them over? [y/N] ");
-        std::io::stdin().read_line(&mut answer)?;
-    }
-    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-        return Ok(());
-    }
-    Err(Error::input("the tasks' variables were not agreed to")
-        .hint("pass -y to agree, or leave those tasks out with -x"))
+    runner::run_to_end(request, quiet).await
 }

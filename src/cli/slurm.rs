@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::conduct::{INTERRUPTED, as_argument, attend, summarise};
 use super::flags::HostFlags;
-use super::say;
+use super::messages::say;
+use super::runner::{INTERRUPTED, as_argument, on_interrupt, open, run_and_show, summarise};
 use crate::error::{Error, Result};
-use crate::job::{Ending, Request, slurm};
+use crate::job::{Request, slurm};
 use crate::record::{Event, EventKind, JobDir};
 use crate::report::count;
+use crate::sandbox::Halt;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where")]
@@ -70,19 +71,21 @@ pub async fn run_element(ElementArgs { job, host }: ElementArgs) -> Result<ExitC
     let index = index.ok_or_else(|| Error::input("only Slurm runs this command").hint("use `run --on slurm`"))?;
     let dir = JobDir(job);
     let plan = dir.required_plan()?;
-    let ending = async { attend(Request::stored_trial(dir.clone(), &host.overrides(), index)?, false).await }.await;
+    let interrupt = on_interrupt()?;
+    let opened = async { open(Request::stored_trial(dir.clone(), &host.overrides(), index)?, &interrupt).await }.await;
     // Nobody reads this element's output unless `status` says that something is wrong.
-    let ending = ending.inspect_err(|error| {
+    let opened = opened.inspect_err(|error| {
         let trial = plan.trials.get(index).map(|planned| planned.name.clone());
         Event::now(trial, EventKind::JobParked { reason: error.to_string() }).append_to(&dir.events_path());
     });
-    match ending? {
-        None | Some(Ending::Interrupted) => Ok(INTERRUPTED.into()),
-        Some(Ending::Finished { failed }) => Ok(u8::from(failed > 0).into()),
-        Some(Ending::Held(reason)) => Err(reason),
-        Some(Ending::Parked(reason)) => {
-            slurm::cancel_waiting(&plan).await.unwrap_or_else(|error| super::print_error(&error));
+    let Some(job) = opened? else { return Ok(INTERRUPTED.into()) };
+    match run_and_show(job, &interrupt, false).await {
+        Ok(failed) => Ok(u8::from(failed > 0).into()),
+        Err(Halt::Interrupted) => Ok(INTERRUPTED.into()),
+        Err(Halt::ParkJob(reason)) => {
+            slurm::cancel_waiting(&plan).await.unwrap_or_else(|error| super::messages::print_error(&error));
             Err(reason)
         }
+        Err(halt) => Err(halt.into_error()),
     }
 }

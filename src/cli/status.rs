@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::error::Result;
-use crate::job::slurm;
+use crate::job::has_in_queue;
 use crate::record::JobDir;
 use crate::report::watch::{Board, status_lines};
 
@@ -21,8 +21,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let job = JobDir(args.job);
     let plan = job.required_plan()?;
-    let board = Board::load(&job, &plan, slurm::has_in_queue(&plan).await)?;
-    super::print_warnings(&board.warnings);
+    let board = Board::load(&job, &plan, has_in_queue(&plan).await)?;
+    super::messages::print_warnings(&board.warnings);
     let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
     let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };
     match writeln!(std::io::stdout(), "{text}") {

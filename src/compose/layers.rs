@@ -6,91 +6,27 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use serde_yaml::Value;
 
+use super::Request;
 use super::merge::merge;
 use super::read::Reader;
+use super::request::NO_HOST_LOGS;
 use super::variables::Variables;
-use super::{Build, Bytes, DeviceRequest, MAIN, MODEL_NETWORK, Model, Service, paths, references, subset, wiring};
-use crate::config::{Host, Limits, Templates};
+use super::{Build, Bytes, Definition, DeviceRequest, MAIN, MODEL_NETWORK, Service, paths, references, subset, wiring};
 use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Fallback, Vars, Warnings, dotenv, yaml};
-use crate::task::Network;
 
-pub const FILE_NAME: &str = "docker-compose.yaml";
 const BASE: &str = include_str!("../../compose/base.yaml");
 const OFFLINE: &str = include_str!("../../compose/offline.yaml");
 const ONLINE: &str = include_str!("../../compose/online.yaml");
 
-/// Harbor's variables for its log mounts, which older tasks repeat in their files.
-const LOG_MOUNTS: [(&str, &str); 3] =
-    [("AGENT_LOGS", "/logs/agent"), ("VERIFIER_LOGS", "/logs/verifier"), ("ARTIFACTS", "/logs/artifacts")];
-/// Stands for the host's end of those mounts. There is none, because logs are downloaded.
-pub(super) const NO_HOST_LOGS: &str = "/no-log-folder-on-the-host";
-
-/// Everything that shapes one project.
-pub struct Request<'a> {
-    pub task_dir: &'a Path,
-    /// Holds the Compose file, `.env` and the Dockerfile of `main`. Relative paths start here.
-    pub dir: PathBuf,
-    /// Without one, `main` is built from `dir`.
-    pub image: Option<&'a str>,
-    pub limits: Limits,
-    /// Of `main`, with its templates filled in.
-    pub env: Vars,
-    pub extra_files: &'a [PathBuf],
-    pub mounts: &'a [serde_json::Value],
-    /// The policy of each phase that runs in the project.
-    pub phases: Vec<Network>,
-    pub calls_model: bool,
-    pub allow_host_access: bool,
-    pub host: &'a Host,
-    pub templates: Templates<'a>,
-}
-
 /// A project that the policy has yet to see.
 pub(super) struct Merged {
-    pub model: Model,
+    pub definition: Definition,
     pub host_variables: BTreeSet<String>,
     pub placeholders: BTreeSet<String>,
-    /// Files whose values went into the model.
+    /// Files whose values went into the definition.
     pub env_files: Vec<PathBuf>,
     pub warnings: Vec<String>,
-}
-
-impl Request<'_> {
-    pub(super) fn is_offline(&self) -> bool {
-        !self.phases.contains(&Network::Public)
-    }
-
-    pub(super) fn has_offline_phase(&self) -> bool {
-        self.phases.contains(&Network::Offline)
-    }
-
-    pub(super) fn is_preview(&self) -> bool {
-        matches!(self.templates, Templates::Placeholders(_))
-    }
-
-    /// The Compose files that are not ours, in their order.
-    pub(super) fn files(&self) -> Vec<PathBuf> {
-        let own = Some(self.dir.join(FILE_NAME)).filter(|path| path.symlink_metadata().is_ok());
-        own.into_iter().chain(self.extra_files.iter().cloned()).collect()
-    }
-
-    fn variables(&self) -> Vars {
-        let named = [
-            ("CONTEXT_DIR", Some(self.dir.to_string_lossy().into_owned())),
-            ("MAIN_IMAGE_NAME", Some("hb__main".to_owned())),
-            ("PREBUILT_IMAGE_NAME", self.image.map(str::to_owned)),
-            ("CPUS", self.limits.cpus.map(|cpus| cpus.to_string())),
-            ("MEMORY", self.limits.memory_mb.map(|mib| format!("{mib}M"))),
-        ];
-        let mut variables = self.env.clone();
-        variables.extend(named.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-        for (name, path) in LOG_MOUNTS {
-            variables.insert(format!("HOST_{name}_PATH"), format!("{NO_HOST_LOGS}{path}"));
-            variables.insert(format!("ENV_{name}_PATH"), path.to_owned());
-        }
-        variables
-    }
 }
 
 struct Stack<'a> {
@@ -125,27 +61,27 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
     }
     stack.lay_on_main("the job's `mounts`", json!({"environment": request.env, "volumes": request.mounts}))?;
 
-    let mut asked = stack.model()?;
+    let mut asked = stack.definition()?;
     references::check(&mut asked)?;
     let mut overlay = yaml::parse(if request.is_offline() { OFFLINE } else { ONLINE })?;
     overlay["networks"][MODEL_NETWORK]["name"] = request.host.network_name.as_str().into();
     stack.lay("the overlay", &overlay)?;
-    let mut model = stack.model()?;
-    references::drop_inactive(&mut model);
-    wiring::connect(&mut model, &asked, request, &mut stack.warnings)?;
-    for (name, service) in &mut model.services {
+    let mut definition = stack.definition()?;
+    references::drop_inactive(&mut definition);
+    wiring::connect(&mut definition, &asked, request, &mut stack.warnings)?;
+    for (name, service) in &mut definition.services {
         stack.read_env_files(name, service)?;
         settle_limits(service);
         if let Some(build) = service.build.as_mut().filter(|build| build.context.as_os_str().is_empty()) {
             build.context.clone_from(&request.dir);
         }
     }
-    stack.settle_main(model.services.entry(MAIN.to_owned()).or_default());
+    stack.settle_main(definition.services.entry(MAIN.to_owned()).or_default());
 
     let Stack { variables, env_files, mut warnings, .. } = stack;
     host_variables.extend(variables.read_from_host);
     warnings.extend(variables.unset.iter().map(|name| format!("the Compose file reads {name}, which is not set")));
-    Ok(Merged { model, host_variables, placeholders: variables.placeholders, env_files, warnings })
+    Ok(Merged { definition, host_variables, placeholders: variables.placeholders, env_files, warnings })
 }
 
 impl Stack<'_> {
@@ -166,7 +102,7 @@ impl Stack<'_> {
         self.lay(origin, &serde_yaml::to_value(json!({"services": {MAIN: keys}}))?)
     }
 
-    fn model(&self) -> Result<Model> {
+    fn definition(&self) -> Result<Definition> {
         fn drop_unset(value: &mut Value) {
             if let Value::Mapping(entries) = value {
                 entries.retain(|_, value| !value.is_null());

@@ -3,10 +3,10 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::layers::NO_HOST_LOGS;
 use super::paths::{is_within, real};
+use super::request::NO_HOST_LOGS;
 use super::wiring::NO_DNS;
-use super::{MAIN, MODEL_NETWORK, Model, Mount, MountKind, Network, Request, Service, capability, joined_service};
+use super::{Definition, MAIN, MODEL_NETWORK, Mount, MountKind, Network, Request, Service, capability, joined_service};
 use crate::syntax::Vars;
 
 /// Docker's default set without NET_RAW, and those that reach nothing outside the container.
@@ -54,16 +54,16 @@ pub struct Finding {
 
 struct Inspector<'a> {
     request: &'a Request<'a>,
-    model: &'a Model,
+    definition: &'a Definition,
     /// The service, network or volume in hand, as the start of a key.
     subject: String,
     findings: Vec<Finding>,
 }
 
-pub fn inspect(model: &Model, env_files: &[PathBuf], request: &Request) -> Vec<Finding> {
-    let mut inspector = Inspector { request, model, subject: String::new(), findings: Vec::new() };
+pub fn inspect(definition: &Definition, env_files: &[PathBuf], request: &Request) -> Vec<Finding> {
+    let mut inspector = Inspector { request, definition, subject: String::new(), findings: Vec::new() };
     env_files.iter().for_each(|path| inspector.host_file("env_file", path));
-    for (name, service) in &model.services {
+    for (name, service) in &definition.services {
         inspector.subject = format!("services.{name}.");
         inspector.image(service);
         inspector.networking(service);
@@ -71,11 +71,11 @@ pub fn inspect(model: &Model, env_files: &[PathBuf], request: &Request) -> Vec<F
         inspector.mounts(name, service);
         inspector.labels(&service.labels);
     }
-    for (name, network) in model.networks.iter().filter(|(name, _)| *name != MODEL_NETWORK) {
+    for (name, network) in definition.networks.iter().filter(|(name, _)| *name != MODEL_NETWORK) {
         inspector.subject = format!("networks.{name}.");
         inspector.network(network);
     }
-    for (name, volume) in &model.volumes {
+    for (name, volume) in &definition.volumes {
         inspector.subject = format!("volumes.{name}.");
         inspector.labels(&volume.labels);
         inspector.ways_out(&[
@@ -142,7 +142,7 @@ impl Inspector<'_> {
             ("ports", !service.ports.is_empty(), "publishes ports on the host (services reach each other without)"),
             ("extra_hosts", names_host, "names the host"),
         ]);
-        let attachments = || self.model.services.values().flat_map(|service| service.networks.values());
+        let attachments = || self.definition.services.values().flat_map(|service| service.networks.values());
         let is_inside =
             |server: &String| server == NO_DNS || attachments().any(|it| it.ipv4_address.as_ref() == Some(server));
         if let Some(server) = service.dns.iter().find(|server| self.request.is_offline() && !is_inside(server)) {
@@ -203,7 +203,7 @@ impl Inspector<'_> {
 
     /// The service whose namespace `name` ends up in, or `None` for the host's. Cycles have been refused by now.
     fn holder<'m>(&'m self, name: &'m str, mode: Mode) -> Option<&'m str> {
-        match mode(&self.model.services[name]).as_deref() {
+        match mode(&self.definition.services[name]).as_deref() {
             Some("host") => None,
             other => other.and_then(joined_service).map_or(Some(name), |joined| self.holder(joined, mode)),
         }

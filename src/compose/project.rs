@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::layers::{self, Merged};
 use super::policy::{self, Finding, Verdict};
-use super::{ImageSource, Model, Request, emit, references};
+use super::{Definition, ImageSource, Request, emit, references};
 use crate::error::{Error, Result};
 
 /// A merged project that the policy has accepted.
 #[derive(Clone, Debug)]
 pub struct CheckedProject {
-    model: Model,
+    definition: Definition,
     order: Vec<String>,
     offline: bool,
     host_reach: Vec<String>,
@@ -33,9 +33,9 @@ impl CheckedProject {
     }
 
     fn check(request: &Request) -> Result<Self> {
-        let Merged { model, host_variables, placeholders, env_files, mut warnings } = layers::stack(request)?;
-        let order = references::start_order(&model)?;
-        let findings = policy::inspect(&model, &env_files, request);
+        let Merged { definition, host_variables, placeholders, env_files, mut warnings } = layers::stack(request)?;
+        let order = references::start_order(&definition)?;
+        let findings = policy::inspect(&definition, &env_files, request);
         let found = |verdicts: &[Verdict]| {
             let matching = findings.iter().filter(|finding| verdicts.contains(&finding.verdict));
             Vec::from_iter(matching.map(|Finding { text, .. }| text.clone()))
@@ -56,16 +56,24 @@ impl CheckedProject {
             refuse(found(&[Verdict::Obstacle]), "it cannot start here", "`lhtb-docker render` shows the project")?;
         }
         warnings.extend(found(&[Verdict::Warning, Verdict::Obstacle]));
-        Ok(Self { model, order, offline: request.is_offline(), host_reach, host_variables, placeholders, warnings })
+        Ok(Self {
+            definition,
+            order,
+            offline: request.is_offline(),
+            host_reach,
+            host_variables,
+            placeholders,
+            warnings,
+        })
     }
 
     /// The project as a Compose file, without the keys that have their defaults.
     pub fn to_yaml(&self) -> Result<String> {
-        Ok(emit::document(&serde_yaml::to_value(&self.model)?, &self.placeholders))
+        Ok(emit::document(&serde_yaml::to_value(&self.definition)?, &self.placeholders))
     }
 
-    pub fn model(&self) -> &Model {
-        &self.model
+    pub fn definition(&self) -> &Definition {
+        &self.definition
     }
 
     /// Every service, each after its prerequisites.
@@ -75,9 +83,9 @@ impl CheckedProject {
 
     /// `service` is one of the model's, and each of those has either an image or a build.
     pub fn image_source(&self, service: &str) -> ImageSource<'_> {
-        let service = &self.model.services[service];
+        let service = &self.definition.services[service];
         // One service may build the image that another only names.
-        let mut namesakes = self.model.services.values().filter(|other| other.image == service.image);
+        let mut namesakes = self.definition.services.values().filter(|other| other.image == service.image);
         match service.build.as_ref().or_else(|| namesakes.find_map(|other| other.build.as_ref())) {
             Some(build) => ImageSource::Build(build),
             None => ImageSource::Name(service.image.as_deref().unwrap_or_default()),

@@ -6,6 +6,7 @@ use serde_yaml::value::{Tag, TaggedValue};
 use serde_yaml::{Mapping, Value};
 
 use super::paths;
+use super::short::scalar;
 use super::subset::{FILE, IGNORED_AT_TOP, Shape};
 use super::units::{Bytes, Nanos};
 use crate::error::{Error, Result};
@@ -129,20 +130,6 @@ fn unsupported(section: &Shape, key: &str, field: &Field) -> Error {
         Some(real) => format!("did you mean `{real}`?"),
         None => "remove it; docs/compose.md lists the keys that are supported".to_owned(),
     })
-}
-
-/// Any scalar as text, as Compose reads it.
-pub fn scalar(field: &Field) -> Result<String> {
-    match field.value {
-        Value::Bool(value) => Ok(value.to_string()),
-        Value::Number(number) if number.is_f64() => {
-            let text = field.number()?.to_string();
-            field.warn(format!("is a number, and is read as {text}; quotes would keep it as it is written"));
-            Ok(text)
-        }
-        Value::Number(number) => Ok(number.to_string()),
-        _ => field.text(),
-    }
 }
 
 fn word(field: &Field) -> Result<String> {

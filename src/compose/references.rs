@@ -5,48 +5,48 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::{DEFAULT_NETWORK, MAIN, MODEL_NETWORK, Model, MountKind, Service, joined_service};
+use super::{DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, MountKind, Service, joined_service};
 use crate::error::{Error, Result};
 
 const MAX_SERVICES: usize = 64;
 
 /// No profile is ever selected, so a service that has one does not run.
-pub fn drop_inactive(model: &mut Model) {
-    model.services.retain(|_, service| service.profiles.is_empty());
-    let active: BTreeSet<_> = model.services.keys().cloned().collect();
-    for service in model.services.values_mut() {
+pub fn drop_inactive(definition: &mut Definition) {
+    definition.services.retain(|_, service| service.profiles.is_empty());
+    let active: BTreeSet<_> = definition.services.keys().cloned().collect();
+    for service in definition.services.values_mut() {
         service.depends_on.retain(|name, dependency| active.contains(name) || dependency.required != Some(false));
     }
 }
 
 /// Takes what the task and the job ask for, before the overlay.
-pub fn check(model: &mut Model) -> Result<()> {
-    drop_inactive(model);
-    if !model.services.contains_key(MAIN) {
+pub fn check(definition: &mut Definition) -> Result<()> {
+    drop_inactive(definition);
+    if !definition.services.contains_key(MAIN) {
         return Err(Error::input("`services.main` has `profiles`, so it would not run"));
     }
-    if model.services.len().max(model.networks.len()) > MAX_SERVICES {
+    if definition.services.len().max(definition.networks.len()) > MAX_SERVICES {
         return Err(Error::input(format!("there are more than {MAX_SERVICES} services or networks")));
     }
-    if model.networks.contains_key(MODEL_NETWORK) {
+    if definition.networks.contains_key(MODEL_NETWORK) {
         return Err(Error::input(format!("`networks.{MODEL_NETWORK}` is the runner's")).hint("use another name"));
     }
     let is_plain = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    let mut names = model.services.keys().chain(model.networks.keys()).chain(model.volumes.keys());
+    let mut names = definition.services.keys().chain(definition.networks.keys()).chain(definition.volumes.keys());
     if let Some(name) = names.find(|name| !is_plain(name)) {
         return Err(Error::input(format!("{name:?} cannot name a service, network or volume"))
             .hint("start with a letter or digit, and go on with those or `_`, `.` and `-`"));
     }
-    for (name, network) in &model.networks {
+    for (name, network) in &definition.networks {
         let mut subnets = network.ipam.config.iter().flat_map(|pool| &pool.subnet);
         if let Some(subnet) = subnets.find(|subnet| subnet.parse::<Ipv4Net>().is_err() && !is_placeholder(subnet)) {
             return Err(Error::input(format!("`networks.{name}.ipam` has {subnet:?}, which is no IPv4 subnet")));
         }
     }
-    model.services.iter().try_for_each(|(name, service)| match fault(model, name, service) {
+    definition.services.iter().try_for_each(|(name, service)| match fault(definition, name, service) {
         Some((key, fault)) => Err(Error::input(format!("`services.{name}.{key}` {fault}"))),
         None => Ok(()),
     })
@@ -57,7 +57,7 @@ fn is_placeholder(text: &str) -> bool {
 }
 
 /// The first key of a service that cannot work, and why.
-fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, String)> {
+fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'static str, String)> {
     let undefined = |key, name: &str| Some((key, format!("names {name:?}, which is not defined")));
     if name != MAIN && service.image.is_none() && service.build.is_none() {
         return Some(("image", "or `build` is needed".to_owned()));
@@ -65,7 +65,7 @@ fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, 
     if service.network_mode.is_some() && !service.networks.is_empty() {
         return Some(("network_mode", "cannot be combined with `networks`".to_owned()));
     }
-    if let Some(other) = service.depends_on.keys().find(|other| !model.services.contains_key(*other)) {
+    if let Some(other) = service.depends_on.keys().find(|other| !definition.services.contains_key(*other)) {
         return undefined("depends_on", other);
     }
     let modes = [
@@ -78,13 +78,13 @@ fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, 
             continue;
         };
         match joined_service(mode) {
-            Some(other) if model.services.contains_key(other) => {}
+            Some(other) if definition.services.contains_key(other) => {}
             Some(other) => return undefined(key, other),
             None => return Some((key, format!("must be {} or service:NAME, not {mode:?}", words.join(", ")))),
         }
     }
     for (network, attachment) in &service.networks {
-        if network != DEFAULT_NETWORK && !model.networks.contains_key(network) {
+        if network != DEFAULT_NETWORK && !definition.networks.contains_key(network) {
             return undefined("networks", network);
         }
         if attachment.ipv4_address.as_ref().is_some_and(|it| it.parse::<Ipv4Addr>().is_err() && !is_placeholder(it)) {
@@ -95,15 +95,15 @@ fn fault(model: &Model, name: &str, service: &Service) -> Option<(&'static str, 
         return Some(("dns", format!("has {server:?}, which is no IP address")));
     }
     service.volumes.iter().find_map(|mount| match (mount.kind, &mount.source) {
-        (MountKind::Volume, Some(volume)) if !model.volumes.contains_key(volume) => undefined("volumes", volume),
+        (MountKind::Volume, Some(volume)) if !definition.volumes.contains_key(volume) => undefined("volumes", volume),
         (MountKind::Bind, None) => Some(("volumes", format!("binds nothing to {}", mount.target))),
         _ => None,
     })
 }
 
-pub fn start_order(model: &Model) -> Result<Vec<String>> {
+pub fn start_order(definition: &Definition) -> Result<Vec<String>> {
     let mut order = Vec::new();
-    let mut waiting = Vec::from_iter(&model.services);
+    let mut waiting = Vec::from_iter(&definition.services);
     // What `main` does not wait for still starts before it, so that its entrypoint finds the sidecars' names.
     waiting.sort_by_key(|(name, _)| *name == MAIN);
     while !waiting.is_empty() {

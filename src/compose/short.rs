@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use serde_json::json;
 use serde_yaml::{Mapping, Value};
 
-use super::read::scalar;
 use crate::error::Result;
 use crate::syntax::Field;
 
@@ -218,4 +217,18 @@ fn port_entries(text: &str) -> Option<Vec<Value>> {
 fn port_range(text: &str) -> Option<RangeInclusive<u16>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+}
+
+/// Any scalar as text, as Compose reads it.
+pub fn scalar(field: &Field) -> Result<String> {
+    match field.value {
+        Value::Bool(value) => Ok(value.to_string()),
+        Value::Number(number) if number.is_f64() => {
+            let text = field.number()?.to_string();
+            field.warn(format!("is a number, and is read as {text}; quotes would keep it as it is written"));
+            Ok(text)
+        }
+        Value::Number(number) => Ok(number.to_string()),
+        _ => field.text(),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Attachment, DEFAULT_NETWORK, MAIN, MODEL_NETWORK, Model, Request, Service, capability};
+use super::{Attachment, DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, Request, Service, capability};
 use crate::error::{Error, Result};
 
 /// Given any server, Docker's resolver forwards from inside the container, where the fence applies, and not from
@@ -10,9 +10,14 @@ use crate::error::{Error, Result};
 pub const NO_DNS: &str = "127.0.0.1";
 
 /// `asked` is the project before the overlay.
-pub fn connect(model: &mut Model, asked: &Model, request: &Request, warnings: &mut Vec<String>) -> Result<()> {
+pub fn connect(
+    definition: &mut Definition,
+    asked: &Definition,
+    request: &Request,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let offline = request.is_offline();
-    for (name, service) in &mut model.services {
+    for (name, service) in &mut definition.services {
         if !request.has_offline_phase() && service.network_mode.take_if(|mode| mode == "bridge").is_some() {
             warnings.push(format!("`services.{name}.network_mode` is bridge, for which `default` stands in"));
         }
@@ -20,12 +25,14 @@ pub fn connect(model: &mut Model, asked: &Model, request: &Request, warnings: &m
             service.networks.insert(DEFAULT_NETWORK.to_owned(), Attachment::default());
         }
     }
-    let sidecar_on_default =
-        model.services.iter().any(|(name, service)| name != MAIN && service.networks.contains_key(DEFAULT_NETWORK));
-    let main = model.services.entry(MAIN.to_owned()).or_default();
+    let sidecar_on_default = definition
+        .services
+        .iter()
+        .any(|(name, service)| name != MAIN && service.networks.contains_key(DEFAULT_NETWORK));
+    let main = definition.services.entry(MAIN.to_owned()).or_default();
     connect_main(main, &asked.services[MAIN], sidecar_on_default, request)?;
 
-    for service in model.services.values_mut() {
+    for service in definition.services.values_mut() {
         // Raw sockets send frames past the fence.
         if request.has_offline_phase() && !service.cap_drop.iter().any(|name| capability(name) == "NET_RAW") {
             service.cap_drop.push("NET_RAW".to_owned());
@@ -36,12 +43,13 @@ pub fn connect(model: &mut Model, asked: &Model, request: &Request, warnings: &m
         }
     }
 
-    let networks: BTreeSet<_> = model.services.values().flat_map(|service| service.networks.keys()).collect();
-    let volumes: BTreeSet<_> = model.services.values().flat_map(|it| &it.volumes).flat_map(|it| &it.source).collect();
-    model.volumes.retain(|name, _| volumes.contains(name));
-    model.networks.retain(|name, _| networks.contains(name));
+    let networks: BTreeSet<_> = definition.services.values().flat_map(|service| service.networks.keys()).collect();
+    let volumes: BTreeSet<_> =
+        definition.services.values().flat_map(|it| &it.volumes).flat_map(|it| &it.source).collect();
+    definition.volumes.retain(|name, _| volumes.contains(name));
+    definition.networks.retain(|name, _| networks.contains(name));
     for name in networks.into_iter().filter(|name| *name != MODEL_NETWORK) {
-        let network = model.networks.entry(name.clone()).or_default();
+        let network = definition.networks.entry(name.clone()).or_default();
         // An explicit `internal: false` stays, for the policy to refuse.
         network.internal = asked.networks.get(name).and_then(|asked| asked.internal).or(offline.then_some(true));
     }

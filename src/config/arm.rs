@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CodexOptions, seconds, secret};
+use super::{AgentOptions, mask, seconds};
 use crate::task::{EnvTable, McpServer};
+
+/// The key of `kwargs` that names an arm.
+pub(super) const NAME_KEY: &str = "arm";
 
 /// The starts of a model's name that, in Harbor's and LiteLLM's spelling, only say how to reach it.
 const ROUTES: [&str; 6] = ["openai", "azure", "azure_ai", "openrouter", "litellm_proxy", "hosted_vllm"];
@@ -15,10 +18,10 @@ const ROUTES: [&str; 6] = ["openai", "azure", "azure_ai", "openrouter", "litellm
 pub struct Arm {
     /// Unique in its job.
     pub name: String,
-    pub agent: Agent,
-    /// `provider/model`, or the model alone. A codex arm always has one.
+    pub agent: Box<dyn AgentOptions>,
+    /// `provider/model`, or the model alone. An agent that calls a model always has one.
     pub model_name: Option<String>,
-    #[serde(serialize_with = "secret::serialize_env")]
+    #[serde(serialize_with = "mask::serialize_env")]
     pub env: EnvTable,
     #[serde(rename = "override_timeout_sec", with = "seconds::optional")]
     pub override_timeout: Option<Duration>,
@@ -32,33 +35,7 @@ pub struct Arm {
     pub ignored_options: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "name", rename_all = "lowercase")]
-pub enum Agent {
-    Codex(CodexOptions),
-    #[default]
-    Oracle,
-    Nop,
-}
-
-impl Agent {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Codex(_) => "codex",
-            Self::Oracle => "oracle",
-            Self::Nop => "nop",
-        }
-    }
-}
-
 impl Arm {
-    pub fn codex(&self) -> Option<&CodexOptions> {
-        match &self.agent {
-            Agent::Codex(options) => Some(options),
-            Agent::Oracle | Agent::Nop => None,
-        }
-    }
-
     /// The part of `model_name` before its first slash.
     pub fn provider(&self) -> Option<&str> {
         self.model_name.as_ref()?.split_once('/').map(|(provider, _)| provider)

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::job_file::REMOVE;
+use super::agent::known_agents;
+use super::arm::NAME_KEY;
+use super::fields::REMOVE;
 use super::overrides::{ARM_VARIABLES, KWARG_VARIABLES, Override};
-use super::{Agent, Arm, CodexOptions, Host, Overrides, codex, harbor, host, var};
+use super::{AgentOptions, Arm, Host, Overrides, harbor, host, var};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Table, Warnings};
 use crate::task::McpServer;
@@ -36,11 +38,6 @@ const UNSUPPORTED_KEYS: &[&str] = &[
     "include_logs",
     "exclude_logs",
 ];
-const LOOPX_IMPORT_PATH: &str = "benchmark.runtime.harbor:BenchmarkCodex";
-const CADENCES: [&str; 2] = ["replan_after_todos", "replan_after_turns"];
-
-/// The key of `kwargs` that names an arm.
-pub(super) const NAME_KEY: &str = "arm";
 
 /// The model's name when a scripted run gives none.
 const SCRIPTED_MODEL: &str = "scripted";
@@ -56,14 +53,13 @@ pub(super) fn read(field: &Field, job_base_url: &mut Option<String>) -> Result<A
             return Err(field.error("differs from another agent's, and a job has one provider"));
         }
     }
-    let agent = match table.get("import_path", |field| only(field, LOOPX_IMPORT_PATH))? {
-        Some(()) => Agent::Codex(CodexOptions::default()),
-        None => table.get("name", agent)?.unwrap_or_default(),
+    let agent = match table.get("import_path", agent_of_class)? {
+        Some(agent) => agent,
+        None => table.get("name", agent_named)?.unwrap_or_default(),
     };
     let mut arm = Arm { agent, ..Arm::default() };
     overlay(&mut arm, &table)?;
-    let options: &[&str] = if arm.codex().is_some() { codex::KEYS } else { &[] };
-    let keys = [options, &[NAME_KEY]].concat();
+    let keys = [arm.agent.keys(), &[NAME_KEY]].concat();
     let kwargs = table.table("kwargs", &keys)?;
     let given: Vec<_> = keys.iter().filter_map(|key| Some((*key, kwargs.field(key)?))).collect();
     set_kwargs(&mut arm, &given)?;
@@ -75,9 +71,18 @@ fn only(field: &Field, supported: &str) -> Result<()> {
     if field.word()? == supported { Ok(()) } else { Err(field.expected(supported)) }
 }
 
-fn agent(field: &Field) -> Result<Agent> {
-    let agents = [Agent::Codex(CodexOptions::default()), Agent::Oracle, Agent::Nop];
-    field.choice(&agents.each_ref().map(|agent| (agent.name(), agent))).cloned()
+fn agent_named(field: &Field) -> Result<Box<dyn AgentOptions>> {
+    let agents = known_agents();
+    field.choice(&Vec::from_iter(agents.iter().map(|agent| (agent.name(), agent)))).cloned()
+}
+
+fn agent_of_class(field: &Field) -> Result<Box<dyn AgentOptions>> {
+    let agents = known_agents();
+    field.choice(&Vec::from_iter(agents.iter().filter_map(|agent| Some((agent.import_path()?, agent))))).cloned()
+}
+
+fn has_options(arm: &Arm) -> bool {
+    !arm.agent.keys().is_empty()
 }
 
 fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
@@ -92,14 +97,17 @@ fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
 
 /// The keys of one source: a job file's entry, the variables, or the flags.
 fn set_kwargs(arm: &mut Arm, given: &[(&str, Field)]) -> Result<()> {
-    if let [Some((_, todos)), Some((_, turns))] = CADENCES.map(|name| given.iter().find(|(key, _)| *key == name)) {
-        return Err(todos.error(format!("and `{}` are both set", turns.name)).hint("choose one replan cadence"));
+    let mut rivals = given.iter().filter(|(key, _)| arm.agent.rival_keys().contains(key));
+    if let Some((first_key, first)) = rivals.next()
+        && let Some((_, second)) = rivals.find(|(key, _)| key != first_key)
+    {
+        return Err(first.error(format!("and `{}` are both set", second.name)).hint("choose one of them"));
     }
     for (key, field) in given {
-        match &mut arm.agent {
-            _ if *key == NAME_KEY => arm.name = name(field)?,
-            Agent::Codex(options) => options.set(key, field)?,
-            Agent::Oracle | Agent::Nop => {}
+        if *key == NAME_KEY {
+            arm.name = name(field)?;
+        } else {
+            arm.agent.set(key, field)?;
         }
     }
     Ok(())
@@ -123,10 +131,10 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
     if let Some(name) = &flags.agent {
         replace_agent(&mut arms, name)?;
     }
-    let uses_codex = arms.iter().any(|arm| arm.codex().is_some());
-    let stray_option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
-    if let Some(flag) = stray_option.or((!has_agent && !flags.models.is_empty()).then_some("--model"))
-        && !uses_codex
+    let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
+    let lone_model = (!has_agent && !flags.models.is_empty()).then_some("--model");
+    if let Some(flag) = option.or(lone_model)
+        && !arms.iter().any(has_options)
     {
         return Err(Error::input(format!("{flag} is for the codex agent, which this job lacks")).hint("pass -a codex"));
     }
@@ -150,7 +158,7 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
 
 /// Another agent keeps the job's timeouts and variables, so that `smoke -a oracle` runs the same job.
 fn replace_agent(arms: &mut Vec<Arm>, name: &str) -> Result<()> {
-    let agent = agent(&Field::new("--agent", &name.into(), &Warnings::default()))?;
+    let agent = agent_named(&Field::new("--agent", &name.into(), &Warnings::default()))?;
     refuse_if_arms_differ(arms.iter(), "--agent", &["name"])?;
     if arms[0].agent.name() != agent.name() {
         arms.truncate(1);
@@ -176,29 +184,33 @@ fn override_kwargs(arms: &mut [Arm], changes: &[Override]) -> Result<()> {
     let warnings = Warnings::default();
     let mut given = Vec::new();
     for Override { origin, key, value } in changes {
-        let keys = if CADENCES.contains(&key.as_str()) { CADENCES.to_vec() } else { vec![key.as_str()] };
-        for key in keys {
-            refuse_if_arms_differ(arms.iter().filter(|arm| arm.codex().is_some()), origin, &["kwargs", key])?;
+        let rivals = arms.iter().map(|arm| arm.agent.rival_keys()).find(|rivals| rivals.contains(&key.as_str()));
+        for key in rivals.unwrap_or(&[key]) {
+            refuse_if_arms_differ(arms.iter().filter(|arm| has_options(arm)), origin, &["kwargs", key])?;
         }
         given.push((key.as_str(), Field::new(origin, value, &warnings)));
     }
     arms.iter_mut().try_for_each(|arm| set_kwargs(arm, &given))
 }
 
-/// Each codex arm once for each model.
+/// Each arm that calls a model, once for each model.
 fn with_models(arms: Vec<Arm>, origin: &str, models: &[String]) -> Result<Vec<Arm>> {
-    refuse_if_arms_differ(arms.iter().filter(|arm| arm.codex().is_some()), origin, &["model_name"])?;
-    let copies = |arm: Arm| match arm.codex() {
-        None => vec![arm],
-        Some(_) => Vec::from_iter(models.iter().map(|model| {
+    refuse_if_arms_differ(arms.iter().filter(|arm| arm.agent.calls_model()), origin, &["model_name"])?;
+    let mut copies = Vec::new();
+    for arm in arms {
+        if !arm.agent.calls_model() {
+            copies.push(arm);
+            continue;
+        }
+        for model in models {
             let mut copy = Arm { model_name: Some(model.trim().to_owned()), ..arm.clone() };
             if models.len() > 1 && !arm.name.is_empty() {
                 copy.name = plain(&format!("{}-{}", arm.name, copy.model().unwrap_or_default()));
             }
-            copy
-        })),
-    };
-    Ok(arms.into_iter().flat_map(copies).collect())
+            copies.push(copy);
+        }
+    }
+    Ok(copies)
 }
 
 /// An override would erase the very difference that the job is there to measure.
@@ -221,7 +233,7 @@ fn assign_names(arms: &mut [Arm]) -> Result<()> {
     if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
         return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
     }
-    let kind = |arm: &Arm| arm.codex().map_or(arm.agent.name(), |options| options.execution_mode.name());
+    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.name());
     let traits = |arm: &Arm| {
         let option = |key| setting(arm, &["kwargs", key]).as_str().map(str::to_owned);
         [arm.model().map(str::to_owned), option("reasoning_effort"), option("iteration_context"), option("task_entry")]
@@ -247,8 +259,10 @@ fn plain(name: &str) -> String {
 }
 
 fn check(arm: &mut Arm, scripted: bool) -> Result<()> {
-    let Some(options) = arm.codex() else { return Ok(()) };
-    options.check()?;
+    arm.agent.check()?;
+    if !arm.agent.calls_model() {
+        return Ok(());
+    }
     if let Some(name) = [var::OPENAI_API_KEY, var::OPENAI_BASE_URL].into_iter().find(|name| arm.env.contains_key(*name))
     {
         return Err(Error::input(format!("its `env` sets {name}, but only the gateway talks to the provider"))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::secret::is_secret;
 use super::template::Template;
-use super::{Agent, Arm, Experiment, Host, Price, Secret, Templates};
+use super::{Arm, Experiment, Host, Price, Secret, Templates};
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
 use crate::task::{Artifact, EnvTable, Environment, McpServer, Step, Task};
@@ -159,7 +159,7 @@ impl Experiment {
     /// The entries of the task's tables that this job uses, and does not replace with its own.
     fn task_values<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut tables = vec![(&task.environment.env, Some(&self.environment.env))];
-        if self.arms.iter().any(|arm| arm.agent == Agent::Oracle) {
+        if self.runs_solution() {
             tables.push((&task.solution_env, None));
         }
         for verifier in task.steps.iter().map(|step| &step.verifier).filter(|_| !self.verifier.disable) {
@@ -169,7 +169,7 @@ impl Experiment {
         let entries = tables.into_iter().flat_map(|(own, job)| {
             own.iter().filter(move |(key, _)| !job.is_some_and(|job: &EnvTable| job.contains_key(*key)))
         });
-        let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.uses_codex());
+        let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.calls_model());
         entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
     }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::secret::{self, MASK};
-use super::{Agent, Arm, seconds};
+use super::mask;
+use super::secret::MASK;
+use super::{Arm, seconds};
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
 use crate::task::{self, Artifact, EnvTable, Needs, Task};
@@ -53,7 +54,7 @@ pub struct TaskRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EnvironmentOverrides {
-    #[serde(serialize_with = "secret::serialize_env")]
+    #[serde(serialize_with = "mask::serialize_env")]
     pub env: EnvTable,
     pub force_build: bool,
     pub override_cpus: Option<f64>,
@@ -70,7 +71,7 @@ pub struct EnvironmentOverrides {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VerifierOverrides {
-    #[serde(serialize_with = "secret::serialize_env")]
+    #[serde(serialize_with = "mask::serialize_env")]
     pub env: EnvTable,
     pub disable: bool,
     #[serde(rename = "override_timeout_sec", with = "seconds::optional")]
@@ -141,13 +142,17 @@ impl Default for Experiment {
 }
 
 impl Experiment {
-    pub fn uses_codex(&self) -> bool {
-        self.arms.iter().any(|arm| arm.codex().is_some())
+    pub fn calls_model(&self) -> bool {
+        self.arms.iter().any(|arm| arm.agent.calls_model())
+    }
+
+    pub(super) fn runs_solution(&self) -> bool {
+        self.arms.iter().any(|arm| arm.agent.runs_solution())
     }
 
     /// Loads the tasks and checks their files, or fails with every invalid one.
     pub fn load_tasks(&self) -> Result<Vec<Task>> {
-        let solution = self.arms.iter().any(|arm| arm.agent == Agent::Oracle);
+        let solution = self.runs_solution();
         task::load_all(self.tasks.iter().map(|reference| {
             let task = Task { source: reference.source.clone(), ..Task::load(&reference.path)? };
             task.check_files(Needs { solution, tests: !self.verifier.disable })?;

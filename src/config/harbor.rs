@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::arms::NAME_KEY;
-use super::secret::masked;
+use super::arm::NAME_KEY;
+use super::mask::masked;
 use super::selection::folder_name;
-use super::{Arm, Experiment, ReplanCadence, Schedule, ScriptedModel, own_keys};
+use super::{Arm, Experiment, Schedule, ScriptedModel, own_keys};
 use crate::task::Task;
 
 impl Experiment {
@@ -107,16 +107,7 @@ impl Arm {
 
 /// An entry of `agents`, secrets included.
 pub(super) fn agent(arm: &Arm) -> Value {
-    let mut kwargs = json!({});
-    if let Some(options) = arm.codex() {
-        kwargs = json!(options);
-        let (key, count) = match options.replan {
-            ReplanCadence::Todos(count) => ("replan_after_todos", count),
-            ReplanCadence::Turns(count) => ("replan_after_turns", count),
-        };
-        kwargs[key] = count.into();
-        kwargs.as_object_mut().into_iter().for_each(|map| map.retain(|key, value| key != "replan" && !value.is_null()));
-    }
+    let mut kwargs = arm.agent.kwargs();
     kwargs[NAME_KEY] = arm.name.as_str().into();
     let seconds = |timeout: Option<std::time::Duration>| timeout.map(|timeout| timeout.as_secs_f64());
     json!({

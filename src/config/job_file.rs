@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_yaml::Value;
 
+use super::fields::{REMOVE, file, path};
 use super::overrides::Override;
 use super::selection::Source;
-use super::{Experiment, Host, Schedule, arms, host, own_keys};
+use super::{Experiment, Host, Schedule, arms, own_keys};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Table, Warnings, read_text, yaml};
 use crate::task::{Artifact, EnvTable, Environment};
@@ -78,7 +79,6 @@ const VERIFIER_KEYS: &[&str] = &[
 const RETRY_KEYS: &[&str] =
     &["max_retries", "include_exceptions", "exclude_exceptions", "wait_multiplier", "min_wait_sec", "max_wait_sec"];
 
-pub(super) const REMOVE: &str = "remove the key: lhtb-docker has no such feature";
 const MAX_INSTRUCTION_BYTES: u64 = 1 << 20;
 
 /// The settings so far.
@@ -172,7 +172,7 @@ impl<'a> Draft<'a> {
         self.experiment.arms.extend(arms);
         self.sources.extend(root.list("datasets", Source::read_dataset)?);
         self.sources.extend(root.list("tasks", Source::read_task)?);
-        own_keys::read(root, self)
+        own_keys::read(root, host, &mut self.experiment, &mut self.schedule)
     }
 
     fn read_environment(&mut self, table: &Table) -> Result<()> {
@@ -230,16 +230,6 @@ fn read_retry(table: &Table, schedule: &mut Schedule) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Relative paths start in the working folder, as in Harbor.
-fn path(field: &Field, host: &Host) -> Result<PathBuf> {
-    host::user_path(&field.word()?, &host.vars)
-}
-
-pub(super) fn file(field: &Field, host: &Host) -> Result<PathBuf> {
-    let path = path(field, host)?;
-    if path.is_file() { Ok(path) } else { Err(field.error(format!("names {}, which is no file", path.display()))) }
 }
 
 fn env_table_or_list(field: &Field) -> Result<EnvTable> {

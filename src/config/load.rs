@@ -161,7 +161,7 @@ impl Schedule {
     }
 
     fn check(&self, experiment: &Experiment) -> Result<()> {
-        let unpriced = experiment.arms.iter().find(|arm| arm.codex().is_some() && experiment.price(arm).is_none());
+        let unpriced = experiment.arms.iter().find(|arm| arm.agent.calls_model() && experiment.price(arm).is_none());
         match unpriced.and_then(|arm| arm.model_name.as_ref()) {
             Some(model) if self.trial_caps.usd.or(self.job_caps.usd).is_some() => {
                 Err(Error::input(format!("a cap in dollars needs the price of {model}"))

@@ -1,18 +1,20 @@
 //! Settings, from flags, then the environment, then `.env`, then the job file, then defaults.
 
+mod agent;
 mod arm;
 mod arms;
-mod codex;
 mod effective;
 mod experiment;
+mod fields;
 mod harbor;
 mod host;
 mod job_file;
 mod load;
+mod mask;
 mod overrides;
 mod own_keys;
 mod schedule;
-mod seconds;
+pub mod seconds;
 mod secret;
 mod selection;
 mod template;
@@ -20,8 +22,8 @@ mod template;
 mod tests;
 pub mod var;
 
-pub use arm::{Agent, Arm};
-pub use codex::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, TaskEntry};
+pub use agent::{AgentOptions, KnownAgent, Storable};
+pub use arm::Arm;
 pub use effective::Limits;
 pub use experiment::{Experiment, FeedbackMode, Price, ScriptedModel, Shape, TaskRef};
 pub use host::Host;

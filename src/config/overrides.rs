@@ -27,7 +27,7 @@ pub struct Overrides {
     pub job: Vec<Override>,
     /// Keys of every arm: `override_timeout_sec`, `env`.
     pub arms: Vec<Override>,
-    /// Keys of every codex arm's `kwargs`.
+    /// Keys of every arm's `kwargs`.
     pub kwargs: Vec<Override>,
 }
 

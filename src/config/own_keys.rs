@@ -1,7 +1,8 @@
 //! Reads the job file's `lhtb_docker` table: the settings that Harbor does not have.
 
-use super::job_file::{Draft, file};
+use super::fields::file;
 use super::{Caps, FeedbackMode, Price, ScriptedModel, Shape};
+use super::{Experiment, Host, Schedule};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
 use crate::task::Environment;
@@ -24,12 +25,11 @@ const KEYS: &[&str] = &[
     "min_free_disk_mb",
 ];
 
-pub(super) fn read(root: &Table, draft: &mut Draft) -> Result<()> {
+pub(super) fn read(root: &Table, host: &Host, experiment: &mut Experiment, schedule: &mut Schedule) -> Result<()> {
     if let Some(misplaced) = KEYS.iter().find_map(|key| root.field(key)) {
         return Err(misplaced.error(format!("belongs under `{TABLE}`")).hint("indent it below that key"));
     }
     let table = root.table(TABLE, KEYS)?;
-    let Draft { host, experiment, schedule, .. } = draft;
 
     let modes = [("binary", FeedbackMode::Binary), ("diagnostic", FeedbackMode::Diagnostic)];
     table.set("feedback_mode", &mut experiment.feedback_mode, |field| field.choice(&modes))?;

@@ -2,11 +2,6 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-
-use super::template::Template;
-use crate::task::EnvTable;
-
 /// Stands for a secret wherever it is shown or stored.
 pub const MASK: &str = "****";
 
@@ -40,18 +35,4 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     ["KEY", "SECRET", "TOKEN", "PASSWORD", "CREDENTIAL", "AUTH"].iter().any(|word| name.contains(word))
         || reqwest::Url::parse(value).is_ok_and(|url| url.password().is_some())
-}
-
-/// A template names its secret without holding it, unless it has a fallback.
-pub fn masked(env: &EnvTable) -> EnvTable {
-    let mask = |(name, value): (&String, &String)| {
-        let literal = Template::parse(value).map_or(value.as_str(), |template| template.fallback.unwrap_or_default());
-        let hide = !literal.is_empty() && is_secret(name, literal);
-        (name.clone(), if hide { MASK.to_owned() } else { value.clone() })
-    };
-    env.iter().map(mask).collect()
-}
-
-pub fn serialize_env<S: Serializer>(env: &EnvTable, serializer: S) -> Result<S::Ok, S::Error> {
-    masked(env).serialize(serializer)
 }

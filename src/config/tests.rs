@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::*;
+use crate::agent::codex::CodexOptions;
 use crate::error::Result;
 use crate::syntax::{Vars, yaml};
 
@@ -73,7 +74,10 @@ fn the_built_in_job_is_lhtbs_heartbeat_run() {
     let loaded = checkout.load(Entry::Full, Overrides::default(), &[]).unwrap();
     let arm = &loaded.experiment.arms[0];
     assert_eq!((loaded.tasks.len(), loaded.schedule.concurrency, &loaded.warnings), (46, 4, &vec![]));
-    assert_eq!(arm.codex(), Some(&CodexOptions { reasoning_effort: Some("max".into()), ..CodexOptions::default() }));
+    assert_eq!(
+        arm.agent.downcast(),
+        Some(&CodexOptions { reasoning_effort: Some("max".into()), ..CodexOptions::default() })
+    );
     assert_eq!(loaded.experiment.agent_timeout(arm, &loaded.tasks[0].steps[0]).unwrap().as_secs(), 5400);
     loaded.check_shape().unwrap();
 
@@ -134,7 +138,7 @@ fn an_override_may_not_erase_a_difference_between_arms() {
         |env: &[_]| checkout.load(Entry::Full, Overrides { job_files: job_files.clone(), ..Default::default() }, env);
     let loaded = load(&[("REASONING_EFFORT", "low")]).unwrap();
     assert_eq!(names(&loaded), ["plain", "native-goal", "heartbeat", "turn", "loopx-goal"]);
-    assert!(loaded.experiment.arms.iter().all(|arm| arm.codex().unwrap().reasoning_effort.as_deref() == Some("low")));
+    assert!(loaded.experiment.arms.iter().all(|arm| arm.agent.kwargs()["reasoning_effort"] == "low"));
     assert_refused(load(&[("LOOPX_EXECUTION_MODE", "plain")]), "LOOPX_EXECUTION_MODE would override");
     for (second, variable) in [
         ("model_name: b", "MODEL_NAME"),
@@ -171,7 +175,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("retry: {exclude_exceptions: []}".into(), "`retry.exclude_exceptions` cannot be changed"),
         ("metrics: [{type: max}]".into(), "`metrics[0].type`"),
         ("datasets: [{name: remote}]".into(), "`datasets[0].name` is not supported"),
-        ("agents: [{name: terminus-2}]".into(), "one of codex, oracle, nop"),
+        ("agents: [{name: terminus-2}]".into(), "one of codex, nop, oracle"),
         ("agents: [{import_path: 'a:B'}]".into(), "`agents[0].import_path`"),
         ("agents: [{name: codex}]".into(), "it has no model"),
         ("agents: [{name: codex, env: {OPENAI_API_KEY: k}}]".into(), "only the gateway"),
@@ -182,7 +186,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (kwargs("execution_mode: plain, iteration_context: resume"), "needs heartbeat or turn"),
         (kwargs("execution_mode: native-goal, task_entry: loopx-planned"), "loopx-planned` needs"),
         (kwargs("execution_mode: plain, provider_request_admission: true"), "admission` needs heartbeat"),
-        (kwargs("replan_after_todos: 3, replan_after_turns: 3"), "choose one replan cadence"),
+        (kwargs("replan_after_todos: 3, replan_after_turns: 3"), "choose one of them"),
         (kwargs("goals: 'true'"), "`goals` is on in"),
         (kwargs("web_search: live"), "refuses hosted tools"),
     ] {

@@ -21,6 +21,13 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub struct Archive(pub(super) tar::Builder<Box<dyn Write + Send>>);
 
 impl Archive {
+    /// Has `fill` write a whole tar to `writer`.
+    pub fn write(writer: impl Write + Send + 'static, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let mut archive = Self(tar::Builder::new(Box::new(writer)));
+        fill(&mut archive)?;
+        Ok(archive.0.into_inner()?.flush()?)
+    }
+
     pub fn directory(&mut self, name: impl AsRef<Path>, mode: u32) -> Result<()> {
         Ok(self.0.append_data(&mut header(EntryType::Directory, mode, 0), name, io::empty())?)
     }
@@ -118,11 +125,7 @@ pub(super) fn streamed(
 ) -> (ReaderStream<tokio::io::DuplexStream>, tokio::task::JoinHandle<Result<()>>) {
     let (writer, reader) = tokio::io::duplex(CHUNK_BYTES);
     let writer = BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer));
-    let filling = tokio::task::spawn_blocking(move || {
-        let mut archive = Archive(tar::Builder::new(Box::new(writer)));
-        fill(&mut archive)?;
-        Ok(archive.0.into_inner()?.flush()?)
-    });
+    let filling = tokio::task::spawn_blocking(move || Archive::write(writer, fill));
     (ReaderStream::with_capacity(reader, CHUNK_BYTES), filling)
 }
 

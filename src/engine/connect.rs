@@ -7,23 +7,13 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Engine, call, classify};
+use super::{Engine, EngineInfo, call, classify};
 use crate::error::{Context, Error, Result};
 
 /// Minor API versions: Docker 20.10 speaks at most 1.41, and Docker 29 at least 1.44.
 const OLDEST_API: u32 = 41;
 const PREFERRED_API: u32 = 44;
 const CALL_TIMEOUT_SEC: u64 = 120;
-
-#[derive(Clone, Debug)]
-pub struct EngineInfo {
-    pub endpoint: String,
-    pub version: String,
-    pub api_version: String,
-    pub kernel: String,
-    pub os: String,
-    pub architecture: String,
-}
 
 /// What the engine's machine has to offer.
 pub struct Capacity {

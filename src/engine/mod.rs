@@ -22,7 +22,7 @@ use futures::TryFutureExt;
 
 pub use archive::{Archive, copy_entries};
 pub use build::NewImage;
-pub use connect::{Capacity, EngineInfo};
+pub use connect::Capacity;
 pub use containers::ContainerState;
 pub use containers::ToolContainer;
 pub use exec::{Exec, ExecOutput};
@@ -49,6 +49,16 @@ const PAUSES_MS: [u64; 3] = [100, 400, 1500];
 pub struct Engine {
     docker: Docker,
     pub info: EngineInfo,
+}
+
+#[derive(Clone, Debug)]
+pub struct EngineInfo {
+    pub endpoint: String,
+    pub version: String,
+    pub api_version: String,
+    pub kernel: String,
+    pub os: String,
+    pub architecture: String,
 }
 
 impl Engine {

@@ -1,4 +1,4 @@
-//! What we made for all jobs and no container uses, and what our own chores left behind.
+//! What we made for all jobs and no container uses, and what our own short-lived containers left behind.
 
 use std::collections::HashSet;
 

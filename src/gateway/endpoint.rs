@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use super::failure::Failure;
 use super::upstream::{Provider, Upstream};
+use super::wire::WireFormat;
 use crate::error::{Error, Result};
 use crate::record::ProviderFailure;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const TRIES: usize = 3;
 const MAX_LIST_BYTES: usize = 16 << 20;
-const URL_HINT: &str = "OPENAI_BASE_URL is what comes before /responses, and usually ends in /v1";
 
 #[derive(Debug)]
 pub struct Endpoint {
@@ -33,10 +33,10 @@ pub enum KeyCheck {
 }
 
 /// Fails if the address or the key is certainly wrong.
-pub async fn check_endpoint(upstream: &Upstream) -> Result<Endpoint> {
+pub async fn check_endpoint(upstream: &Upstream, format: &'static dyn WireFormat) -> Result<Endpoint> {
     let provider = Upstream { idle_timeout: CHECK_TIMEOUT, ..upstream.clone() }.provider()?;
-    let checker = Checker { provider, address: upstream.address() };
-    let empty = checker.provider.request(Method::POST, "/responses").json(&json!({}));
+    let checker = Checker { provider, format, address: upstream.address() };
+    let empty = checker.provider.request(Method::POST, format.paths()[0]).json(&json!({}));
     let doubt = checker.judge(checker.send(empty).await?).await?;
     let models = checker.list_models().await;
     let key = match doubt {
@@ -49,6 +49,7 @@ pub async fn check_endpoint(upstream: &Upstream) -> Result<Endpoint> {
 
 struct Checker {
     provider: Provider,
+    format: &'static dyn WireFormat,
     address: String,
 }
 
@@ -74,10 +75,13 @@ impl Checker {
         let refusal = |cause: &str, what: &str, hint: &str| {
             Err(Error::failed(cause).context(format!("the model endpoint {} {what}", self.address)).hint(hint))
         };
+        let wrong_api = format!("does not serve the {} API", self.format.name());
+        let url_hint =
+            format!("OPENAI_BASE_URL is what comes before {}, and usually ends in /v1", self.format.paths()[0]);
         if response.status().is_success() {
             let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
             if content_type.is_some_and(|content_type| content_type.contains("html")) {
-                return refusal("it answers with a web page", "does not serve the Responses API", URL_HINT);
+                return refusal("it answers with a web page", &wrong_api, &url_hint);
             }
             return Ok(None);
         }
@@ -91,7 +95,7 @@ impl Checker {
             (ProviderFailure::ModelNotFound, _) if message.to_lowercase().contains("model") => Ok(None),
             (ProviderFailure::ModelNotFound, _) if message.to_lowercase().contains("deployment") => Ok(None),
             (ProviderFailure::ModelNotFound, Some(300..400 | 404 | 405)) => {
-                refusal(&message, "does not serve the Responses API at that path", URL_HINT)
+                refusal(&message, &format!("{wrong_api} at that path"), &url_hint)
             }
             _ if class.may_pass() => Ok(Some(message)),
             _ => Ok(None),
@@ -113,7 +117,7 @@ impl Checker {
     /// Whether a request that passed with the key is refused without it.
     async fn asks_for_key(&self, lists_models: bool) -> bool {
         let list = lists_models.then(|| self.provider.request_without_key(Method::GET, "/models"));
-        let empty = self.provider.request_without_key(Method::POST, "/responses").json(&json!({}));
+        let empty = self.provider.request_without_key(Method::POST, self.format.paths()[0]).json(&json!({}));
         for request in list.into_iter().chain([empty]) {
             let response = self.provider.wait(request.send()).await;
             if response.is_ok_and(|response| [401, 403].contains(&response.status().as_u16())) {

@@ -1,23 +1,19 @@
 //! One forwarded request: what is seen of it goes into its wake's facts, and it is charged exactly once.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::events::Seen;
 use super::failure::Failure;
 use super::pass::{Bill, Grant};
+use super::wire::Seen;
 
 /// Far more than a provider's router has. It bounds what a result records.
 const MAX_MODELS: usize = 20;
 
-/// When the provider last answered any wake.
-pub(super) type LastAnswer = Arc<Mutex<Option<Instant>>>;
-
 /// Its first ending is the one that counts. Dropping it before that is a request that was cut off.
 pub(super) struct Exchange {
     grant: Arc<Grant>,
-    last_answer: LastAnswer,
     number: u64,
     started: Instant,
     /// Whether the provider is known to have taken the request up.
@@ -26,10 +22,10 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn begin(grant: Arc<Grant>, last_answer: LastAnswer, request_bytes: usize) -> Self {
+    pub fn begin(grant: Arc<Grant>, request_bytes: usize) -> Self {
         let started = Instant::now();
         let number = grant.open_request(request_bytes, started);
-        Self { grant, last_answer, number, started, has_begun: false, has_ended: false }
+        Self { grant, number, started, has_begun: false, has_ended: false }
     }
 
     pub fn note(&mut self, seen: Vec<Seen>) {
@@ -50,8 +46,7 @@ impl Exchange {
                 Seen::Answered => {
                     self.has_ended = true;
                     self.grant.settle(self.number, Bill::Unknown);
-                    self.grant.facts().note_answer(self.started);
-                    *self.last_answer.lock().unwrap() = Some(Instant::now());
+                    self.grant.note_answer(self.started);
                 }
             }
         }

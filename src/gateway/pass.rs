@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::billing::{self, Size};
 use super::facts::Facts;
 use super::meter::Meter;
+use super::wire::WireFormat;
 use crate::config::Price;
 use crate::record::{Refusal, Usage};
 
@@ -22,7 +23,8 @@ pub type Admission = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Refusal>> + S
 #[derive(Clone)]
 pub struct Terms {
     pub deadline: Instant,
-    /// The only model that may be asked for, as Codex names it on the wire.
+    pub format: &'static dyn WireFormat,
+    /// The only model that may be asked for, as requests name it.
     pub model: String,
     /// Checked in order before each request, and all charged after it.
     pub meters: Vec<Arc<Meter>>,
@@ -39,16 +41,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub(super) fn issue(passes: Arc<Passes>, terms: Terms) -> Self {
-        let token = format!("lhtb-{}", uuid::Uuid::new_v4().simple());
-        let (held, released) = watch::channel(());
-        let slots = Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT));
-        let grant = Arc::new(Grant { terms, slots, facts: Mutex::default(), unbilled: Mutex::default(), released });
-        passes.0.lock().unwrap().insert(token.clone(), grant.clone());
-        Self { token, grant, passes, _held: held }
-    }
-
-    /// What Codex sends in place of the key.
+    /// What the agent sends in place of the key.
     pub fn token(&self) -> &str {
         &self.token
     }
@@ -71,18 +64,45 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        self.passes.0.lock().unwrap().remove(&self.token);
+        self.passes.by_token.lock().unwrap().remove(&self.token);
         let cut_off = Vec::from_iter(self.grant.unbilled.lock().unwrap().keys().copied());
         cut_off.into_iter().for_each(|request| self.grant.settle(request, Bill::Unknown));
     }
 }
 
+/// The passes that are valid now.
 #[derive(Default)]
-pub(super) struct Passes(Mutex<HashMap<String, Arc<Grant>>>);
+pub struct Passes {
+    by_token: Mutex<HashMap<String, Arc<Grant>>>,
+    last_answer: LastAnswer,
+}
+
+/// When the provider last answered any wake.
+type LastAnswer = Arc<Mutex<Option<Instant>>>;
 
 impl Passes {
-    pub fn find(&self, token: &str) -> Option<Arc<Grant>> {
-        self.0.lock().unwrap().get(token).cloned()
+    pub fn issue(self: &Arc<Self>, terms: Terms) -> Pass {
+        let token = format!("lhtb-{}", uuid::Uuid::new_v4().simple());
+        let (held, released) = watch::channel(());
+        let grant = Arc::new(Grant {
+            terms,
+            slots: Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT)),
+            facts: Mutex::default(),
+            unbilled: Mutex::default(),
+            last_answer: self.last_answer.clone(),
+            released,
+        });
+        self.by_token.lock().unwrap().insert(token.clone(), grant.clone());
+        Pass { token, grant, passes: self.clone(), _held: held }
+    }
+
+    /// Whether the provider has answered any wake since `instant`.
+    pub fn any_answered_since(&self, instant: Instant) -> bool {
+        self.last_answer.lock().unwrap().is_some_and(|answered| answered >= instant)
+    }
+
+    pub(super) fn find(&self, token: &str) -> Option<Arc<Grant>> {
+        self.by_token.lock().unwrap().get(token).cloned()
     }
 }
 
@@ -93,6 +113,7 @@ pub(super) struct Grant {
     facts: Mutex<Facts>,
     /// By the request's number.
     unbilled: Mutex<HashMap<u64, Size>>,
+    last_answer: LastAnswer,
     released: watch::Receiver<()>,
 }
 
@@ -129,6 +150,11 @@ impl Grant {
         let number = self.facts().note_request(now);
         self.unbilled.lock().unwrap().insert(number, Size { request_bytes, output_bytes: 0 });
         number
+    }
+
+    pub fn note_answer(&self, started: Instant) {
+        self.facts().note_answer(started);
+        *self.last_answer.lock().unwrap() = Some(Instant::now());
     }
 
     pub fn note_output(&self, request: u64, bytes: usize) {

@@ -16,7 +16,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
@@ -104,9 +104,4 @@ pub fn json(status: StatusCode, body: &Value) -> Response {
     let mut response = whole(status, body.to_string());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
-}
-
-/// An error in the shape of the Responses API.
-pub fn error(status: StatusCode, code: &str, message: &str) -> Response {
-    json(status, &json!({"error": {"type": code, "code": code, "message": message}}))
 }

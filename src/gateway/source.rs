@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::scripted::{Script, ScriptedModel};
-use super::{Endpoint, Upstream, check_endpoint};
+use super::{Endpoint, Upstream, WireFormat, check_endpoint};
 use crate::config::{self, Experiment, Host, Schedule, Secret};
 use crate::error::Result;
 
@@ -39,8 +39,11 @@ impl ModelSource {
         if self.scripted.is_some() { "scripted".to_owned() } else { self.upstream.address() }
     }
 
-    /// `None` for the scripted model, which needs no check.
-    pub async fn check(&self) -> Result<Option<Endpoint>> {
-        if self.scripted.is_some() { Ok(None) } else { check_endpoint(&self.upstream).await.map(Some) }
+    /// One endpoint for each of `formats`, and none for the scripted model, which needs no check.
+    pub async fn check(&self, formats: &[&'static dyn WireFormat]) -> Result<Vec<Endpoint>> {
+        if self.scripted.is_some() {
+            return Ok(Vec::new());
+        }
+        futures::future::try_join_all(formats.iter().map(|&format| check_endpoint(&self.upstream, format))).await
     }
 }

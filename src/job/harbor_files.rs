@@ -177,7 +177,7 @@ fn pass_at_k(group: &Group) -> Option<BTreeMap<u32, f64>> {
 mod tests {
     use super::*;
     use crate::config::Arm;
-    use crate::record::{Exception, Fault, VerifierResult};
+    use crate::record::{Exception, ExceptionType, VerifierResult};
 
     /// Four attempts at one task for each of two arms that Harbor would not tell apart.
     fn plan() -> JobPlan {
@@ -196,7 +196,7 @@ mod tests {
         serde_json::from_value(plan).unwrap()
     }
 
-    fn result(name: &str, reward: f64, fault: Option<Fault>) -> TrialResult {
+    fn result(name: &str, reward: f64, fault: Option<ExceptionType>) -> TrialResult {
         TrialResult {
             trial_name: name.into(),
             verifier_result: Some(VerifierResult {
@@ -215,7 +215,7 @@ mod tests {
         for _ in 0..2 {
             tally.add(&result("a1", 1.0, None));
         }
-        tally.add(&result("a2", 1.0, Some(Fault::ContainerDied)));
+        tally.add(&result("a2", 1.0, Some(ExceptionType::ContainerDied)));
         tally.add(&result("b1", 0.5, None));
         let document = tally.document(&plan(), 2).unwrap();
         let (stats, a) = (&document["stats"], &document["stats"]["evals"]["a__adhoc"]);

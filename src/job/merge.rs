@@ -116,7 +116,7 @@ impl Part {
             }
         }
         let (one, another) = (&self.plan.provenance.runtime, &other.plan.provenance.runtime);
-        if one != another {
+        if !self.plan.provenance.has_same_programs(another) {
             causes.push(format!("they ran {one:?} and {another:?}"));
         }
         causes.sort();

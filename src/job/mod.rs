@@ -1,6 +1,7 @@
 //! A job: planning its trials, taking it up again, and running them here, in shards or on Slurm.
 
-mod admission;
+mod capacity;
+mod claim;
 mod clean;
 mod dispatch;
 mod harbor_files;
@@ -9,13 +10,16 @@ mod merge;
 mod open;
 mod plan;
 mod provider;
+mod queue;
 mod request;
+mod services;
+#[cfg(test)]
+mod simulation;
 pub mod slurm;
 
-pub use admission::check_disk;
+pub use capacity::check_disk;
 pub use clean::{Holdings, Standing};
-pub use dispatch::Ending;
 pub use merge::merge;
 pub use open::Job;
-pub use provider::request_models;
+pub use queue::has_in_queue;
 pub use request::{Request, Review};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::agent;
 use crate::config::Experiment;
 use crate::error::Result;
 use crate::fetch::Progress;
@@ -15,10 +16,10 @@ pub async fn settle(
     recorded: &mut Provenance,
     progress: Progress<'_>,
 ) -> Result<()> {
-    let endpoint = source.check().await;
-    let listed = endpoint.iter().flatten().flat_map(|endpoint| endpoint.models.clone());
+    let endpoints = source.check(&agent::wire_formats(&experiment.arms)).await;
+    let listed = endpoints.iter().flatten().flat_map(|endpoint| endpoint.models.clone());
     recorded.request_models = request_models(experiment, recorded, &Vec::from_iter(listed));
-    endpoint?;
+    endpoints?;
     let address = source.address();
     if let Some(earlier) = recorded.providers.last().filter(|earlier| **earlier != address) {
         progress(&format!(
@@ -31,7 +32,7 @@ pub async fn settle(
 }
 
 /// By the name that the arms give.
-pub fn request_models(experiment: &Experiment, recorded: &Provenance, listed: &[String]) -> BTreeMap<String, String> {
+fn request_models(experiment: &Experiment, recorded: &Provenance, listed: &[String]) -> BTreeMap<String, String> {
     let names = experiment.arms.iter().filter_map(|arm| {
         let given = arm.model_name.as_ref()?;
         let usual = match recorded.request_models.get(given) {

@@ -10,7 +10,7 @@ use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
 use crate::error::{Context, Error, Result};
 use crate::record::{JobDir, Shard};
-use crate::sandbox::Blueprint;
+use crate::sandbox::docker::Blueprint;
 use crate::task::{self, Fingerprint, Task};
 
 pub struct Request {
@@ -68,21 +68,21 @@ impl Request {
 
     /// Fails if a mode keeps back all of the agent's time, which would give a reward for no work.
     pub fn check_budgets(&self) -> Result<()> {
-        for (arm, options) in self.experiment.arms.iter().filter_map(|arm| Some((arm, arm.codex()?))) {
-            let reserve = agent::reserve(options.execution_mode);
+        for arm in &self.experiment.arms {
+            let agent = agent::of(arm);
             for (task, step) in self.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))) {
-                let time = self.experiment.agent_timeout(arm, step).into_iter().chain(options.phase_timeout).min();
-                if let Some(time) = time.filter(|time| *time <= reserve) {
-                    let (time, reserve, mode) = (time.as_secs_f64(), reserve.as_secs(), options.execution_mode.name());
-                    let message = format!(
-                        "the arm `{}` has {time} s for the task {}, and {mode} mode keeps back a reserve of {reserve} s",
-                        arm.name, task.dir_name
-                    );
-                    return Err(Error::input(message).hint(format!(
-                        "raise the task's `agent.timeout_sec`, --agent-timeout-sec or `scheduler_timeout_sec` above \
-                         {reserve}, or use heartbeat mode"
-                    )));
-                }
+                let time = self.experiment.agent_timeout(arm, step).into_iter().chain(agent.phase_limit()).min();
+                let Some(time) = time.filter(|time| *time <= agent.reserve()) else { continue };
+                let (time, reserve) = (time.as_secs_f64(), agent.reserve().as_secs());
+                let mode = arm.agent.mode().unwrap_or(arm.agent.name());
+                let message = format!(
+                    "the arm `{}` has {time} s for the task {}, and {mode} mode keeps back a reserve of {reserve} s",
+                    arm.name, task.dir_name
+                );
+                return Err(Error::input(message).hint(format!(
+                    "raise the task's `agent.timeout_sec`, --agent-timeout-sec or `scheduler_timeout_sec` above \
+                     {reserve}, or use heartbeat mode"
+                )));
             }
         }
         Ok(())
@@ -92,7 +92,7 @@ impl Request {
     pub fn projects(&self, task: &Task) -> Result<Vec<CheckedProject>> {
         let Self { experiment, host, .. } = self;
         let templates = Templates::Strict(&host.vars);
-        let agent = Blueprint::agent(task, experiment, host, experiment.uses_codex(), templates);
+        let agent = Blueprint::agent(task, experiment, host, experiment.calls_model(), templates);
         let separate =
             task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
         let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
@@ -102,7 +102,7 @@ impl Request {
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
     pub fn review(&self) -> Result<Review> {
         let Self { experiment, host, .. } = self;
-        if experiment.uses_codex() && experiment.scripted_model.is_none() {
+        if experiment.calls_model() && experiment.scripted_model.is_none() {
             host.require_base_url()?;
         }
         let mut review =

@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::Request;
+use super::claim::Claim;
 use super::harbor_files::write_job_files;
 use super::ledger::Ledger;
-use super::open::Held;
 use super::plan::{budget, subject};
+use super::queue::{name, run};
 use crate::config::{Arm, Experiment, var};
 use crate::error::{Error, Result};
 use crate::record::{Event, EventKind, JobPlan, write_json};
@@ -39,7 +40,7 @@ struct Needs {
 /// Each element runs `command`, followed by the job's folder. `None` when every trial has its result.
 pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[String]) -> Result<Option<Submitted>> {
     run(Command::new("sbatch").arg("--version")).await?;
-    let Held { mut plan, resumed, locks, .. } = request.hold().await?;
+    let Claim { mut plan, resumed, locks, .. } = request.claim().await?;
     let Request { dir, experiment, schedule, host, tasks, .. } = &request;
     let ledger = Ledger::read(dir, &plan, experiment)?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -93,13 +94,6 @@ pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[
     Ok(Some(Submitted { array, trials: indices.len() }))
 }
 
-/// Whether an element waits or runs. No, where Slurm cannot be asked: the locks still keep runners apart.
-pub async fn has_in_queue(plan: &JobPlan) -> bool {
-    let name = format!("--name={}", name(plan));
-    plan.slurm_array.is_some()
-        && run(Command::new("squeue").args(["--noheader", "--format=%i", &name])).await.is_ok_and(|it| !it.is_empty())
-}
-
 /// Parks the job: its waiting trials would only meet the same fault.
 pub async fn cancel_waiting(plan: &JobPlan) -> Result<()> {
     run(Command::new("scancel").args(["--state=PENDING", &format!("--name={}", name(plan))])).await.map(drop)
@@ -132,23 +126,6 @@ impl Needs {
     }
 }
 
-/// Unlike an array's ID, it is never given to another job.
-fn name(plan: &JobPlan) -> String {
-    format!("lhtb-{:.8}", plan.id.to_string())
-}
-
 fn list(indices: &[usize]) -> String {
     Vec::from_iter(indices.iter().map(usize::to_string)).join(",")
-}
-
-async fn run(command: &mut Command) -> Result<String> {
-    let program = command.as_std().get_program().display().to_string();
-    let output = command.stdin(std::process::Stdio::null()).output().await.map_err(|error| {
-        Error::from(error).context(format!("cannot run {program}")).hint("run this on a machine that submits to Slurm")
-    })?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::failed(said.trim()).context(format!("{program} failed")));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

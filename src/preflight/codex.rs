@@ -5,8 +5,10 @@ use std::net::Ipv4Addr;
 use serde_json::json;
 
 use super::Finding;
-use crate::agent::{Move, Scheduler, codex_settings, exec_argv};
-use crate::config::{Arm, CodexOptions, ExecutionMode, IterationContext};
+use crate::agent::codex::program::{self, exec_argv};
+use crate::agent::codex::{CodexOptions, ExecutionMode, IterationContext};
+use crate::agent::loopx::{Move, Scheduler};
+use crate::config::Arm;
 use crate::error::{Error, Result};
 use crate::job::Request;
 use crate::report::some;
@@ -15,7 +17,9 @@ use crate::task::Task;
 const STOP_ACTIONS: [&str; 2] = ["stop_until_explicit_resume", "return_to_owner_until_material_change"];
 
 pub fn check(request: &Request) -> Vec<Finding> {
-    let arms = Vec::from_iter(request.experiment.arms.iter().filter_map(|arm| Some((arm, arm.codex()?))));
+    let arms = Vec::from_iter(
+        request.experiment.arms.iter().filter_map(|arm| Some((arm, arm.agent.downcast::<CodexOptions>()?))),
+    );
     let mut findings = Vec::new();
     for &(arm, options) in &arms {
         findings.push(invocation(request, arm, options).unwrap_or_else(|error| Finding::failed("codex", error)));
@@ -30,7 +34,7 @@ pub fn check(request: &Request) -> Vec<Finding> {
 fn invocation(request: &Request, arm: &Arm, options: &CodexOptions) -> Result<Finding> {
     let (mode, model) = (options.execution_mode, arm.usual_request_model().unwrap_or_default());
     let (gateway, idle_timeout) = ((Ipv4Addr::UNSPECIFIED, 0).into(), request.schedule.model_idle_timeout);
-    let settings = codex_settings(model, options, mode.uses_native_goal(), gateway, idle_timeout);
+    let settings = program::settings(model, options, mode.uses_native_goal(), gateway, idle_timeout);
     if settings.get("web_search").and_then(toml::Value::as_str) != Some("disabled") {
         return Err(Error::failed(format!("{}: Codex's settings leave web search on", arm.name)));
     }

@@ -4,19 +4,24 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Finding, Status};
-use crate::agent::{LOOPX, replan_setting};
+use crate::agent::codex::CodexOptions;
+use crate::agent::loopx::{LOOPX, replan_setting};
 use crate::config::Experiment;
 use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer};
 use crate::error::{Context, Error, Result};
 use crate::fetch::Cache;
-use crate::runtime::{MOUNT, Runtime};
+use crate::runtime::{Part, Runtime};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_HELP_LINES: u32 = 5000;
 
 /// `staged` is the runtime, and the ID of an image to run it in.
 pub async fn check(engine: &Engine, experiment: &Experiment, staged: Option<(Runtime, String)>) -> Option<Finding> {
-    let arms = experiment.arms.iter().filter_map(|arm| arm.codex()).filter(|it| it.execution_mode.uses_loopx());
+    let arms = experiment
+        .arms
+        .iter()
+        .filter_map(|arm| arm.agent.downcast::<CodexOptions>())
+        .filter(|it| it.execution_mode.uses_loopx());
     let settings = BTreeSet::from_iter(arms.map(|options| replan_setting(options.replan)));
     if settings.is_empty() {
         return None;
@@ -27,8 +32,10 @@ pub async fn check(engine: &Engine, experiment: &Experiment, staged: Option<(Run
     let supported = help(engine, &runtime, image).await.and_then(|help| {
         let words = BTreeSet::from_iter(help.split_whitespace());
         match settings.iter().find(|(flag, ..)| !words.contains(flag)) {
-            Some((flag, ..)) => Err(Error::failed(format!("LoopX {} has no {flag}", runtime.versions.loopx))
-                .hint("use a newer checkout, or unset LOOPX_SRC_DIR")),
+            Some((flag, ..)) => {
+                Err(Error::failed(format!("LoopX {} has no {flag}", runtime.versions[Part::Loopx.name()]))
+                    .hint("use a newer checkout, or unset LOOPX_SRC_DIR"))
+            }
             None => Ok(Vec::from_iter(settings.iter().map(|(flag, _, count)| format!("{flag} {count}")))),
         }
     });
@@ -37,7 +44,7 @@ pub async fn check(engine: &Engine, experiment: &Experiment, staged: Option<(Run
 
 /// Asking takes two seconds, and a volume's name fixes its content, so the answer is kept.
 async fn help(engine: &Engine, runtime: &Runtime, image: String) -> Result<String> {
-    let kept = Cache::open()?.logs().join(format!("{}-configure-goal.json", runtime.volume));
+    let kept = Cache::open()?.logs().join(format!("{}-configure-goal.json", runtime.parts[Part::Loopx.name()]));
     if let Ok(Some(help)) = crate::record::read_json(&kept) {
         return Ok(help);
     }
@@ -45,7 +52,11 @@ async fn help(engine: &Engine, runtime: &Runtime, image: String) -> Result<Strin
         image,
         command: [LOOPX, "configure-goal", "--help"].map(str::to_owned).into(),
         labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
-        volumes: vec![(runtime.volume.clone(), format!("{MOUNT}:ro"))],
+        volumes: runtime
+            .mounts(&Part::ALL)
+            .into_iter()
+            .map(|(volume, place)| (volume, format!("{place}:ro")))
+            .collect(),
         ..ToolContainer::default()
     };
     let id = engine.create_tool_container(&container).await?;

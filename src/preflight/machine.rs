@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::{Finding, Preflight, Status, loopx};
+use crate::agent;
 use crate::engine::{Capacity, Engine, EngineInfo, Limits};
 use crate::error::Error;
 use crate::image::{self, Store};
 use crate::job::{Request, check_disk};
 use crate::network;
 use crate::report::{count, some};
-use crate::runtime::{self, Runtime, Versions};
+use crate::runtime::Runtime;
+use crate::sandbox::docker::images;
 use crate::task::MAIN_SERVICE;
-use crate::trial::images;
 
 const ARCHITECTURE: &str = "amd64";
 
@@ -37,17 +38,23 @@ impl Preflight {
         };
         let Request { experiment, host, .. } = &self.request;
         let runtime = async {
-            if !experiment.uses_codex() {
+            if !experiment.calls_model() {
                 return None;
             }
-            let missing = Error::failed("Codex and LoopX are not in the engine yet").hint("run `lhtb-docker prepare`");
-            Some(runtime::find(engine, host).await.and_then(|found| found.ok_or(missing)))
+            let missing =
+                Error::failed("the agents' programs are not in the engine yet").hint("run `lhtb-docker prepare`");
+            let found =
+                async { Runtime::planned(host, &agent::staged_parts(&experiment.arms)).await?.find(engine).await };
+            Some(found.await.and_then(|found| found.ok_or(missing)))
         };
         let (mut findings, runtime, (images, an_image), capacity) =
             tokio::join!(self.networks(engine), runtime, self.images(engine), engine.capacity());
         findings.extend(images);
         if let Some(runtime) = runtime {
-            findings.push(Finding::of("runtime", runtime.clone().map(describe_runtime)));
+            findings.push(Finding::of(
+                "runtime",
+                runtime.clone().map(|runtime| format!("{}, for x86-64", runtime.describe())),
+            ));
             findings.extend(loopx::check(engine, experiment, runtime.ok().zip(an_image)).await);
         }
         match capacity {
@@ -62,7 +69,7 @@ impl Preflight {
     async fn networks(&self, engine: &Engine) -> Vec<Finding> {
         let Request { experiment, host, .. } = &self.request;
         let mut findings = Vec::new();
-        if experiment.uses_codex() {
+        if experiment.calls_model() {
             let found = network::check(engine, host).await;
             let described =
                 found.clone().map(|it| format!("{} ({:.12}) is internal, on {}", it.name, it.id, it.subnet));
@@ -118,7 +125,7 @@ impl Preflight {
         let Request { schedule, tasks, .. } = &self.request;
         let (mut too_wide, mut memory) = (Vec::new(), Vec::new());
         for (task, projects) in tasks.iter().zip(&self.projects) {
-            let services = projects.iter().flatten().flat_map(|project| project.model().services.values());
+            let services = projects.iter().flatten().flat_map(|project| project.definition().services.values());
             let limits = Vec::from_iter(services.map(Limits::of));
             let is_too_wide = limits.iter().any(|it| it.nano_cpus.unsigned_abs() > capacity.cpus * 1_000_000_000);
             too_wide.extend(is_too_wide.then_some(&task.dir_name));
@@ -146,10 +153,4 @@ impl Preflight {
         let enough = check_disk(&[&self.request.dir.0, &capacity.data_dir], least);
         Finding::of("disk", enough.map(|()| format!("at least {least} MiB free for the job and for Docker")))
     }
-}
-
-fn describe_runtime(runtime: Runtime) -> String {
-    let Versions { codex, loopx, loopx_commit, python, node } = runtime.versions;
-    let commit = loopx_commit.map(|commit| format!(" ({commit})")).unwrap_or_default();
-    format!("Codex {codex}, LoopX {loopx}{commit}, Python {python} and Node {node}, for x86-64")
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Finding, Preflight, codex};
+use crate::agent;
 use crate::error::Result;
 use crate::gateway::{KeyCheck, ModelSource};
 use crate::job::Request;
@@ -21,7 +22,7 @@ impl Preflight {
             }
             Err(error) => findings.push(Finding::failed("variables", error)),
         }
-        if experiment.uses_codex() {
+        if experiment.calls_model() {
             findings.extend(codex::check(&self.request));
             findings.extend(self.request.check_budgets().err().map(|error| Finding::failed("clock", error)));
             findings.push(self.endpoint().await.unwrap_or_else(|error| Finding::failed("model", error)));
@@ -67,7 +68,7 @@ impl Preflight {
     async fn endpoint(&self) -> Result<Finding> {
         let Request { experiment, schedule, host, .. } = &self.request;
         let source = ModelSource::of(experiment, schedule, host).await?;
-        let Some(endpoint) = source.check().await? else {
+        let Some(endpoint) = source.check(&agent::wire_formats(&experiment.arms)).await?.pop() else {
             return Ok(Finding::of("model", Ok("scripted: no provider is called".to_owned())));
         };
         let address = source.address();

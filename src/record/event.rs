@@ -18,18 +18,29 @@ pub struct Event {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
+#[serde(tag = "event")]
 pub enum EventKind {
+    #[serde(rename = "job_started")]
     JobStarted { resumed: bool },
+    #[serde(rename = "job_parked")]
     JobParked { reason: String },
+    #[serde(rename = "job_finished")]
     JobFinished,
+    #[serde(rename = "trial_started")]
     TrialStarted { adopted: bool },
+    #[serde(rename = "stage_changed")]
     StageChanged { stage: Stage },
+    #[serde(rename = "wake_ended")]
     WakeEnded { id: String, outcome: WakeOutcome, usage: Usage },
+    #[serde(rename = "phase_ended")]
     PhaseEnded { number: u32, end: End },
+    #[serde(rename = "interim_graded")]
     InterimGraded { number: u32, reward: Option<f64> },
+    #[serde(rename = "trial_retried")]
     TrialRetried { exception_type: String, message: String },
+    #[serde(rename = "trial_finished")]
     TrialFinished { reward: Option<f64>, exception_type: Option<String> },
+    #[serde(rename = "note")]
     Note { text: String },
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum ExceptionType {
     AgentTimeout,
     NonZeroAgentExit,
     ContextWindowExceeded,
@@ -30,10 +30,35 @@ pub enum Fault {
     Infrastructure,
 }
 
-impl Fault {
-    pub fn class_name(self) -> String {
-        let stem = if self == Self::NonZeroAgentExit { "NonZeroAgentExitCode".to_owned() } else { format!("{self:?}") };
-        stem + "Error"
+impl ExceptionType {
+    /// As results store it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AgentTimeout => "AgentTimeoutError",
+            Self::NonZeroAgentExit => "NonZeroAgentExitCodeError",
+            Self::ContextWindowExceeded => "ContextWindowExceededError",
+            Self::RequestRefused => "RequestRefusedError",
+            Self::BadRequest => "BadRequestError",
+            Self::BudgetTooShort => "BudgetTooShortError",
+            Self::ApiRateLimit => "ApiRateLimitError",
+            Self::Api => "ApiError",
+            Self::TaskEntry => "TaskEntryError",
+            Self::VerifierTimeout => "VerifierTimeoutError",
+            Self::VerifierKilled => "VerifierKilledError",
+            Self::VerifierStart => "VerifierStartError",
+            Self::RewardFileNotFound => "RewardFileNotFoundError",
+            Self::RewardFileEmpty => "RewardFileEmptyError",
+            Self::VerifierOutputParse => "VerifierOutputParseError",
+            Self::AgentNotStill => "AgentNotStillError",
+            Self::SandboxBuildFailed => "SandboxBuildFailedError",
+            Self::EnvironmentStartTimeout => "EnvironmentStartTimeoutError",
+            Self::Healthcheck => "HealthcheckError",
+            Self::AgentSetup => "AgentSetupError",
+            Self::AgentSetupTimeout => "AgentSetupTimeoutError",
+            Self::ContainerDied => "ContainerDiedError",
+            Self::ContainerRemoved => "ContainerRemovedError",
+            Self::Infrastructure => "InfrastructureError",
+        }
     }
 
     /// The agent's own doing, after which its work is graded as it stands.
@@ -42,7 +67,7 @@ impl Fault {
     }
 
     /// The machine's or the provider's doing, so that a new attempt is fair.
-    pub fn is_infrastructure(self) -> bool {
+    fn is_infrastructure(self) -> bool {
         matches!(
             self,
             Self::ApiRateLimit
@@ -78,11 +103,11 @@ pub struct Policy {
 }
 
 impl Exception {
-    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
+    pub fn new(kind: ExceptionType, message: impl Into<String>) -> Self {
         let policy =
-            Policy { has_valid_reward: Some(fault.reward_counts()), should_retry: Some(fault.is_infrastructure()) };
+            Policy { has_valid_reward: Some(kind.reward_counts()), should_retry: Some(kind.is_infrastructure()) };
         Self {
-            exception_type: fault.class_name(),
+            exception_type: kind.name().to_owned(),
             exception_message: message.into(),
             exception_traceback: String::new(),
             occurred_at: chrono::Utc::now().to_rfc3339(),

@@ -1,12 +1,8 @@
-//! Where things are in a job folder, and how they are read and replaced.
+//! Where things are in a job folder.
 
-use std::io::{BufWriter, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
+use super::disk::{read_json, write_json_unsynced};
 use super::{FORMAT, JobPlan, Live, TrialResult};
 use crate::error::{Context, Error, Result};
 
@@ -77,38 +73,6 @@ impl TrialDir {
     }
 
     pub fn write_live(&self, live: &Live) -> Result<()> {
-        replace(&self.live_path(), live, false)
+        write_json_unsynced(&self.live_path(), live)
     }
-}
-
-/// `None` when the file does not exist.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs_err::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => serde_json::from_slice(&bytes?).map(Some).context(|| format!("cannot read {}", path.display())),
-    }
-}
-
-/// A reader sees the old content or the new, also after a power cut.
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    replace(path, value, true)
-}
-
-fn replace(path: &Path, value: &impl Serialize, durable: bool) -> Result<()> {
-    let write = || -> Result<()> {
-        let mut builder = tempfile::Builder::new();
-        builder.permissions(PermissionsExt::from_mode(0o666));
-        let file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-        let mut writer = BufWriter::new(file.as_file());
-        serde_json::to_writer_pretty(&mut writer, value).map_err(std::io::Error::from)?;
-        writer.write_all(b"\n")?;
-        writer.flush()?;
-        drop(writer);
-        if durable {
-            file.as_file().sync_data()?;
-        }
-        file.persist(path).map_err(|failure| failure.error)?;
-        Ok(())
-    };
-    write().context(|| format!("cannot write {}", path.display()))
 }

@@ -19,9 +19,9 @@ pub struct JobPlan {
     /// The settings that may change between runners.
     pub schedule: Value,
     pub trials: Vec<PlannedTrial>,
-    /// By task folder name, then by service; a separate verifier's services start with `verifier/`.
+    /// By the name of the task's folder.
     #[serde(default)]
-    pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
+    pub images: BTreeMap<String, TaskImages>,
     #[serde(default)]
     pub provenance: Provenance,
     /// Present when `trials` is a shard of a larger job.
@@ -62,6 +62,9 @@ pub struct PlannedTrial {
     pub attempt: u32,
 }
 
+/// By service. A separate verifier's services start with `verifier/`.
+pub type TaskImages = BTreeMap<String, ImageRecord>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageRecord {
     pub id: String,
@@ -95,6 +98,8 @@ pub struct Provenance {
     /// Versions by program. Empty when no arm calls a model.
     pub runtime: BTreeMap<String, String>,
     pub runtime_volume: Option<String>,
+    /// The volume of each part that is mounted inside that one. Empty if it holds the parts itself.
+    pub runtime_parts: BTreeMap<String, String>,
     /// The address of each provider that the job has used, in order.
     pub providers: Vec<String>,
     /// What requests call each of the arms' models.
@@ -102,6 +107,17 @@ pub struct Provenance {
 }
 
 impl Provenance {
+    /// Whether `versions` agree with ours on each program that both have. A job of format 1 lists unused ones too.
+    pub fn has_same_programs(&self, versions: &BTreeMap<String, String>) -> bool {
+        let in_both = |program: &&String| versions.contains_key(*program);
+        let commit =
+            |versions: &BTreeMap<String, String>, program: &str| versions.get(&format!("{program}_commit")).cloned();
+        let is_same = |program: &String| {
+            self.runtime[program] == versions[program] && commit(&self.runtime, program) == commit(versions, program)
+        };
+        self.runtime.keys().filter(in_both).all(is_same)
+    }
+
     /// Whether the job has called a model only under a release that took any start of its name for a route.
     pub fn predates_request_models(&self) -> bool {
         self.runtime_volume.is_some() && self.request_models.is_empty()

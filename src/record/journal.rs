@@ -1,10 +1,12 @@
-//! A running trial's record. Every change is on disk before the trial goes on, so that any runner can continue it.
+//! A running trial's record. What must not be done twice is on disk before the trial goes on.
 
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::Utc;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
 
 use super::state_file::StateFile;
 use super::{
@@ -12,6 +14,7 @@ use super::{
 };
 use crate::error::Result;
 
+/// The `set` methods change the record in memory, for the next `save` to write.
 pub struct Journal {
     pub dir: TrialDir,
     trial: String,
@@ -28,14 +31,6 @@ struct State {
     clock: Option<(Instant, Duration)>,
 }
 
-impl State {
-    fn catch_up(&mut self) {
-        if let (Some((instant, spent)), Some(step)) = (self.clock, self.record.steps.last_mut()) {
-            step.spent_sec = (spent + instant.elapsed()).as_secs_f64();
-        }
-    }
-}
-
 impl Journal {
     pub fn new(
         dir: TrialDir,
@@ -48,8 +43,13 @@ impl Journal {
         Self { dir, trial: trial.to_owned(), events, secrets, state }
     }
 
+    /// With the agent's time brought up to date.
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        let mut state = self.state.lock().unwrap();
+        if let (Some((instant, spent)), Some(step)) = (state.clock, state.record.steps.last_mut()) {
+            step.spent_sec = (spent + instant.elapsed()).as_secs_f64();
+        }
+        state
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&TrialRecord) -> T) -> T {
@@ -66,66 +66,84 @@ impl Journal {
         self.step(|step| look(step.phases.last().expect("a phase has begun")))
     }
 
-    /// For figures whose loss would harm nothing. They are saved with the next update.
-    pub fn jot(&self, change: impl FnOnce(&mut TrialRecord, &mut Live)) {
-        let state = &mut *self.state();
-        change(&mut state.record, &mut state.live);
+    pub fn set(&self, change: impl FnOnce(&mut TrialRecord)) {
+        change(&mut self.state().record);
     }
 
-    pub fn jot_step(&self, change: impl FnOnce(&mut StepRecord)) {
-        self.jot(|record, _| change(record.steps.last_mut().expect("a step has begun")));
+    pub fn set_step(&self, change: impl FnOnce(&mut StepRecord)) {
+        self.set(|record| change(record.steps.last_mut().expect("a step has begun")));
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
+    pub fn set_phase(&self, change: impl FnOnce(&mut Phase)) {
+        self.set_step(|step| change(step.phases.last_mut().expect("a phase has begun")));
+    }
+
+    /// Adds a wake to the present phase, or replaces the one with its ID.
+    pub fn set_wake(&self, wake: &Wake) {
+        self.set_phase(|phase| {
+            phase.wakes.retain(|known| known.id != wake.id);
+            phase.wakes.push(wake.clone());
+        });
+    }
+
+    pub fn set_live(&self, change: impl FnOnce(&mut Live)) {
+        change(&mut self.state().live);
+    }
+
+    pub fn save(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
         let state = &mut *self.state();
-        state.catch_up();
         change(&mut state.record);
         state.file.save_change(&state.record)
     }
 
-    /// As `update`, and leaves all of the record in `state.json`. For the few turning points of a trial.
-    pub fn update_whole(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
+    /// As `save`, and leaves all of the record in `state.json`. For the few turning points of a trial.
+    pub fn save_whole(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
         let state = &mut *self.state();
-        state.catch_up();
         change(&mut state.record);
         state.file.save_whole(&state.record)
     }
 
-    pub fn update_step(&self, change: impl FnOnce(&mut StepRecord)) -> Result<()> {
-        self.update(|record| change(record.steps.last_mut().expect("a step has begun")))
+    pub fn save_step(&self, change: impl FnOnce(&mut StepRecord)) -> Result<()> {
+        self.set_step(change);
+        self.save(|_| {})
     }
 
-    pub fn update_phase(&self, change: impl FnOnce(&mut Phase)) -> Result<()> {
-        self.update_step(|step| change(step.phases.last_mut().expect("a phase has begun")))
+    pub fn save_phase(&self, change: impl FnOnce(&mut Phase)) -> Result<()> {
+        self.set_phase(change);
+        self.save(|_| {})
     }
 
-    /// Adds a wake to the present phase, or replaces the one with its id, and writes its receipt.
-    pub fn record_wake(&self, wake: &Wake) -> Result<()> {
-        let folder = self.step(|step| self.dir.wake(step.name.as_deref(), &wake.id));
+    /// Also writes the wake's receipt.
+    pub fn save_wake(&self, wake: &Wake) -> Result<()> {
+        let folder = self.wake_folder(wake);
         fs_err::create_dir_all(&folder)?;
-        self.update_phase(|phase| {
-            phase.wakes.retain(|known| known.id != wake.id);
-            phase.wakes.push(wake.clone());
-        })?;
+        self.set_wake(wake);
+        self.save(|_| {})?;
         write_json(&folder.join("receipt.json"), wake)
     }
 
-    /// Starts the agent's clock from what the present step has spent, and returns that reading.
+    /// The folder of the present step.
+    pub fn step_folder(&self) -> PathBuf {
+        self.step(|step| self.dir.step(step.name.as_deref()))
+    }
+
+    pub fn wake_folder(&self, wake: &Wake) -> PathBuf {
+        self.step(|step| self.dir.wake(step.name.as_deref(), &wake.id))
+    }
+
+    /// Lets the agent's clock run on from what the present step has spent. Returns an instant and its reading.
     pub fn start_clock(&self) -> (Instant, Duration) {
-        let reading = (Instant::now(), Duration::from_secs_f64(self.step(|step| step.spent_sec)));
-        self.state().clock = Some(reading);
-        reading
+        let spent = Duration::from_secs_f64(self.step(|step| step.spent_sec));
+        *self.state().clock.get_or_insert((Instant::now(), spent))
     }
 
     pub fn stop_clock(&self) {
-        let mut state = self.state();
-        state.catch_up();
-        state.clock = None;
+        self.state().clock = None;
     }
 
-    /// Closes what a runner left open when it died or parked the trial. `live` is its last `live.json`.
-    pub fn close_interrupted(&self, live: &Live) -> Result<()> {
-        self.jot(|record, _| {
+    /// Takes the time and the tokens from `live`, which may be a second ahead of what a runner last saved.
+    pub fn catch_up_with(&self, live: &Live) {
+        self.set(|record| {
             if live.spend.likely_tokens() > record.spend.likely_tokens() {
                 record.spend = live.spend;
             }
@@ -133,24 +151,26 @@ impl Journal {
                 step.spent_sec = step.spent_sec.max(live.spent_sec);
             }
         });
-        let running =
-            self.read(|record| record.wakes().last().filter(|it| it.outcome == WakeOutcome::Running).cloned());
-        let Some(mut wake) = running else { return Ok(()) };
-        self.jot(|record, _| record.spend += live.in_flight);
-        wake.set_spend(self.read(|record| record.spend.since(record.wakes().map(Wake::spend).sum())));
-        wake.outcome = WakeOutcome::Interrupted;
-        wake.span.finished_at = Some(live.updated_at.max(wake.span.started_at));
-        let folder = self.step(|step| self.dir.wake(step.name.as_deref(), &wake.id));
-        super::summarize_wake(&folder.join("events.jsonl"), &mut wake);
-        self.record_wake(&wake)
     }
 
-    pub fn present_stage(&self) -> Stage {
+    /// The wake that was running at the time of `live`, ended there and given what no other wake has spent.
+    pub fn interrupted_wake(&self, live: &Live) -> Option<Wake> {
+        let record = &mut self.state().record;
+        let mut wake = record.wakes().last().filter(|wake| wake.outcome == WakeOutcome::Running)?.clone();
+        record.spend += live.in_flight;
+        wake.set_spend(record.spend.since(record.wakes().map(Wake::spend).sum()));
+        wake.outcome = WakeOutcome::Interrupted;
+        wake.span.finished_at = Some(live.updated_at.max(wake.span.started_at));
+        Some(wake)
+    }
+
+    pub fn stage(&self) -> Stage {
         self.state().live.stage
     }
 
-    pub fn stage(&self, stage: Stage) {
-        if std::mem::replace(&mut self.state().live.stage, stage) != stage {
+    pub fn enter_stage(&self, stage: Stage) {
+        let earlier = std::mem::replace(&mut self.state().live.stage, stage);
+        if earlier != stage {
             self.emit(EventKind::StageChanged { stage });
         }
     }
@@ -158,7 +178,7 @@ impl Journal {
     /// Tells the reader of the score something, once.
     pub fn note(&self, text: String) {
         if self.read(|record| !record.notes.contains(&text)) {
-            self.jot(|record, _| record.notes.push(text.clone()));
+            self.set(|record| record.notes.push(text.clone()));
             self.emit(EventKind::Note { text });
         }
     }
@@ -170,10 +190,9 @@ impl Journal {
         let _ = self.events.send(event);
     }
 
-    /// Rewrites `live.json`. A full disk is left for the next update to report.
+    /// Rewrites `live.json`. A full disk is left for the next save to report.
     pub fn publish(&self) -> Live {
-        let mut state = self.state();
-        state.catch_up();
+        let state = self.state();
         let (record, step) = (&state.record, state.record.steps.last());
         let live = Live {
             updated_at: Utc::now(),

@@ -1,19 +1,9 @@
 //! A trial's `result.json`, as Harbor reads and writes it.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
-use serde_json::{Number, Value};
+use serde_json::Value;
 
-use super::{Exception, Span, Spend, Time, TrialRecord};
-
-/// Integers stay integers, as in Harbor.
-pub type Rewards = BTreeMap<String, Number>;
-
-/// The score: the `reward` key, or the only key.
-pub fn headline(rewards: &Rewards) -> Option<f64> {
-    rewards.get("reward").or_else(|| rewards.values().next().filter(|_| rewards.len() == 1))?.as_f64()
-}
+use super::{Exception, Rewards, Span, Spend, Time, TrialRecord, headline};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TrialResult {

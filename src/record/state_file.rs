@@ -2,14 +2,15 @@
 //!
 //! A change is appended, so saving it costs no more in the hundredth phase than in the first.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use json_patch::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{TrialDir, TrialRecord, read_json, write_json};
+use super::disk::{append, read_json, remove_if_present, write_json};
+use super::{TrialDir, TrialRecord};
 use crate::error::{Context, Result};
 
 /// In `state.json`. It names the changes that belong to that file, and not to the one before.
@@ -41,9 +42,7 @@ impl StateFile {
         let Some(Saved { edition, record: before }) = self.saved.take() else { return self.save_whole(record) };
         let record = json!(record);
         let change = Change { edition: edition.clone(), patch: json_patch::diff(&before, &record) };
-        let mut changes = fs_err::OpenOptions::new().append(true).create(true).open(self.dir.changes_path())?;
-        changes.write_all(format!("{}\n", json!(change)).as_bytes())?;
-        changes.sync_data()?;
+        append(&self.dir.changes_path(), format!("{}\n", serde_json::to_string(&change)?).as_bytes())?;
         self.saved = Some(Saved { edition, record });
         Ok(())
     }
@@ -54,10 +53,8 @@ impl StateFile {
         let mut document = record.clone();
         document[EDITION] = json!(edition);
         write_json(&self.dir.state_path(), &document)?;
-        match fs_err::remove_file(self.dir.changes_path()) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => self.saved = Some(Saved { edition, record }),
-        }
+        remove_if_present(&self.dir.changes_path())?;
+        self.saved = Some(Saved { edition, record });
         Ok(())
     }
 }
@@ -71,6 +68,14 @@ impl TrialDir {
         self.0.join("state.jsonl")
     }
 
+    /// They are of no use once the result is written, and the record in them still holds its secrets.
+    pub fn remove_working_files(&self) -> Result<()> {
+        for path in [self.changes_path(), self.live_path(), self.state_path()] {
+            remove_if_present(&path)?;
+        }
+        Ok(())
+    }
+
     /// A change that a crash cut short was never acted on, and is left out.
     pub fn state(&self) -> Result<Option<TrialRecord>> {
         let Some(mut record) = read_json::<Value>(&self.state_path())? else { return Ok(None) };
@@ -79,7 +84,7 @@ impl TrialDir {
             changes => changes?,
         };
         let unreadable = |path: PathBuf| move || format!("cannot read {}", path.display());
-        let edition = record[EDITION].clone();
+        let edition = record.as_object_mut().and_then(|keys| keys.remove(EDITION)).unwrap_or_default();
         let changes =
             changes.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice::<Change>(line).ok());
         for change in changes.filter(|change| edition == change.edition) {

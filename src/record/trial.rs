@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Unmetered, Usage};
+use super::{AgentState, Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Unmetered, Usage, format_1};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +25,8 @@ pub struct TrialRecord {
     /// The rules of the main container's fence while the agent ran. Empty when it needed none.
     pub fence: Vec<String>,
     pub steps: Vec<StepRecord>,
-    pub pending_turn: Option<PendingTurn>,
+    #[serde(flatten, serialize_with = "format_1::of_trial")]
+    pub agent_state: AgentState,
     /// This attempt's alone.
     pub spend: Spend,
     /// Agent time lost to the provider's failures and to backing off from them.
@@ -75,6 +76,11 @@ impl TrialRecord {
     pub fn wakes(&self) -> impl Iterator<Item = &Wake> {
         self.phases().flat_map(|phase| &phase.wakes)
     }
+
+    /// Whether the trial's containers hold anything that a new start would lose.
+    pub fn has_work(&self) -> bool {
+        !self.steps.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,14 +119,6 @@ pub struct ServiceReadBack {
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub dropped_capabilities: Vec<String>,
-}
-
-/// A Turn of LoopX's that was begun and is not settled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PendingTurn {
-    pub id: String,
-    /// LoopX's own name for it, once it has given one.
-    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,6 +163,18 @@ pub struct StepRecord {
 }
 
 impl StepRecord {
+    pub fn has_time_left(&self) -> bool {
+        self.budget_sec.is_none_or(|budget| self.spent_sec < budget)
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.agent_end.as_ref().is_some_and(|end| end.cause == Cause::Timeout)
+    }
+
+    pub fn wakes(&self) -> impl DoubleEndedIterator<Item = &Wake> {
+        self.phases.iter().flat_map(|phase| &phase.wakes)
+    }
+
     /// The name of the receipt of a command that must run only once. The agent cannot guess it from another.
     pub fn receipt(&self, command: &str) -> String {
         let digest = Sha256::digest(format!("{} {:?} {command}", self.receipt_key, self.name));
@@ -173,10 +183,12 @@ impl StepRecord {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Preparation {
+    #[serde(rename = "upload")]
     Upload,
+    #[serde(rename = "setup_script")]
     SetupScript,
+    #[serde(rename = "healthcheck")]
     Healthcheck,
 }
 
@@ -189,10 +201,8 @@ pub struct Phase {
     pub span: Span,
     /// On the agent's clock.
     pub started_sec: f64,
-    /// Whether the phase's task has reached LoopX.
-    pub entered: bool,
-    /// The Todo that carries the task, under the seeded entry.
-    pub todo_id: Option<String>,
+    #[serde(flatten, serialize_with = "format_1::of_phase")]
+    pub agent_state: AgentState,
     pub wakes: Vec<Wake>,
     pub waits: Vec<Wait>,
     pub end: Option<End>,
@@ -201,6 +211,14 @@ pub struct Phase {
     pub grading: Option<InterimGrading>,
 }
 
+impl Phase {
+    pub fn finish(&mut self, end: End) {
+        self.span = self.span.ended();
+        self.end = Some(end);
+    }
+}
+
+/// How a phase, or the agent's time, ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub cause: Cause,
@@ -216,52 +234,75 @@ impl End {
     }
 }
 
-/// Why a phase, or the agent's time, ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// The agent's command ended by itself.
+    #[serde(rename = "exited")]
     Exited,
+    #[serde(rename = "out_of_memory")]
     OutOfMemory,
+    #[serde(rename = "container_died")]
     ContainerDied,
     /// The deadline cut the agent off.
+    #[serde(rename = "timeout")]
     Timeout,
     /// Too little time was left to start.
+    #[serde(rename = "budget_exhausted")]
     BudgetExhausted,
-    /// `LOOPX_SCHEDULER_TIMEOUT_SEC` or the cap on a wake ended the phase.
+    /// The limit on a phase or on a wake ended the phase.
+    #[serde(rename = "phase_timeout")]
     PhaseTimeout,
     /// An interim grading gave the full reward.
+    #[serde(rename = "passed")]
     Passed,
+    #[serde(rename = "scheduler_stop")]
     SchedulerStop,
-    /// LoopX kept waiting for something that did not change.
+    /// The agent's scheduler kept waiting for something that did not change.
+    #[serde(rename = "scheduler_unchanged")]
     SchedulerUnchanged,
+    #[serde(rename = "scheduler_error")]
     SchedulerError,
+    #[serde(rename = "idle")]
     Idle,
     /// The trial's cap on tokens or cost.
+    #[serde(rename = "cap_reached")]
     CapReached,
+    #[serde(rename = "context_window")]
     ContextWindow,
     /// The provider kept refusing the agent's text.
+    #[serde(rename = "refused")]
     Refused,
     /// The gateway rejected the request itself.
+    #[serde(rename = "bad_request")]
     BadRequest,
-    /// Codex kept failing for no reason that the gateway saw.
+    /// The agent kept failing for no reason that the gateway saw.
+    #[serde(rename = "agent_failed")]
     AgentFailed,
+    #[serde(rename = "plan_blocked")]
     PlanBlocked,
+    #[serde(rename = "entry_failed")]
     EntryFailed,
+    #[serde(rename = "goal_complete")]
     GoalComplete,
+    #[serde(rename = "goal_blocked")]
     GoalBlocked,
+    #[serde(rename = "goal_paused")]
     GoalPaused,
+    #[serde(rename = "goal_out_of_budget")]
     GoalOutOfBudget,
+    #[serde(rename = "goal_usage_limited")]
     GoalUsageLimited,
+    #[serde(rename = "goal_failed")]
     GoalFailed,
 }
 
-/// One run of Codex. It is also the wake's `receipt.json`.
+/// One run of the agent's program. It is also the wake's `receipt.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wake {
     /// The folder's name under `agent/wakes`.
     pub id: String,
+    /// It only plans the work, and so does not count as work.
     pub planning: bool,
     pub span: Span,
     pub limit_sec: Option<f64>,
@@ -276,8 +317,8 @@ pub struct Wake {
     pub unmetered: Unmetered,
     pub provider_failure: Option<ProviderFailure>,
     pub refusal: Option<Refusal>,
-    /// What LoopX made of a Turn.
-    pub turn_status: Option<String>,
+    #[serde(flatten, serialize_with = "format_1::of_wake")]
+    pub agent_state: AgentState,
     /// The first commands, shortened. `events.jsonl` has them all.
     pub commands: Vec<String>,
     pub last_message: Option<String>,
@@ -307,18 +348,24 @@ impl Wake {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum WakeOutcome {
     #[default]
+    #[serde(rename = "running")]
     Running,
+    #[serde(rename = "completed")]
     Completed,
     /// The provider answered and no tool ran.
+    #[serde(rename = "idle")]
     Idle,
+    #[serde(rename = "failed")]
     Failed,
+    #[serde(rename = "timed_out")]
     TimedOut,
     /// The trial was parked, its runner died, or the machine failed it.
+    #[serde(rename = "interrupted")]
     Interrupted,
-    /// Codex was not started.
+    /// The program was not started.
+    #[serde(rename = "budget_exhausted")]
     BudgetExhausted,
 }
 
@@ -329,11 +376,14 @@ pub struct Wait {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum WaitReason {
+    #[serde(rename = "scheduler")]
     Scheduler,
+    #[serde(rename = "idle")]
     Idle,
+    #[serde(rename = "provider")]
     Provider,
+    #[serde(rename = "error")]
     Error,
 }
 

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::harbor;
-use super::trial::{Status, Trial};
+use super::trial::Trial;
 use crate::config::{self, Experiment};
-use crate::error::{Context, Error, Result};
-use crate::record::{ImageRecord, JobDir, JobPlan, Provenance, Stage, Time};
+use crate::error::Error;
+use crate::record::{ImageRecord, JobDir, Provenance, Time};
 
 pub struct Job {
     pub name: String,
@@ -37,66 +36,6 @@ pub struct Arm {
 }
 
 impl Job {
-    pub fn read(dir: &JobDir) -> Result<Self> {
-        let read = || match dir.plan()? {
-            Some(plan) => Self::planned(dir, plan),
-            None => harbor::read(dir),
-        };
-        if !dir.0.is_dir() {
-            return Err(not_a_job(dir, "there is no such folder"));
-        }
-        let mut job = read().map_err(|error| error.with_kind(crate::error::Kind::Input))?;
-        for arm in &mut job.arms {
-            arm.trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
-        }
-        Ok(job)
-    }
-
-    fn planned(dir: &JobDir, plan: JobPlan) -> Result<Self> {
-        let experiment: Experiment =
-            serde_json::from_value(plan.experiment).context(|| format!("cannot read {}", dir.plan_path().display()))?;
-        let arm = |settings: &config::Arm| Arm {
-            name: settings.name.clone(),
-            agent: settings.agent.name().to_owned(),
-            settings: settings.clone(),
-            trials: Vec::new(),
-        };
-        let mut arms: Vec<_> = experiment.arms.iter().map(arm).collect();
-        let has_runner = dir.has_runner();
-        for planned in plan.trials {
-            let Some(arm) = arms.iter_mut().find(|arm| arm.name == planned.arm) else {
-                let path = dir.plan_path();
-                return Err(Error::input(format!(
-                    "{} has a trial of an unknown arm, {:?}",
-                    path.display(),
-                    planned.arm
-                )));
-            };
-            let folder = dir.trial(&planned.name);
-            let mut trial = Trial {
-                name: Some(planned.name),
-                task: Some(planned.task),
-                task_digest: Some(planned.task_digest),
-                attempt: planned.attempt,
-                ..Trial::default()
-            };
-            if !trial.finish(&folder, folder.result()) {
-                match folder.state() {
-                    Ok(None) => {}
-                    Ok(Some(record)) => {
-                        let live = folder.live();
-                        let parked = live.as_ref().is_some_and(|live| live.stage == Stage::Parked);
-                        trial.status = if has_runner && !parked { Status::Running } else { Status::Stopped };
-                        trial.follow(record, live);
-                    }
-                    Err(error) => trial.unreadable(&error),
-                }
-            }
-            arm.trials.push(trial);
-        }
-        Ok(Self { name: plan.name, origin: Origin::Ours(plan.provenance), experiment, arms, images: plan.images })
-    }
-
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         self.arms.iter().flat_map(|arm| &arm.trials)
     }
@@ -157,9 +96,8 @@ impl Job {
 impl Arm {
     /// Such as `codex, heartbeat, openai/gpt-5.6-sol, effort max`.
     pub fn description(&self) -> String {
-        let codex = self.settings.codex();
-        let mode = codex.map(|options| options.execution_mode.name().to_owned());
-        let effort = codex.and_then(|options| options.reasoning_effort.as_ref()).map(|it| format!("effort {it}"));
+        let mode = self.settings.agent.mode().map(str::to_owned);
+        let effort = self.settings.agent.kwargs()["reasoning_effort"].as_str().map(|effort| format!("effort {effort}"));
         let parts = [Some(self.agent.clone()), mode, self.settings.model_name.clone(), effort];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
     }

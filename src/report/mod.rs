@@ -6,6 +6,7 @@ mod format;
 mod harbor;
 pub mod html;
 mod job;
+mod read;
 mod rules;
 mod score;
 pub mod text;

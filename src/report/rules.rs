@@ -71,7 +71,9 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         Origin::Ours(_) => 0,
     };
     let mut providers = BTreeSet::from_iter(arm.providers().into_keys());
-    if let (Origin::Ours(provenance), Some(_)) = (&job.origin, arm.settings.codex()) {
+    if let Origin::Ours(provenance) = &job.origin
+        && arm.settings.agent.calls_model()
+    {
         providers.extend(provenance.providers.iter().map(String::as_str));
     }
     let models = BTreeSet::from_iter(arm.providers().into_values().flatten());
@@ -81,7 +83,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         ("provider", providers.len() > 1, format!("It ran on more than one provider: {}", list(providers))),
         ("answering_model", models.len() > 1, format!("More than one model answered: {}", list(models))),
         ("ignored_options", !ignored.is_empty(), format!("These `kwargs` were ignored: {}", ignored.join(", "))),
-        ("scripted_model", job.is_scripted() && arm.settings.codex().is_some(), "The model was scripted".into()),
+        ("scripted_model", job.is_scripted() && arm.settings.agent.calls_model(), "The model was scripted".into()),
         ("agent", ["oracle", "nop"].contains(&&*arm.agent), format!("The {} agent calls no model", arm.agent)),
         (
             "tasks",

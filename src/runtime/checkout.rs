@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::parts::output_of;
+use super::program::output_of;
 use crate::engine::Tree;
 use crate::error::{Error, Result};
 

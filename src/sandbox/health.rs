@@ -3,10 +3,10 @@
 use tokio::time::{Instant, sleep};
 
 use super::{Blame, Halt, Sandbox};
-use crate::record::Fault;
+use crate::record::ExceptionType;
 use crate::task::Healthcheck;
 
-impl Sandbox {
+impl dyn Sandbox {
     /// Returns at the first success. Failures during the start period are free.
     pub async fn await_health(&self, check: &Healthcheck) -> Result<(), Halt> {
         let grace_ends = Instant::now() + check.start_period;
@@ -14,14 +14,14 @@ impl Sandbox {
         loop {
             let in_grace = Instant::now() < grace_ends;
             let command = self.command(["bash", "-c", &check.command], check.timeout);
-            let probe = self.run(None, Vec::new(), command).await.blame(Fault::Healthcheck)?;
+            let probe = self.run(None, Vec::new(), command).await.blame(ExceptionType::Healthcheck)?;
             if probe.succeeded() {
                 return Ok(());
             }
             failures += u32::from(!in_grace);
             if !in_grace && failures >= check.retries {
                 let error = probe.failure().context(format!("the healthcheck `{}` did not pass", check.command));
-                return Err(Halt::Fault(Fault::Healthcheck, error));
+                return Err(Halt::Verdict(ExceptionType::Healthcheck, error));
             }
             sleep(if in_grace { check.start_interval } else { check.interval }).await;
         }

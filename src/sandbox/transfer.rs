@@ -1,19 +1,13 @@
-//! Files into and out of a sandbox.
+//! Puts a task's files into a sandbox.
 
 use std::path::{Path, PathBuf};
 
 use super::Sandbox;
-use super::unpack::{Filter, Unpacked, unpack};
 use crate::engine::Archive;
 use crate::error::{Context, Result};
 use crate::task;
 
-impl Sandbox {
-    /// Unpacks what `fill` writes at `/`. A folder that the archive only implies keeps its owner and mode.
-    pub async fn upload(&self, fill: impl Fn(&mut Archive) -> Result<()> + Send + Sync + 'static) -> Result<()> {
-        self.site.engine.upload(self.project.main(), "/", fill).await
-    }
-
+impl dyn Sandbox {
     /// Merges a task's `folders`, each over the one before, into `target`. `script` there is made executable.
     pub async fn upload_scripts(
         &self,
@@ -36,24 +30,11 @@ impl Sandbox {
             }
             Ok(())
         };
-        self.upload(fill).await.context(|| format!("cannot upload {target}"))
+        self.upload("/", Box::new(fill)).await.context(|| format!("cannot upload {target}"))
     }
 
     pub async fn upload_to_workdir(&self, folder: PathBuf) -> Result<()> {
-        let upload =
-            self.site.engine.upload(self.project.main(), &self.workdir, move |archive| archive.tree("", &folder));
-        upload.await.context(|| format!("cannot upload to {}", self.workdir))
-    }
-
-    /// Copies the file or folder at `source` of `service` (else of `main`) to `target`. A missing one is `NotFound`.
-    pub async fn download(
-        &self,
-        service: Option<&str>,
-        source: &str,
-        target: &Path,
-        filter: Filter,
-    ) -> Result<Unpacked> {
-        let target = target.to_owned();
-        self.site.engine.download(&self.service(service)?.id, source, move |tar| unpack(tar, &target, &filter)).await
+        let upload = self.upload(self.workdir(), Box::new(move |archive| archive.tree("", &folder)));
+        upload.await.context(|| format!("cannot upload to {}", self.workdir()))
     }
 }

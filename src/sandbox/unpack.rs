@@ -20,7 +20,7 @@ pub struct Filter {
     /// Patterns as tar reads them: each may match any trailing part of a path, and takes a folder's content with it.
     pub exclude: Vec<String>,
     /// Names at the top that are ours on the host.
-    pub reserved: &'static [&'static str],
+    pub reserved: Vec<&'static str>,
     pub regular_file_only: bool,
     pub max_bytes: Option<u64>,
 }
@@ -178,7 +178,7 @@ mod tests {
             ("top/sub/noise.tmp", Regular, "x"),
         ]);
         let root = tempfile::tempdir().unwrap();
-        let filter = Filter { exclude: vec!["*.tmp".into()], reserved: &["ours"], ..Filter::default() };
+        let filter = Filter { exclude: vec!["*.tmp".into()], reserved: vec!["ours"], ..Filter::default() };
         assert_eq!(unpack(&mut &tar[..], &root.path().join("out"), &filter).unwrap(), Unpacked::Directory);
         assert_eq!(listing(root.path()), ["out", "out/here", "out/same", "out/sub", "out/sub/file", "out/sub/inside"]);
         assert_eq!(root.path().join("out/same").metadata().unwrap().permissions().mode() & 0o7777, 0o755);

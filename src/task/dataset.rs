@@ -1,9 +1,9 @@
 //! Finds the tasks under a path, and loads them all or none.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::Task;
-use super::manifest::MANIFEST;
+use super::manifest::{MANIFEST, absolute};
 use crate::error::{Error, Kind, Result};
 
 /// The task at `path`, or else the tasks in it, sorted and absolute.
@@ -46,11 +46,4 @@ pub fn load_all(outcomes: impl IntoIterator<Item = Result<Task>>) -> Result<Vec<
         all.causes.push(hint.map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})")));
     }
     Err(all.hint(common_hint.unwrap_or_else(|| "mend them, or leave them out with -x".to_owned())))
-}
-
-/// Keeps the last component where it can, because a linked task goes by the name of its link.
-pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
-    let climbs = path.components().any(|part| part == Component::ParentDir);
-    let path = if climbs { fs_err::canonicalize(path) } else { std::path::absolute(path) };
-    Ok(path.map_err(|error| Error::from(error).with_kind(Kind::Input))?.components().collect())
 }

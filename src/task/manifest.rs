@@ -1,14 +1,14 @@
 //! Reads `task.toml` into a [`Task`].
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::{
     AgentSettings, Artifact, CollectHook, EnvTable, Environment, Healthcheck, Network, RewardStrategy,
     SeparateVerifier, Step, Task, VerifierSettings,
 };
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Field, Table, Warnings, read_text};
 
 pub(super) const MANIFEST: &str = "task.toml";
@@ -41,7 +41,7 @@ const WEIGHTY_KEYS: [(&str, &str); 3] =
 impl Task {
     /// Needs no file but `task.toml`; [`Task::check_files`] looks at the others.
     pub fn load(dir: &Path) -> Result<Self> {
-        let dir = super::dataset::absolute(dir)?;
+        let dir = absolute(dir)?;
         let path = dir.join(MANIFEST);
         let text = read_text(&path, MAX_BYTES)?;
         let mut task = Self::parse(&dir, &text).context(|| format!("{} is not valid", path.display()))?;
@@ -208,4 +208,11 @@ fn resolve(dir: &Path, name: Option<String>, environment: &Environment, shared: 
         workdir_upload: in_step("workdir"),
         name,
     }
+}
+
+/// Keeps the last component where it can, because a linked task goes by the name of its link.
+pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    let path = if climbs { fs_err::canonicalize(path) } else { std::path::absolute(path) };
+    Ok(path.map_err(|error| Error::from(error).with_kind(Kind::Input))?.components().collect())
 }

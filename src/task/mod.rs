@@ -18,14 +18,8 @@ pub use dataset::{discover, load_all};
 pub use environment::{Environment, Healthcheck, Network};
 pub use files::TaskFiles;
 pub use layout::Needs;
-pub use parts::{Artifact, CollectHook, McpServer, McpTransport};
+pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
 pub use tree::{Fingerprint, files};
-
-/// Environment variables as written: a value may still be a `${NAME}` template.
-pub type EnvTable = BTreeMap<String, String>;
-
-/// The Compose service in which the agent works.
-pub const MAIN_SERVICE: &str = "main";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {

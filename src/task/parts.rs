@@ -4,9 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{EnvTable, MAIN_SERVICE};
 use crate::error::Result;
 use crate::syntax::Field;
+
+/// Environment variables as written: a value may still be a `${NAME}` template.
+pub type EnvTable = std::collections::BTreeMap<String, String>;
+
+/// The Compose service in which the agent works.
+pub const MAIN_SERVICE: &str = "main";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -13,7 +14,15 @@ use super::Task;
 use crate::error::{Context, Error, Result};
 
 const IGNORE_FILE: &str = ".harborignore";
-const DEFAULT_IGNORES: [&str; 6] = ["__pycache__/", "*.pyc", ".DS_Store", "*.swp", "*.swo", "*~"];
+
+/// Compiled once, because a trial checks its task's files before each use.
+static DEFAULT_IGNORES: LazyLock<Gitignore> = LazyLock::new(|| {
+    let mut builder = GitignoreBuilder::new("");
+    for pattern in ["__pycache__/", "*.pyc", ".DS_Store", "*.swp", "*.swo", "*~"] {
+        builder.add_line(None, pattern).expect("the pattern is valid");
+    }
+    builder.build().expect("the patterns are valid")
+});
 
 /// What to upload from a `tests/` or `solution/` tree: files, links and folders, relative to `dir`, parents first.
 ///
@@ -107,24 +116,17 @@ impl Task {
                 paths.extend(listed.iter().map(|path| Path::new(tree).join(path)));
             }
         }
-        let ignored = self.gitignore()?;
+        let ignored = self.gitignore();
         paths.retain(|path| {
             self.dir.join(path).is_file() && !ignored.matched_path_or_any_parents(path, false).is_ignore()
         });
         Ok(paths)
     }
 
-    fn gitignore(&self) -> Result<Gitignore> {
+    fn gitignore(&self) -> Gitignore {
         let path = self.dir.join(".gitignore");
-        if path.is_file() {
-            // Like git, go on without a line that is no pattern.
-            return Ok(Gitignore::new(path).0);
-        }
-        let mut builder = GitignoreBuilder::new(&self.dir);
-        for pattern in DEFAULT_IGNORES {
-            builder.add_line(None, pattern)?;
-        }
-        Ok(builder.build()?)
+        // Like git, go on without a line that is no pattern.
+        if path.is_file() { Gitignore::new(path).0 } else { DEFAULT_IGNORES.clone() }
     }
 }
 

@@ -1,79 +1,106 @@
 //! What becomes of an attempt that is over: the trial's result, or a place among its earlier attempts.
 
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::subject::new_record;
 use super::{Trial, TrialFiles};
 use crate::error::{Context, Result};
-use crate::record::{EarlierAttempt, EventKind, Exception, TrialRecord, TrialResult, write_json, write_trajectory};
+use crate::record::{EarlierAttempt, EventKind, Exception, TrialRecord, TrialResult, write_json};
 use crate::sandbox::Sandbox;
 
 /// What one attempt writes into the trial's folder.
 const ATTEMPT_FILES: [&str; 7] =
     ["agent", "verifier", "artifacts", "interim_verifier_artifacts", "steps", "logs", "build.log"];
 
-impl Trial<'_> {
-    /// Until the result is on disk the record and the containers stay, so a failure here loses nothing.
-    pub(super) async fn conclude(&self, files: &TrialFiles, sandbox: Option<&Sandbox>) -> Result<TrialResult> {
-        let result =
-            tokio::task::block_in_place(|| self.write_result(files)).context(|| "its result is not written")?;
-        // Searching by label costs three calls, and only a trial that met trouble can have more than its sandbox.
-        let removed = match sandbox.filter(|_| {
-            self.journal.read(|record| record.resumes == 0 && record.exception.is_none() && record.notes.is_empty())
-        }) {
-            Some(sandbox) => sandbox.project.remove().await,
-            None => self.remove_objects(None).await,
-        };
-        if let Err(error) = removed {
-            self.journal
-                .emit(EventKind::Note { text: format!("its containers are left for `lhtb-docker clean`: {error}") });
-        }
-        for path in [self.journal.dir.state_path(), self.journal.dir.changes_path(), self.journal.dir.live_path()] {
-            let _ = fs_err::remove_file(path);
-        }
-        let exception_type = result.exception().map(|exception| exception.exception_type.clone());
-        self.journal.emit(EventKind::TrialFinished { reward: result.reward(), exception_type });
-        Ok(result)
+/// `exception` is a verdict on the attempt, from outside any step.
+pub async fn conclude(trial: &Trial<'_>, sandbox: Option<&dyn Sandbox>, exception: Option<Exception>) -> Result<()> {
+    trial.close_open_work()?;
+    let folder = trial.journal.dir.0.join("logs");
+    let saved = match sandbox {
+        Some(sandbox) => sandbox.save_logs(&folder).await,
+        None => trial.job.sandboxes.save_logs(trial.name, &folder).await,
+    };
+    // Logs help to explain a result, and are never a reason to change it.
+    if let Err(error) = saved {
+        tracing::debug!(%error, "the containers' logs were not saved");
     }
+    trial.journal.save_whole(|record| {
+        record.exception = exception;
+        record.concluded = true;
+    })
+}
 
-    fn write_result(&self, files: &TrialFiles) -> Result<TrialResult> {
-        let (dir, secrets) = (&self.journal.dir, &self.journal.secrets);
-        let record = secrets.value(self.journal.read(TrialRecord::clone));
-        let effort = self.arm.codex().and_then(|options| options.reasoning_effort.as_deref());
-        for step in &record.steps {
-            write_trajectory(dir, step, &files.agent_info(), effort)?;
-        }
-        let exception = record.exception.clone();
-        let result = files.result(record, exception);
-        if let Some(Exception { exception_type, exception_message, .. }) = &result.exception_info {
-            fs_err::write(dir.0.join("exception.txt"), format!("{exception_type}: {exception_message}\n"))?;
-        }
-        secrets.files(&dir.0, &[dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json")])?;
-        write_json(&dir.result_path(), &result)?;
-        Ok(result)
+/// Until the result is on disk the record and the containers stay, so a failure here loses nothing.
+pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn Sandbox>) -> Result<TrialResult> {
+    let journal = &trial.journal;
+    let result = while_others_run(|| write_result(trial, files)).context(|| "its result is not written")?;
+    // A search for its containers costs three calls, and only a trial that met trouble can have more than its sandbox.
+    let went_smoothly = journal.read(|it| it.resumes == 0 && it.exception.is_none() && it.notes.is_empty());
+    let removed = match sandbox.filter(|_| went_smoothly) {
+        Some(sandbox) => sandbox.remove().await,
+        None => trial.job.sandboxes.remove(trial.name, None).await,
+    };
+    if let Err(error) = removed {
+        journal.emit(EventKind::Note { text: format!("its containers are left for `lhtb-docker clean`: {error}") });
     }
+    // If this fails, the job's last sweep reports it.
+    let _ = journal.dir.remove_working_files();
+    let exception_type = result.exception().map(|exception| exception.exception_type.clone());
+    journal.emit(EventKind::TrialFinished { reward: result.reward(), exception_type });
+    Ok(result)
+}
 
-    /// Moves the attempt's files aside and starts a new record. A runner that is killed halfway leaves it to be redone.
-    pub(super) async fn begin_again(&self, exception: Exception, retried: bool) -> Result<()> {
-        self.remove_objects(None).await?;
-        let (dir, old) = (&self.journal.dir, self.journal.read(TrialRecord::clone));
-        let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
-        fs_err::create_dir_all(dir.0.join(&folder))?;
-        for name in
-            ATTEMPT_FILES.iter().filter(|name| dir.0.join(name).exists() && !dir.0.join(&folder).join(name).exists())
-        {
-            fs_err::rename(dir.0.join(name), dir.0.join(&folder).join(name))?;
-        }
-        write_json(&dir.0.join(&folder).join("state.json"), &old)?;
-        let _ = fs_err::remove_file(dir.live_path());
-        let (exception_type, message) = (exception.exception_type.clone(), exception.exception_message.clone());
-        let mut earlier_attempts = old.earlier_attempts;
-        earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried });
-        let fresh = TrialRecord {
-            earlier_attempts,
-            started_at: old.started_at,
-            providers: old.providers,
-            ..self.setting.new_record(self.task, self.arm)
-        };
-        self.journal.update_whole(|record| *record = fresh)?;
-        self.journal.emit(EventKind::TrialRetried { exception_type, message });
-        Ok(())
+/// For work that reads every file of a trial, and so can take long.
+fn while_others_run<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
     }
+}
+
+fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
+    let (dir, secrets) = (&trial.journal.dir, &trial.journal.secrets);
+    let record = secrets.value(trial.journal.read(TrialRecord::clone));
+    for step in &record.steps {
+        trial.agent.write_trajectory(dir, step, &files.agent_info())?;
+    }
+    let result = files.result(record);
+    if let Some(Exception { exception_type, exception_message, .. }) = &result.exception_info {
+        fs_err::write(dir.0.join("exception.txt"), format!("{exception_type}: {exception_message}\n"))?;
+    }
+    secrets.files(&dir.0, &[dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json")])?;
+    write_json(&dir.result_path(), &result)?;
+    Ok(result)
+}
+
+/// Moves the attempt's files aside and starts a new record. A runner that is killed halfway leaves it to be redone.
+pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool) -> Result<()> {
+    let (journal, dir) = (&trial.journal, &trial.journal.dir);
+    trial.job.sandboxes.remove(trial.name, None).await?;
+    let old = journal.read(TrialRecord::clone);
+    let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
+    let aside = dir.0.join(&folder);
+    fs_err::create_dir_all(&aside)?;
+    for name in ATTEMPT_FILES {
+        if dir.0.join(name).exists() && !aside.join(name).exists() {
+            fs_err::rename(dir.0.join(name), aside.join(name))?;
+        }
+    }
+    write_json(&aside.join("state.json"), &old)?;
+    let _ = fs_err::remove_file(dir.live_path());
+
+    let event = EventKind::TrialRetried {
+        exception_type: exception.exception_type.clone(),
+        message: exception.exception_message.clone(),
+    };
+    let mut fresh = TrialRecord {
+        earlier_attempts: old.earlier_attempts,
+        started_at: old.started_at,
+        providers: old.providers,
+        ..new_record(trial.job, trial.task, trial.arm)
+    };
+    fresh.earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried });
+    journal.save_whole(|record| *record = fresh)?;
+    journal.emit(event);
+    Ok(())
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Trial, Unfinished};
+use super::Trial;
 use crate::error::Error;
-use crate::record::{Cause, End, Fault, TrialRecord};
-use crate::sandbox::{Halt, Loss, LossKind, Sandbox};
+use crate::record::{Cause, End, ExceptionType, TrialRecord};
+use crate::sandbox::{Halt, Loss, LossKind, Sandbox, Sandboxes};
 
 /// Faults in a row, with no progress between them, that park the trial.
 const MAX_FAULTS: u32 = 4;
@@ -13,96 +13,87 @@ const MAX_FAULTS: u32 = 4;
 const MAX_DEATHS: u32 = 3;
 /// Each takes about two seconds, so this outlasts a quick restart of the engine.
 const PINGS: usize = 5;
+const PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Recovery {
-    /// Whether this runner has yet to start or adopt the trial's containers.
-    pub is_new_runner: bool,
+#[derive(Default)]
+pub struct Recovery {
     faults: u32,
     deaths: u32,
     /// The trial's progress at the last fault.
     progress: usize,
 }
 
-impl Default for Recovery {
-    fn default() -> Self {
-        Self { is_new_runner: true, faults: 0, deaths: 0, progress: 0 }
-    }
-}
-
-impl Trial<'_> {
+impl Recovery {
     /// Looks behind a failure. It may be only the first sign that the engine, a container or the task's folder has gone.
-    pub(super) async fn diagnose(&self, halt: Halt, sandbox: Option<&Sandbox>, recovery: &mut Recovery) -> Halt {
-        if matches!(halt, Halt::Hold(_) | Halt::Park(_)) {
+    pub async fn diagnose(&mut self, trial: &Trial<'_>, halt: Halt, sandbox: Option<&dyn Sandbox>) -> Halt {
+        if !matches!(halt, Halt::Machine(_) | Halt::Verdict(..)) {
             return halt;
         }
         // The time that this takes is not the agent's.
-        self.journal.stop_clock();
-        if let Err(error) = self.await_engine().await {
-            return Halt::Park(error);
+        trial.journal.stop_clock();
+        if let Err(error) = await_engine(&*trial.job.sandboxes).await {
+            return Halt::ParkJob(error);
         }
-        if let Err(error) = self.files.check() {
+        if let Err(error) = trial.files.check() {
             return error.into();
         }
         let Some(sandbox) = sandbox else { return halt };
         match sandbox.settled_loss().await {
             Ok(None) => halt,
-            Ok(Some(loss)) => self.after_loss(&loss, recovery),
+            Ok(Some(loss)) => self.after_loss(trial, &loss),
             Err(error) => error.into(),
         }
     }
 
-    async fn await_engine(&self) -> Result<(), Error> {
-        for _ in 1..PINGS {
-            if self.setting.site.engine.ping().await.is_ok() {
-                return Ok(());
-            }
+    fn after_loss(&mut self, trial: &Trial, loss: &Loss) -> Halt {
+        if matches!(loss.kind, LossKind::Died(_)) {
+            self.deaths += 1;
         }
-        self.setting.site.engine.ping().await
-    }
-
-    fn after_loss(&self, loss: &Loss, recovery: &mut Recovery) -> Halt {
-        recovery.deaths += u32::from(matches!(loss.kind, LossKind::Died(_)));
         match loss.kind {
-            LossKind::Removed if self.has_work() => self.after_removal(loss),
-            LossKind::Died(_) if recovery.deaths >= MAX_DEATHS => {
-                self.end_open_phase(loss);
-                Halt::Fault(Fault::ContainerDied, loss.to_error())
-            }
+            LossKind::Removed if trial.has_work() => Self::after_removal(trial, loss),
+            LossKind::Died(_) if self.deaths >= MAX_DEATHS => verdict(trial, ExceptionType::ContainerDied, loss),
             _ => Halt::Machine(loss.to_error()),
         }
     }
 
     /// The work is lost. Paying for it again takes a retry, or the user's word.
-    pub(super) fn after_removal(&self, loss: &Loss) -> Halt {
-        if self.journal.read(TrialRecord::retries) >= self.setting.schedule.max_retries {
-            return Halt::Hold(loss.to_error().hint("a resume starts this trial again from its beginning"));
+    pub fn after_removal(trial: &Trial, loss: &Loss) -> Halt {
+        if trial.journal.read(TrialRecord::retries) >= trial.job.schedule.max_retries {
+            return Halt::ParkTrial(loss.to_error().hint("a resume starts this trial again from its beginning"));
         }
-        self.end_open_phase(loss);
-        Halt::Fault(Fault::ContainerRemoved, loss.to_error())
-    }
-
-    fn end_open_phase(&self, loss: &Loss) {
-        self.journal.jot(|record, _| {
-            let phase = record.steps.last_mut().and_then(|step| step.phases.last_mut());
-            if let Some(phase) = phase.filter(|phase| phase.end.is_none()) {
-                (phase.span, phase.end) = (phase.span.ended(), Some(End::new(Cause::ContainerDied, loss.to_string())));
-            }
-        });
+        verdict(trial, ExceptionType::ContainerRemoved, loss)
     }
 
     /// Returns when the trial can be taken up again.
-    pub(super) async fn recover(&self, error: Error, recovery: &mut Recovery) -> Result<(), Unfinished> {
-        self.close_open_work()?;
-        let progress = self.journal.read(progress);
-        recovery.faults = if progress == recovery.progress { recovery.faults + 1 } else { 1 };
-        recovery.progress = progress;
-        if recovery.faults >= MAX_FAULTS {
-            return Err(Unfinished::Held(error));
+    pub async fn pause_after(&mut self, trial: &Trial<'_>, error: Error) -> Result<(), Halt> {
+        trial.close_open_work()?;
+        let progress = trial.journal.read(progress);
+        self.faults = if progress == self.progress { self.faults + 1 } else { 1 };
+        self.progress = progress;
+        if self.faults >= MAX_FAULTS {
+            return Err(Halt::ParkTrial(error));
         }
-        self.journal.note(format!("it went on after this fault: {error:.500}", error = error.to_string()));
-        tokio::time::sleep(Duration::from_millis(500) * (recovery.faults - 1)).await;
+        trial.journal.note(format!("it went on after this fault: {:.500}", error.to_string()));
+        tokio::time::sleep(PAUSE * (self.faults - 1)).await;
         Ok(())
     }
+}
+
+async fn await_engine(sandboxes: &dyn Sandboxes) -> Result<(), Error> {
+    for _ in 1..PINGS {
+        if sandboxes.ping().await.is_ok() {
+            return Ok(());
+        }
+    }
+    sandboxes.ping().await
+}
+
+/// Also ends the phase that the loss cut short, if there is one.
+fn verdict(trial: &Trial, kind: ExceptionType, loss: &Loss) -> Halt {
+    if trial.journal.read(|record| record.phases().next_back().is_some_and(|phase| phase.end.is_none())) {
+        trial.journal.set_phase(|phase| phase.finish(End::new(Cause::ContainerDied, loss.to_string())));
+    }
+    Halt::Verdict(kind, loss.to_error())
 }
 
 /// A count that changes whenever the trial gets further.

@@ -66,7 +66,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => link::send(&Reply::Missing),
             outcome => at(&path, outcome)?,
         },
-        Op::Run { command } => link::send(&Reply::Ended { ending: run::run(&command, link)? }),
+        Op::Run { command } => link::send(&Reply::Ended { report: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
         Op::CheckBare { path, except } if files::is_bare(path.as_ref(), &except) => link::send(&Reply::Bare { path }),
         Op::CheckExists { path } if std::fs::metadata(&path).is_err() => link::send(&Reply::Missing),

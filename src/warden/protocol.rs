@@ -69,7 +69,7 @@ wire! {
         spare: Spare,
         /// Afterwards, takes back what the command wrote in the temporary folders.
         scrub_temp: bool,
-        /// A file that keeps the command's ending. If it has one already, that is the answer and nothing runs.
+        /// A file that keeps the command's report. If it has one already, that is the answer and nothing runs.
         receipt: Option<String>,
         /// The soft and the hard limit on open files.
         open_files: Option<(u64, u64)>,
@@ -139,7 +139,7 @@ wire! {
     enum Reply {
         Stdout { bytes: Blob },
         Stderr { bytes: Blob },
-        Ended { ending: Ending },
+        Ended { report: ExitReport },
         Stilled { census: Census },
         Missing,
         Failed { message: String },
@@ -151,7 +151,7 @@ wire! {
 }
 
 wire! {
-    struct Ending {
+    struct ExitReport {
         exit: Exit,
         /// The container's processes that the kernel killed for lack of memory while the command ran.
         oom_kills: u64,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use crate::link::{self, Event, Link};
 use crate::process::{self, Process, Table};
-use crate::protocol::{Blob, Command, Control, Ending, Exit, Leave, Owner, Reply, cut_notice};
+use crate::protocol::{Blob, Command, Control, Exit, ExitReport, Leave, Owner, Reply, cut_notice};
 use crate::temp::Snapshot;
 use crate::{cgroup, files, receipt, still, sys};
 
@@ -23,12 +23,12 @@ use crate::{cgroup, files, receipt, still, sys};
 const MAX_FOLLOWED_BYTES: u64 = 64 << 20;
 const FOLLOWED_END_BYTES: u64 = 1 << 20;
 
-pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
-    if let Some(ending) = command.receipt.as_deref().and_then(receipt::read) {
+pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
+    if let Some(report) = command.receipt.as_deref().and_then(receipt::read) {
         if let Some(log) = followed_log(command) {
             let _ = follow(log, &AtomicBool::new(true));
         }
-        return Ok(ending);
+        return Ok(report);
     }
     let oom_kills = cgroup::oom_kills();
     let temp = command.scrub_temp.then(|| Snapshot::take(command));
@@ -44,14 +44,14 @@ pub fn run(command: &Command, link: &Link) -> io::Result<Ending> {
     if let Some(temp) = temp {
         temp.restore(command);
     }
-    let ending = Ending {
+    let report = ExitReport {
         exit,
         oom_kills: cgroup::oom_kills().saturating_sub(oom_kills),
         peak_memory_bytes: cgroup::peak_memory_bytes(),
         cpu_ms: cgroup::cpu_ms(),
     };
-    command.receipt.iter().for_each(|path| receipt::write(path, &ending));
-    Ok(ending)
+    command.receipt.iter().for_each(|path| receipt::write(path, &report));
+    Ok(report)
 }
 
 fn followed_log(command: &Command) -> Option<&String> {

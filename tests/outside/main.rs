@@ -9,6 +9,7 @@ mod report;
 mod slurm;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;
 
 /// A path that `.ci/run` gives in a variable.
 fn located(variable: &str) -> std::path::PathBuf {

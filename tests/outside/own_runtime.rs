@@ -10,23 +10,26 @@ fn codex_and_loopx_run_from_the_users_own_copies() {
     let runtime =
         || scratch.run(&["images", "build", "--runtime", "--json", "-p", "tasks"]).exits(0).json()["runtime"].take();
     let fetched = runtime();
-    let mount = format!("{}:/runtime:ro", fetched["volume"].as_str().unwrap());
-    let holder = docker(&["create", "--volume", &mount, BASE_IMAGE]);
-    docker(&["cp", &format!("{holder}:/runtime"), scratch.path("own copy").to_str().unwrap()]);
-    docker(&["rm", &holder]);
+    std::fs::create_dir(scratch.path("own copy")).unwrap();
+    for (part, volume) in fetched["parts"].as_object().unwrap() {
+        let holder = docker(&["create", "--volume", &format!("{}:/{part}:ro", volume.as_str().unwrap()), BASE_IMAGE]);
+        docker(&["cp", &format!("{holder}:/{part}"), scratch.path("own copy").to_str().unwrap()]);
+        docker(&["rm", &holder]);
+    }
     let commit = commit_all(&scratch.path("own copy/loopx"));
     let settings = format!(
-        "CODEX_BIN='own copy/codex/bin/codex'\nLOOPX_PORTABLE_PYTHON='own copy/env'\nLOOPX_NODE_DIR='own copy/env'\n\
+        "CODEX_BIN='own copy/codex/bin/codex'\nLOOPX_PORTABLE_PYTHON='own copy/python'\nLOOPX_NODE_DIR='own copy/node'\n\
          LOOPX_SRC_DIR='own copy/loopx'\nLOOPX_EXPECTED_COMMIT={commit}\n"
     );
     scratch.write(".env", settings);
 
     let own = runtime();
-    assert_ne!(own["volume"], fetched["volume"]);
-    let _volume = Volume(own["volume"].as_str().unwrap().to_owned());
+    let parts = ["codex", "python", "node", "loopx"];
+    assert!(parts.iter().all(|part| own["parts"][part] != fetched["parts"][part]));
+    let volumes = parts.map(|part| Volume(own["parts"][part].as_str().unwrap().to_owned()));
     assert_eq!(own["versions"]["loopx_commit"], commit);
     finish(&mut scratch.job(&["-a", "codex", "--scripted-model"])).exits(0);
     scratch.assert_reward("a", 1.0);
     let mounts = scratch.result("a")["lhtb_docker"]["services"][0]["mounts"].to_string();
-    assert!(mounts.contains(own["volume"].as_str().unwrap()), "{mounts}");
+    assert!(volumes.iter().all(|volume| mounts.contains(&volume.0)), "{mounts}");
 }

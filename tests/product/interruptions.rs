@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::support::provider::{PLAIN, Provider};
 use crate::support::proxy::Proxy;
 use crate::support::shapes::SIDECAR;
-use crate::support::trial::{GATE, each, open_gate, wakes};
-use crate::support::{Background, Scratch, docker, finish};
+use crate::support::trial::{GATE, each, open_gate, shell, wakes};
+use crate::support::{Background, Scratch, docker, finish, wait_for};
 
 /// Waits at the gate only the first time.
 fn gate_once() -> String {
@@ -102,4 +102,22 @@ fn a_task_that_is_edited_or_moved_during_its_trial_parks_that_trial_and_no_other
     std::fs::rename(scratch.path("elsewhere"), scratch.path("tasks/moved")).unwrap();
     scratch.run(&["resume", "jobs/job"]).exits(0);
     ["edited", "moved"].iter().for_each(|task| scratch.assert_whole(task));
+}
+
+#[test]
+fn a_separate_verifier_that_dies_once_is_started_again() {
+    let scratch = Scratch::new();
+    scratch.task("task", "[verifier]\nenvironment_mode = 'separate'", "true", &format!("{GATE}; true"));
+    scratch.write("tasks/task/environment/docker-compose.yaml", "services: {main: {init: true}}");
+    let mut runner = Background::start(&mut scratch.job(&[]));
+    // From inside, so that the engine has no word of a stop, as after its own restart.
+    let kill = "for p in /proc/[0-9]*; do grep -qa '^sleep.infinity' $p/cmdline && kill -9 ${p#/proc/}; done";
+    let first = scratch.at_gate("task", &mut runner);
+    shell(&first, kill);
+    open_gate(&wait_for("another verifier", || {
+        runner.running();
+        scratch.waiting_at_gate("task").filter(|container| *container != first)
+    }));
+    runner.wait().exits(0);
+    scratch.assert_whole("task");
 }

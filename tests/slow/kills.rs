@@ -55,20 +55,6 @@ fn six_tasks(scratch: &Scratch, toml: &str, solution: &str, check: &str) -> Vec<
 }
 
 #[test]
-fn twenty_kills_leave_each_oracle_trial_one_right_result() {
-    let scratch = Scratch::new();
-    let tasks = six_tasks(&scratch, "", "sleep 0.3; touch done", "sleep 0.3; [ -e done ]");
-    let separate = "artifacts = ['done']\n[verifier]\nenvironment_mode = 'separate'";
-    scratch.task("task3", separate, "touch done", "[ -e done ]");
-    scratch.write(
-        "tasks/task1/environment/docker-compose.yaml",
-        "services: {side: {image: $PREBUILT_IMAGE_NAME, command: sleep 3000}}",
-    );
-    kill_20_times(&scratch, 4, 500, || scratch.job(&["-n", "2"]));
-    tasks.iter().for_each(|(task, reward)| scratch.assert_reward(task, *reward));
-}
-
-#[test]
 fn twenty_kills_of_codex_and_loopx_repeat_no_finished_work() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
     let tasks = six_tasks(

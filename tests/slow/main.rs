@@ -1,7 +1,22 @@
-//! The product tests that run LoopX many times over: `cargo test --test slow`.
+//! The tests of the real binary that take a quarter of an hour: `cargo test --test slow`.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checkout;
+mod clean;
+mod clock;
+mod demo;
+mod images;
+mod isolation;
 mod kills;
+mod machine_faults;
+mod modes;
+mod own_container;
 mod planning;
+mod provider_faults;
+mod resume;
+mod runtime;
+mod shards;
+mod stillness;
+mod watch;

@@ -98,9 +98,9 @@ impl Checkout {
         for (project, version) in wheels.map(|wheel| wheel.split_once(' ').unwrap()) {
             self.scratch.write(format!("wheels/{project}-{version}-py3-none-any.whl"), wheel(project, version));
         }
-        let runtime = format!("{}:/runtime:ro", report["runtime"]["volume"].as_str().unwrap());
+        let runtime = format!("{}:/runtime:ro", report["runtime"]["parts"]["python"].as_str().unwrap());
         let wheels = format!("{}:/wheels:ro", self.scratch.path("wheels").display());
-        let install = "cd /runtime/env; cp -a --parents bin/python3* lib/python3.* lib/lib{z,expat,ffi}.so* /usr/local
+        let install = "cd /runtime; cp -a --parents bin/python3* lib/python3.* lib/lib{z,expat,ffi}.so* /usr/local
                        cp -r /wheels /opt/wheelhouse; python3 -m ensurepip";
         let name = unique("lhtb-test/langchain");
         self.images.derive(&name, BASE_IMAGE, &[&runtime, &wheels], install);

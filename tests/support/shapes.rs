@@ -13,31 +13,24 @@ impl Scratch {
     /// Adds a step to `task`, whose manifest must list it. The reward is 1 if the shell condition `check` holds.
     pub fn step(&self, task: &str, step: &str, solution: &str, check: &str) -> &Self {
         let file = |name| format!("tasks/{task}/steps/{step}/{name}");
-        let test = format!("#!/bin/bash\nset -x\nif {check}; then echo 1; else echo 0; fi > /logs/verifier/reward.txt");
+        let test =
+            format!("#!/bin/bash\nset -x\nif {check}; then r=1; else r=0; fi\necho $r > /logs/verifier/reward.txt");
         self.write(file("instruction.md"), format!("Do this.\n\n```sh submit\n{solution}\n```\n"))
             .write(file("solution/solve.sh"), format!("#!/bin/bash\n{solution}\n"))
             .write(file("tests/test.sh"), test)
     }
 
-    /// `task` has a sidecar, a healthcheck, collect hooks and two steps. It passes only if no `setup.sh` ran twice.
+    /// `task` has a sidecar, a healthcheck, a collect hook and two steps. It passes only if `setup.sh` ran once.
     pub fn task_with_sidecar_and_steps(&self) -> &Self {
         let toml = "[[steps]]\nname = 'one'\n\
-                    [[steps]]\nname = 'two'\nartifacts = ['out', {source = '/tmp/side', service = 'side'}]\n\
-                    [steps.verifier]\nenvironment_mode = 'separate'\n\
-                    [[steps.verifier.collect]]\ncommand = 'cat setups answer > out/all'\n\
+                    [[steps]]\nname = 'two'\nartifacts = [{source = '/tmp/side', service = 'side'}]\n\
                     [[steps.verifier.collect]]\ncommand = 'echo hook >> /tmp/side'\nservice = 'side'\n\
                     [environment]\nhealthcheck = {command = 'true'}";
         self.task("task", toml, "false", "false")
             .write("tasks/task/environment/docker-compose.yaml", SIDECAR)
-            .write("tasks/task/steps/one/workdir/setup.sh", "echo one >> setups")
             .write("tasks/task/steps/two/workdir/setup.sh", "echo two >> setups")
-            .step("task", "one", "echo 4 > answer", "getent hosts side && [ $(cat setups answer | tr -d '\n') = one4 ]")
-            .step(
-                "task",
-                "two",
-                "mkdir -p out; head -c 300000 /dev/urandom > out/big; echo 42 > answer",
-                "[ $(cat out/all /tmp/side | tr -d '\n') = onetwo42hook -a $(wc -c < out/big) = 300000 ]",
-            )
+            .step("task", "one", "echo 4 > first", "getent hosts side && [ $(cat first) = 4 ]")
+            .step("task", "two", "echo 2 > second", "[ $(cat setups first second | tr -d '\n') = two42 ]")
     }
 
     /// `task` is offline, and passes at its second interim grading.

@@ -34,6 +34,9 @@ fn try_once(shape: Shape, fault: Option<(usize, Spoil)>) -> Vec<String> {
         finish(&mut second).exits(0);
     }
     scratch.assert_whole("task");
+    if let Ok(hooks) = std::fs::read_to_string(scratch.trial("task").join("steps/two/artifacts/tmp/side")) {
+        assert_eq!(hooks, "hook\n");
+    }
     calls.lock().unwrap().clone()
 }
 

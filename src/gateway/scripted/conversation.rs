@@ -9,7 +9,11 @@ use serde_json::{Value, json};
 
 use super::script::Script;
 
-const AGENT: &str = include_str!("agent.py");
+const AGENT: &str = include_str!("agent.sh");
+/// Python is staged only with LoopX.
+const LOOPX_AGENT: &str = include_str!("loopx_agent.py");
+/// One of these is in each prompt that LoopX writes.
+const LOOPX_MARKS: [&str; 4] = ["$loopx\n", "\nTurn request:\n", "LOOPX_TURN=", " --begin-turn"];
 const PYTHON: &str = "/opt/lhtb/env/bin/python3";
 /// Starts an output line of the form `@tool NAME JSON`.
 const TOOL_LINE: &str = "@tool ";
@@ -88,10 +92,14 @@ fn text_of(content: &Value) -> String {
 /// Codex's tool takes shell code and nothing else, so the prompt has to be quoted into it.
 fn command(script: &Script, prompt: &str) -> String {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    // Encoded, so that a task which searches the process list for its own words does not find the agent.
+    let encoded = BASE64.encode(prompt);
     match &script.command {
         Some(command) => format!("printf %s {} | {{\n{command}\n}}", quote(prompt)),
-        // Encoded, so that a task which searches the process list for its own words does not find the agent.
-        None => format!("{PYTHON} -I -c {} {}", quote(AGENT), BASE64.encode(prompt)),
+        None if LOOPX_MARKS.iter().any(|mark| prompt.contains(mark)) => {
+            format!("{PYTHON} -I -c {} {encoded}", quote(LOOPX_AGENT))
+        }
+        None => format!("bash -c {} agent {encoded}", quote(AGENT)),
     }
 }
 

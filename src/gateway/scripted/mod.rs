@@ -18,9 +18,11 @@ use serde_json::{Value, json};
 
 pub use script::Script;
 
+use super::responses::Responses;
 use super::server::{self, Request, Response, Server};
+use super::wire::WireFormat;
 use crate::error::{Context, Result};
-use script::{Fault, Play};
+use script::{Play, ScriptedFault};
 
 /// On every response, so that no result can pass for a real model's.
 pub(super) const MARK_HEADER: &str = "x-lhtb-scripted";
@@ -62,8 +64,8 @@ impl Player {
 
     fn respond(&self, head: &Parts, body: &Value) -> Response {
         let is_model_request = head.method == Method::POST && body["model"].is_string();
-        if is_model_request && let Err(error) = self.log(head, body) {
-            return server::error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", &error.to_string());
+        if is_model_request && let Err(failure) = self.log(head, body) {
+            return error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", &failure.to_string());
         }
         if self.script.key.as_deref().is_some_and(|key| server::bearer(&head.headers) != Some(key)) {
             return bad_key(head);
@@ -74,8 +76,8 @@ impl Player {
                 page(StatusCode::FORBIDDEN)
             }
             "/v1/responses" if is_model_request => self.play(head, body),
-            "/v1/responses" => server::error(StatusCode::BAD_REQUEST, "invalid_request_error", "no model is named"),
-            _ => server::error(StatusCode::NOT_FOUND, "not_found", "no such path"),
+            "/v1/responses" => error(StatusCode::BAD_REQUEST, "invalid_request_error", "no model is named"),
+            _ => error(StatusCode::NOT_FOUND, "not_found", "no such path"),
         }
     }
 
@@ -83,7 +85,7 @@ impl Player {
         let number = self.requests.fetch_add(1, Ordering::Relaxed);
         let id = format!("resp_{number}");
         let created = json!({"type": "response.created", "response": {"id": id}});
-        let Fault { play, retry_after, .. } = self.script.fault(number);
+        let ScriptedFault { play, retry_after, .. } = self.script.fault(number);
         let mut response = match play {
             Play::Answer | Play::NoUsage => {
                 let item = conversation::next_item(body, &self.script);
@@ -100,14 +102,12 @@ impl Player {
             }
             Play::DroppedStream => self.events(stream::iter([created])),
             Play::SilentStream => self.events(stream::iter([created]).chain(stream::pending())),
-            Play::RateLimit => {
-                server::error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "Too many requests.")
-            }
-            Play::SpentQuota => server::error(StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", "No quota is left."),
-            Play::ServerError => server::error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "Scripted outage."),
+            Play::RateLimit => error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "Too many requests."),
+            Play::SpentQuota => error(StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", "No quota is left."),
+            Play::ServerError => error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "Scripted outage."),
             Play::BadKey => bad_key(head),
-            Play::FullContext => server::error(StatusCode::BAD_REQUEST, "context_length_exceeded", "Too long."),
-            Play::Filtered => server::error(StatusCode::BAD_REQUEST, "content_filter", "The text was filtered."),
+            Play::FullContext => error(StatusCode::BAD_REQUEST, "context_length_exceeded", "Too long."),
+            Play::Filtered => error(StatusCode::BAD_REQUEST, "content_filter", "The text was filtered."),
             Play::WebPage => page(StatusCode::OK),
         };
         if let Some(seconds) = retry_after {
@@ -139,6 +139,10 @@ impl Player {
     }
 }
 
+fn error(status: StatusCode, code: &str, message: &str) -> Response {
+    server::json(status, &Responses.error_body(code, message))
+}
+
 fn page(status: StatusCode) -> Response {
     let mut response = server::whole(status, b"<html>Not today.</html>".to_vec());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html"));
@@ -148,5 +152,5 @@ fn page(status: StatusCode) -> Response {
 /// Repeats the key, as careless providers do, so that a run can show that it goes no further.
 fn bad_key(head: &Parts) -> Response {
     let message = format!("Incorrect API key: {}", server::bearer(&head.headers).unwrap_or_default());
-    server::error(StatusCode::UNAUTHORIZED, "invalid_api_key", &message)
+    error(StatusCode::UNAUTHORIZED, "invalid_api_key", &message)
 }

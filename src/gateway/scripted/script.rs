@@ -24,7 +24,7 @@ pub struct Script {
     /// The pause before each streamed event.
     pub pace_ms: u32,
     /// What the requests meet, in order. After the last entry they are answered.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<ScriptedFault>,
     /// After those, one request in so many meets a fault that passes. The same requests do so in every run.
     pub fail_one_in: Option<NonZeroU32>,
     /// A request that holds this text is answered with a firewall's page.
@@ -36,7 +36,7 @@ pub struct Script {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Fault {
+pub struct ScriptedFault {
     pub play: Play,
     times: Option<u32>,
     #[serde(default)]
@@ -79,7 +79,8 @@ impl Script {
             return Err(Error::input("an idle model runs no command").hint("remove `idle` or `command`"));
         }
         let last = script.faults.len().saturating_sub(1);
-        let misplaced = |(index, fault): (usize, &Fault)| fault.forever && (index != last || fault.times.is_some());
+        let misplaced =
+            |(index, fault): (usize, &ScriptedFault)| fault.forever && (index != last || fault.times.is_some());
         match script.faults.iter().enumerate().position(misplaced) {
             Some(index) => Err(Error::input(format!("faults[{index}] lasts for ever, yet something would end it"))
                 .hint("use `forever` on the last entry only, and without `times`")),
@@ -88,13 +89,15 @@ impl Script {
     }
 
     /// What the request with this number meets, counting from 0.
-    pub(super) fn fault(&self, number: u64) -> Fault {
+    pub(super) fn fault(&self, number: u64) -> ScriptedFault {
         let mut end = 0;
         let reached = self.faults.iter().find(|fault| {
             end += u64::from(fault.times.unwrap_or(1));
             fault.forever || number < end
         });
-        reached.copied().unwrap_or_else(|| Fault { play: self.chance_fault(number), ..Fault::default() })
+        reached
+            .copied()
+            .unwrap_or_else(|| ScriptedFault { play: self.chance_fault(number), ..ScriptedFault::default() })
     }
 
     fn chance_fault(&self, number: u64) -> Play {

@@ -18,7 +18,7 @@ async fn each_scripted_fault_gets_its_class_and_an_answer_clears_it() {
     ] {
         let (_model, upstream) = scripted(&format!("faults: [{{play: {fault}}}]")).await;
         let gateway = gateway(&upstream).await;
-        let pass = gateway.admit(terms());
+        let pass = gateway.passes.issue(terms());
         let response = post(&gateway, pass.token(), "/v1/responses").json(&question()).send().await.unwrap();
         assert_eq!(response.status(), status.unwrap_or(200));
         assert_eq!(response.headers().contains_key("retry-after"), retry_after.is_some());
@@ -37,7 +37,7 @@ async fn each_scripted_fault_gets_its_class_and_an_answer_clears_it() {
 
 async fn failure_of(upstream: &Upstream) -> Failure {
     let gateway = gateway(upstream).await;
-    let pass = gateway.admit(terms());
+    let pass = gateway.passes.issue(terms());
     ask(&gateway, &pass).await;
     pass.facts().failure.unwrap()
 }
@@ -131,7 +131,7 @@ async fn an_echoed_key_is_masked_in_streams_and_dropped_from_headers() {
     })
     .await;
     let gateway = gateway(&mock.upstream).await;
-    let pass = gateway.admit(terms());
+    let pass = gateway.passes.issue(terms());
     let response = post(&gateway, pass.token(), "/v1/responses").json(&question()).send().await.unwrap();
     assert!(!response.headers().contains_key("x-request-id"));
     assert_eq!(response.text().await.unwrap(), format!(": [key]\n\n{COMPLETED}"));

@@ -35,7 +35,14 @@ fn upstream(base_url: String) -> Upstream {
 }
 
 fn terms() -> Terms {
-    Terms { deadline: Instant::now() + LONG, model: MODEL.into(), meters: Vec::new(), price: None, admission: None }
+    Terms {
+        deadline: Instant::now() + LONG,
+        format: &Responses,
+        model: MODEL.into(),
+        meters: Vec::new(),
+        price: None,
+        admission: None,
+    }
 }
 
 fn question() -> Value {
@@ -112,7 +119,7 @@ async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
         Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0), ..Spend::default() };
     let meters = [Spend::default(), earlier].map(|spent| Meter::new(spent, Caps::default(), Refusal::JobCap));
     let price = Price { input: 1e6, cached_input: 0.5e6, cache_write: None, output: 2e6 };
-    let pass = gateway.admit(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
+    let pass = gateway.passes.issue(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
     for _ in 0..2 {
         assert!(ask(&gateway, &pass).await.1.contains("response.completed"));
     }
@@ -130,7 +137,7 @@ async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
 async fn an_idle_model_answers_with_no_tool_call_and_no_invented_cost() {
     let (_model, upstream) = scripted("idle: true").await;
     let gateway = gateway(&upstream).await;
-    let pass = gateway.admit(terms());
+    let pass = gateway.passes.issue(terms());
     ask(&gateway, &pass).await;
     let facts = pass.facts();
     assert_eq!((facts.answered, facts.tool_calls, facts.spend.cost_usd), (1, 0, None));
@@ -141,7 +148,7 @@ async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() 
     let mock =
         Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9, "output_tokens": 1}}))).await;
     let gateway = gateway(&upstream(format!("{}/?api-version=1", mock.upstream.base_url))).await;
-    let pass = gateway.admit(terms());
+    let pass = gateway.passes.issue(terms());
     let body = format!(r#"{{ "model": "{MODEL}", "input": "Go." }}"#);
     let request = post(&gateway, pass.token(), "/v1/responses/compact").header("thread-id", "t1");
     request.header("openai-project", "other").body(body.clone()).send().await.unwrap().text().await.unwrap();
@@ -168,7 +175,7 @@ async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_pass_cuts_it()
         .await;
         let gateway = gateway(&mock.upstream).await;
         let deadline = Instant::now() + if by_deadline { Duration::from_secs(3) } else { LONG };
-        let pass = gateway.admit(Terms { deadline, ..terms() });
+        let pass = gateway.passes.issue(Terms { deadline, ..terms() });
         let token = pass.token().to_owned();
         let mut response = post(&gateway, &token, "/v1/responses").json(&question()).send().await.unwrap();
         assert_eq!(response.chunk().await.unwrap().unwrap(), "data: {");

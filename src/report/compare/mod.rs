@@ -1,14 +1,14 @@
 //! Arms set against a baseline, task by task.
 
 mod differences;
+mod entry;
 pub mod output;
 mod paired;
 
-use std::collections::BTreeMap;
-
+pub use entry::Entry;
 pub use paired::{Pair, Paired};
 
-use super::job::{Arm, Job};
+use super::job::Job;
 use super::score::{self, Score};
 use crate::error::{Error, Result};
 
@@ -18,16 +18,6 @@ pub struct Comparison<'a> {
     /// One for each entry after the first.
     pub paired: Vec<Paired>,
     pub warnings: Vec<String>,
-}
-
-pub struct Entry<'a> {
-    /// Unique in the comparison.
-    pub name: String,
-    pub job: &'a Job,
-    pub arm: &'a Arm,
-    pub score: Score,
-    /// By task: the mean of its finished attempts, with errors as 0.
-    pub rewards: BTreeMap<&'a str, f64>,
 }
 
 impl<'a> Comparison<'a> {

@@ -5,7 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::text::{self, printable};
-use crate::record::{CodexEvent, CodexEvents, Tool, TrialDir, Wake, WakeOutcome, read_json};
+use crate::agent::transcript::{LogEvent, LogFormat, LogReader, Tool};
+use crate::record::{TrialDir, Wake, WakeOutcome, read_json};
 
 /// Of a command's output, this many lines from each end are shown.
 const OUTPUT_LINES: usize = 10;
@@ -16,19 +17,20 @@ const PLAIN_LINE_BYTES: u64 = 64 << 10;
 /// Each call of [`Transcript::print_new`] goes on where the last one stopped.
 pub struct Transcript {
     dir: TrialDir,
+    format: LogFormat,
     /// With their inodes, because a new attempt uses the same paths again.
     opened: HashSet<(PathBuf, u64)>,
     current: Option<Source>,
 }
 
 enum Source {
-    Wake { folder: PathBuf, events: CodexEvents, last_started: Option<String> },
+    Wake { folder: PathBuf, events: LogReader, last_started: Option<String> },
     Plain { reader: BufReader<fs_err::File>, line: Vec<u8> },
 }
 
 impl Transcript {
-    pub fn new(dir: TrialDir) -> Self {
-        Self { dir, opened: HashSet::new(), current: None }
+    pub fn new(dir: TrialDir, format: LogFormat) -> Self {
+        Self { dir, format, opened: HashSet::new(), current: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,7 +43,7 @@ impl Transcript {
             let Some(metadata) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
             if self.opened.insert((path.clone(), std::os::unix::fs::MetadataExt::ino(&metadata))) {
                 self.current.take().map_or(Ok(()), |source| source.close(out))?;
-                self.current = Some(Source::open(step.as_deref(), &path, out)?);
+                self.current = Some(Source::open(step.as_deref(), &path, self.format, out)?);
             }
         }
         if last {
@@ -70,7 +72,7 @@ impl Transcript {
 }
 
 impl Source {
-    fn open(step: Option<&str>, path: &Path, out: &mut impl Write) -> io::Result<Self> {
+    fn open(step: Option<&str>, path: &Path, format: LogFormat, out: &mut impl Write) -> io::Result<Self> {
         let step = step.map(|name| format!("step {}, ", printable(name))).unwrap_or_default();
         if path.ends_with("oracle.txt") {
             writeln!(out, "== {step}solution")?;
@@ -80,7 +82,7 @@ impl Source {
         let id = printable(&folder.file_name().unwrap_or_default().to_string_lossy());
         let start = receipt(&folder).map(|wake| wake.span.started_at.with_timezone(&chrono::Local));
         writeln!(out, "== {step}wake {id}{}", start.map(|at| at.format(", %F %T").to_string()).unwrap_or_default())?;
-        Ok(Self::Wake { folder, events: CodexEvents::open(path)?, last_started: None })
+        Ok(Self::Wake { folder, events: LogReader::open(path, format)?, last_started: None })
     }
 
     fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
@@ -118,34 +120,34 @@ fn receipt(folder: &Path) -> Option<Wake> {
 }
 
 /// `last_started` is the call whose input was the last thing printed.
-fn print_event(event: CodexEvent, last_started: &mut Option<String>, out: &mut impl Write) -> io::Result<()> {
-    if event == CodexEvent::Other {
+fn print_event(event: LogEvent, last_started: &mut Option<String>, out: &mut impl Write) -> io::Result<()> {
+    if event == LogEvent::Other {
         return Ok(());
     }
     let started = last_started.take();
     match event {
-        CodexEvent::Message(message) => print_text(out, "agent: ", &message),
-        CodexEvent::Reasoning(thought) => print_text(out, "thinks: ", &thought),
-        CodexEvent::Warning(message) => print_text(out, "warning: ", &message),
-        CodexEvent::Error(message) => print_text(out, "error: ", &message),
-        CodexEvent::TurnFailed(message) => print_text(out, "failed: ", &message),
-        CodexEvent::Unreadable { bytes } => writeln!(out, "[an unreadable line of {bytes} bytes]"),
-        CodexEvent::ToolStarted(tool) => {
+        LogEvent::Message(message) => print_text(out, "agent: ", &message),
+        LogEvent::Reasoning(thought) => print_text(out, "thinks: ", &thought),
+        LogEvent::Warning(message) => print_text(out, "warning: ", &message),
+        LogEvent::Error(message) => print_text(out, "error: ", &message),
+        LogEvent::TurnFailed(message) => print_text(out, "failed: ", &message),
+        LogEvent::Unreadable { bytes } => writeln!(out, "[an unreadable line of {bytes} bytes]"),
+        LogEvent::ToolStarted(tool) => {
             *last_started = Some(tool.id.clone());
             print_input(out, &tool)
         }
-        CodexEvent::ToolEnded(tool) => {
+        LogEvent::ToolEnded(tool) => {
             if started.as_ref() != Some(&tool.id) {
                 print_input(out, &tool)?;
             }
             print_output(out, &tool)
         }
-        CodexEvent::ThreadStarted(_) | CodexEvent::Other => Ok(()),
+        LogEvent::ThreadStarted(_) | LogEvent::Other => Ok(()),
     }
 }
 
 fn print_input(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
-    if !tool.is_command() {
+    if !tool.is_command {
         return print_text(out, &format!("{}: ", tool.kind.replace('_', " ")), &tool.input);
     }
     // Codex wraps each command in a shell call, whose quoting hides what the agent wrote.

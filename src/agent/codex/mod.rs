@@ -1,0 +1,129 @@
+//! Codex by itself: one `codex exec` for each phase, or one of its own Goals.
+
+mod environment;
+mod exec;
+mod goal;
+mod log;
+mod options;
+pub mod program;
+mod runner;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use environment::Extras;
+pub use exec::{ExecDialogue, has_run_a_tool};
+pub use log::read_event;
+pub use options::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, TaskEntry};
+pub use runner::CodexRunner;
+
+use self::program::{SESSIONS, TASK_DOCUMENT};
+use super::pacing::failure;
+use super::shell::write_file;
+use super::transcript::LogFormat;
+use super::wake::Stop;
+use super::{Agent, Clock, Workplace, trajectory};
+use crate::error::Result;
+use crate::gateway::{Responses, WireFormat};
+use crate::record::{AgentInfo, Cause, End, ExceptionType, Phase, StepRecord, TrialDir, Wake, WakeOutcome};
+use crate::runtime::Part;
+use crate::sandbox::{Blame, Halt};
+
+/// Codex refuses a longer objective, and most of LHTB's instructions are longer.
+const MAX_OBJECTIVE_CHARS: usize = 4000;
+
+pub struct Codex(pub CodexOptions);
+
+#[async_trait]
+impl Agent for Codex {
+    fn staged(&self) -> &'static [Part] {
+        &[Part::Codex]
+    }
+
+    fn wire_format(&self) -> Option<&'static dyn WireFormat> {
+        Some(&Responses)
+    }
+
+    async fn set_up(&self, work: Workplace<'_>) -> Result<(), Halt> {
+        let runner = CodexRunner::new(work, &self.0, Clock::unlimited(), &Extras::default())?;
+        runner.set_up(&[], &[]).await.blame(ExceptionType::AgentSetup)
+    }
+
+    async fn run_phase(&self, work: Workplace<'_>, clock: Clock, instruction: &str) -> Result<End, Halt> {
+        let runner = CodexRunner::new(work, &self.0, clock, &Extras::default())?;
+        let outcome = match self.0.execution_mode {
+            ExecutionMode::NativeGoal => run_goal(&runner, instruction).await,
+            _ => run_plain(&runner, instruction).await,
+        };
+        outcome.or_else(Stop::into_end)
+    }
+
+    fn phase_limit(&self) -> Option<Duration> {
+        self.0.phase_timeout
+    }
+
+    fn reserve(&self) -> Duration {
+        self.0.execution_mode.reserve()
+    }
+
+    fn idle_end(&self, phases: &[Phase]) -> Option<End> {
+        let idle_phases = phases.iter().rev().take_while(|phase| phase.wakes.iter().all(was_idle)).count();
+        let end = End::new(Cause::Idle, format!("{idle_phases} phases in a row ran no tool"));
+        (idle_phases >= self.0.idle_wake_limit as usize).then_some(end)
+    }
+
+    fn saved_folders(&self) -> &'static [(&'static str, &'static str)] {
+        &[(SESSIONS, "sessions")]
+    }
+
+    fn log_format(&self) -> LogFormat {
+        read_event
+    }
+
+    fn write_trajectory(&self, trial: &TrialDir, step: &StepRecord, info: &AgentInfo) -> Result<()> {
+        trajectory::write_trajectory(trial, step, info, read_event, self.0.reasoning_effort.as_deref())
+    }
+}
+
+async fn run_plain(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
+    let prepare = || runner.exec(instruction.to_owned(), runner.interrupted_thread(), &[]);
+    let end_of = |_: &ExecDialogue, wake: &Wake| match wake.outcome {
+        WakeOutcome::Failed => failure(wake),
+        _ => End { exit_status: Some(0), ..End::new(Cause::Exited, "") },
+    };
+    runner.wakes.run_as_phase(prepare, end_of).await
+}
+
+async fn run_goal(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
+    if instruction.chars().count() <= MAX_OBJECTIVE_CHARS {
+        return runner.pursue_goal(instruction, &[]).await;
+    }
+    let objective = format!("Complete the task in {TASK_DOCUMENT}. Read that file whole before you begin.");
+    runner.pursue_goal(&objective, &[write_file(TASK_DOCUMENT, instruction)]).await
+}
+
+/// A wake that the provider failed had no chance to work.
+fn was_idle(wake: &Wake) -> bool {
+    (wake.planning || !has_run_a_tool(wake)) && wake.provider_failure.is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::ProviderFailure;
+
+    #[test]
+    fn only_idle_phases_in_a_row_end_the_agents_time() {
+        let codex = Codex(CodexOptions { idle_wake_limit: 2, ..CodexOptions::default() });
+        let idle = Wake::default();
+        let busy = Wake { tool_calls: 1, ..Wake::default() };
+        let planned = Wake { planning: true, ..busy.clone() };
+        let unserved = Wake { provider_failure: Some(ProviderFailure::Outage), ..Wake::default() };
+        let gives_up = |wakes: [&Wake; 3]| {
+            codex.idle_end(&wakes.map(|wake| Phase { wakes: vec![wake.clone()], ..Phase::default() })).is_some()
+        };
+        assert!(gives_up([&busy, &idle, &idle]) && gives_up([&busy, &planned, &idle]));
+        assert!(!gives_up([&idle, &busy, &idle]) && !gives_up([&idle, &idle, &unserved]));
+    }
+}

@@ -1,0 +1,254 @@
+//! How an arm drives Codex: the `kwargs` of a job file's agent.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::{AgentOptions, Storable, seconds};
+use crate::error::{Error, Result};
+use crate::syntax::Field;
+
+const KEYS: &[&str] = &[
+    "execution_mode",
+    "iteration_context",
+    "task_entry",
+    "reasoning_effort",
+    "replan_after_todos",
+    "replan_after_turns",
+    "validation_command",
+    "planning_timeout_sec",
+    "planning_guidance",
+    "provider_request_admission",
+    "scheduler_timeout_sec",
+    "turn_timeout_sec",
+    "idle_wake_limit",
+    "goals",
+    "web_search",
+    "codex_sandbox",
+];
+
+/// Stored under the names that `kwargs` uses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CodexOptions {
+    pub execution_mode: ExecutionMode,
+    pub iteration_context: IterationContext,
+    pub task_entry: TaskEntry,
+    /// `None` leaves it to Codex.
+    pub reasoning_effort: Option<String>,
+    pub replan: ReplanCadence,
+    /// An argv; only `turn` runs it.
+    pub validation_command: Vec<String>,
+    #[serde(rename = "planning_timeout_sec", with = "seconds")]
+    pub planning_timeout: Duration,
+    pub planning_guidance: Option<String>,
+    pub provider_request_admission: bool,
+    /// Caps one phase.
+    #[serde(rename = "scheduler_timeout_sec", with = "seconds::optional")]
+    pub phase_timeout: Option<Duration>,
+    /// Caps one wake.
+    #[serde(rename = "turn_timeout_sec", with = "seconds::optional")]
+    pub wake_timeout: Option<Duration>,
+    /// This many idle wakes in a row end the agent's time.
+    pub idle_wake_limit: u32,
+    /// What `goals` said, kept only to be checked against the mode.
+    #[serde(skip)]
+    pub stated_goals: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExecutionMode {
+    Plain,
+    NativeGoal,
+    Heartbeat,
+    Turn,
+    LoopxGoal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IterationContext {
+    Fresh,
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskEntry {
+    SeededTodo,
+    LoopxPlanned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReplanCadence {
+    Todos(u32),
+    Turns(u32),
+}
+
+impl ExecutionMode {
+    const ALL: [Self; 5] = [Self::Plain, Self::NativeGoal, Self::Heartbeat, Self::Turn, Self::LoopxGoal];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::NativeGoal => "native-goal",
+            Self::Heartbeat => "heartbeat",
+            Self::Turn => "turn",
+            Self::LoopxGoal => "loopx-goal",
+        }
+    }
+
+    pub fn uses_loopx(self) -> bool {
+        !matches!(self, Self::Plain | Self::NativeGoal)
+    }
+
+    /// The end of a phase's time, in which no Codex runs, as in LoopX's runner.
+    pub fn reserve(self) -> Duration {
+        if self == Self::Heartbeat { Duration::ZERO } else { Duration::from_secs(160) }
+    }
+
+    /// Whether Codex's own Goals are on.
+    pub fn uses_native_goal(self) -> bool {
+        matches!(self, Self::NativeGoal | Self::LoopxGoal)
+    }
+}
+
+impl Default for CodexOptions {
+    fn default() -> Self {
+        Self {
+            execution_mode: ExecutionMode::Heartbeat,
+            iteration_context: IterationContext::Fresh,
+            task_entry: TaskEntry::SeededTodo,
+            reasoning_effort: None,
+            replan: ReplanCadence::Todos(3),
+            validation_command: Vec::new(),
+            planning_timeout: Duration::from_secs(300),
+            planning_guidance: None,
+            provider_request_admission: false,
+            phase_timeout: None,
+            wake_timeout: None,
+            idle_wake_limit: 4,
+            stated_goals: None,
+        }
+    }
+}
+
+impl AgentOptions for CodexOptions {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn import_path(&self) -> Option<&'static str> {
+        Some("benchmark.runtime.harbor:BenchmarkCodex")
+    }
+
+    fn calls_model(&self) -> bool {
+        true
+    }
+
+    fn keys(&self) -> &'static [&'static str] {
+        KEYS
+    }
+
+    fn rival_keys(&self) -> &'static [&'static str] {
+        &["replan_after_todos", "replan_after_turns"]
+    }
+
+    fn mode(&self) -> Option<&'static str> {
+        Some(self.execution_mode.name())
+    }
+
+    fn kwargs(&self) -> Value {
+        let mut kwargs = self.to_json();
+        match self.replan {
+            ReplanCadence::Todos(count) => kwargs["replan_after_todos"] = count.into(),
+            ReplanCadence::Turns(count) => kwargs["replan_after_turns"] = count.into(),
+        }
+        if let Some(keys) = kwargs.as_object_mut() {
+            keys.retain(|key, value| key != "replan" && !value.is_null());
+        }
+        kwargs
+    }
+
+    fn set(&mut self, key: &str, field: &Field) -> Result<()> {
+        use IterationContext::{Fresh, Resume};
+        match key {
+            "execution_mode" => {
+                self.execution_mode = field.choice(&ExecutionMode::ALL.map(|mode| (mode.name(), mode)))?;
+                self.stated_goals = None;
+            }
+            "iteration_context" => {
+                self.iteration_context =
+                    field.choice(&[("fresh", Fresh), ("resume", Resume), ("resume-if-available", Resume)])?;
+            }
+            "task_entry" => {
+                let entries = [("seeded-todo", TaskEntry::SeededTodo), ("loopx-planned", TaskEntry::LoopxPlanned)];
+                self.task_entry = field.choice(&entries)?;
+            }
+            "reasoning_effort" => {
+                let efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"];
+                self.reasoning_effort = Some(field.choice(&efforts.map(|effort| (effort, effort)))?.to_owned());
+            }
+            // The ranges are those that LoopX accepts.
+            "replan_after_todos" => self.replan = ReplanCadence::Todos(field.whole(1..=5)?),
+            "replan_after_turns" => self.replan = ReplanCadence::Turns(field.whole(1..=6)?),
+            "validation_command" => self.validation_command = argv(field)?,
+            "planning_timeout_sec" => self.planning_timeout = field.timeout()?,
+            "planning_guidance" => self.planning_guidance = Some(field.word()?),
+            "provider_request_admission" => self.provider_request_admission = field.boolean()?,
+            "scheduler_timeout_sec" => self.phase_timeout = Some(field.timeout()?),
+            "turn_timeout_sec" => self.wake_timeout = Some(field.timeout()?),
+            "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
+            "goals" => self.stated_goals = Some(field.boolean()?),
+            "web_search" if field.boolean().is_ok_and(|enabled| !enabled) => {}
+            "web_search" => {
+                field.choice(&[("disabled", ())]).map_err(|e| e.hint("the gateway refuses hosted tools"))?
+            }
+            "codex_sandbox" => {
+                field.choice(&[("danger-full-access", ())]).map_err(|e| e.hint("the container is the sandbox"))?;
+            }
+            _ => {
+                return Err(field
+                    .error("is not an option of the codex agent")
+                    .hint(format!("use {}", KEYS.join(", "))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses combinations that cannot run, or in which a setting would silently do nothing.
+    fn check(&self) -> Result<()> {
+        use ExecutionMode::{Heartbeat, Turn};
+        let mode = self.execution_mode;
+        let planned = self.task_entry == TaskEntry::LoopxPlanned;
+        let resumes = self.iteration_context == IterationContext::Resume;
+        let conflicts = [
+            (resumes && !matches!(mode, Heartbeat | Turn), "`iteration_context: resume` needs heartbeat or turn"),
+            (planned && !mode.uses_loopx(), "`task_entry: loopx-planned` needs heartbeat, turn or loopx-goal"),
+            (mode == Turn && self.validation_command.is_empty(), "turn needs a `validation_command`, as a list"),
+            (mode != Turn && !self.validation_command.is_empty(), "only turn runs a `validation_command`"),
+            (self.provider_request_admission && mode != Heartbeat, "`provider_request_admission` needs heartbeat"),
+            (self.planning_guidance.is_some() && !planned, "`planning_guidance` needs `task_entry: loopx-planned`"),
+            (
+                self.stated_goals.is_some_and(|goals| goals != mode.uses_native_goal()),
+                "`goals` is on in native-goal and loopx-goal, and off in the others",
+            ),
+        ];
+        match conflicts.iter().find(|(applies, _)| *applies) {
+            Some((_, rule)) => Err(Error::input(format!("`execution_mode` is {}, but {rule}", mode.name()))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A list, or its JSON text as variables and flags carry it.
+fn argv(field: &Field) -> Result<Vec<String>> {
+    let words = match field.value.as_str() {
+        Some(json) => serde_json::from_str(json).ok(),
+        None => Some(field.list(Field::text)?),
+    };
+    words.ok_or_else(|| field.expected("a list such as [\"pytest\", \"-q\"]").hint("no shell reads this command"))
+}

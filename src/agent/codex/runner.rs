@@ -1,0 +1,118 @@
+//! Sets Codex up in a sandbox, and makes its wakes.
+
+use std::time::Duration;
+
+use super::environment::{Environment, Extras};
+use super::goal::GoalDialogue;
+use super::program::{self, CODEX, CONTROL, HOME, TOKEN_VARIABLE};
+use super::{CodexOptions, ExecDialogue, IterationContext, read_event};
+use crate::agent::pacing::open_thread;
+use crate::agent::shell::{Shell, write_file};
+use crate::agent::wake::{Stop, WakeRules, WakeSpec, Wakes};
+use crate::agent::{Clock, Workplace};
+use crate::error::{Context, Result};
+use crate::gateway::Responses;
+use crate::record::End;
+use crate::sandbox::Output;
+use crate::warden::Op;
+
+const SET_UP_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct CodexRunner<'a> {
+    pub wakes: Wakes<'a>,
+    pub options: &'a CodexOptions,
+    shell_policy: toml::Table,
+}
+
+impl<'a> CodexRunner<'a> {
+    pub fn new(work: Workplace<'a>, options: &'a CodexOptions, clock: Clock, extras: &Extras) -> Result<Self> {
+        let of_agent = work.experiment.agent_env(work.arm, work.task, work.templates)?;
+        let gateway = work.model_access()?.gateway.ip();
+        let Environment { variables, policy } = Environment::new(work.sandbox.env(), of_agent, gateway, extras);
+        let rules = WakeRules {
+            program: "Codex",
+            wire_format: &Responses,
+            log_format: read_event,
+            token_variable: TOKEN_VARIABLE,
+            reserve: options.execution_mode.reserve(),
+            cap: options.wake_timeout,
+            idle_limit: options.idle_wake_limit,
+        };
+        Ok(Self { wakes: Wakes::new(work, Shell::new(work, variables), clock, rules)?, options, shell_policy: policy })
+    }
+
+    /// Makes Codex's folders and `more_folders`, and proves that Codex and `more_programs` run as the agent's user.
+    pub async fn set_up(&self, more_folders: &[&str], more_programs: &[&str]) -> Result<()> {
+        let work = self.wakes.work;
+        let folders = [CONTROL, HOME].iter().chain(more_folders);
+        let ops = folders.map(|&path| Op::Directory { path: path.to_owned(), mode: 0o777 });
+        work.sandbox.perform_as_root(ops.collect()).await?;
+
+        let mut checks = Vec::new();
+        for &program in [CODEX].iter().chain(more_programs) {
+            checks.push(self.require(vec![program, "--version"]));
+        }
+        let checked = futures::future::try_join_all(checks).await;
+        checked.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"))?;
+        match &work.task.environment.skills_dir {
+            Some(skills) => {
+                self.require(vec!["cp", "-R", "--", &format!("{skills}/."), &format!("{HOME}/skills")]).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn require(&self, argv: Vec<&str>) -> Result<()> {
+        let words = argv.iter().map(|&word| word.to_owned()).collect();
+        let run = self.wakes.shell.run(Vec::new(), words, SET_UP_LIMIT).await;
+        run.and_then(Output::require_success)
+            .context(|| format!("`{}` does not run as the agent's user", argv.join(" ")))
+    }
+
+    /// Codex's config, which is written anew for each wake: the agent can edit it, and a resume moves the gateway.
+    pub fn config(&self, goals: bool) -> Result<toml::Table> {
+        let (Workplace { experiment, arm, task, templates, .. }, model) = (self.wakes.work, self.wakes.model);
+        let mut config =
+            program::settings(&model.request_model, self.options, goals, model.gateway, model.idle_timeout);
+        config.insert("shell_environment_policy".to_owned(), self.shell_policy.clone().into());
+        config.insert("mcp_servers".to_owned(), program::mcp_settings(&experiment.mcp_servers(arm, task, templates)?));
+        Ok(config)
+    }
+
+    pub fn write_config(config: &toml::Table) -> Op {
+        write_file(format!("{HOME}/config.toml"), config.to_string())
+    }
+
+    /// One `codex exec`, in `thread` or else in a new one.
+    pub fn exec(&self, prompt: String, thread: Option<String>, flags: &[&str]) -> Result<(WakeSpec, ExecDialogue)> {
+        let argv = program::exec_argv(thread.as_deref(), flags);
+        let files = vec![Self::write_config(&self.config(false)?)];
+        Ok((WakeSpec { argv, prompt, files, ..WakeSpec::default() }, ExecDialogue { thread }))
+    }
+
+    /// Pursues `objective` as a native Goal. After a failure of the provider's, it goes on in the same thread.
+    pub async fn pursue_goal(&self, objective: &str, files: &[Op]) -> Result<End, Stop> {
+        let prepare = || {
+            let spec = WakeSpec {
+                argv: vec![CODEX.to_owned(), "app-server".to_owned()],
+                prompt: objective.to_owned(),
+                files: [files, &[Self::write_config(&self.config(true)?)]].concat(),
+                ..WakeSpec::default()
+            };
+            let workdir = self.wakes.work.sandbox.workdir();
+            Ok((spec, GoalDialogue::new(workdir, self.interrupted_thread(), self.options.idle_wake_limit)))
+        };
+        self.wakes.run_as_phase(prepare, GoalDialogue::end).await
+    }
+
+    /// The thread that `iteration_context: resume` continues.
+    pub fn thread_to_resume(&self) -> Option<String> {
+        let thread = self.wakes.work.journal.read(|record| open_thread(record.wakes()));
+        thread.filter(|_| self.options.iteration_context == IterationContext::Resume)
+    }
+
+    /// The thread in which this phase's work was cut short, by the provider or by a resume.
+    pub fn interrupted_thread(&self) -> Option<String> {
+        self.wakes.work.journal.phase(|phase| open_thread(phase.wakes.iter().filter(|wake| !wake.planning)))
+    }
+}

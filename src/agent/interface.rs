@@ -1,0 +1,75 @@
+//! What an agent gives a trial. The clock, the fence, stilling, grading and the gateway are the trial's.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::transcript::LogFormat;
+use super::{Clock, Workplace};
+use crate::error::Result;
+use crate::gateway::WireFormat;
+use crate::record::{AgentInfo, End, Phase, StepRecord, TrialDir};
+use crate::runtime::Part;
+use crate::sandbox::Halt;
+
+#[async_trait]
+pub trait Agent: Send + Sync {
+    // What it needs.
+
+    fn staged(&self) -> &'static [Part] {
+        &[]
+    }
+
+    /// The API through which it calls its model, if it calls one.
+    fn wire_format(&self) -> Option<&'static dyn WireFormat> {
+        None
+    }
+
+    // Its set-up.
+
+    /// Makes a new sandbox ready, outside the agent's budget.
+    async fn set_up(&self, _work: Workplace<'_>) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    // Its work.
+
+    /// Works on `instruction` in the journal's present phase, or goes on with that phase after a fault.
+    async fn run_phase(&self, work: Workplace<'_>, clock: Clock, instruction: &str) -> Result<End, Halt>;
+
+    /// How long one phase may last, if not for all the time that is left.
+    fn phase_limit(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The end of a phase's time, which it does not use.
+    fn reserve(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// The end of its time, if these phases, which were all rejected, show that it has stopped working.
+    fn idle_end(&self, _phases: &[Phase]) -> Option<End> {
+        None
+    }
+
+    /// Words in the commands of the helpers that its programs leave running.
+    fn helpers(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    // Its part of the record. What it needs to resume goes into the journal's `agent_state`.
+
+    /// Its own folders in the container that are worth a copy, each with the copy's name.
+    fn saved_folders(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// How the lines of its wakes' `events.jsonl` are read.
+    fn log_format(&self) -> LogFormat {
+        |_| None
+    }
+
+    fn write_trajectory(&self, _trial: &TrialDir, _step: &StepRecord, _info: &AgentInfo) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! `provider_request_admission`: LoopX's say on each model request.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use serde_json::Value;
+
+use super::command::{ask, probe_words};
+use crate::agent::shell::Shell;
+use crate::agent::wake::AskAdmission;
+use crate::error::Kind;
+use crate::record::Refusal;
+
+/// Asks LoopX whether the Goal has been stopped or its quota paused.
+pub fn asker(shell: &Shell) -> AskAdmission {
+    let shell = shell.clone();
+    Arc::new(move |time_left| {
+        let shell = shell.clone();
+        let asking = async move {
+            match ask(&shell, Vec::new(), &probe_words(), &[], time_left).await {
+                Err(error) if error.kind == Kind::Rejected => Ok(Some(Refusal::AdmissionFailed)),
+                packet => Ok(refusal(&packet?)),
+            }
+        };
+        asking.boxed()
+    })
+}
+
+fn refusal(packet: &Value) -> Option<Refusal> {
+    match packet["scheduler_hint"]["cadence_class"].as_str() {
+        Some("goal_stopped") => Some(Refusal::GoalStopped),
+        Some("quota_paused") => Some(Refusal::QuotaPaused),
+        _ if packet["ok"] == true => None,
+        _ => Some(Refusal::AdmissionFailed),
+    }
+}

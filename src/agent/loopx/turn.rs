@@ -1,0 +1,153 @@
+//! `loopx turn run-once`, whenever the scheduler asks for a Turn. LoopX starts Codex, validates and commits.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::command::{self, AGENT, CAPABILITIES, GOAL, LoopxRunner};
+use super::polling::Polling;
+use crate::agent::codex::program::CONTROL;
+use crate::agent::codex::{CodexRunner, IterationContext, has_run_a_tool};
+use crate::agent::dialogue::{Dialogue, Lines};
+use crate::agent::shell::write_file;
+use crate::agent::wake::{Stop, WakeSpec};
+use crate::error::Result;
+use crate::record::format_1::{PENDING_TURN, TURN_STATUS};
+use crate::record::{End, LogFile, Wake, WakeOutcome, head, tail, write_json};
+use crate::warden::{Control, Op};
+
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+/// A Turn that was begun and is not settled.
+#[derive(Serialize, Deserialize)]
+struct PendingTurn {
+    id: String,
+    /// LoopX's own name for it, once it has given one.
+    key: Option<String>,
+}
+
+pub async fn run(loopx: &LoopxRunner<'_>) -> Result<End, Stop> {
+    let mut polling = Polling::default();
+    loop {
+        recover_pending(loopx).await?;
+        polling.until_wake(loopx).await?;
+        polling.succeeded();
+        run_once(loopx, PendingTurn { id: format!("wake-{}", loopx.wakes().next_id()), key: None }).await?;
+    }
+}
+
+/// Takes up, under its own identity, a Turn that was cut off or that LoopX could not settle.
+pub async fn recover_pending(loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
+    while let Some(turn) = loopx.wakes().work.journal.read(|record| record.agent_state.get(PENDING_TURN)) {
+        run_once(loopx, turn).await?;
+    }
+    Ok(())
+}
+
+async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop> {
+    let (wakes, journal) = (loopx.wakes(), loopx.wakes().work.journal);
+    wakes.require_time(None)?;
+    journal.save(|record| record.agent_state.set(PENDING_TURN, &turn))?;
+    let mut heard = TurnOutput::default();
+    let ended = wakes.run(wake_spec(&loopx.codex, &turn)?, &mut heard).await?;
+
+    let (folder, reply) = (journal.wake_folder(&ended.wake), heard.reply());
+    fs_err::write(folder.join("prompt.txt"), &heard.prompt)?;
+    write_json(&folder.join("turn.json"), &json!({"turn_instance_id": turn.id, "reply": reply}))?;
+    journal.save(|record| record.agent_state.set(PENDING_TURN, still_pending(turn, &reply)))?;
+    wakes.pace(&ended).await
+}
+
+fn wake_spec(codex: &CodexRunner, turn: &PendingTurn) -> Result<WakeSpec> {
+    let relay = format!("{CONTROL}/turn-relay");
+    // LoopX continues a thread only while config.toml is unchanged, and a resumed job's gateway has another port.
+    let mut config = codex.config(false)?;
+    let provider = format!("model_providers={}", config.remove("model_providers").expect("the gateway is one"));
+    let files = vec![
+        write_file(&relay, include_str!("turn_relay.py")),
+        Op::MakeExecutable { path: relay.clone() },
+        CodexRunner::write_config(&config),
+    ];
+    let argv = [vec![relay.clone(), "--become".to_owned(), provider], argv(codex, turn, &relay)].concat();
+    Ok(WakeSpec { argv, files, ..WakeSpec::default() })
+}
+
+fn argv(codex: &CodexRunner, turn: &PendingTurn, relay: &str) -> Vec<String> {
+    let (options, wakes) = (codex.options, &codex.wakes);
+    let context = if options.iteration_context == IterationContext::Resume { "resume" } else { "fresh" };
+    let words = format!(
+        "turn run-once --execute --host codex-cli --goal-id {GOAL} --agent-id {AGENT} {CAPABILITIES} --no-global-sync \
+         --scheduler-owner outer_controller --iteration-context {context} --session-scope agent --codex-bin {relay} \
+         --codex-sandbox danger-full-access --validation-timeout-seconds {}",
+        wakes.clock.left().as_secs().clamp(1, 86_400)
+    );
+    let validation = json!(options.validation_command).to_string();
+    let model = &wakes.model.request_model;
+    let mut verbatim = vec!["--project", wakes.work.sandbox.workdir(), "--codex-model", model];
+    verbatim.extend(["--validation-command-json", &validation]);
+    verbatim.extend(options.reasoning_effort.iter().flat_map(|effort| ["--codex-reasoning-effort", effort]));
+    match &turn.key {
+        Some(key) => verbatim.extend(["--resume-turn-key", key, "--retry-failed-turn"]),
+        None => verbatim.extend(["--turn-instance-id", &turn.id]),
+    }
+    command::argv(&words, &verbatim)
+}
+
+/// A Turn is over once LoopX has settled it, has judged its work, or will not take it up again.
+fn still_pending(turn: PendingTurn, reply: &Value) -> Option<PendingTurn> {
+    if reply.is_null() {
+        return Some(turn);
+    }
+    let was_refused = turn.key.is_some() && reply["effects"]["host_invoked"] != true;
+    let key = reply["resume_turn_key"].as_str().filter(|_| !is_judged(reply) && !was_refused)?;
+    Some(PendingTurn { key: Some(key.to_owned()), ..turn })
+}
+
+fn is_judged(reply: &Value) -> bool {
+    reply["ok"] == true || reply["receipt"]["failed_phase"] == "validation"
+}
+
+/// The wake's stdout: one line for each event that the relay copies, and then LoopX's reply over many.
+#[derive(Default)]
+struct TurnOutput {
+    lines: Lines,
+    prompt: String,
+    reply: Vec<u8>,
+}
+
+impl TurnOutput {
+    fn reply(&self) -> Value {
+        serde_json::from_slice(&self.reply).unwrap_or_default()
+    }
+}
+
+impl Dialogue for TurnOutput {
+    fn hear(&mut self, stdout: &[u8], events: &mut LogFile) -> Result<Vec<Control>> {
+        for line in self.lines.push(stdout) {
+            let event: Value = serde_json::from_slice(&line).unwrap_or_default();
+            match event["type"].as_str() {
+                Some("prompt") => self.prompt = event["text"].as_str().unwrap_or_default().to_owned(),
+                Some(_) => events.append(&line)?,
+                None if self.reply.len() < MAX_REPLY_BYTES => self.reply.extend(line),
+                None => {}
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn has_worked(&self, wake: &Wake) -> bool {
+        has_run_a_tool(wake)
+    }
+
+    /// Work that fails the validation is still work, although LoopX exits with 1.
+    fn amend(&self, wake: &mut Wake) {
+        let reply = self.reply();
+        wake.agent_state.set(TURN_STATUS, reply["status"].as_str().map(|status| head(status, 100)));
+        let reason = reply["error"].as_str().or(reply["reason"].as_str()).filter(|_| reply["ok"] != true).map(tail);
+        if is_judged(&reply) && wake.outcome == WakeOutcome::Failed {
+            wake.outcome = if has_run_a_tool(wake) { WakeOutcome::Completed } else { WakeOutcome::Idle };
+            wake.error = reason;
+        } else if wake.provider_failure.is_none() {
+            wake.error = reason.or(wake.error.take());
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The oracle agent: the task's own `solve.sh`, once.
+
+use std::io::Write;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, Clock, Workplace};
+use crate::config::AgentOptions;
+use crate::error::Error;
+use crate::record::{Cause, End, ExceptionType};
+use crate::sandbox::paths::{AGENT_LOGS, SOLUTION_LOG};
+use crate::sandbox::{Blame, Halt};
+use crate::warden::{Command, Control, Exit, Leave, Owner, Reply};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Oracle {}
+
+impl AgentOptions for Oracle {
+    fn name(&self) -> &'static str {
+        "oracle"
+    }
+
+    fn runs_solution(&self) -> bool {
+        true
+    }
+}
+
+#[async_trait]
+impl Agent for Oracle {
+    async fn run_phase(&self, work: Workplace<'_>, clock: Clock, _: &str) -> Result<End, Halt> {
+        run_solution(work, clock).await
+    }
+}
+
+async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
+    let sandbox = work.sandbox;
+    let upload = sandbox.upload_scripts(vec![work.step.solution_dir.clone()], "/solution", "solve.sh");
+    work.files.read(upload).await.blame(ExceptionType::Infrastructure)?;
+    let command = Command {
+        env: work.experiment.solution_env(work.arm, work.task, work.templates)?.into_iter().collect(),
+        log: Some(format!("{AGENT_LOGS}/{SOLUTION_LOG}")),
+        owner: Owner::Agent,
+        leave: Leave::Frozen,
+        spare: work.spare.clone(),
+        receipt: Some(work.journal.step(|step| step.receipt("solution"))),
+        ..sandbox.command(["bash", "-c", "/solution/solve.sh"], clock.left())
+    };
+    let folder = work.journal.step_folder().join("agent");
+    fs_err::create_dir_all(&folder)?;
+    // A solution that has ended does not run again, and its output must stay.
+    let mut output = fs_err::OpenOptions::new().create(true).append(true).open(folder.join(SOLUTION_LOG))?;
+    let mut process = sandbox.start(work.user(), Vec::new(), command).await?;
+    process.send(Control::CloseStdin).await;
+    let report = loop {
+        match process.next().await.blame(ExceptionType::Infrastructure)? {
+            Reply::Stdout { bytes } => output.write_all(&bytes.0)?,
+            Reply::Ended { report } => break report,
+            _ => {}
+        }
+    };
+    work.record_counters(&report);
+    let exit_status = report.exit.status();
+    let cause = match &report.exit {
+        Exit::NotStarted { reason } => {
+            return Err(Halt::Verdict(ExceptionType::Infrastructure, Error::rejected(reason)));
+        }
+        Exit::TimedOut => Cause::Timeout,
+        _ if report.oom_kills > 0 && exit_status != Some(0) => Cause::OutOfMemory,
+        _ => Cause::Exited,
+    };
+    if let Some(status) = exit_status.filter(|&status| status != 0) {
+        fs_err::write(folder.join("exit-code.txt"), status.to_string())?;
+    }
+    Ok(End { cause, detail: format!("solve.sh {}", report.exit), exit_status })
+}

@@ -1,0 +1,82 @@
+//! Where an agent works, on what, and where that is written down.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::pacing::Pacing;
+use super::provider::ProviderWatch;
+use crate::config::{Arm, Experiment, Templates};
+use crate::error::{Error, Result};
+use crate::gateway::{Meter, Passes};
+use crate::record::{Journal, Spend};
+use crate::sandbox::Sandbox;
+use crate::task::{Step, Task, TaskFiles};
+use crate::warden::{ExitReport, Spare};
+
+#[derive(Clone, Copy)]
+pub struct Workplace<'a> {
+    pub sandbox: &'a Arc<dyn Sandbox>,
+    pub journal: &'a Journal,
+    pub experiment: &'a Experiment,
+    pub arm: &'a Arm,
+    pub task: &'a Task,
+    pub files: &'a TaskFiles<'a>,
+    pub step: &'a Step,
+    pub templates: Templates<'a>,
+    /// The agent's processes that run on even when it is frozen or ended.
+    pub spare: &'a Spare,
+    /// Present when the arm calls a model.
+    pub model: Option<&'a ModelAccess>,
+    pub streaks: &'a Mutex<Streaks>,
+}
+
+pub struct ModelAccess {
+    pub passes: Arc<Passes>,
+    pub gateway: SocketAddr,
+    /// The provider's address, and its name for the arm's model.
+    pub provider: String,
+    pub request_model: String,
+    pub trial_meter: Arc<Meter>,
+    pub job_meter: Arc<Meter>,
+    /// Unbroken provider failure for this long parks the job.
+    pub outage_limit: Duration,
+    pub idle_timeout: Duration,
+}
+
+/// What has gone wrong in the step's latest wakes, across its phases.
+#[derive(Default)]
+pub struct Streaks {
+    pub(super) pacing: Pacing,
+    pub(super) provider: ProviderWatch,
+}
+
+impl ModelAccess {
+    /// Copies what the gateway has counted into the trial's record.
+    pub fn book_spend(&self, journal: &Journal, in_flight: Spend) {
+        journal.set(|record| record.spend = self.trial_meter.spend().since(record.earlier_spend()));
+        journal.set_live(|live| live.in_flight = in_flight);
+    }
+}
+
+impl<'a> Workplace<'a> {
+    pub(super) fn model_access(&self) -> Result<&'a ModelAccess> {
+        self.model.ok_or_else(|| Error::failed("the job has no gateway"))
+    }
+
+    pub(super) fn user(&self) -> Option<&str> {
+        self.step.agent.user.as_deref()
+    }
+
+    /// Keeps the container's counters, which come with the end of each of the agent's commands.
+    pub(super) fn record_counters(&self, report: &ExitReport) {
+        self.journal.set(|record| {
+            record.peak_memory_bytes = record.peak_memory_bytes.max(report.peak_memory_bytes);
+            record.cpu_sec = report.cpu_ms.map(|ms| ms as f64 / 1000.0).or(record.cpu_sec);
+        });
+        if report.oom_kills > 0 {
+            self.journal.set_phase(|phase| *phase.oom_kills.get_or_insert(0) += report.oom_kills);
+            self.journal.note("the container ran out of memory while the agent worked".to_owned());
+        }
+    }
+}

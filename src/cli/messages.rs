@@ -1,0 +1,26 @@
+//! What commands say on stderr.
+
+use std::io::Write;
+
+use crate::error::Error;
+
+pub fn print_error(error: &Error) {
+    eprintln!("error: {}", error.message);
+    for cause in &error.causes {
+        eprintln!("  caused by: {cause}");
+    }
+    if let Some(hint) = &error.hint {
+        eprintln!("  hint: {hint}");
+    }
+}
+
+pub fn print_warnings(warnings: &[String]) {
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+pub fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

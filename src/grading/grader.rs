@@ -1,0 +1,180 @@
+//! One run of a step's tests, in the still sandbox itself or in a separate verifier's.
+
+use std::path::Path;
+
+use super::{Artifacts, Verdict, reward};
+use crate::config::{Experiment, Templates};
+use crate::error::{Kind, Result};
+use crate::record::{ExceptionType, ServiceReadBack, TaskImages, headline, is_full};
+use crate::sandbox::paths::{TESTS, VERIFIER_LOGS};
+use crate::sandbox::{
+    self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox,
+};
+use crate::task::{Step, TaskFiles};
+use crate::warden::{Command, Leave, Op, Owner, Reply};
+
+const TEST_SCRIPT: &str = "/tests/test.sh";
+
+pub struct Grader<'a> {
+    pub files: &'a TaskFiles<'a>,
+    pub step: &'a Step,
+    pub experiment: &'a Experiment,
+    pub templates: Templates<'a>,
+    /// What a separate verifier is started from, and the name that its containers are labelled with.
+    pub sandboxes: &'a dyn Sandboxes,
+    pub images: &'a TaskImages,
+    pub label: &'a str,
+}
+
+pub struct SeparateGrade {
+    pub verdict: Verdict,
+    /// The verifier's containers, if they started.
+    pub services: Vec<ServiceReadBack>,
+}
+
+impl Grader<'_> {
+    /// A separate verifier sees only the artifacts, so they must be collected first.
+    pub fn is_separate(&self) -> bool {
+        self.step.verifier.separate.is_some()
+    }
+
+    pub async fn collect(&self, still: &StillSandbox, folder: &Path, receipt: &str) -> Result<Artifacts> {
+        let declared = self.experiment.artifacts(self.step);
+        Artifacts::collect(still, &self.step.verifier.collect, declared, folder, receipt).await
+    }
+
+    /// Runs the tests beside the agent's work, and copies `/logs/verifier` to `logs`. If `agent_returns`, it must
+    /// find none of their temporary files.
+    pub async fn grade_shared(&self, still: &StillSandbox, logs: &Path, agent_returns: bool) -> Result<Verdict, Halt> {
+        self.upload_tests(still.sandbox()).await?;
+        self.run_tests(still.sandbox(), logs, agent_returns).await
+    }
+
+    /// What goes wrong in the verifier's own containers is the verifier's failure, and spares the agent's work.
+    pub async fn grade_separate(
+        &self,
+        artifacts: &Artifacts,
+        logs: &Path,
+        on_wait: &(dyn Fn() + Sync),
+    ) -> Result<SeparateGrade, Halt> {
+        let mut services = Vec::new();
+        let mut outcome = self.try_separate(artifacts, logs, on_wait, &mut services).await?;
+        // One death is no evidence: a container that the engine's restart has killed looks the same.
+        if matches!(outcome, Err(Halt::Verdict(ExceptionType::VerifierKilled, _))) {
+            outcome = self.try_separate(artifacts, logs, on_wait, &mut services).await?;
+        }
+        let verdict = match outcome {
+            Err(Halt::Verdict(kind, error)) => {
+                let kind = if kind == ExceptionType::VerifierKilled { kind } else { ExceptionType::VerifierStart };
+                Err(Halt::Verdict(kind, error.context("the separate verifier failed")).into_exception()?)
+            }
+            outcome => outcome?,
+        };
+        Ok(SeparateGrade { verdict, services })
+    }
+
+    /// Starts a verifier, runs the tests in it and removes it. The outer error is that of the removal.
+    async fn try_separate(
+        &self,
+        artifacts: &Artifacts,
+        logs: &Path,
+        on_wait: &(dyn Fn() + Sync),
+        services: &mut Vec<ServiceReadBack>,
+    ) -> Result<Result<Verdict, Halt>> {
+        let run = async {
+            let (spec, limit) = (self.verifier_spec(), self.experiment.build_timeout(self.files.task));
+            let verifier = self.files.read(sandbox::start_in_time(self.sandboxes, &spec, limit, on_wait)).await?;
+            *services = verifier.read_back();
+            match self.run_in_verifier(&*verifier, artifacts, logs).await {
+                Ok(verdict) => Ok(verdict),
+                Err(halt) => Err(look_for_loss(&*verifier, halt).await),
+            }
+        };
+        let outcome = run.await;
+        self.sandboxes.remove(self.label, Some(Role::Verifier)).await?;
+        Ok(outcome)
+    }
+
+    fn verifier_spec(&self) -> SandboxSpec<'_> {
+        SandboxSpec {
+            trial: self.label,
+            name: sandbox::unique_name(self.label, Role::Verifier),
+            task: self.files.task,
+            images: self.images,
+            warden_volume: self.sandboxes.warden_volume().to_owned(),
+            purpose: Purpose::SeparateVerifier(self.step),
+        }
+    }
+
+    async fn run_in_verifier(
+        &self,
+        verifier: &dyn Sandbox,
+        artifacts: &Artifacts,
+        logs: &Path,
+    ) -> Result<Verdict, Halt> {
+        // It comes first, because LHTB uses it to clear what the artifacts replace.
+        let healthcheck = self.step.verifier.separate.as_ref().and_then(|own| own.environment.healthcheck.as_ref());
+        if let Some(check) = healthcheck {
+            verifier.await_health(check).await?;
+        }
+        artifacts.restore(verifier).await.blame(ExceptionType::VerifierStart)?;
+        if !self.has_own_tests(verifier).await.blame(ExceptionType::VerifierStart)? {
+            self.upload_tests(verifier).await?;
+        }
+        self.run_tests(verifier, logs, false).await
+    }
+
+    async fn has_own_tests(&self, verifier: &dyn Sandbox) -> Result<bool> {
+        if !self.step.verifier_brings_image() {
+            return Ok(false);
+        }
+        let answers = verifier.perform_as_root(vec![Op::MakeExecutable { path: TEST_SCRIPT.to_owned() }]).await?;
+        Ok(!answers.contains(&Reply::Missing))
+    }
+
+    async fn upload_tests(&self, sandbox: &dyn Sandbox) -> Result<(), Halt> {
+        let upload = sandbox.upload_scripts(self.step.tests_dirs.clone(), TESTS, "test.sh");
+        self.files.read(upload).await.blame(ExceptionType::VerifierStart)
+    }
+
+    async fn run_tests(&self, sandbox: &dyn Sandbox, logs: &Path, agent_returns: bool) -> Result<Verdict, Halt> {
+        let (settings, limit) = (&self.step.verifier, self.experiment.verifier_timeout(self.step));
+        sandbox.fence(settings.network).await?;
+        let command = Command {
+            env: self.experiment.verifier_env(self.files.task, self.step, self.templates)?.into_iter().collect(),
+            log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
+            owner: Owner::Verifier,
+            leave: Leave::Nothing,
+            scrub_temp: agent_returns,
+            ..sandbox.command(["bash", "-c", TEST_SCRIPT], limit)
+        };
+        let run = sandbox.run(settings.user.as_deref(), Vec::new(), command).await;
+        let report = run.blame(ExceptionType::VerifierStart)?.report;
+
+        if logs.exists() {
+            fs_err::remove_dir_all(logs)?;
+        }
+        let copied = match sandbox.download(None, VERIFIER_LOGS, logs, Filter::default()).await {
+            Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error.into()),
+            copied => copied.map(|_| logs),
+        };
+        let verdict = reward::judge(&report, limit, copied);
+        // A lost container can fail the tests, and cannot pass them.
+        if !is_full(verdict.as_ref().ok().and_then(headline)) {
+            sandbox.check_intact().await?;
+        }
+        Ok(verdict)
+    }
+}
+
+/// A failure in the verifier may be only the sign that its container has gone.
+async fn look_for_loss(verifier: &dyn Sandbox, halt: Halt) -> Halt {
+    match verifier.settled_loss().await {
+        Ok(None) => halt,
+        Ok(Some(loss)) if matches!(loss.kind, LossKind::Died(_)) => {
+            Halt::Verdict(ExceptionType::VerifierKilled, loss.to_error())
+        }
+        Ok(Some(loss)) => Halt::Machine(loss.to_error().context("the separate verifier was lost")),
+        Err(error) => error.into(),
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs one simulated job to its end, with a new runner after each crash and each parking.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::faults::{Faults, History, Odds, RunnerLife};
+use super::tasks::Tasks;
+use crate::config::{Arm, Experiment, Host, Overrides, Schedule, TaskRef};
+use crate::gateway::Meter;
+use crate::job::ledger::Ledger;
+use crate::job::services::Services;
+use crate::job::{Job, Request};
+use crate::record::{JobDir, Refusal, TrialResult, simulated_disk};
+use crate::sandbox::Halt;
+use crate::sandbox::memory::{Machine, MemorySandboxes, Run};
+use crate::task::Task;
+use crate::trial::ModelService;
+
+pub const AGENTS: [&str; 3] = ["simulated", "oracle", "nop"];
+const MODEL: &str = "model";
+/// Well above the number of faults.
+const MAX_RUNNERS: usize = 30;
+
+static HOST: LazyLock<Host> = LazyLock::new(|| Overrides::default().host().unwrap());
+
+pub struct Finished {
+    pub dir: JobDir,
+    /// Each as it was first seen on disk.
+    pub results: BTreeMap<String, TrialResult>,
+    pub history: History,
+    pub runs: Vec<Run>,
+    pub containers_left: usize,
+    _folder: tempfile::TempDir,
+}
+
+pub fn run_seed(tasks: &Tasks, seed: u64) -> Finished {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let count = if random.u8(..6) == 0 { 2 } else { 1 };
+    let chosen = random.choose_multiple(tasks.all.iter().cloned(), count);
+    let agent = AGENTS[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];
+    let schedule = Schedule { concurrency: random.usize(1..=2), max_retries: random.u32(..=1), ..Schedule::default() };
+    let odds = Odds { one_in: [15, 40, 80, 160][random.usize(..4)], max_faults: random.usize(2..=5), lasting: None };
+    run_job(&chosen, agent, schedule, random, odds)
+}
+
+pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fastrand::Rng, odds: Odds) -> Finished {
+    // The product's own draws, such as the trials' names.
+    fastrand::seed(random.u64(..));
+    let folder = tempfile::tempdir().unwrap();
+    let dir = JobDir(folder.path().join("job"));
+    let request = || Request {
+        dir: dir.clone(),
+        experiment: experiment(tasks, agent),
+        schedule: Schedule { min_free_disk_mb: 0, ..schedule.clone() },
+        host: HOST.clone(),
+        tasks: tasks.to_vec(),
+        shard: None,
+        only_trial: None,
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (results, history, machine) = runtime.block_on(async {
+        let faults = Arc::new(Faults::new(random, odds));
+        let machine = Machine { world: Arc::default(), hooks: faults.clone() };
+        let disk = faults.clone();
+        simulated_disk::SYNC.set(Some(Box::new(move |file| disk.sync(file))));
+        let results = resume_until_done(request, &faults, &machine).await;
+        simulated_disk::SYNC.set(None);
+        (results, faults.history(), machine)
+    });
+    let world = machine.world.lock().unwrap();
+    Finished {
+        dir,
+        results,
+        history,
+        runs: world.runs.clone(),
+        containers_left: world.containers.len(),
+        _folder: folder,
+    }
+}
+
+fn experiment(tasks: &[Task], agent: &str) -> Experiment {
+    let arm = Arm {
+        name: agent.to_owned(),
+        agent: serde_json::from_value(serde_json::json!({"name": agent})).unwrap(),
+        model_name: Some(MODEL.to_owned()),
+        ..Arm::default()
+    };
+    let tasks = tasks.iter().map(|task| TaskRef { path: task.dir.clone(), source: None }).collect();
+    Experiment { tasks, arms: vec![arm], ..Experiment::default() }
+}
+
+async fn resume_until_done(
+    request: impl Fn() -> Request,
+    faults: &Faults,
+    machine: &Machine,
+) -> BTreeMap<String, TrialResult> {
+    let (mut results, mut halts) = (BTreeMap::new(), Vec::new());
+    while halts.len() < MAX_RUNNERS {
+        let (life, request) = (faults.new_runner(), request());
+        let dir = request.dir.clone();
+        let outcome = tokio::select! {
+            biased;
+            () = life.death.cancelled() => None,
+            outcome = AssertUnwindSafe(run_once(request, &life, machine)).catch_unwind() => outcome.ok(),
+        };
+        // The runner's other tasks are dropped meanwhile, and the containers go on without it.
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        for planned in dir.plan().unwrap().into_iter().flat_map(|plan| plan.trials) {
+            if let Some(result) = dir.trial(&planned.name).result().unwrap() {
+                results.entry(planned.name).or_insert(result);
+            }
+        }
+        match outcome {
+            // A signal in the job's last moment spares it the sweep.
+            Some(Ok(_)) if !life.signal.is_cancelled() => return results,
+            None => assert!(life.death.is_cancelled(), "the runner panicked"),
+            Some(ref outcome) => assert!(!format!("{outcome:?}").contains("panicked"), "{outcome:?}"),
+        }
+        halts.push(outcome);
+    }
+    panic!("the job does not end: {halts:#?}");
+}
+
+async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) -> Result<usize, Halt> {
+    let claim = request.claim().await?;
+    let ledger = Ledger::read(&request.dir, &claim.plan, &request.experiment)?;
+    let model = ModelService {
+        passes: life.passes.clone(),
+        gateway: (Ipv4Addr::LOCALHOST, 0).into(),
+        job_meter: Meter::new(ledger.spend(), request.schedule.job_caps, Refusal::JobCap),
+        provider: "simulated".to_owned(),
+        request_models: BTreeMap::from([(MODEL.to_owned(), MODEL.to_owned())]),
+    };
+    let sandboxes = Arc::new(MemorySandboxes(machine.clone()));
+    let services = Services { sandboxes, model: Some(model), provider_fault: None, servers: None };
+    Job::new(request, claim, ledger, services)?.run(&life.signal, unbounded_channel().0).await
+}

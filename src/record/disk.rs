@@ -1,0 +1,75 @@
+//! Reads and writes the files that a resume depends on.
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Context, Result};
+
+/// `None` when the file does not exist.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs_err::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => serde_json::from_slice(&bytes?).map(Some).context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// A reader sees the old content or the new, also after a power cut.
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, value, true).context(|| format!("cannot write {}", path.display()))
+}
+
+/// A power cut may leave the file empty.
+pub fn write_json_unsynced(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, value, false).context(|| format!("cannot write {}", path.display()))
+}
+
+/// A crash may leave the start of `bytes` without their end.
+pub fn append(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut file = fs_err::OpenOptions::new().append(true).create(true).open(path)?;
+    file.write_all(bytes)?;
+    sync(file.file()).context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs_err::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn replace(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+    let mut writer = BufWriter::new(file.as_file());
+    serde_json::to_writer_pretty(&mut writer, value)?;
+    writer.write_all(b"\n")?;
+    writer.flush()?;
+    drop(writer);
+    if is_durable {
+        sync(file.as_file())?;
+    }
+    file.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+fn sync(file: &File) -> io::Result<()> {
+    #[cfg(test)]
+    if let Some(outcome) = simulated::SYNC.with_borrow(|sync| sync.as_ref().map(|sync| sync(file))) {
+        return outcome;
+    }
+    file.sync_data()
+}
+
+#[cfg(test)]
+pub mod simulated {
+    type Sync = Box<dyn Fn(&std::fs::File) -> std::io::Result<()>>;
+
+    thread_local! {
+        /// Takes the place of each sync on this thread, where it can tear what was written, fail or crash.
+        pub static SYNC: std::cell::RefCell<Option<Sync>> = const { std::cell::RefCell::new(None) };
+    }
+}

@@ -1,0 +1,19 @@
+//! What a task's tests give.
+
+use std::collections::BTreeMap;
+
+use serde_json::Number;
+
+/// Integers stay integers, as in Harbor.
+pub type Rewards = BTreeMap<String, Number>;
+
+/// The score: the `reward` key, or the only key.
+pub fn headline(rewards: &Rewards) -> Option<f64> {
+    let only = rewards.values().next().filter(|_| rewards.len() == 1);
+    rewards.get("reward").or(only)?.as_f64()
+}
+
+/// Whether there is a reward, and more work could not have raised it.
+pub fn is_full(reward: Option<f64>) -> bool {
+    reward.is_some_and(|reward| reward >= 1.0)
+}

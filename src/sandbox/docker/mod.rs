@@ -1,0 +1,16 @@
+//! Sandboxes as Compose projects on a Docker engine.
+
+mod blueprint;
+mod containers;
+mod fence;
+mod image_tests;
+pub mod images;
+mod pinned;
+mod project;
+mod sandbox;
+mod sandboxes;
+mod session;
+
+pub use blueprint::Blueprint;
+pub use fence::ModelRoute;
+pub use sandboxes::{DockerSandboxes, Site};

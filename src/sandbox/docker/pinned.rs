@@ -1,0 +1,66 @@
+//! A job's images. The first trial of a task settles them, and every later trial and runner gets the same.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+
+use futures::future::try_join_all;
+
+use super::images::{Wanted, wanted};
+use crate::config::{Experiment, Host};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::image::{DEMO_BASE, Source, Store};
+use crate::record::{ImageRecord, TaskImages};
+use crate::task::Task;
+
+pub struct PinnedImages {
+    engine: Engine,
+    store: Store,
+    by_task: Mutex<BTreeMap<String, TaskImages>>,
+}
+
+impl PinnedImages {
+    pub fn new(engine: &Engine, store: Store, recorded: BTreeMap<String, TaskImages>) -> Self {
+        Self { engine: engine.clone(), store, by_task: Mutex::new(recorded) }
+    }
+
+    pub fn recorded(&self) -> BTreeMap<String, TaskImages> {
+        self.by_task.lock().unwrap().clone()
+    }
+
+    /// Separate verifiers' included, so that a build which fails does so before the agent is paid.
+    pub async fn of_task(&self, experiment: &Experiment, host: &Host, task: &Task, log: &Path) -> Result<TaskImages> {
+        let wanted = wanted(&self.store, experiment, host, task)?;
+        let images = try_join_all(wanted.iter().map(|wanted| self.image(task, wanted, log))).await?;
+        Ok(wanted.into_iter().map(|wanted| wanted.key).zip(images).collect())
+    }
+
+    async fn image(&self, task: &Task, wanted: &Wanted, log: &Path) -> Result<ImageRecord> {
+        let by_task = || self.by_task.lock().unwrap();
+        let recorded = by_task().get(&task.dir_name).and_then(|images| images.get(&wanted.key)).cloned();
+        if let Some(recorded) = &recorded
+            && self.engine.image(&recorded.id).await?.is_some()
+        {
+            return Ok(recorded.clone());
+        }
+        let image = self.store.obtain(&wanted.source, log, wanted.timeout).await?;
+        let built = !matches!(&wanted.source, Source::Named(name) if name != DEMO_BASE);
+        let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest, built };
+        let Some(recorded) = recorded else {
+            let mut by_task = by_task();
+            return Ok(by_task
+                .entry(task.dir_name.clone())
+                .or_default()
+                .entry(wanted.key.clone())
+                .or_insert(image)
+                .clone());
+        };
+        if image.is_same_as(&recorded) {
+            return Ok(image);
+        }
+        let (before, now) = (recorded.identity(), image.identity());
+        let message = format!("this job began with {} as {before}, which is now {now}", wanted.source);
+        Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
+    }
+}

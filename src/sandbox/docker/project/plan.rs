@@ -1,0 +1,180 @@
+//! Gives a project's networks, volumes and services their names and IDs in the engine.
+
+use std::collections::BTreeMap;
+
+use crate::compose::{
+    self, Attachment, DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, Mount, MountKind, joined_service,
+};
+use crate::engine::{Engine, Labels, Network, NewService, SERVICE_LABEL};
+use crate::error::{Error, Result};
+
+/// Where in the engine a project goes.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// The unique prefix of its containers, networks and volumes.
+    pub name: String,
+    /// On every object that is made. They identify this one project.
+    pub labels: Labels,
+    /// Image IDs by service.
+    pub images: BTreeMap<String, String>,
+    pub model_network: Option<String>,
+    /// The ID of the bridge that online projects of one container share.
+    pub online_network: String,
+    /// Volumes and their targets, mounted read-only in the main container.
+    pub volumes: Vec<(String, String)>,
+}
+
+pub struct Plan<'a> {
+    definition: &'a Definition,
+    pub placement: &'a Placement,
+    /// The ID of each network in use, by its key.
+    networks: BTreeMap<&'a str, String>,
+}
+
+enum Origin {
+    /// One of the bridges that all trials use, by its ID.
+    Shared(String),
+    External(String),
+    Own(String),
+}
+
+impl<'a> Plan<'a> {
+    /// Creates the project's own networks and volumes.
+    pub async fn create(engine: &Engine, definition: &'a Definition, placement: &'a Placement) -> Result<Self> {
+        let mut plan = Self { definition, placement, networks: BTreeMap::new() };
+        for (key, spec) in plan.networks_in_use() {
+            let id = match plan.origin(key)? {
+                Origin::Shared(id) => id,
+                Origin::External(name) => id_of(&engine.networks().await?, &name)?,
+                Origin::Own(name) => engine.create_project_network(&name, spec, &placement.labels).await?,
+            };
+            plan.networks.insert(key, id);
+        }
+        for (name, spec) in plan.own_volumes() {
+            engine.create_project_volume(&name, spec, &placement.labels).await?;
+        }
+        // The engine would create a missing one, empty and without labels.
+        for (key, _) in definition.volumes.iter().filter(|(_, spec)| spec.external) {
+            let name = plan.volume_name(key);
+            engine
+                .volume(&name)
+                .await?
+                .ok_or_else(|| Error::rejected(format!("the external volume {name} is missing")))?;
+        }
+        Ok(plan)
+    }
+
+    /// The plan of a project that is already there.
+    pub async fn find(engine: &Engine, definition: &'a Definition, placement: &'a Placement) -> Result<Self> {
+        let mut plan = Self { definition, placement, networks: BTreeMap::new() };
+        let all = engine.networks().await?;
+        for (key, _) in plan.networks_in_use() {
+            let id = match plan.origin(key)? {
+                Origin::Shared(id) => id,
+                Origin::External(name) | Origin::Own(name) => id_of(&all, &name)?,
+            };
+            plan.networks.insert(key, id);
+        }
+        Ok(plan)
+    }
+
+    pub fn has_networks(&self) -> bool {
+        !self.networks.is_empty()
+    }
+
+    pub fn own_networks(&self) -> Vec<String> {
+        let own = self.networks.iter().filter(|(key, _)| matches!(self.origin(key), Ok(Origin::Own(_))));
+        own.map(|(_, id)| id.clone()).collect()
+    }
+
+    pub fn own_volumes(&self) -> impl Iterator<Item = (String, &compose::Volume)> {
+        self.definition
+            .volumes
+            .iter()
+            .filter(|(_, spec)| !spec.external)
+            .map(|(key, spec)| (self.volume_name(key), spec))
+    }
+
+    /// `containers` has the IDs of the services whose namespaces this one joins.
+    pub fn service(&self, name: &str, containers: &BTreeMap<String, String>) -> Result<NewService> {
+        let missing = |what: String| Error::failed(format!("the service {name} lacks {what}"));
+        let mut service = self.definition.services[name].clone();
+        for mode in [&mut service.network_mode, &mut service.pid, &mut service.ipc].into_iter().flatten() {
+            if let Some(other) = joined_service(mode) {
+                *mode = format!("container:{}", containers.get(other).ok_or_else(|| missing(format!("`{other}`")))?);
+            }
+        }
+
+        let own_names: Vec<_> = [name.to_owned()].into_iter().chain(service.container_name.take()).collect();
+        let mut is_named = service.networks.is_empty();
+        for (key, mut attachment) in std::mem::take(&mut service.networks) {
+            // On a shared bridge a name would lead to other trials too.
+            if matches!(self.origin(&key)?, Origin::Shared(_)) {
+                attachment.aliases.clear();
+            } else {
+                attachment.aliases.extend(own_names.clone());
+                is_named = true;
+            }
+            let id = self.networks.get(key.as_str()).ok_or_else(|| missing(format!("the network {key}")))?;
+            service.networks.insert(id.clone(), attachment);
+        }
+        if !is_named {
+            service.extra_hosts.extend(own_names.iter().map(|name| format!("{name}:127.0.0.1")));
+        }
+
+        for mount in service.volumes.iter_mut().filter(|mount| mount.kind == MountKind::Volume) {
+            mount.source = mount.source.as_deref().map(|key| self.volume_name(key));
+        }
+        let ours = self.placement.volumes.iter().filter(|_| name == MAIN).cloned();
+        let read_only = |(volume, target)| Mount { source: Some(volume), target, read_only: true, ..Mount::default() };
+        service.volumes.extend(ours.map(read_only));
+
+        let mut labels = self.placement.labels.clone();
+        labels.insert(SERVICE_LABEL.to_owned(), name.to_owned());
+        let image_id = self.placement.images.get(name).ok_or_else(|| missing("an image".to_owned()))?.clone();
+        Ok(NewService { name: format!("{}-{name}", self.placement.name), image_id, labels, service })
+    }
+
+    fn networks_in_use(&self) -> Vec<(&'a str, &'a compose::Network)> {
+        let in_use = |key: &str| self.definition.services.values().any(|service| service.networks.contains_key(key));
+        self.definition.networks.iter().map(|(key, spec)| (key.as_str(), spec)).filter(|(key, _)| in_use(key)).collect()
+    }
+
+    fn origin(&self, key: &str) -> Result<Origin> {
+        let undeclared = || Error::failed(format!("the network {key} is not available to this project"));
+        let spec = self.definition.networks.get(key).ok_or_else(undeclared)?;
+        let name = spec.name.as_deref().unwrap_or(key);
+        Ok(if key == MODEL_NETWORK {
+            Origin::Shared(self.placement.model_network.clone().ok_or_else(undeclared)?)
+        } else if spec.external {
+            Origin::External(name.to_owned())
+        } else if key == DEFAULT_NETWORK && self.is_alone_on(spec) {
+            Origin::Shared(self.placement.online_network.clone())
+        } else {
+            Origin::Own(format!("{}_{name}", self.placement.name))
+        })
+    }
+
+    /// Whether main alone asks only for a way out. A bridge of its own would cost time and one of some 30 subnets.
+    fn is_alone_on(&self, default: &compose::Network) -> bool {
+        let plain = compose::Network { internal: default.internal.and(Some(false)), ..compose::Network::default() };
+        let attaches_plainly =
+            |main: &compose::Service| main.networks.get(DEFAULT_NETWORK) == Some(&Attachment::default());
+        self.definition.services.len() == 1
+            && *default == plain
+            && self.definition.services.values().all(attaches_plainly)
+    }
+
+    fn volume_name(&self, key: &str) -> String {
+        let spec = self.definition.volumes.get(key);
+        let name = spec.and_then(|spec| spec.name.as_deref()).unwrap_or(key);
+        if spec.is_some_and(|spec| spec.external) { name.to_owned() } else { format!("{}_{name}", self.placement.name) }
+    }
+}
+
+fn id_of(networks: &[Network], name: &str) -> Result<String> {
+    match Vec::from_iter(networks.iter().filter(|network| network.name == name))[..] {
+        [network] => Ok(network.id.clone()),
+        ref named => Err(Error::rejected(format!("{} networks are named {name}, and there must be one", named.len()))),
+    }
+}

@@ -1,0 +1,218 @@
+//! One sandbox on Docker. Each command and each piece of housekeeping gets a warden of its own.
+
+use std::fs::File;
+use std::io::{BufReader, Seek};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use super::containers::{Containers, WARDEN};
+use super::fence::Fence;
+use super::image_tests;
+use super::session::Session;
+use crate::engine::ServiceFacts;
+use crate::error::{Context, Error, Kind, Result};
+use crate::record::ServiceReadBack;
+use crate::sandbox::interface::{Fill, ROOT};
+use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
+use crate::sandbox::unpack::unpack;
+use crate::sandbox::{Filter, Halt, Loss, LossKind, Process, Sandbox, Unpacked};
+use crate::syntax::Vars;
+use crate::task::{MAIN_SERVICE, Network};
+use crate::warden::{self, Command, Op, Reply, Spare};
+
+const HOUSEKEEPING_TRIES: usize = 3;
+
+pub struct DockerSandbox {
+    containers: Arc<Containers>,
+    fence: Fence,
+    workdir: String,
+    /// Read when it is first needed.
+    image_tests: OnceCell<Option<Arc<File>>>,
+}
+
+impl DockerSandbox {
+    pub fn new(fence: Fence, workdir: Option<String>) -> Self {
+        let containers = fence.containers.clone();
+        let workdir = workdir.unwrap_or_else(|| containers.project.main_facts().workdir.clone());
+        Self { containers, fence, workdir, image_tests: OnceCell::new() }
+    }
+
+    /// Fences new containers, and makes the folders that tasks expect.
+    pub async fn make_ready(&self, network: Network) -> Result<()> {
+        let logs = [AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS, RECEIPTS];
+        let mut ops = Vec::from(logs.map(|path| Op::OpenUp { path: path.to_owned() }));
+        ops.extend([Op::Workdir { path: self.workdir.clone() }, Op::CheckExists { path: TESTS.to_owned() }]);
+        // Both run to their end, so that a fence's container is never left behind.
+        let (fenced, answers) = tokio::join!(self.fence(network), self.perform(Some(ROOT), ops));
+        let error = match fenced.and(answers) {
+            Ok(answers) => {
+                if answers.contains(&Reply::Missing) {
+                    let _ = self.image_tests.set(None);
+                }
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        let cause = match self.settled_loss().await? {
+            Some(loss @ Loss { kind: LossKind::Died(_), .. }) => Error::rejected(loss.to_string()),
+            Some(loss) => loss.to_error(),
+            None => error,
+        };
+        Err(cause.context("the container does not run commands"))
+    }
+
+    async fn open(&self, user: Option<&str>, ops: &[Op]) -> Result<Session> {
+        let containers = &self.containers;
+        Session::open(containers, (containers.project.main(), &containers.warden), user, ops).await
+    }
+
+    /// Whether a warden whose stream was lost ends soon. Until it has, it could undo what follows it.
+    async fn ends_soon(&self, exec: &str) -> bool {
+        for _ in 0..50 {
+            match self.containers.engine.exec_status(exec).await {
+                Ok(None) => tokio::time::sleep(Duration::from_millis(100)).await,
+                status => return status.is_ok(),
+            }
+        }
+        false
+    }
+
+    fn service(&self, name: &str) -> Result<&ServiceFacts> {
+        self.containers.project.facts(name).ok_or_else(|| Error::rejected(format!("the task has no service {name}")))
+    }
+
+    async fn image_tests(&self) -> Result<Option<Arc<File>>> {
+        let tar = self.image_tests.get_or_try_init(|| image_tests::read(&self.containers)).await;
+        tar.cloned().context(|| format!("cannot read the image's {TESTS}"))
+    }
+}
+
+#[async_trait]
+impl Sandbox for DockerSandbox {
+    fn workdir(&self) -> &str {
+        &self.workdir
+    }
+
+    fn env(&self) -> &Vars {
+        &self.containers.project.main_facts().env
+    }
+
+    fn read_back(&self) -> Vec<ServiceReadBack> {
+        self.containers.project.read_back()
+    }
+
+    async fn start(&self, user: Option<&str>, mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
+        before.push(run_op(command, self.containers.project.main_facts(), RECEIPTS));
+        Ok(Box::new(self.open(user, &before).await?))
+    }
+
+    async fn start_in(&self, service: &str, user: Option<&str>, command: Command) -> Result<Box<dyn Process>> {
+        let (engine, facts) = (&self.containers.engine, self.service(service)?);
+        if engine.container_state(&facts.id).await?.is_some_and(|state| !state.running) {
+            return Err(Error::rejected(format!("the service {service} does not run")));
+        }
+        // A sidecar gets its warden only now.
+        let upload = engine.upload(&facts.id, "/", |archive| {
+            archive.directory(&warden::FOLDER[1..], 0o1777)?;
+            archive.file(&WARDEN[1..], 0o755, warden::BINARY)
+        });
+        upload.await?;
+        let run = run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER);
+        Ok(Box::new(Session::open(&self.containers, (&facts.id, WARDEN), user, &[Op::Outlast, run]).await?))
+    }
+
+    async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>> {
+        let mut tries = 0;
+        loop {
+            let session = self.open(user, &ops).await?;
+            let exec = session.exec_id();
+            tries += 1;
+            let outcome = answers(session).await;
+            let lost_its_stream = outcome.as_ref().is_err_and(|error| error.kind == Kind::Failed);
+            if !lost_its_stream || tries == HOUSEKEEPING_TRIES || !self.ends_soon(&exec).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn start_guard(&self, spare: Spare) -> Result<Box<dyn Process>> {
+        Ok(Box::new(self.open(Some(ROOT), &[Op::Guard { spare }]).await?))
+    }
+
+    async fn upload(&self, directory: &str, fill: Fill) -> Result<()> {
+        self.containers.engine.upload(self.containers.project.main(), directory, fill).await
+    }
+
+    async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
+        let (container, target) = (&self.service(service.unwrap_or(MAIN_SERVICE))?.id, target.to_owned());
+        self.containers.engine.download(container, source, move |tar| unpack(tar, &target, &filter)).await
+    }
+
+    async fn image_has_tests(&self) -> Result<bool> {
+        Ok(self.image_tests().await?.is_some())
+    }
+
+    async fn restore_image_tests(&self) -> Result<()> {
+        let Some(tar) = self.image_tests().await? else { return Ok(()) };
+        self.perform(Some(ROOT), vec![Op::Directory { path: TESTS.to_owned(), mode: 0o755 }]).await?;
+        let fill: Fill = Box::new(move |archive| {
+            (&*tar).rewind()?;
+            archive.splice(BufReader::new(&*tar))
+        });
+        self.upload(TESTS, fill).await.context(|| format!("cannot put the image's {TESTS} back"))
+    }
+
+    async fn fence(&self, network: Network) -> Result<Vec<String>> {
+        self.fence.put_up(network).await
+    }
+
+    async fn reach_gateway(&self) -> Result<(), Halt> {
+        let Some(route) = &self.fence.route else { return Ok(()) };
+        match self.perform(Some(ROOT), vec![Op::Reach { address: route.gateway.to_string() }]).await {
+            Err(error) if error.kind == Kind::Rejected => {
+                let hint = format!(
+                    "let the host's firewall accept TCP from {} to {}; LHTB_GATEWAY_PORT fixes the port",
+                    route.subnet, route.gateway
+                );
+                Err(Halt::ParkJob(error.context("the container cannot reach the model gateway").hint(hint)))
+            }
+            reached => Ok(reached.map(drop)?),
+        }
+    }
+
+    async fn loss(&self) -> Result<Option<Loss>> {
+        self.containers.project.loss().await
+    }
+
+    async fn settled_loss(&self) -> Result<Option<Loss>> {
+        self.containers.settled_loss().await
+    }
+
+    async fn save_logs(&self, folder: &Path) -> Result<()> {
+        self.containers.project.save_logs(folder).await
+    }
+
+    async fn remove(&self) -> Result<()> {
+        self.containers.project.remove().await
+    }
+}
+
+fn run_op(command: Command, container: &ServiceFacts, receipts: &str) -> Op {
+    let receipt = command.receipt.as_ref().map(|name| format!("{receipts}/{name}"));
+    Op::Run { command: Command { receipt, open_files: container.open_files, ..command } }
+}
+
+async fn answers(mut session: Session) -> Result<Vec<Reply>> {
+    let mut replies = Vec::new();
+    loop {
+        match session.next().await? {
+            Reply::Done => return Ok(replies),
+            Reply::Ended { .. } => return Err(Error::rejected("the warden was killed or stopped at its work")),
+            reply => replies.push(reply),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Starts, adopts and removes one job's sandboxes on a Docker engine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+
+use super::containers::{Containers, WARDEN};
+use super::fence::{Fence, Fenced};
+use super::pinned::PinnedImages;
+use super::project::{Placement, Project, save_logs_labelled};
+use super::sandbox::DockerSandbox;
+use super::{Blueprint, ModelRoute, images};
+use crate::compose::{CheckedProject, MountKind};
+use crate::config::{Experiment, Host, Templates};
+use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, TRIAL_LABEL};
+use crate::error::{Error, Result};
+use crate::image::Store;
+use crate::network;
+use crate::record::{JobDir, ServiceReadBack, TaskImages};
+use crate::runtime::{Runtime, Warden};
+use crate::sandbox::{Adoption, Purpose, Role, Sandbox, SandboxSpec, Sandboxes};
+use crate::task::{Environment, MAIN_SERVICE, Task};
+use crate::warden;
+
+/// What every sandbox on an engine shares.
+#[derive(Clone)]
+pub struct Site {
+    pub engine: Engine,
+    pub warden: Warden,
+    online_network: String,
+}
+
+impl Site {
+    pub async fn prepare(engine: &Engine) -> Result<Self> {
+        let (warden, online_network) = tokio::try_join!(Warden::ensure(engine), network::ensure_online(engine))?;
+        Ok(Self { engine: engine.clone(), warden, online_network })
+    }
+}
+
+pub struct DockerSandboxes {
+    site: Site,
+    experiment: Experiment,
+    host: Host,
+    job_id: uuid::Uuid,
+    job_dir: JobDir,
+    images: PinnedImages,
+    pub runtime: Runtime,
+    /// Present when an arm calls a model.
+    pub model_route: Option<ModelRoute>,
+}
+
+impl DockerSandboxes {
+    /// `settled_images` are those of the job's earlier runners.
+    pub fn new(
+        site: Site,
+        (experiment, host): (&Experiment, &Host),
+        (job_id, job_dir): (uuid::Uuid, &JobDir),
+        settled_images: BTreeMap<String, TaskImages>,
+    ) -> Result<Self> {
+        Ok(Self {
+            images: PinnedImages::new(&site.engine, Store::new(&site.engine, host)?, settled_images),
+            site,
+            experiment: experiment.clone(),
+            host: host.clone(),
+            job_id,
+            job_dir: job_dir.clone(),
+            runtime: Runtime::default(),
+            model_route: None,
+        })
+    }
+
+    /// The labels that find a trial's objects, also after the job's folder has moved.
+    fn labels(&self, trial: &str, role: Option<Role>) -> Labels {
+        let mut labels = self.job_label();
+        labels.insert(TRIAL_LABEL.to_owned(), trial.to_owned());
+        labels.extend(role.map(|role| (ROLE_LABEL.to_owned(), role.name().to_owned())));
+        labels
+    }
+
+    fn job_label(&self) -> Labels {
+        Labels::from([(JOB_LABEL.to_owned(), self.job_id.to_string())])
+    }
+
+    fn route(&self, spec: &SandboxSpec) -> Option<ModelRoute> {
+        self.model_route.clone().filter(|_| matches!(spec.purpose, Purpose::Agent { calls_model: true, .. }))
+    }
+
+    fn project(&self, task: &Task, purpose: Purpose) -> Result<CheckedProject> {
+        let (experiment, host, templates) = (&self.experiment, &self.host, Templates::Strict(&self.host.vars));
+        let blueprint = match purpose {
+            Purpose::Agent { calls_model, .. } => Blueprint::agent(task, experiment, host, calls_model, templates),
+            Purpose::SeparateVerifier(step) => Blueprint::verifier(task, step, experiment, host, templates),
+        };
+        Ok(blueprint?.project)
+    }
+
+    fn placement(&self, spec: &SandboxSpec, project: &CheckedProject) -> Result<Placement> {
+        let (verifier_of, mut volumes) = match spec.purpose {
+            Purpose::Agent { staged, .. } => (None, self.runtime.mounts(staged)),
+            Purpose::SeparateVerifier(step) => (Some(step), Vec::new()),
+        };
+        volumes.push((spec.warden_volume.clone(), warden::FOLDER.to_owned()));
+        let mut image_ids = BTreeMap::new();
+        for service in project.definition().services.keys() {
+            let image = spec.images.get(&images::key(verifier_of, service));
+            let image = image.ok_or_else(|| Error::failed(format!("{service} has no image")))?;
+            image_ids.insert(service.clone(), image.id.clone());
+        }
+        let mut labels = self.labels(spec.trial, Some(spec.purpose.role()));
+        labels.insert(JOB_DIR_LABEL.to_owned(), self.job_dir.0.to_string_lossy().into_owned());
+        Ok(Placement {
+            name: spec.name.clone(),
+            labels,
+            images: image_ids,
+            model_network: self.route(spec).map(|route| route.network_id),
+            online_network: self.site.online_network.clone(),
+            volumes,
+        })
+    }
+
+    fn sandbox(&self, spec: &SandboxSpec, containers: Containers, fenced: Fenced) -> DockerSandbox {
+        let fence = Fence {
+            containers: Arc::new(containers),
+            tool_image: self.site.warden.image_id.clone(),
+            route: self.route(spec),
+            fenced: Mutex::new(fenced),
+        };
+        DockerSandbox::new(fence, environment(spec).workdir.clone())
+    }
+
+    async fn take_over(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {
+        let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
+        let placement = self.placement(spec, &checked)?;
+        let (project, restarted) = match Project::adopt(engine, &checked, &placement, recorded).await? {
+            Ok(adopted) => adopted,
+            Err(loss) => return Ok(Adoption::Gone(loss)),
+        };
+        let warden = format!("{}/{}", warden::FOLDER, self.site.warden.put_into(engine, &spec.warden_volume).await?);
+        let containers = Containers { engine: engine.clone(), project, labels: placement.labels, warden };
+        Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, Fenced::Unknown)), restarted })
+    }
+}
+
+#[async_trait]
+impl Sandboxes for DockerSandboxes {
+    async fn images(&self, task: &Task, build_log: &Path) -> Result<TaskImages> {
+        self.images.of_task(&self.experiment, &self.host, task, build_log).await
+    }
+
+    fn settled_images(&self) -> BTreeMap<String, TaskImages> {
+        self.images.recorded()
+    }
+
+    fn warden_volume(&self) -> &str {
+        &self.site.warden.volume
+    }
+
+    fn writable_folders(&self, task: &Task) -> Vec<PathBuf> {
+        // A task that cannot be read now has changed, and the check of its files says so.
+        let Ok(project) = self.project(task, Purpose::Agent { staged: &[], calls_model: false }) else {
+            return Vec::new();
+        };
+        let mounts = project.definition().services.values().flat_map(|service| &service.volumes);
+        let writable = mounts.filter(|mount| mount.kind == MountKind::Bind && !mount.read_only);
+        writable.filter_map(|mount| mount.source.as_deref().map(PathBuf::from)).collect()
+    }
+
+    async fn start(&self, spec: &SandboxSpec<'_>) -> Result<Arc<dyn Sandbox>> {
+        let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
+        let placement = self.placement(spec, &checked)?;
+        let project = Project::start(engine, &checked, &placement).await?;
+        let containers =
+            Containers { engine: engine.clone(), project, labels: placement.labels, warden: WARDEN.into() };
+        let sandbox = self.sandbox(spec, containers, Fenced::Never);
+        sandbox.make_ready(environment(spec).network).await?;
+
+        let sandbox: Arc<dyn Sandbox> = Arc::new(sandbox);
+        let has_own_image = matches!(spec.purpose, Purpose::SeparateVerifier(step) if step.verifier_brings_image());
+        if let Some(folder) = spec.task.workdir_upload().filter(|_| !has_own_image) {
+            sandbox.upload_to_workdir(folder).await?;
+        }
+        Ok(sandbox)
+    }
+
+    async fn adopt(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {
+        self.take_over(spec, recorded).await.map_err(|error| {
+            let main = recorded.iter().find(|it| it.service == MAIN_SERVICE).map_or("", |it| &it.container_id);
+            let hint = format!("mend that, or give up the trial's work with `docker rm -f {main:.12}`");
+            error.context("its containers cannot be adopted").hint(hint)
+        })
+    }
+
+    async fn remove(&self, trial: &str, role: Option<Role>) -> Result<()> {
+        self.site.engine.remove_labelled(&self.labels(trial, role)).await
+    }
+
+    async fn sweep(&self, finished_trials: &[&str]) -> Result<()> {
+        let engine = &self.site.engine;
+        let is_finished = |it: &Object| it.labels.get(TRIAL_LABEL).is_some_and(|it| finished_trials.contains(&&**it));
+        let Labelled { mut containers, mut networks, mut volumes } = engine.labelled(&self.job_label()).await?;
+        for objects in [&mut containers, &mut networks, &mut volumes] {
+            objects.retain(is_finished);
+        }
+        engine.remove_all(&Labelled { containers, networks, volumes }).await?;
+        // These belong to no job, and another runner may be removing them too.
+        let _ = engine.remove_all(&engine.abandoned_tool_containers().await?).await;
+        Ok(())
+    }
+
+    async fn save_logs(&self, trial: &str, folder: &Path) -> Result<()> {
+        save_logs_labelled(&self.site.engine, &self.labels(trial, None), folder).await
+    }
+
+    async fn memory_in_use(&self, container: &str) -> Option<u64> {
+        self.site.engine.memory_in_use(container).await
+    }
+
+    async fn data_folder(&self) -> Result<PathBuf> {
+        Ok(self.site.engine.capacity().await?.data_dir)
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.site.engine.ping().await
+    }
+}
+
+fn environment<'a>(spec: &SandboxSpec<'a>) -> &'a Environment {
+    let separate = match spec.purpose {
+        Purpose::SeparateVerifier(step) => step.verifier.separate.as_ref(),
+        Purpose::Agent { .. } => None,
+    };
+    separate.map_or(&spec.task.environment, |separate| &separate.environment)
+}

@@ -1,0 +1,175 @@
+//! The traits through which trials, agents and graders reach containers. `contract.rs` tests each implementation.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Filter, Halt, Loss, Unpacked};
+use crate::engine::Archive;
+use crate::error::Result;
+use crate::record::{ServiceReadBack, TaskImages};
+use crate::runtime::Part;
+use crate::syntax::Vars;
+use crate::task::{Network, Step, Task};
+use crate::warden::{Command, Control, Op, Reply, Spare};
+
+/// By number, because an image need not have a passwd file.
+pub(super) const ROOT: &str = "0:0";
+
+/// Writes a tar. It is called again if the transfer has to be repeated.
+pub type Fill = Box<dyn Fn(&mut Archive) -> Result<()> + Send + Sync>;
+
+/// Where one job's sandboxes come from.
+#[async_trait]
+pub trait Sandboxes: Send + Sync + 'static {
+    /// Every image of the task, built or pulled if need be. The first call settles them for the whole job.
+    async fn images(&self, task: &Task, build_log: &Path) -> Result<TaskImages>;
+
+    /// What `images` has settled so far, by the name of the task's folder.
+    fn settled_images(&self) -> BTreeMap<String, TaskImages>;
+
+    /// What new sandboxes get their warden from.
+    fn warden_volume(&self) -> &str;
+
+    /// The folders of the host that the task's containers can write to.
+    fn writable_folders(&self, task: &Task) -> Vec<PathBuf>;
+
+    /// A sandbox that is fenced, and has the task's files in its working directory. A failure may leave containers.
+    async fn start(&self, spec: &SandboxSpec<'_>) -> Result<Arc<dyn Sandbox>>;
+
+    /// Takes over the containers that were started earlier. The caller fences them before the agent may run.
+    async fn adopt(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption>;
+
+    /// Removes the trial's sandboxes of one role, or all of them, however far they had started.
+    async fn remove(&self, trial: &str, role: Option<Role>) -> Result<()>;
+
+    /// Removes what killed runners left of the trials that have their result.
+    async fn sweep(&self, finished_trials: &[&str]) -> Result<()>;
+
+    /// As [`Sandbox::save_logs`], for a sandbox that failed to start.
+    async fn save_logs(&self, trial: &str, folder: &Path) -> Result<()>;
+
+    async fn memory_in_use(&self, container: &str) -> Option<u64>;
+
+    /// The folder on whose disk containers are kept.
+    async fn data_folder(&self) -> Result<PathBuf>;
+
+    /// Whether the engine answers.
+    async fn ping(&self) -> Result<()>;
+}
+
+pub struct SandboxSpec<'a> {
+    pub trial: &'a str,
+    /// The start of its objects' names, which no other sandbox may share.
+    pub name: String,
+    pub task: &'a Task,
+    pub images: &'a TaskImages,
+    pub warden_volume: String,
+    pub purpose: Purpose<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Agent { staged: &'a [Part], calls_model: bool },
+    SeparateVerifier(&'a Step),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Agent,
+    Verifier,
+}
+
+pub enum Adoption {
+    /// `restarted` are the services that had stopped.
+    Running {
+        sandbox: Arc<dyn Sandbox>,
+        restarted: Vec<String>,
+    },
+    Gone(Loss),
+}
+
+/// A task's main container and its sidecars. An error of the kind `Rejected` is the container's own answer.
+#[async_trait]
+pub trait Sandbox: Send + Sync + 'static {
+    /// Where commands run in the main container.
+    fn workdir(&self) -> &str;
+
+    /// The variables that the main container gives every command.
+    fn env(&self) -> &Vars;
+
+    fn read_back(&self) -> Vec<ServiceReadBack>;
+
+    /// Does `before` and then starts `command` in the main container, as `user` or else the container's user.
+    /// Its `receipt` is a name, which only the runner knows.
+    async fn start(&self, user: Option<&str>, before: Vec<Op>, command: Command) -> Result<Box<dyn Process>>;
+
+    /// Starts `command` in a sidecar, in that one's working directory.
+    async fn start_in(&self, service: &str, user: Option<&str>, command: Command) -> Result<Box<dyn Process>>;
+
+    /// Does `ops` in the main container, and returns their answers. They must do no harm if they are done twice.
+    async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>>;
+
+    /// Starts a warden that does nothing until it is dropped, and then freezes the agent.
+    async fn start_guard(&self, spare: Spare) -> Result<Box<dyn Process>>;
+
+    /// Unpacks a tar in `directory` of the main container. A folder that the tar only implies keeps its owner and mode.
+    async fn upload(&self, directory: &str, fill: Fill) -> Result<()>;
+
+    /// Copies the file or folder at `source` of `service` (else of `main`) to `target`. A missing one is `NotFound`.
+    async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked>;
+
+    async fn image_has_tests(&self) -> Result<bool>;
+
+    /// Puts what the image keeps in `/tests` back there.
+    async fn restore_image_tests(&self) -> Result<()>;
+
+    /// Puts the fence for `network` in place, unless it is there. Returns the main container's rules, in words.
+    async fn fence(&self, network: Network) -> Result<Vec<String>>;
+
+    /// Proves, from inside the fence, that the gateway answers, if the agent needs one.
+    async fn reach_gateway(&self) -> Result<(), Halt>;
+
+    /// A removal, if there is one, or else the main container's loss, or else any other.
+    async fn loss(&self) -> Result<Option<Loss>>;
+
+    /// For the moment after a failure, which may be the first sign of a loss that the engine does not show yet.
+    async fn settled_loss(&self) -> Result<Option<Loss>>;
+
+    /// Writes `SERVICE.log` for each sidecar, and for the main container if it printed anything.
+    async fn save_logs(&self, folder: &Path) -> Result<()>;
+
+    async fn remove(&self) -> Result<()>;
+}
+
+/// A command under its warden. Dropping it early ends the command, unless that is lasting, and freezes the agent.
+#[async_trait]
+pub trait Process: Send {
+    /// A process that no longer reads shows in its replies, so this does not fail.
+    async fn send(&mut self, control: Control);
+
+    /// The next reply. A warden that was killed or stopped reads as an `Ended` that says so, and a stream that was
+    /// lost in any other way is an error. Cancel safe.
+    async fn next(&mut self) -> Result<Reply>;
+}
+
+impl Purpose<'_> {
+    pub fn role(self) -> Role {
+        match self {
+            Self::Agent { .. } => Role::Agent,
+            Self::SeparateVerifier(_) => Role::Verifier,
+        }
+    }
+}
+
+impl Role {
+    /// As labels store it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Verifier => "verifier",
+        }
+    }
+}

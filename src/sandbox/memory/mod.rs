@@ -1,0 +1,11 @@
+//! Sandboxes in memory, for tests with paused time. They follow the same contract as Docker's.
+
+mod machine;
+mod process;
+mod sandbox;
+mod shell;
+mod world;
+
+pub use machine::{Call, Hooks, Machine};
+pub use sandbox::MemorySandboxes;
+pub use world::{Run, World};

@@ -1,0 +1,10 @@
+//! The places in a container that Harbor's tasks expect, and one of ours.
+
+pub const TESTS: &str = "/tests";
+pub const AGENT_LOGS: &str = "/logs/agent";
+/// In `AGENT_LOGS`. The runner has its own copy.
+pub const SOLUTION_LOG: &str = "oracle.txt";
+pub const VERIFIER_LOGS: &str = "/logs/verifier";
+pub const ARTIFACT_LOGS: &str = "/logs/artifacts";
+/// Where wardens keep the reports of commands that must run only once.
+pub(super) const RECEIPTS: &str = "/logs/.receipts";

@@ -1,0 +1,38 @@
+//! What all the trials of a runner share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::config::{Experiment, Host, Schedule};
+use crate::gateway::{Meter, Passes};
+use crate::record::{Event, JobDir};
+use crate::sandbox::Sandboxes;
+use crate::task::Fingerprint;
+
+pub struct JobContext {
+    pub sandboxes: Arc<dyn Sandboxes>,
+    /// Present when an arm calls a model.
+    pub model: Option<ModelService>,
+    pub experiment: Experiment,
+    pub schedule: Schedule,
+    pub host: Host,
+    /// By the task's folder.
+    pub fingerprints: HashMap<PathBuf, Fingerprint>,
+    pub job_dir: JobDir,
+    pub events: UnboundedSender<Event>,
+}
+
+/// The job's gateway, and the provider behind it.
+pub struct ModelService {
+    pub passes: Arc<Passes>,
+    pub gateway: SocketAddr,
+    pub job_meter: Arc<Meter>,
+    /// The provider's address.
+    pub provider: String,
+    /// What requests call each of the arms' models.
+    pub request_models: BTreeMap<String, String>,
+}

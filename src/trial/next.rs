@@ -1,0 +1,235 @@
+//! What is due in a trial. It follows from the record alone, so any runner comes to the same answer. Pure.
+
+use crate::agent::Agent;
+use crate::record::{Cause, End, Exception, Preparation, StepRecord, TrialRecord, is_full};
+use crate::task::Step;
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Starts a new sandbox, sets the agent up in it and begins the first step.
+    Start,
+    BeginStep,
+    BeginPhase,
+    InSandbox(SandboxAction),
+    /// The agent will not run again in this step.
+    EndAgent(End),
+    /// The attempt is over.
+    Conclude,
+    /// Puts the attempt aside, for a new one.
+    Retry(Exception),
+    WriteResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SandboxAction {
+    Prepare(Preparation),
+    RunAgent,
+    GradePhase,
+    Collect,
+    GradeStep,
+}
+
+pub struct Rules<'a> {
+    pub steps: &'a [Step],
+    pub agent: &'a dyn Agent,
+    pub max_retries: u32,
+    pub is_graded: bool,
+}
+
+pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
+    if record.concluded {
+        return reason_to_retry(record, rules.max_retries).map_or(Action::WriteResult, Action::Retry);
+    }
+    let Some(step) = record.steps.last() else { return Action::Start };
+    if step.finished {
+        return if next_step_may_run(record, rules) { Action::BeginStep } else { Action::Conclude };
+    }
+    if let Some(due) = step.preparation {
+        return Action::InSandbox(SandboxAction::Prepare(due));
+    }
+    if step.agent_end.is_none() {
+        return next_in_agents_time(step, rules.agent);
+    }
+    Action::InSandbox(if step.artifacts_collected { SandboxAction::GradeStep } else { SandboxAction::Collect })
+}
+
+/// LHTB's loop: the agent works, is graded, and is sent back until it passes or its time is up.
+fn next_in_agents_time(step: &StepRecord, agent: &dyn Agent) -> Action {
+    let Some(phase) = step.phases.last() else { return Action::BeginPhase };
+    let Some(end) = &phase.end else { return Action::InSandbox(SandboxAction::RunAgent) };
+    let Some(grading) = &phase.grading else {
+        let may_go_back = step.continues && step.has_time_left() && is_a_submission(end.cause);
+        return if may_go_back { Action::InSandbox(SandboxAction::GradePhase) } else { Action::EndAgent(end.clone()) };
+    };
+    if is_full(grading.reward) {
+        return Action::EndAgent(End::new(Cause::Passed, ""));
+    }
+    if !step.has_time_left() {
+        return Action::EndAgent(End::new(Cause::BudgetExhausted, "the last interim grading used up the time"));
+    }
+    agent.idle_end(&step.phases).map_or(Action::BeginPhase, Action::EndAgent)
+}
+
+/// Whether the agent returned in good order. After any other end, sending it back would only repeat the failure.
+fn is_a_submission(cause: Cause) -> bool {
+    matches!(
+        cause,
+        Cause::Exited
+            | Cause::PhaseTimeout
+            | Cause::SchedulerStop
+            | Cause::SchedulerUnchanged
+            | Cause::PlanBlocked
+            | Cause::GoalComplete
+            | Cause::GoalBlocked
+            | Cause::GoalPaused
+    )
+}
+
+fn next_step_may_run(record: &TrialRecord, rules: &Rules) -> bool {
+    let index = record.steps.len() - 1;
+    let (finished, step) = (&record.steps[index], &rules.steps[index]);
+    let has_failed = finished.exception.as_ref().is_some_and(|it| finished.rewards.is_none() || it.is_infrastructure());
+    if has_failed || record.steps.len() == rules.steps.len() {
+        return false;
+    }
+    let reward = |key: &String| finished.rewards.as_ref()?.get(key)?.as_f64();
+    !rules.is_graded || step.min_reward.iter().all(|(key, least)| reward(key).is_some_and(|reward| reward >= *least))
+}
+
+/// What ended the attempt, if a new attempt is fair and a retry is left.
+fn reason_to_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> {
+    let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
+    (last.is_infrastructure() && record.retries() < max_retries).then(|| last.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::SandboxAction::*;
+    use super::*;
+    use crate::agent::simulated::Simulated;
+    use crate::record::{EarlierAttempt, ExceptionType, InterimGrading, Phase, Spend, Wake, WakeOutcome};
+    use crate::task::Task;
+
+    /// With one retry, in a task whose first step of two needs a reward of 0.5.
+    fn after(record: &TrialRecord, is_graded: bool) -> Action {
+        let folder = tempfile::tempdir().unwrap();
+        let manifest = "environment.docker_image = 'x'\n[[steps]]\nname = 'a'\nmin_reward = 0.5\n[[steps]]\nname = 'b'";
+        fs_err::write(folder.path().join("task.toml"), manifest).unwrap();
+        for step in ["steps/a", "steps/b"].map(|step| folder.path().join(step)) {
+            fs_err::create_dir_all(&step).unwrap();
+            fs_err::write(step.join("instruction.md"), "Do it.").unwrap();
+        }
+        let steps = Task::load(folder.path()).unwrap().steps;
+        next_action(record, &Rules { steps: &steps, agent: &Simulated {}, max_retries: 1, is_graded })
+    }
+
+    fn after_steps(steps: &[StepRecord]) -> Action {
+        after(&TrialRecord { steps: steps.to_vec(), ..TrialRecord::default() }, true)
+    }
+
+    fn phase(cause: Cause, reward: Option<Option<f64>>) -> Phase {
+        Phase {
+            wakes: vec![Wake { outcome: WakeOutcome::Completed, ..Wake::default() }],
+            end: Some(End::new(cause, "")),
+            grading: reward.map(|reward| InterimGrading { reward, ..InterimGrading::default() }),
+            ..Phase::default()
+        }
+    }
+
+    /// Out of a budget of 10 s. An error is the end of the agent's time.
+    fn after_phase(phase: Phase, spent_sec: f64, continues: bool) -> Result<Action, Cause> {
+        let step =
+            StepRecord { continues, budget_sec: Some(10.0), spent_sec, phases: vec![phase], ..Default::default() };
+        match after_steps(&[step]) {
+            Action::EndAgent(end) => Err(end.cause),
+            other => Ok(other),
+        }
+    }
+
+    #[test]
+    fn a_step_is_prepared_worked_on_collected_and_graded_in_that_order() {
+        let mut step = StepRecord { preparation: Some(Preparation::Upload), ..StepRecord::default() };
+        let mut actions = vec![after_steps(&[])];
+        let changes: [fn(&mut StepRecord); 5] = [
+            |_| {},
+            |step| step.preparation = None,
+            |step| step.phases.push(Phase::default()),
+            |step| step.agent_end = Some(End::new(Cause::Exited, "")),
+            |step| step.artifacts_collected = true,
+        ];
+        for change in changes {
+            change(&mut step);
+            actions.push(after_steps(std::slice::from_ref(&step)));
+        }
+        let [prepare, run, collect, grade] =
+            [Prepare(Preparation::Upload), RunAgent, Collect, GradeStep].map(Action::InSandbox);
+        assert_eq!(actions, [Action::Start, prepare, Action::BeginPhase, run, collect, grade]);
+    }
+
+    #[test]
+    fn only_a_full_reward_the_deadline_or_idleness_ends_the_loop() {
+        let graded = |reward| phase(Cause::SchedulerStop, Some(reward));
+        assert_eq!(after_phase(graded(Some(1.0)), 10.0, true), Err(Cause::Passed));
+        assert_eq!(after_phase(graded(Some(0.99)), 9.9, true), Ok(Action::BeginPhase));
+        assert_eq!(after_phase(graded(None), 9.9, true), Ok(Action::BeginPhase));
+        assert_eq!(after_phase(graded(Some(0.99)), 10.0, true), Err(Cause::BudgetExhausted));
+        let idle = Phase { wakes: vec![Wake { outcome: WakeOutcome::Idle, ..Wake::default() }], ..graded(None) };
+        assert_eq!(after_phase(idle, 0.0, true), Err(Cause::Idle));
+    }
+
+    #[test]
+    fn only_a_submission_with_time_left_in_a_task_that_continues_is_graded_in_between() {
+        assert_eq!(after_phase(phase(Cause::Exited, None), 9.9, true), Ok(Action::InSandbox(GradePhase)));
+        assert_eq!(after_phase(phase(Cause::Exited, None), 10.0, true), Err(Cause::Exited));
+        assert_eq!(after_phase(phase(Cause::Exited, None), 0.0, false), Err(Cause::Exited));
+        for cause in [Cause::Timeout, Cause::AgentFailed, Cause::Idle, Cause::SchedulerError, Cause::CapReached] {
+            assert_eq!(after_phase(phase(cause, None), 0.0, true), Err(cause));
+        }
+    }
+
+    #[test]
+    fn the_next_step_needs_its_least_reward_and_no_failure_but_the_agents_own() {
+        let finished = |reward: Option<f64>, failure: Option<ExceptionType>| StepRecord {
+            finished: true,
+            rewards: reward.map(|reward| serde_json::from_value(json!({"reward": reward})).unwrap()),
+            exception: failure.map(|kind| Exception::new(kind, "")),
+            ..StepRecord::default()
+        };
+        for (reward, failure, is_graded, goes_on) in [
+            (Some(0.5), None, true, true),
+            (Some(0.49), None, true, false),
+            (None, None, true, false),
+            (None, None, false, true),
+            (Some(1.0), Some(ExceptionType::AgentTimeout), true, true),
+            (Some(1.0), Some(ExceptionType::Api), true, false),
+            (None, Some(ExceptionType::AgentTimeout), false, false),
+        ] {
+            let record = TrialRecord { steps: vec![finished(reward, failure)], ..TrialRecord::default() };
+            let wanted = if goes_on { Action::BeginStep } else { Action::Conclude };
+            assert_eq!(after(&record, is_graded), wanted, "{reward:?} {failure:?}");
+        }
+        assert_eq!(after_steps(&[finished(Some(1.0), None), finished(Some(1.0), None)]), Action::Conclude);
+    }
+
+    #[test]
+    fn only_a_fault_of_the_machine_or_the_provider_is_retried_and_only_so_often() {
+        let is_retried = |kind, retries| {
+            let exception = Exception::new(kind, "");
+            let earlier = EarlierAttempt {
+                folder: String::new(),
+                exception: exception.clone(),
+                spend: Spend::default(),
+                retried: true,
+            };
+            let steps = vec![StepRecord { exception: Some(exception), ..StepRecord::default() }];
+            let record =
+                TrialRecord { concluded: true, steps, earlier_attempts: vec![earlier; retries], ..Default::default() };
+            matches!(after(&record, true), Action::Retry(_))
+        };
+        assert!(is_retried(ExceptionType::Api, 0));
+        assert!(!is_retried(ExceptionType::Api, 1) && !is_retried(ExceptionType::Api, 2));
+        assert!(!is_retried(ExceptionType::AgentTimeout, 0) && !is_retried(ExceptionType::VerifierTimeout, 0));
+    }
+}

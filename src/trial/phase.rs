@@ -1,0 +1,91 @@
+//! One phase: the agent's work, and the interim grading that may follow it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::attempt::Attempt;
+use super::{Trial, feedback};
+use crate::agent::Clock;
+use crate::error::Result;
+use crate::grading::Verdict;
+use crate::record::{EventKind, InterimGrading, Span, Stage};
+use crate::sandbox::{Halt, StillSandbox};
+
+const AGENT_HAS_RUN: &str = "a frozen process of the agent's ran during an interim grading, so all of them were ended";
+
+pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
+    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    // It comes before the clock's start, so that the first fence and a resume's thaw are not charged to the agent.
+    let fence = attempt.release(trial.step().agent.network).await?;
+    journal.set(|record| record.fence = fence);
+    journal.enter_stage(Stage::Agent);
+
+    let budget = journal.step(|step| step.budget_sec.map(Duration::from_secs_f64));
+    let (number, began) = journal.phase(|phase| (phase.number, Duration::from_secs_f64(phase.started_sec)));
+    let clock = Clock::new(journal.start_clock(), budget).phase(began, trial.agent.phase_limit());
+    let instruction = trial.files.read(async { instruction(trial) }).await?;
+    let end = trial.agent.run_phase(attempt.workplace(), clock, &instruction).await?;
+    journal.save_phase(|phase| phase.finish(end.clone()))?;
+    journal.emit(EventKind::PhaseEnded { number, end });
+    Ok(())
+}
+
+/// Freezes the agent and grades the present phase, on the agent's time. The agent stays frozen.
+pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
+    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    let (number, span) = (journal.phase(|phase| phase.number), Span::begin());
+    journal.start_clock();
+    journal.enter_stage(Stage::InterimGrading);
+    let mut still = attempt.still_for_grading(true).await?;
+    let proof = still.proof.clone();
+    let mut reward = interim_reward(run_tests(attempt, &still, number).await?);
+    if still.agent_has_run().await? {
+        journal.note(AGENT_HAS_RUN.to_owned());
+        reward = Err(AGENT_HAS_RUN.to_owned());
+        still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
+    }
+    attempt.frozen = Some(still);
+
+    let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
+    let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof };
+    journal.save_phase(|phase| phase.grading = Some(grading))?;
+    journal.emit(EventKind::InterimGraded { number, reward });
+    Ok(())
+}
+
+async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox, phase: u32) -> Result<Verdict, Halt> {
+    let logs = interim_logs(attempt.trial, phase);
+    if !attempt.grader().is_separate() {
+        return attempt.grader().grade_shared(still, &logs, true).await;
+    }
+    let passing_copy = attempt.trial.journal.dir.0.join("interim-artifacts");
+    let artifacts = attempt.collect_artifacts(still, &passing_copy, &format!("phase {phase}")).await?;
+    let verdict = attempt.grade_separate(&artifacts, &logs).await;
+    fs_err::remove_dir_all(passing_copy)?;
+    verdict
+}
+
+/// As in LHTB's Harbor, only the key `reward` counts. An error says why there is none.
+fn interim_reward(verdict: Verdict) -> Result<f64, String> {
+    let rewards = verdict.map_err(|failure| failure.exception_message)?;
+    rewards.get("reward").and_then(|reward| reward.as_f64()).ok_or("there is no key `reward`".to_owned())
+}
+
+/// The same text whenever it is asked for, so that a resumed phase keeps its task.
+fn instruction(trial: &Trial) -> Result<String> {
+    let journal = &trial.journal;
+    let instruction = trial.job.experiment.instruction(trial.step())?;
+    let rejected = journal.step(|step| step.phases.iter().nth_back(1).map(|it| (it.number, it.grading.clone())));
+    let Some((number, grading)) = rejected else { return Ok(instruction) };
+
+    let budget = journal.step(|step| step.budget_sec.unwrap_or_default());
+    let seconds_left = budget - journal.phase(|phase| phase.started_sec);
+    let error = grading.and_then(|grading| grading.error);
+    let is_diagnostic = journal.read(|record| record.diagnostic_feedback);
+    let diagnosis = is_diagnostic.then(|| feedback::diagnosis(&interim_logs(trial, number), error.as_deref()));
+    Ok(feedback::continuation(&instruction, number, seconds_left as u64, diagnosis.as_deref()))
+}
+
+fn interim_logs(trial: &Trial, phase: u32) -> PathBuf {
+    trial.journal.step_folder().join(format!("interim_verifier_artifacts/phase-{phase:04}"))
+}

@@ -1,0 +1,214 @@
+//! The loop that does what is due in a trial, until the result is on disk or the trial has to be parked.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::Attempt;
+use super::next::{Action, SandboxAction, next_action};
+use super::recovery::Recovery;
+use super::{Trial, TrialFiles, conclusion, finish, phase, prepare, start};
+use crate::error::Error;
+use crate::record::{EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
+use crate::sandbox::{Adoption, Halt, Sandbox, StillSandbox};
+use crate::task::MAIN_SERVICE;
+
+const PUBLISH_PAUSE: Duration = Duration::from_secs(1);
+const MEMORY_PAUSE: Duration = Duration::from_secs(5);
+
+struct TrialLoop<'a> {
+    trial: &'a Trial<'a>,
+    /// The latest that was started or adopted. It outlasts a fault, to be asked what happened.
+    sandbox: Option<Arc<dyn Sandbox>>,
+    /// Present while that sandbox is in use, with what ends when it is lost or no longer guarded.
+    attempt: Option<(Attempt<'a>, BoxFuture<'static, Error>)>,
+    recovery: Recovery,
+    /// Whether this runner has yet to start or adopt a sandbox.
+    is_new_runner: bool,
+}
+
+impl<'a> TrialLoop<'a> {
+    /// Returns when only the result is left to write.
+    async fn run(&mut self) -> Result<(), Halt> {
+        let (trial, rules) = (self.trial, self.trial.rules());
+        loop {
+            let outcome = match trial.journal.read(|record| next_action(record, &rules)) {
+                Action::Start => self.start().await,
+                Action::BeginStep => {
+                    trial.begin_step();
+                    Ok(())
+                }
+                Action::BeginPhase => trial.begin_phase().map_err(Halt::from),
+                Action::InSandbox(action) => self.in_sandbox(action).await,
+                Action::EndAgent(end) => trial.end_agent(end).map_err(Halt::from),
+                Action::Conclude => self.conclude(None).await,
+                Action::Retry(exception) => self.begin_again(exception, true).await,
+                Action::WriteResult => return Ok(()),
+            };
+            if let Err(halt) = outcome {
+                self.deal_with(halt).await?;
+            }
+        }
+    }
+
+    /// With no sandbox in use, adopts one instead. That may change what is due.
+    async fn in_sandbox(&mut self, action: SandboxAction) -> Result<(), Halt> {
+        let Some((attempt, alarm)) = &mut self.attempt else { return self.adopt().await };
+        let work = async {
+            match action {
+                SandboxAction::Prepare(due) => prepare::prepare(attempt, due).await,
+                SandboxAction::RunAgent => phase::run_agent(attempt).await,
+                SandboxAction::GradePhase => phase::grade(attempt).await,
+                SandboxAction::Collect => finish::collect(attempt).await,
+                SandboxAction::GradeStep => finish::grade(attempt).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            error = alarm => Err(Halt::Machine(error)),
+            outcome = work => outcome,
+        }
+    }
+
+    /// A fault of the machine is waited out, and a verdict ends the attempt. Anything else parks the trial.
+    async fn deal_with(&mut self, halt: Halt) -> Result<(), Halt> {
+        self.attempt = None;
+        match self.recovery.diagnose(self.trial, halt, self.sandbox.as_deref()).await {
+            Halt::Machine(error) => self.recovery.pause_after(self.trial, error).await,
+            halt => self.conclude(Some(halt.into_exception()?)).await,
+        }
+    }
+
+    async fn start(&mut self) -> Result<(), Halt> {
+        self.is_new_runner = false;
+        self.sandbox = None;
+        let attempt = start::start_new(self.trial).await?;
+        self.sandbox = Some(attempt.sandbox.clone());
+        start::set_up(&attempt).await?;
+        self.take_into_use(attempt).await?;
+        self.trial.begin_step();
+        Ok(())
+    }
+
+    async fn adopt(&mut self) -> Result<(), Halt> {
+        let trial = self.trial;
+        self.sandbox = None;
+        let (adoption, images) = start::adopt(trial).await?;
+        let (sandbox, restarted) = match adoption {
+            Adoption::Running { sandbox, restarted } => (sandbox, restarted),
+            // A resume is the user's word that the trial may start again.
+            Adoption::Gone(loss) if self.is_new_runner => {
+                let exception = Exception::new(ExceptionType::ContainerRemoved, loss.to_string());
+                return self.begin_again(exception, false).await;
+            }
+            Adoption::Gone(loss) => return Err(Recovery::after_removal(trial, &loss)),
+        };
+        self.sandbox = Some(sandbox.clone());
+        if std::mem::take(&mut self.is_new_runner) {
+            trial.journal.save(|record| record.resumes += 1)?;
+        }
+        let mut attempt = Attempt::new(trial, sandbox, images);
+        start::take_over(&mut attempt, &restarted).await?;
+        self.take_into_use(attempt).await
+    }
+
+    async fn take_into_use(&mut self, attempt: Attempt<'a>) -> Result<(), Halt> {
+        let (trial, sandbox) = (self.trial, attempt.sandbox.clone());
+        // A solution's own warden freezes what it leaves. Wakes and later steps have gaps between their wardens.
+        let has_gaps = trial.model.is_some() || trial.task.steps.len() > 1;
+        let guard = if has_gaps { sandbox.guard(trial.spare.clone()).await? } else { std::future::pending().boxed() };
+        let alarm = async move {
+            tokio::select! { biased; error = guard => error, error = sandbox.watch_sidecars() => error }
+        };
+        self.attempt = Some((attempt, alarm.boxed()));
+        Ok(())
+    }
+
+    async fn conclude(&mut self, exception: Option<Exception>) -> Result<(), Halt> {
+        self.attempt = None;
+        Ok(conclusion::conclude(self.trial, self.sandbox.as_deref(), exception).await?)
+    }
+
+    async fn begin_again(&mut self, exception: Exception, uses_a_retry: bool) -> Result<(), Halt> {
+        self.sandbox = None;
+        Ok(conclusion::begin_again(self.trial, exception, uses_a_retry).await?)
+    }
+}
+
+impl Trial<'_> {
+    /// Runs until the result is on disk. After a halt, the record and the sandbox wait for a resume.
+    pub async fn run(&self, files: &TrialFiles, stop: &CancellationToken) -> Result<TrialResult, Halt> {
+        files.write_start()?;
+        self.journal.emit(EventKind::TrialStarted { adopted: self.has_work() });
+        let mut trial_loop =
+            TrialLoop { trial: self, sandbox: None, attempt: None, recovery: Recovery::default(), is_new_runner: true };
+        let ran = tokio::select! {
+            biased;
+            () = stop.cancelled() => Err(Halt::Interrupted),
+            outcome = trial_loop.run() => outcome,
+            never = self.publish() => match never {},
+            never = self.sample_memory() => match never {},
+        };
+        // Dropping the attempt closes every warden's stdin, which ends its command and freezes the agent.
+        trial_loop.attempt = None;
+        let sandbox = trial_loop.sandbox;
+        let outcome = match ran {
+            Ok(()) => conclusion::finish(self, files, sandbox.as_deref()).await.map_err(Halt::from),
+            Err(halt) => Err(halt),
+        };
+        if outcome.is_err()
+            && let Err(error) = self.park(sandbox).await
+        {
+            tracing::debug!(%error, "the trial was not parked tidily");
+        }
+        outcome
+    }
+
+    /// Starts the sandbox, sets the agent up and removes it. No model is called.
+    pub async fn rehearse(&self) -> Result<Vec<ServiceReadBack>, Error> {
+        let rehearsal = async {
+            let attempt = start::start_new(self).await?;
+            start::set_up(&attempt).await?;
+            Ok(attempt.sandbox.read_back())
+        };
+        let outcome = rehearsal.await.map_err(Halt::into_error);
+        self.job.sandboxes.remove(self.name, None).await.and(outcome)
+    }
+
+    /// Saves what can be saved. A failure here loses no more than a killed runner does.
+    async fn park(&self, sandbox: Option<Arc<dyn Sandbox>>) -> Result<(), Error> {
+        self.journal.enter_stage(if self.has_work() { Stage::Parked } else { Stage::Queued });
+        let saved = self.close_open_work().and_then(|()| self.journal.save_whole(|_| {}));
+        if !self.has_work() {
+            self.job.sandboxes.remove(self.name, None).await?;
+        } else if let Some(sandbox) = sandbox {
+            // The agent may have killed the wardens that would have frozen it.
+            StillSandbox::freeze(&sandbox, self.exemptions()).await.map_err(Halt::into_error)?;
+        }
+        saved
+    }
+
+    /// Keeps `live.json` current. It is also what a resume reads the clock from, if this runner is killed.
+    async fn publish(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(PUBLISH_PAUSE).await;
+            self.journal.publish();
+        }
+    }
+
+    async fn sample_memory(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(MEMORY_PAUSE).await;
+            let main =
+                self.journal.read(|record| record.services.iter().find(|it| it.service == MAIN_SERVICE).cloned());
+            let Some(main) = main else { continue };
+            let memory = self.job.sandboxes.memory_in_use(&main.container_id).await;
+            self.journal.set_live(|live| live.memory_bytes = memory);
+            self.journal.set(|record| record.peak_memory_bytes = record.peak_memory_bytes.max(memory));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Getting a sandbox to work in: a new one, or the one that holds the trial's work.
+
+use super::Trial;
+use super::attempt::Attempt;
+use crate::error::{Error, Result};
+use crate::record::{ExceptionType, Span, Stage, TaskImages};
+use crate::sandbox::{self, Adoption, Blame, Halt, Purpose, Role, SandboxSpec, StillSandbox};
+use crate::task::MAIN_SERVICE;
+
+pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
+    let (Trial { job, journal, name, .. }, began) = (trial, Span::begin());
+    let images = images(trial).await.blame(ExceptionType::SandboxBuildFailed)?;
+    let has_started_before = journal.read(|record| !record.project.is_empty());
+    if has_started_before {
+        job.sandboxes.remove(name, None).await?;
+    }
+    journal.save(|record| {
+        record.project = sandbox::unique_name(name, Role::Agent);
+        record.environment_setup = Some(began);
+        record.warden_volume = job.sandboxes.warden_volume().to_owned();
+    })?;
+    let (spec, limit) = (spec(trial, &images), job.experiment.build_timeout(trial.task));
+    let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
+    let sandbox = trial.files.read(sandbox::start_in_time(&*job.sandboxes, &spec, limit, &on_wait)).await?;
+    journal.enter_stage(Stage::Setup);
+    journal.set(|record| {
+        record.services = sandbox.read_back();
+        record.environment_setup = Some(began.ended());
+    });
+    Ok(Attempt::new(trial, sandbox, images))
+}
+
+pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
+    let trial = attempt.trial;
+    if let Some(check) = &trial.task.environment.healthcheck {
+        attempt.sandbox.await_health(check).await?;
+    }
+    let (span, limit) = (Span::begin(), trial.job.experiment.setup_timeout(trial.arm));
+    attempt.sandbox.reach_gateway().await?;
+    let Ok(outcome) = tokio::time::timeout(limit, trial.agent.set_up(attempt.workplace())).await else {
+        let error = Error::failed(format!("the agent was not set up within {} s", limit.as_secs_f64()));
+        return Err(Halt::Verdict(ExceptionType::AgentSetupTimeout, error));
+    };
+    outcome?;
+    trial.journal.set(|record| record.agent_setup = Some(span.ended()));
+    Ok(())
+}
+
+pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
+    let (sandboxes, images) = (&trial.job.sandboxes, images(trial).await?);
+    sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
+    let recorded = trial.journal.read(|record| record.services.clone());
+    let adoption = sandboxes.adopt(&spec(trial, &images), &recorded).await?;
+    Ok((adoption, images))
+}
+
+/// Makes an adopted sandbox this runner's. `restarted` are the services that had to be started again.
+pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Result<(), Halt> {
+    let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
+    sandbox.outlast_wardens().await?;
+    attempt.frozen = Some(StillSandbox::freeze(sandbox, trial.exemptions()).await?);
+    sandbox.fence(trial.task.environment.network).await?;
+    sandbox.reach_gateway().await?;
+    if restarted.iter().any(|service| service == MAIN_SERVICE) {
+        let failure = repeat_healthchecks(attempt).await?;
+        trial.journal.set(|record| record.unhealthy_since_restart = failure);
+    }
+    if !restarted.is_empty() {
+        let services = restarted.join(", ");
+        trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
+        trial.journal.save(|record| {
+            record.services = attempt.sandbox.read_back();
+            record.restarts += 1;
+        })?;
+    }
+    Ok(())
+}
+
+/// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
+async fn repeat_healthchecks(attempt: &Attempt<'_>) -> Result<Option<String>, Halt> {
+    let Trial { journal, task, .. } = attempt.trial;
+    let prepared_steps = journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
+    let of_step = task.steps[..prepared_steps].last().and_then(|step| step.healthcheck.as_ref());
+    for check in task.environment.healthcheck.iter().chain(of_step) {
+        match attempt.sandbox.await_health(check).await {
+            Err(Halt::Verdict(_, error)) => return Ok(Some(error.to_string())),
+            outcome => outcome?,
+        }
+    }
+    Ok(None)
+}
+
+async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
+    trial.journal.enter_stage(Stage::Starting);
+    let log = trial.journal.dir.0.join("build.log");
+    trial.files.read(trial.job.sandboxes.images(trial.task, &log)).await
+}
+
+fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
+    let (name, warden_volume) = trial.journal.read(|record| (record.project.clone(), record.warden_volume.clone()));
+    let purpose = Purpose::Agent { staged: trial.agent.staged(), calls_model: trial.model.is_some() };
+    SandboxSpec { trial: trial.name, name, task: trial.task, images, warden_volume, purpose }
+}

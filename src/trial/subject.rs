@@ -1,0 +1,163 @@
+//! What a trial is of: a task, an arm and its agent, with the record so far.
+
+use super::JobContext;
+use super::next::Rules;
+use crate::agent::{self, Agent, ModelAccess, transcript};
+use crate::config::{Arm, FeedbackMode, Secret, Templates};
+use crate::error::Result;
+use crate::gateway::Meter;
+use crate::record::{
+    End, FORMAT, Journal, Live, Phase, Preparation, Refusal, Scrubber, Span, Spend, StepRecord, TrialRecord,
+};
+use crate::sandbox::Exemptions;
+use crate::task::{Step, Task, TaskFiles};
+use crate::warden::Spare;
+
+pub struct Trial<'a> {
+    pub(super) job: &'a JobContext,
+    pub(super) name: &'a str,
+    pub(super) task: &'a Task,
+    pub(super) files: TaskFiles<'a>,
+    pub(super) arm: &'a Arm,
+    pub(super) agent: Box<dyn Agent>,
+    /// Present when the arm calls a model.
+    pub(super) model: Option<ModelAccess>,
+    /// The agent's processes that run on even when it is frozen or ended.
+    pub(super) spare: Spare,
+    pub(super) journal: Journal,
+}
+
+impl<'a> Trial<'a> {
+    /// Takes up the trial where its folder says that it stands.
+    pub fn open(job: &'a JobContext, name: &'a str, task: &'a Task, arm: &'a Arm) -> Result<Self> {
+        let dir = job.job_dir.trial(name);
+        fs_err::create_dir_all(&dir.0)?;
+        let record = dir.state()?.unwrap_or_else(|| new_record(job, task, arm));
+        let live = dir.live().unwrap_or_default();
+        let secrets = Scrubber::new(job.experiment.secrets(task, &job.host).iter().map(Secret::expose))?;
+        let writable = job.sandboxes.writable_folders(task);
+        let mut trial = Self {
+            job,
+            name,
+            task,
+            files: TaskFiles { task, fingerprint: &job.fingerprints[&task.dir], writable },
+            arm,
+            agent: agent::of(arm),
+            model: None,
+            spare: Spare { all: false, commands: job.experiment.spared_commands(task).to_vec() },
+            journal: Journal::new(dir, name, TrialRecord { format: FORMAT, ..record }, job.events.clone(), secrets),
+        };
+        trial.journal.catch_up_with(&live);
+        trial.close_interrupted_wake(&live)?;
+        trial.model = trial.model_access();
+        for key in &arm.ignored_options {
+            let agent = arm.agent.name();
+            trial.journal.note(format!("`kwargs.{key}` is not an option of the {agent} agent, and was ignored"));
+        }
+        Ok(trial)
+    }
+
+    fn model_access(&self) -> Option<ModelAccess> {
+        let service = self.job.model.as_ref().filter(|_| self.arm.agent.calls_model())?;
+        let (schedule, spent) = (&self.job.schedule, self.journal.read(TrialRecord::total_spend));
+        Some(ModelAccess {
+            passes: service.passes.clone(),
+            gateway: service.gateway,
+            provider: service.provider.clone(),
+            request_model: service.request_models[self.arm.model_name.as_deref().unwrap_or_default()].clone(),
+            trial_meter: Meter::new(spent, schedule.trial_caps, Refusal::TrialCap),
+            job_meter: service.job_meter.clone(),
+            outage_limit: schedule.provider_outage_limit,
+            idle_timeout: schedule.model_idle_timeout,
+        })
+    }
+
+    pub(super) fn rules(&self) -> Rules<'_> {
+        Rules {
+            steps: &self.task.steps,
+            agent: &*self.agent,
+            max_retries: self.job.schedule.max_retries,
+            is_graded: !self.job.experiment.verifier.disable,
+        }
+    }
+
+    /// The present step, or the first if none has begun.
+    pub(super) fn step(&self) -> &'a Step {
+        &self.task.steps[self.journal.read(|record| record.steps.len().saturating_sub(1))]
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.journal.read(TrialRecord::has_work)
+    }
+
+    pub(super) fn templates(&self) -> Templates<'a> {
+        Templates::Strict(&self.job.host.vars)
+    }
+
+    pub(super) fn exemptions(&self) -> Exemptions {
+        Exemptions { spare: self.spare.clone(), helpers: self.agent.helpers() }
+    }
+
+    /// It is saved with the first thing that must not be done twice. Until then a resume begins the step anew.
+    pub(super) fn begin_step(&self) {
+        let experiment = &self.job.experiment;
+        let step = &self.task.steps[self.journal.read(|record| record.steps.len())];
+        let budget = experiment.agent_timeout(self.arm, step);
+        let can_continue = self.arm.agent.calls_model() && budget.is_some() && !experiment.verifier.disable;
+        let begun = StepRecord {
+            name: step.name.clone(),
+            budget_sec: budget.map(|budget| budget.as_secs_f64()),
+            verifier_timeout_sec: experiment.verifier_timeout(step).as_secs_f64(),
+            continues: self.task.continue_until_timeout && can_continue,
+            preparation: Some(Preparation::Upload),
+            receipt_key: uuid::Uuid::new_v4(),
+            ..StepRecord::default()
+        };
+        self.journal.set(|record| record.steps.push(begun));
+    }
+
+    pub(super) fn begin_phase(&self) -> Result<()> {
+        self.journal.save_step(|step| {
+            let number = step.phases.len() as u32 + 1;
+            step.phases.push(Phase { number, span: Span::begin(), started_sec: step.spent_sec, ..Phase::default() });
+        })
+    }
+
+    pub(super) fn end_agent(&self, end: End) -> Result<()> {
+        self.journal.stop_clock();
+        self.journal.set_step(|step| {
+            step.agent = step.agent.map(Span::ended);
+            step.agent_end = Some(end);
+        });
+        self.journal.save_whole(|_| {})
+    }
+
+    /// Stops the agent's clock, and books the wake that was cut short, if there is one.
+    pub(super) fn close_open_work(&self) -> Result<()> {
+        self.journal.stop_clock();
+        if let Some(model) = &self.model {
+            model.book_spend(&self.journal, Spend::default());
+        }
+        self.close_interrupted_wake(&self.journal.publish())
+    }
+
+    fn close_interrupted_wake(&self, live: &Live) -> Result<()> {
+        let Some(mut wake) = self.journal.interrupted_wake(live) else { return Ok(()) };
+        transcript::summarize(&self.journal.wake_folder(&wake), self.agent.log_format(), &mut wake);
+        self.journal.save_wake(&wake)
+    }
+}
+
+pub(super) fn new_record(job: &JobContext, task: &Task, arm: &Arm) -> TrialRecord {
+    TrialRecord {
+        format: FORMAT,
+        task: task.dir_name.clone(),
+        arm: arm.name.clone(),
+        started_at: chrono::Utc::now(),
+        scripted_model: job.experiment.scripted_model.is_some() && arm.agent.calls_model(),
+        ignored_options: arm.ignored_options.clone(),
+        keep_services: job.experiment.keep_services,
+        diagnostic_feedback: job.experiment.feedback_mode == FeedbackMode::Diagnostic,
+        ..TrialRecord::default()
+    }
+}
