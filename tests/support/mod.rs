@@ -221,8 +221,12 @@ impl Background {
         self.so_far()
     }
 
-    pub fn wait(mut self) -> Outcome {
-        let give_up = Instant::now() + PATIENCE;
+    pub fn wait(self) -> Outcome {
+        self.wait_at_most(PATIENCE)
+    }
+
+    pub fn wait_at_most(mut self, patience: Duration) -> Outcome {
+        let give_up = Instant::now() + patience;
         while self.child.try_wait().unwrap().is_none() {
             assert!(Instant::now() < give_up, "it does not end: {:?}", self.so_far());
             std::thread::sleep(Duration::from_millis(10));

@@ -1,11 +1,12 @@
 //! Tasks that use every part of a trial, and running them to their end through faults.
 
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::trial::exception;
-use super::{Outcome, Scratch, finish};
+use super::{Background, Outcome, Scratch};
 
 pub const SIDECAR: &str = "services: {side: {image: $PREBUILT_IMAGE_NAME, command: sleep 3000, init: true}}";
 
@@ -55,7 +56,7 @@ pub fn repeat_until_done(runs: usize, mut command: impl FnMut() -> Command) -> u
     let mut outcomes = Vec::<Outcome>::new();
     while outcomes.last().is_none_or(|outcome| outcome.status != Some(0)) {
         assert!(outcomes.len() < runs, "the job is not done after {runs} runs: {outcomes:#?}");
-        outcomes.push(finish(&mut command()));
+        outcomes.push(Background::start(&mut command()).wait_at_most(Duration::from_secs(3600)));
     }
     outcomes.len()
 }

@@ -41,7 +41,10 @@ pub enum Fault {
     BadKey,
 }
 
+/// A single failed call is the one most easily taken for an answer, so it is listed three times.
 const OF_ENGINE: &[Fault] = &[
+    Fault::FailedCall,
+    Fault::FailedCall,
     Fault::FailedCall,
     Fault::ManyFailedCalls,
     Fault::EngineDown,
@@ -58,7 +61,9 @@ pub const ALL: [&[Fault]; 3] = [OF_ENGINE, OF_DISK, OF_PROVIDER];
 /// The default is a run without faults.
 #[derive(Default)]
 pub struct Odds {
-    /// A fault comes at one point in so many.
+    /// So many points pass first. Without that, the faults would be used up before the end of a job.
+    pub quiet_points: u32,
+    /// After those, a fault comes at one point in so many.
     pub one_in: u32,
     pub max_faults: usize,
     /// What every request meets.
@@ -139,6 +144,10 @@ impl Faults {
             unwind();
         }
         let state = &mut *self.state();
+        if state.odds.quiet_points > 0 {
+            state.odds.quiet_points -= 1;
+            return None;
+        }
         if state.history.faults.len() == state.odds.max_faults || state.random.u32(..state.odds.one_in) >= weight {
             return None;
         }

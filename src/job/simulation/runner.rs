@@ -45,7 +45,12 @@ pub fn run_seed(tasks: &Tasks, seed: u64) -> Finished {
     let chosen = random.choose_multiple(tasks.all.iter().cloned(), count);
     let agent = AGENTS[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];
     let schedule = Schedule { concurrency: random.usize(1..=2), max_retries: random.u32(..=1), ..Schedule::default() };
-    let odds = Odds { one_in: [15, 40, 80, 160][random.usize(..4)], max_faults: random.usize(2..=5), lasting: None };
+    let odds = Odds {
+        quiet_points: random.u32(..80),
+        one_in: [10, 25, 60][random.usize(..3)],
+        max_faults: random.usize(2..=5),
+        lasting: None,
+    };
     run_job(&chosen, agent, schedule, random, odds)
 }
 
