@@ -77,8 +77,9 @@ fn agent_named(field: &Field) -> Result<Box<dyn AgentOptions>> {
 }
 
 fn agent_of_class(field: &Field) -> Result<Box<dyn AgentOptions>> {
-    let agents = known_agents();
-    field.choice(&Vec::from_iter(agents.iter().filter_map(|agent| Some((agent.import_path()?, agent))))).cloned()
+    let (agents, class) = (known_agents(), field.word()?);
+    let classes = Vec::from_iter(agents.iter().filter_map(|agent| agent.import_path())).join(" or ");
+    agents.into_iter().find(|agent| agent.import_path() == Some(&class)).ok_or_else(|| field.expected(classes))
 }
 
 fn has_options(arm: &Arm) -> bool {

@@ -27,8 +27,9 @@ fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_
         assert_eq!(agent_end(&result), &json!({"cause": "scheduler_stop", "detail": "goal_stopped"}));
         let wake = wakes(&result).pop().unwrap();
         assert!((1.0..140.0).contains(&wake["limit_sec"].as_f64().unwrap()));
-        let seen = (provider.requests_of(&wake).len(), wake["refusal"].as_str());
-        assert_eq!(seen, if admits { (1, Some("goal_stopped")) } else { (2, None) }, "{wake:#}");
+        let wanted = if admits { json!(["failed", "goal_stopped"]) } else { json!(["completed", null]) };
+        assert_eq!(json!([wake["outcome"], wake["refusal"]]), wanted, "{wake:#}");
+        assert_eq!(wake["answered"], provider.requests_of(&wake).len());
         assert_eq!(phases(&result)[0]["waits"], json!([]), "the stop directive needs no sleep");
     }
 }

@@ -67,7 +67,7 @@ fn twenty_kills_of_codex_and_loopx_repeat_no_finished_work() {
         scratch.instruct(task, &[("step", "echo first >> log"), ("submit", "echo second >> log")]);
     }
     kill_20_times(&scratch, 5, 9000, || provider.job(&scratch, &["-n", "2"]));
-    let mut went_on = 0;
+    let mut adoptions = 0;
     for (task, reward) in &tasks {
         scratch.assert_reward(task, *reward);
         let result = scratch.result(task);
@@ -76,7 +76,7 @@ fn twenty_kills_of_codex_and_loopx_repeat_no_finished_work() {
         let cut = wakes(&result).iter().filter(|wake| wake["outcome"] == "interrupted").count();
         let runs = scratch.read(scratch.trial(task).join("artifacts/app/log")).lines().count();
         assert!(runs <= 2 + cut, "{task}: {runs} runs, {cut} cut");
-        went_on += usize::from(cut > 0 && runs == 2);
+        adoptions += result["lhtb_docker"]["resumes"].as_u64().unwrap();
     }
-    assert!(went_on > 0);
+    assert!(adoptions > 0);
 }
