@@ -11,4 +11,4 @@ def which(command: Any, *arguments: Any, **options: Any) -> Any:
     return STAGED_NODE if command == "node" else search_path(command, *arguments, **options)
 
 
-shutil.which = which
+shutil.which = which  # type: ignore[assignment]
