@@ -219,15 +219,16 @@ impl<'a> Wakes<'a> {
         self.work.record_counters(&report);
         transcript::summarize(&folder, self.rules.log_format, &mut wake);
         copy_facts(&mut wake, &facts);
-        let has_worked = dialogue.has_worked(&wake);
         wake.exit_status = report.exit.status();
-        wake.outcome = outcome(&report.exit, &facts, has_worked, Instant::now() >= deadline);
+        wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), Instant::now() >= deadline);
         if wake.outcome == WakeOutcome::Failed {
             let of_provider = facts.failure.as_ref().map(|failure| failure.message.clone());
             let of_program = || format!("{stderr}\n{} {}", self.rules.program, report.exit).trim().to_owned();
             wake.error = Some(tail(&of_provider.or(wake.error.take()).unwrap_or_else(of_program)));
         }
         dialogue.amend(&mut wake);
+        // Asked again, because amending can take back what the log showed.
+        let has_worked = dialogue.has_worked(&wake);
         journal.set(|record| record.provider_lost_sec += facts.time_lost.as_secs_f64());
 
         let parking = self.reason_to_park(&facts, began).filter(|_| wake.outcome == WakeOutcome::Failed);
