@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::text::{self, printable};
-use crate::agent::transcript::{LogEvent, LogFormat, LogReader, Tool};
+use crate::agent::transcript::{self, LogEvent, LogFormat, LogReader, Tool};
 use crate::record::{TrialDir, Wake, WakeOutcome, read_json};
+use crate::sandbox::paths::SOLUTION_LOG;
 
 /// Of a command's output, this many lines from each end are shown.
 const OUTPUT_LINES: usize = 10;
@@ -64,8 +65,8 @@ impl Transcript {
             let agent = self.dir.step(step.as_deref()).join("agent");
             let mut wakes = Vec::from_iter(agent.join("wakes").read_dir().into_iter().flatten().flatten());
             wakes.sort_by_key(|entry| (entry.file_name().len(), entry.file_name()));
-            let files = wakes.into_iter().map(|entry| entry.path().join("events.jsonl"));
-            files.chain([agent.join("oracle.txt")]).map(move |path| (step.clone(), path))
+            let files = wakes.into_iter().map(|entry| entry.path().join(transcript::FILE));
+            files.chain([agent.join(SOLUTION_LOG)]).map(move |path| (step.clone(), path))
         };
         steps.into_iter().flat_map(of_step).collect()
     }
@@ -74,7 +75,7 @@ impl Transcript {
 impl Source {
     fn open(step: Option<&str>, path: &Path, format: LogFormat, out: &mut impl Write) -> io::Result<Self> {
         let step = step.map(|name| format!("step {}, ", printable(name))).unwrap_or_default();
-        if path.ends_with("oracle.txt") {
+        if path.ends_with(SOLUTION_LOG) {
             writeln!(out, "== {step}solution")?;
             return Ok(Self::Plain { reader: BufReader::new(fs_err::File::open(path)?), line: Vec::new() });
         }
