@@ -33,14 +33,21 @@ fn a_removed_container_uses_a_retry_and_then_waits_for_the_users_word() {
 #[test]
 fn a_trial_keeps_its_work_and_its_reward_while_one_call_in_ten_is_spoiled() {
     ensure_base();
-    let (scratch, proxy) = (Scratch::new(), Proxy::spoiling_one_in(10, 1));
-    scratch.task_with_sidecar_and_steps();
-    repeat_until_done(10, || {
-        let mut job = scratch.job(&[]);
-        job.env("DOCKER_HOST", proxy.host());
-        job
-    });
-    scratch.assert_whole("task");
+    let proxy = Proxy::spoiling_one_in(10, 1);
+    // How many calls a trial makes depends on the machine, so one trial may meet too few faults.
+    for _ in 0..3 {
+        let scratch = Scratch::new();
+        scratch.task_with_sidecar_and_steps();
+        repeat_until_done(10, || {
+            let mut job = scratch.job(&[]);
+            job.env("DOCKER_HOST", proxy.host());
+            job
+        });
+        scratch.assert_whole("task");
+        if proxy.spoiled() > 5 {
+            break;
+        }
+    }
     assert!(proxy.spoiled() > 5);
 }
 
