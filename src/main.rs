@@ -1,6 +1,7 @@
 //! Runs the LHTB agent benchmark with Codex and LoopX by driving Docker directly.
 
 mod agent;
+mod checkpoint;
 mod cli;
 mod compose;
 mod config;

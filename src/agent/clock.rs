@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use crate::record::Stopwatch;
 
 /// Stands in for the budget of a task that has none.
 const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Readings are time spent, so that they mean the same to the runner that resumes a trial.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Clock {
-    started: Instant,
-    spent_at_start: Duration,
+    stopwatch: Stopwatch,
     budget: Duration,
     /// The reading at which the present phase ends. Never after `budget`.
     phase_end: Duration,
@@ -32,14 +31,14 @@ pub enum Bound {
 }
 
 impl Clock {
-    pub fn new((started, spent_at_start): (Instant, Duration), budget: Option<Duration>) -> Self {
+    pub fn new(stopwatch: Stopwatch, budget: Option<Duration>) -> Self {
         let budget = budget.unwrap_or(UNLIMITED).min(UNLIMITED);
-        Self { started, spent_at_start, budget, phase_end: budget }
+        Self { stopwatch, budget, phase_end: budget }
     }
 
     /// For the set-up, which the trial limits.
     pub fn unlimited() -> Self {
-        Self::new((Instant::now(), Duration::ZERO), None)
+        Self::new(Stopwatch::start_at(Duration::ZERO), None)
     }
 
     /// The clock of a phase that began at the reading `began` and may last for `limit`.
@@ -47,8 +46,13 @@ impl Clock {
         Self { phase_end: began.saturating_add(limit.unwrap_or(UNLIMITED)).min(self.budget), ..self }
     }
 
+    /// The clock of a wake that begins now.
+    pub fn wake(&self, limit: WakeLimit) -> Self {
+        Self { phase_end: self.spent() + limit.length, ..self.clone() }
+    }
+
     pub fn spent(&self) -> Duration {
-        self.spent_at_start + self.started.elapsed()
+        self.stopwatch.read()
     }
 
     /// Of the phase, or of the whole budget outside a phase.
@@ -86,7 +90,7 @@ mod tests {
     }
 
     fn clock(budget: u64) -> Clock {
-        Clock::new((Instant::now(), Duration::ZERO), Some(seconds(budget)))
+        Clock::new(Stopwatch::start_at(Duration::ZERO), Some(seconds(budget)))
     }
 
     #[test]
@@ -119,7 +123,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_resumed_clock_goes_on_from_what_was_spent() {
-        let resumed = Clock::new((Instant::now(), seconds(5000)), Some(seconds(5400)));
+        let resumed = Clock::new(Stopwatch::start_at(seconds(5000)), Some(seconds(5400)));
         tokio::time::sleep(seconds(100)).await;
         assert_eq!(resumed.left(), seconds(300));
     }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::transcript::LogFormat;
 use super::{Clock, Workplace};
+use crate::config::CheckpointRequest;
 use crate::error::Result;
 use crate::gateway::WireFormat;
 use crate::record::{AgentInfo, End, Phase, StepRecord, TrialDir};
@@ -30,6 +31,16 @@ pub trait Agent: Send + Sync {
     /// Makes a new sandbox ready, outside the agent's budget.
     async fn set_up(&self, _work: Workplace<'_>) -> Result<(), Halt> {
         Ok(())
+    }
+
+    /// Brings what a checkpoint holds of its set-up into line with the arm's options, which a fork may have changed.
+    async fn set_up_fork(&self, _work: Workplace<'_>) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// The options that are part of its saved state, so that a fork cannot change them.
+    fn fixed_options(&self) -> &'static [&'static str] {
+        &[]
     }
 
     // Its work.
@@ -58,6 +69,16 @@ pub trait Agent: Send + Sync {
     }
 
     // Its part of the record. What it needs to resume goes into the journal's `agent_state`.
+
+    /// The checkpoints that its options ask for, beside the job's.
+    fn checkpoint_request(&self) -> Option<&CheckpointRequest> {
+        None
+    }
+
+    /// What it keeps in the container that is not its work.
+    fn own_paths(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Its own folders in the container that are worth a copy, each with the copy's name.
     fn saved_folders(&self) -> &'static [(&'static str, &'static str)] {

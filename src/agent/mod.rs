@@ -8,6 +8,7 @@ pub mod loopx;
 mod nop;
 mod oracle;
 mod pacing;
+mod pause;
 mod provider;
 mod registry;
 mod shell;

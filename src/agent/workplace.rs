@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::pacing::Pacing;
 use super::provider::ProviderWatch;
+use crate::checkpoint::Checkpoints;
 use crate::config::{Arm, Experiment, Templates};
 use crate::error::{Error, Result};
 use crate::gateway::{Meter, Passes};
@@ -29,6 +30,7 @@ pub struct Workplace<'a> {
     /// Present when the arm calls a model.
     pub model: Option<&'a ModelAccess>,
     pub streaks: &'a Mutex<Streaks>,
+    pub checkpoints: &'a Checkpoints<'a>,
 }
 
 pub struct ModelAccess {

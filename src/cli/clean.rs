@@ -22,9 +22,15 @@ pub struct Args {
     /// Also remove the networks, volumes and images that jobs share, where nothing uses them
     #[arg(long, conflicts_with = "job")]
     shared: bool,
+    /// Remove the job's checkpoints instead; with -y also those of unfinished trials
+    #[arg(long, requires = "job")]
+    checkpoints: bool,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if let Some(job) = args.job.clone().filter(|_| args.checkpoints) {
+        return super::clean_checkpoints::run(job, args.dry_run, args.yes);
+    }
     let engine = Engine::connect().await?;
     let jobs = Holdings::survey(&engine, args.job.as_deref()).await?;
     let mut cleaner = Cleaner { engine, args, removed: 0 };

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::report::{Form, Output};
 use crate::error::Result;
 use crate::record::JobDir;
-use crate::report::compare::{Comparison, output};
+use crate::report::compare::{Comparison, output, pool_forks};
 use crate::report::{Job, html};
 
 #[derive(clap::Args)]
@@ -23,6 +23,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let jobs = args.jobs.into_iter().map(|path| Job::read(&JobDir(path))).collect::<Result<Vec<_>>>()?;
+    let jobs = pool_forks(jobs);
     let comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
     super::messages::print_warnings(&comparison.warnings);
     args.output.write(&match args.output.form()? {

@@ -1,12 +1,14 @@
-//! `demo`: the main job on four bundled tasks, with the scripted model.
+//! `demo`: the main job on four bundled tasks, with the scripted model, and then a regrade of one.
 
 use std::process::ExitCode;
 
 use super::messages::print_warnings;
-use super::runner;
+use super::runner::{self, as_argument};
 use crate::config::{self, Entry, Override, Overrides, var};
+use crate::demo;
 use crate::error::Result;
-use crate::job::Request;
+use crate::job::{Regrade, Request, StoredJob};
+use crate::record::CheckpointRecord;
 
 /// They describe this machine. Every other setting belongs to the user's own jobs, and is ignored.
 const HONOURED: &[&str] = &[
@@ -37,7 +39,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let tasks = crate::demo::unpack_tasks().await?;
+    let tasks = demo::unpack_tasks().await?;
     let default_name = || format!("demo__{}", chrono::Local::now().format("%Y-%m-%d__%H-%M-%S"));
     let flags = Overrides {
         paths: vec![tasks.clone()],
@@ -54,5 +56,25 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     print_warnings(&loaded.warnings);
     eprintln!("Docker, Codex and LoopX are real in this demo. The model is scripted: it runs the commands that");
     eprintln!("each instruction holds, and needs no key. The tasks are in {}", tasks.display());
-    runner::run_to_end(Request::new(loaded), args.quiet).await
+    let request = Request::new(loaded);
+    let dir = request.dir.clone();
+    let status = runner::run_to_end(request, args.quiet).await?;
+    if status != ExitCode::SUCCESS {
+        return Ok(status);
+    }
+    let flags = Overrides { ignored_variables: flags.ignored_variables, ..Overrides::default() };
+    show_regrade(StoredJob::open(dir.0)?, flags, args.quiet).await
+}
+
+async fn show_regrade(job: StoredJob, flags: Overrides, quiet: bool) -> Result<ExitCode> {
+    let name = format!("{}__regrade", job.plan.name);
+    if job.dir.0.with_file_name(&name).exists() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (tasks, dir) = (demo::unpack_stricter_task().await?, job.new_folder(None, &name)?);
+    let [job_argument, tasks_argument, name] = [&job.dir.0, &tasks, &name.into()].map(|it| as_argument(it));
+    eprintln!("\nThe agents' work is kept. Now {} gets a stricter test, and no agent runs again:", demo::REGRADED_TASK);
+    eprintln!("  lhtb-docker regrade {job_argument} -p {tasks_argument} --job-name {name}");
+    let regrade = Regrade::plan(&job, CheckpointRecord::FINAL, dir, &Overrides { paths: vec![tasks], ..flags })?;
+    runner::run_to_end(regrade.write()?, quiet).await
 }

@@ -70,6 +70,9 @@ pub struct ScheduleFlags {
     /// The same for memory
     #[arg(long, value_name = "MIB")]
     admit_memory_mb: Option<String>,
+    /// When to save the agent's work: auto, final, phase, wake, replan, a number of seconds, or off [default: auto]
+    #[arg(long, value_name = "WHEN[,WHEN]")]
+    checkpoints: Option<String>,
 }
 
 #[derive(clap::Args, Default)]
@@ -154,7 +157,7 @@ pub struct EnvironmentFlags {
     /// Let tasks reach the host: privileges, devices, published ports, binds outside the task
     #[arg(long)]
     allow_host_access: bool,
-    /// Accepted as in Harbor: containers are always removed, and images always kept
+    /// Accepted as in Harbor: containers are always removed; `shell` opens one again from a checkpoint
     #[arg(long, alias = "delete")]
     no_delete: bool,
     /// Accepted as in Harbor: only docker
@@ -215,7 +218,7 @@ pub struct JobFlags {
     grading: GradingFlags,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.to_owned()))
@@ -244,6 +247,13 @@ fn list(flag: &[String]) -> Option<Value> {
 
 fn table(flag: &[(String, String)]) -> Option<Value> {
     Some(Mapping::from_iter(flag.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into()))).into())
+}
+
+/// From `--effort` and `--ak`.
+pub fn kwargs(effort: &Option<String>, pairs: &[(String, String)]) -> Vec<Override> {
+    let mut kwargs = given([("--effort", "reasoning_effort", text(effort))]);
+    kwargs.extend(pairs.iter().map(|(key, value)| Override::new(format!("--ak {key}"), key, value.as_str())));
+    kwargs
 }
 
 impl HostFlags {
@@ -276,6 +286,7 @@ impl ScheduleFlags {
             ("--max-job-usd", "lhtb_docker.job_caps.usd", text(&self.max_job_usd)),
             ("--admit-cpus", "lhtb_docker.admit_cpus", text(&self.admit_cpus)),
             ("--admit-memory-mb", "lhtb_docker.admit_memory_mb", text(&self.admit_memory_mb)),
+            ("--checkpoints", "lhtb_docker.checkpoints", text(&self.checkpoints)),
         ]);
         Overrides { job, ..Overrides::default() }
     }
@@ -302,9 +313,6 @@ impl EnvironmentFlags {
 impl JobFlags {
     pub fn overrides(&self) -> Overrides {
         let agent = &self.agent;
-        let mut kwargs = given([("--effort", "reasoning_effort", text(&agent.effort))]);
-        kwargs
-            .extend(agent.kwargs.iter().map(|(key, value)| Override::new(format!("--ak {key}"), key, value.as_str())));
         Overrides {
             agent: agent.agent.clone(),
             models: agent.model.clone(),
@@ -313,7 +321,7 @@ impl JobFlags {
                 ("--agent-timeout-sec", "override_timeout_sec", text(&agent.agent_timeout_sec)),
                 ("--ae", "env", table(&agent.agent_env)),
             ]),
-            kwargs,
+            kwargs: kwargs(&agent.effort, &agent.kwargs),
             ..self.select.overrides()
         }
     }

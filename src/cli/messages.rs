@@ -1,8 +1,8 @@
-//! What commands say on stderr.
+//! What commands print.
 
 use std::io::Write;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 pub fn print_error(error: &Error) {
     eprintln!("error: {}", error.message);
@@ -23,4 +23,12 @@ pub fn print_warnings(warnings: &[String]) {
 /// Unlike `eprintln!`, this survives a closed stderr.
 pub fn say(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// On stdout, whose reader, such as `head`, may leave early.
+pub fn print_answer(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }

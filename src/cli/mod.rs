@@ -1,11 +1,16 @@
 //! The command line: arguments, one file per command, and the exit status.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod checkpoints;
 mod clean;
+mod clean_checkpoints;
 mod compare;
 mod consent;
 mod demo;
+mod derived;
+mod files;
 mod flags;
+mod fork;
 mod images;
 mod logs;
 mod merge;
@@ -13,14 +18,17 @@ mod messages;
 mod preflight;
 mod prepare;
 mod print_config;
+mod regrade;
 mod render;
 mod report;
 mod resume;
 mod run;
 mod runner;
 mod scripted_model;
+mod shell;
 mod slurm;
 mod status;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -64,7 +72,17 @@ enum Command {
     Status(status::Args),
     /// Print what a trial's agent says and runs
     Logs(logs::Args),
-    /// Remove the containers, networks and volumes that jobs left behind
+    /// List the checkpoints of a job's trials
+    Checkpoints(checkpoints::Args),
+    /// Run the present tests on a job's saved work, as a new job; needs no model
+    Regrade(regrade::Args),
+    /// List or extract what a trial's agent added, changed and deleted
+    Files(files::Args),
+    /// Open a throwaway container with a trial's saved work in it
+    Shell(shell::Args),
+    /// Go on from a trial's checkpoint as a new job, with the same or other options
+    Fork(fork::Args),
+    /// Remove the containers, networks and volumes that jobs left behind, or a job's checkpoints
     Clean(clean::Args),
     /// List, build and pin the images of a job
     Images(images::Args),
@@ -110,6 +128,11 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Resume(args) => resume::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
+        Command::Checkpoints(args) => checkpoints::run(args),
+        Command::Regrade(args) => regrade::run(args).await,
+        Command::Files(args) => files::run(args),
+        Command::Shell(args) => shell::run(args).await,
+        Command::Fork(args) => fork::run(args).await,
         Command::Clean(args) => clean::run(args).await,
         Command::Images(args) => images::run(args).await,
         Command::Report(args) => report::run(args).await,

@@ -1,6 +1,5 @@
 //! `status`: where a job stands.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -25,8 +24,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     super::messages::print_warnings(&board.warnings);
     let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
     let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    super::messages::print_answer(&(text + "\n")).map(|()| ExitCode::SUCCESS)
 }

@@ -157,6 +157,25 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
     Ok(arms)
 }
 
+/// `parent` under the flags' models and options. Variables do not count: they would change a fork unasked.
+pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
+    let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
+    let flag = option.or((!flags.models.is_empty()).then_some("--model"));
+    if let Some(flag) = flag.filter(|_| !parent.agent.calls_model()) {
+        return Err(Error::input(format!("{flag} does not apply to the {} agent", parent.agent.name())).hint("drop it"));
+    }
+    let mut arms = vec![parent.clone()];
+    override_kwargs(&mut arms, &flags.kwargs)?;
+    if !flags.models.is_empty() {
+        arms = with_models(arms, "--model", &flags.models)?;
+    }
+    assign_names(&mut arms)?;
+    for arm in &mut arms {
+        check(arm, false).context(|| format!("the arm `{}` cannot run", arm.name))?;
+    }
+    Ok(arms)
+}
+
 /// Another agent keeps the job's timeouts and variables, so that `smoke -a oracle` runs the same job.
 fn replace_agent(arms: &mut Vec<Arm>, name: &str) -> Result<()> {
     let agent = agent_named(&Field::new("--agent", &name.into(), &Warnings::default()))?;

@@ -136,17 +136,24 @@ impl Experiment {
 
     /// What must not stay in the files of a trial of `task`, longest first.
     pub fn secrets(&self, task: &Task, host: &Host) -> Vec<Secret> {
-        let secret_values = self.task_values(task).chain(self.job_values()).filter_map(|(key, written)| {
+        let of_variables = self.secret_variables(task, host).into_iter().map(|(_, secret)| secret);
+        let mut secrets = Vec::from_iter(of_variables.chain(host.secret_key()));
+        secrets.sort_by(|a, b| (b.expose().len(), a.expose()).cmp(&(a.expose().len(), b.expose())));
+        secrets.dedup();
+        secrets
+    }
+
+    /// The secrets that the task and the job themselves use, each with its variable's name.
+    pub fn secret_variables(&self, task: &Task, host: &Host) -> Vec<(String, Secret)> {
+        let secrets = self.task_values(task).chain(self.job_values()).filter_map(|(key, written)| {
             let (name, value) = match Template::parse(written) {
                 Some(Template { name, fallback }) => (name, host.vars.get(name).map(String::as_str).or(fallback)?),
                 None => (key, written),
             };
-            (is_secret(key, value) || is_secret(name, value)).then_some(value)
+            let counts = (is_secret(key, value) || is_secret(name, value)) && value.len() >= MIN_SECRET_LENGTH;
+            counts.then(|| (name.to_owned(), Secret::new(value)))
         });
-        let values: BTreeSet<_> = secret_values.chain(host.api_key.as_ref().map(Secret::expose)).collect();
-        let mut values = Vec::from_iter(values.into_iter().filter(|value| value.len() >= MIN_SECRET_LENGTH));
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        values.into_iter().map(Secret::new).collect()
+        secrets.collect()
     }
 
     fn job_values(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -171,6 +178,13 @@ impl Experiment {
         });
         let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.calls_model());
         entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
+    }
+}
+
+impl Host {
+    /// The provider's key, unless it is too short to be a real one.
+    pub fn secret_key(&self) -> Option<Secret> {
+        self.api_key.clone().filter(|key| key.expose().len() >= MIN_SECRET_LENGTH)
     }
 }
 

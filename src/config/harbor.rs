@@ -92,6 +92,8 @@ impl Experiment {
             "admit_cpus": schedule.admit_cpus,
             "admit_memory_mb": schedule.admit_memory_mb,
             "min_free_disk_mb": schedule.min_free_disk_mb,
+            "checkpoints": schedule.checkpoints,
+            "max_checkpoint_mb": schedule.max_checkpoint_mb,
         })
     }
 }

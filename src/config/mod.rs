@@ -3,6 +3,8 @@
 mod agent;
 mod arm;
 mod arms;
+mod checkpoint_request;
+mod checkpoints;
 mod effective;
 mod experiment;
 mod fields;
@@ -24,6 +26,9 @@ pub mod var;
 
 pub use agent::{AgentOptions, KnownAgent, Storable};
 pub use arm::Arm;
+pub use arms::arms_of_fork;
+pub use checkpoint_request::CheckpointRequest;
+pub use checkpoints::CheckpointTimes;
 pub use effective::Limits;
 pub use experiment::{Experiment, FeedbackMode, Price, ScriptedModel, Shape, TaskRef};
 pub use host::Host;

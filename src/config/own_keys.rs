@@ -1,7 +1,7 @@
 //! Reads the job file's `lhtb_docker` table: the settings that Harbor does not have.
 
 use super::fields::file;
-use super::{Caps, FeedbackMode, Price, ScriptedModel, Shape};
+use super::{Caps, CheckpointTimes, FeedbackMode, Price, ScriptedModel, Shape};
 use super::{Experiment, Host, Schedule};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
@@ -23,6 +23,8 @@ const KEYS: &[&str] = &[
     "admit_cpus",
     "admit_memory_mb",
     "min_free_disk_mb",
+    "checkpoints",
+    "max_checkpoint_mb",
 ];
 
 pub(super) fn read(root: &Table, host: &Host, experiment: &mut Experiment, schedule: &mut Schedule) -> Result<()> {
@@ -47,6 +49,8 @@ pub(super) fn read(root: &Table, host: &Host, experiment: &mut Experiment, sched
     table.set("provider_outage_sec", &mut schedule.provider_outage_limit, Field::timeout)?;
     table.set("model_idle_sec", &mut schedule.model_idle_timeout, Field::timeout)?;
     table.set("min_free_disk_mb", &mut schedule.min_free_disk_mb, |field| field.whole::<u64>(0..=1 << 40))?;
+    table.set("checkpoints", &mut schedule.checkpoints, CheckpointTimes::read)?;
+    table.set("max_checkpoint_mb", &mut schedule.max_checkpoint_mb, |field| field.whole::<u64>(1..=1 << 30))?;
     table.set("admit_cpus", &mut schedule.admit_cpus, |field| limit(field, Environment::read_cpus))?;
     table.set("admit_memory_mb", &mut schedule.admit_memory_mb, |field| limit(field, Environment::read_memory_mb))?;
     read_caps(&table, "trial_caps", &mut schedule.trial_caps)?;

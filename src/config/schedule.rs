@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::seconds;
+use super::{CheckpointTimes, seconds};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,8 +24,11 @@ pub struct Schedule {
     pub admit_cpus: Option<f64>,
     /// Running trials may declare this much memory in all.
     pub admit_memory_mb: Option<u64>,
-    /// No trial starts with less free disk.
+    /// No trial starts, and no checkpoint goes on, with less free disk.
     pub min_free_disk_mb: u64,
+    pub checkpoints: CheckpointTimes,
+    /// A checkpoint whose changed files are larger is missed.
+    pub max_checkpoint_mb: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +51,8 @@ impl Default for Schedule {
             admit_cpus: None,
             admit_memory_mb: None,
             min_free_disk_mb: 1024,
+            checkpoints: CheckpointTimes::auto(),
+            max_checkpoint_mb: 20_480,
         }
     }
 }

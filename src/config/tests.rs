@@ -161,6 +161,30 @@ fn arms_without_names_are_named_by_what_sets_them_apart() {
 }
 
 #[test]
+fn an_option_that_format_1_lacks_is_stored_only_when_it_is_used() {
+    let checkout = Checkout::new("");
+    let stored = |kwargs: &str| {
+        let job = format!("agents: [{{name: codex, model_name: m, kwargs: {{{kwargs}}}}}]");
+        let arm = checkout.run(&job, Overrides::default(), &[]).unwrap().experiment.arms.remove(0);
+        let stored = serde_json::to_value(&arm).unwrap();
+        assert_eq!(serde_json::from_value::<Arm>(stored.clone()).unwrap(), arm);
+        stored["agent"].to_string()
+    };
+    let unused = stored("turn_envelope: false, execution_observation: off, native_goal_continue: false");
+    for (mode, key, value) in [
+        ("heartbeat", "stride_strategy", r#""evidence_conditioned_v1""#),
+        ("heartbeat", "planning_horizon_goal", "false"),
+        ("heartbeat", "turn_envelope", "true"),
+        ("heartbeat", "execution_observation", r#""local_probe""#),
+        ("native-goal", "native_goal_continue", "true"),
+    ] {
+        assert!(!unused.contains(key), "{unused}");
+        let used = stored(&format!("execution_mode: {mode}, {key}: {value}"));
+        assert!(used.contains(&format!("\"{key}\":{value}")), "{used}");
+    }
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let checkout = Checkout::new("");
     let kwargs = |text| format!("agents: [{{name: codex, model_name: m, kwargs: {{{text}}}}}]");
@@ -186,6 +210,16 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (kwargs("execution_mode: plain, iteration_context: resume"), "needs heartbeat or turn"),
         (kwargs("execution_mode: native-goal, task_entry: loopx-planned"), "loopx-planned` needs"),
         (kwargs("execution_mode: plain, provider_request_admission: true"), "admission` needs heartbeat"),
+        (kwargs("execution_mode: plain, stride_strategy: off"), "`stride_strategy` needs heartbeat, turn"),
+        (kwargs("execution_mode: native-goal, planning_horizon_goal: false"), "`planning_horizon_goal` needs"),
+        (kwargs("execution_mode: loopx-goal, turn_envelope: true"), "`turn_envelope` needs heartbeat"),
+        (kwargs("execution_mode: loopx-goal, execution_observation: local_probe"), "observation` needs heartbeat"),
+        (kwargs("execution_mode: loopx-goal, native_goal_continue: true"), "continue` needs native-goal"),
+        (kwargs("stride_strategy: long"), "stride_strategy` must be one of off, evidence"),
+        (kwargs("execution_observation: true"), "execution_observation` must be one of off, local"),
+        (kwargs("context_delivery: inline"), "context_delivery` is not supported"),
+        (kwargs("task_objective: Win"), "task_objective` is not supported"),
+        (kwargs("research_loop: true"), "research_loop` is not supported"),
         (kwargs("replan_after_todos: 3, replan_after_turns: 3"), "choose one of them"),
         (kwargs("goals: 'true'"), "`goals` is on in"),
         (kwargs("web_search: live"), "refuses hosted tools"),

@@ -29,15 +29,31 @@ const FILES: &[(&str, &str)] = embedded! {
     "unprivileged-dedupe/tests/test.sh"
 };
 
-/// Returns the folder of the tasks. It outlives the run, because a resume reads them again.
+/// The task that the demo regrades, and the test that it gets for that.
+pub const REGRADED_TASK: &str = "offline-log-report";
+const STRICTER_TEST: &str = include_str!("stricter/test.sh");
+
+/// Returns the folder of the tasks.
 pub async fn unpack_tasks() -> Result<PathBuf> {
+    unpack(FILES).await
+}
+
+/// Returns a folder with only the regraded task, which has its stricter test.
+pub async fn unpack_stricter_task() -> Result<PathBuf> {
+    let of_task = FILES.iter().filter(|(path, _)| path.starts_with(REGRADED_TASK));
+    let files = of_task.map(|&(path, text)| (path, if path.ends_with("test.sh") { STRICTER_TEST } else { text }));
+    unpack(&Vec::from_iter(files)).await
+}
+
+/// The folder outlives the run, because a resume reads the tasks again.
+async fn unpack(files: &[(&str, &str)]) -> Result<PathBuf> {
     let cache = Cache::open()?;
     let workshop = cache.workshop("demo", &|_| {}).await?;
-    let release = cache.demos().join(short_hash(FILES.iter().flat_map(|(path, text)| [path, text])));
+    let release = cache.demos().join(short_hash(files.iter().flat_map(|(path, text)| [path, text])));
     // The folder's name is the dataset's name in the results.
     let tasks = release.join("demo");
     if !tasks.exists() {
-        for (path, text) in FILES {
+        for (path, text) in files {
             let path = workshop.folder().join(path);
             path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
             fs_err::write(path, text)?;

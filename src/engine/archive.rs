@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
@@ -19,6 +21,17 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// Writes a tar whose entries belong to root and can be read by anyone, whatever the host's owners and umask.
 pub struct Archive(pub(super) tar::Builder<Box<dyn Write + Send>>);
+
+/// All that a tar can say of an entry besides its name and content.
+pub struct Attributes {
+    pub kind: EntryType,
+    pub mode: u32,
+    pub uid: u64,
+    pub gid: u64,
+    /// Since 1970.
+    pub mtime: Duration,
+    pub xattrs: Vec<(String, Vec<u8>)>,
+}
 
 impl Archive {
     /// Has `fill` write a whole tar to `writer`.
@@ -92,6 +105,29 @@ impl Archive {
             }
         }
         Ok(())
+    }
+
+    /// Adds an entry with exactly these attributes. `link` is the target of a link of either kind.
+    pub fn exact_entry(
+        &mut self,
+        name: &Path,
+        attributes: &Attributes,
+        link: Option<&Path>,
+        (size, content): (u64, impl Read),
+    ) -> Result<()> {
+        let Attributes { kind, mode, uid, gid, mtime, xattrs } = attributes;
+        let time = format!("{}.{:09}", mtime.as_secs(), mtime.subsec_nanos());
+        let mut records = vec![("path".to_owned(), name.as_os_str().as_bytes()), ("mtime".to_owned(), time.as_bytes())];
+        records.extend(link.map(|target| ("linkpath".to_owned(), target.as_os_str().as_bytes())));
+        records.extend(xattrs.iter().map(|(name, value)| (format!("SCHILY.xattr.{name}"), &value[..])));
+        self.0.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), *value)))?;
+
+        let mut header = header(*kind, *mode, size);
+        header.set_uid(*uid);
+        header.set_gid(*gid);
+        header.set_device_major(0)?;
+        header.set_device_minor(0)?;
+        Ok(self.0.append_data(&mut header, "named-above", content)?)
     }
 
     /// Adds the entries of another tar as they are.

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::{EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions, TopOptions};
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
+use bollard::query_parameters::{
+    EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions, StopContainerOptions, TopOptions,
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Engine, Labels, call, classify, found, labels, repeat};
@@ -31,13 +33,20 @@ pub struct ToolContainer {
     pub volumes: Vec<(String, String)>,
     /// Joins this container's network namespace, with `NET_ADMIN`.
     pub administer_network_of: Option<String>,
+    /// Runs as root with `DAC_OVERRIDE`, and without the image's healthcheck.
+    pub reads_every_file: bool,
 }
 
 impl Engine {
     /// Returns the ID. The container is not started.
     pub async fn create_tool_container(&self, tool: &ToolContainer) -> Result<String> {
         let joined = tool.administer_network_of.as_ref();
+        let capabilities = [joined.map(|_| "NET_ADMIN"), tool.reads_every_file.then_some("DAC_OVERRIDE")];
+        let no_healthcheck = || HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() };
         let body = ContainerCreateBody {
+            user: tool.reads_every_file.then(|| "0:0".to_owned()),
+            working_dir: tool.reads_every_file.then(|| "/".to_owned()),
+            healthcheck: tool.reads_every_file.then(no_healthcheck),
             image: Some(tool.image.clone()),
             entrypoint: Some(tool.command.clone()),
             labels: labels::to_api(&tool.labels),
@@ -45,7 +54,7 @@ impl Engine {
                 binds: Some(tool.volumes.iter().map(|(volume, target)| format!("{volume}:{target}")).collect()),
                 network_mode: Some(joined.map_or("none".to_owned(), |id| format!("container:{id}"))),
                 cap_drop: Some(vec!["ALL".to_owned()]),
-                cap_add: joined.map(|_| vec!["NET_ADMIN".to_owned()]),
+                cap_add: Some(capabilities.into_iter().flatten().map(str::to_owned).collect()),
                 ..Default::default()
             }),
             ..Default::default()
@@ -56,6 +65,12 @@ impl Engine {
 
     pub async fn start_container(&self, id: &str) -> Result<()> {
         call(|| self.docker.start_container(id, None)).await
+    }
+
+    /// Gives its processes no time to end by themselves.
+    pub async fn stop_container(&self, id: &str) -> Result<()> {
+        let at_once = || StopContainerOptions { t: Some(0), ..Default::default() };
+        call(|| self.docker.stop_container(id, Some(at_once()))).await
     }
 
     /// Waits until the container has stopped, and returns its exit status.

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use bollard::container::LogOutput;
-use bollard::exec::{CreateExecOptions, StartExecResults};
+use bollard::exec::{CreateExecOptions, ResizeExecOptions, StartExecOptions, StartExecResults};
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -11,6 +11,15 @@ use tokio::io::AsyncWrite;
 
 use super::{Engine, call, classify, repeat};
 use crate::error::{Error, Result};
+
+const BUFFER_BYTES: usize = 128 << 10;
+
+pub struct UsersCommand<'a> {
+    pub argv: &'a [String],
+    pub user: Option<&'a str>,
+    pub workdir: &'a str,
+    pub has_terminal: bool,
+}
 
 pub enum ExecOutput {
     Stdout(Bytes),
@@ -31,6 +40,22 @@ impl Engine {
         repeat(|| self.exec_once(container, argv, user)).await
     }
 
+    /// Starts a command once, with the user's own streams in mind.
+    pub async fn exec_for_user(&self, container: &str, command: &UsersCommand<'_>) -> Result<Exec> {
+        let options = CreateExecOptions {
+            cmd: Some(command.argv.iter().map(String::as_str).collect()),
+            user: command.user,
+            working_dir: Some(command.workdir),
+            tty: Some(command.has_terminal),
+            ..Default::default()
+        };
+        self.attach(container, options).await
+    }
+
+    pub async fn resize_terminal(&self, exec: &str, (rows, columns): (u16, u16)) -> Result<()> {
+        self.docker.resize_exec(exec, ResizeExecOptions { height: rows, width: columns }).await.map_err(classify)
+    }
+
     /// `None` while the program runs.
     pub async fn exec_status(&self, id: &str) -> Result<Option<i64>> {
         let exec = call(|| self.docker.inspect_exec(id)).await?;
@@ -38,23 +63,28 @@ impl Engine {
     }
 
     async fn exec_once(&self, container: &str, argv: &[&str], user: Option<&str>) -> Result<Exec> {
+        let options =
+            CreateExecOptions { cmd: Some(argv.to_vec()), user, working_dir: Some("/"), ..Default::default() };
+        self.attach(container, options).await
+    }
+
+    async fn attach(&self, container: &str, options: CreateExecOptions<&str>) -> Result<Exec> {
+        let start =
+            StartExecOptions { tty: options.tty == Some(true), output_capacity: Some(BUFFER_BYTES), detach: false };
         let options = CreateExecOptions {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            cmd: Some(argv.to_vec()),
-            user,
-            working_dir: Some("/"),
-            ..Default::default()
+            ..options
         };
         let exec = self.docker.create_exec(container, options).await.map_err(classify)?;
         let StartExecResults::Attached { output, input } =
-            self.docker.start_exec(&exec.id, None).await.map_err(classify)?
+            self.docker.start_exec(&exec.id, Some(start)).await.map_err(classify)?
         else {
             return Err(Error::failed("the engine did not attach to the command"));
         };
         let output = output.map(|chunk| match chunk.map_err(classify)? {
-            LogOutput::StdOut { message } => Ok(ExecOutput::Stdout(message)),
+            LogOutput::StdOut { message } | LogOutput::Console { message } => Ok(ExecOutput::Stdout(message)),
             other => Ok(ExecOutput::Stderr(other.into_bytes())),
         });
         Ok(Exec { id: exec.id, stdin: input, output: output.boxed() })

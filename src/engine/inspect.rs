@@ -27,6 +27,8 @@ pub struct ServiceFacts {
     pub networks: BTreeMap<String, Endpoint>,
     /// Without the anonymous volumes that the image itself declares.
     pub mounts: BTreeSet<String>,
+    /// The name and the place of each volume that it can write to, anonymous ones too.
+    pub writable_volumes: Vec<(String, String)>,
     pub limits: Limits,
     pub added_capabilities: BTreeSet<String>,
     pub dropped_capabilities: BTreeSet<String>,
@@ -54,6 +56,11 @@ pub enum Status {
 pub struct Endpoint {
     pub network_id: String,
     pub address: Option<Ipv4Addr>,
+}
+
+/// Whether the engine made up this name of a volume.
+pub fn is_anonymous(volume: &str) -> bool {
+    volume.len() == 64 && hex::decode(volume).is_ok()
 }
 
 /// A mount in the words that both a plan and the engine's answer are put in.
@@ -87,8 +94,11 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
     };
     let capabilities = |names: &Option<Vec<String>>| names.iter().flatten().map(|name| capability(name)).collect();
     let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
+    let writable = container.mounts.iter().flatten().filter(|point| point.rw != Some(false));
+    let writable_volumes = writable.filter_map(|point| point.name.clone().zip(point.destination.clone())).collect();
     ServiceFacts {
         id: container.id.unwrap_or_default(),
+        writable_volumes,
         image_id: container.image.unwrap_or_default(),
         started_at: state.started_at.clone().unwrap_or_default(),
         status: status(state),
@@ -133,7 +143,7 @@ fn mounts(points: Vec<api::MountPoint>, host: &api::HostConfig, of_image: &[Stri
         |target: &Path| host.mounts.iter().flatten().any(|it| it.target.as_deref().map(Path::new) == Some(target));
     let describe = |point: api::MountPoint| {
         let (kind, target) = (point.typ?.to_string(), point.destination?);
-        let is_anonymous = point.name.as_ref().is_some_and(|name| name.len() == 64 && hex::decode(name).is_ok());
+        let is_anonymous = point.name.as_deref().is_some_and(is_anonymous);
         let path = Path::new(&target);
         if is_anonymous && !asked_for(path) && of_image.iter().any(|it| Path::new("/").join(it) == path) {
             return None;

@@ -20,16 +20,16 @@ use bollard::Docker;
 use bollard::errors::Error as ApiError;
 use futures::TryFutureExt;
 
-pub use archive::{Archive, copy_entries};
+pub use archive::{Archive, Attributes, copy_entries};
 pub use build::NewImage;
 pub use connect::Capacity;
 pub use containers::ContainerState;
 pub use containers::ToolContainer;
-pub use exec::{Exec, ExecOutput};
+pub use exec::{Exec, ExecOutput, UsersCommand};
 pub use images::ImageFacts;
 #[cfg(test)]
 pub use inspect::Endpoint;
-pub use inspect::{ServiceFacts, Status, describe_mount};
+pub use inspect::{ServiceFacts, Status, describe_mount, is_anonymous};
 pub use labels::{
     JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL,
 };

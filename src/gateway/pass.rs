@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::future::BoxFuture;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::billing::{self, Size};
 use super::facts::Facts;
@@ -22,6 +22,7 @@ pub type Admission = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Refusal>> + S
 
 #[derive(Clone)]
 pub struct Terms {
+    /// Until [`Pass::set_deadline`] moves it.
     pub deadline: Instant,
     pub format: &'static dyn WireFormat,
     /// The only model that may be asked for, as requests name it.
@@ -37,13 +38,17 @@ pub struct Pass {
     token: String,
     grant: Arc<Grant>,
     passes: Arc<Passes>,
-    _held: watch::Sender<()>,
+    deadline: watch::Sender<Instant>,
 }
 
 impl Pass {
     /// What the agent sends in place of the key.
     pub fn token(&self) -> &str {
         &self.token
+    }
+
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.deadline.send_replace(deadline);
     }
 
     pub fn facts(&self) -> Facts {
@@ -83,17 +88,17 @@ type LastAnswer = Arc<Mutex<Option<Instant>>>;
 impl Passes {
     pub fn issue(self: &Arc<Self>, terms: Terms) -> Pass {
         let token = format!("lhtb-{}", uuid::Uuid::new_v4().simple());
-        let (held, released) = watch::channel(());
+        let (sender, deadline) = watch::channel(terms.deadline);
         let grant = Arc::new(Grant {
             terms,
             slots: Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT)),
             facts: Mutex::default(),
             unbilled: Mutex::default(),
             last_answer: self.last_answer.clone(),
-            released,
+            deadline,
         });
         self.by_token.lock().unwrap().insert(token.clone(), grant.clone());
-        Pass { token, grant, passes: self.clone(), _held: held }
+        Pass { token, grant, passes: self.clone(), deadline: sender }
     }
 
     /// Whether the provider has answered any wake since `instant`.
@@ -114,7 +119,8 @@ pub(super) struct Grant {
     /// By the request's number.
     unbilled: Mutex<HashMap<u64, Size>>,
     last_answer: LastAnswer,
-    released: watch::Receiver<()>,
+    /// It closes with the pass.
+    deadline: watch::Receiver<Instant>,
 }
 
 impl Grant {
@@ -124,15 +130,20 @@ impl Grant {
 
     /// Runs `work` for as long as the pass lasts. With no time left it does not start.
     pub async fn while_valid<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        if Instant::now() >= self.terms.deadline {
-            return None;
-        }
-        let mut released = self.released.clone();
         tokio::select! {
             biased;
-            _ = released.changed() => None,
-            () = tokio::time::sleep_until(self.terms.deadline) => None,
+            () = self.expiry() => None,
             outcome = work => Some(outcome),
+        }
+    }
+
+    async fn expiry(&self) {
+        let mut deadlines = self.deadline.clone();
+        loop {
+            let deadline = *deadlines.borrow_and_update();
+            if Instant::now() >= deadline || !matches!(timeout_at(deadline, deadlines.changed()).await, Ok(Ok(()))) {
+                return;
+            }
         }
     }
 

@@ -1,9 +1,6 @@
-//! Whether one more trial may start: slots, declared resources and free disk.
-
-use std::path::Path;
+//! Whether one more trial may start: slots and declared resources.
 
 use crate::config::{Limits, Schedule};
-use crate::error::{Error, Kind, Result};
 
 /// A trial that is larger than a limit runs alone, since it could never run otherwise.
 pub fn has_room(schedule: &Schedule, running: &[Limits], next: Limits) -> bool {
@@ -14,19 +11,6 @@ pub fn has_room(schedule: &Schedule, running: &[Limits], next: Limits) -> bool {
         || (running.len() < schedule.concurrency
             && schedule.admit_cpus.is_none_or(|most| cpus <= most + 1e-9)
             && schedule.admit_memory_mb.is_none_or(|most| memory_mb <= most))
-}
-
-/// A folder that cannot be measured, as Docker's on another machine, passes.
-pub fn check_disk(folders: &[&Path], min_free_mb: u64) -> Result<()> {
-    for folder in folders {
-        let Some(usage) = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) else { continue };
-        let free_mb = usage.f_bavail.saturating_mul(usage.f_frsize) >> 20;
-        if free_mb < min_free_mb {
-            let message = format!("the disk of {} has {free_mb} MiB free, less than {min_free_mb}", folder.display());
-            return Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"));
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -54,12 +38,5 @@ mod tests {
             assert_eq!(has_room(&schedule, &running, next), starts, "{running:?} {next:?}");
         }
         assert!(has_room(&Schedule::default(), &[limits(99, 99_000)], limits(99, 99_000)));
-    }
-
-    #[test]
-    fn a_disk_is_measured_even_if_the_folder_is_not_made_yet() {
-        let folder = std::env::temp_dir().join("not/made/yet");
-        assert!(check_disk(&[&folder], 0).is_ok());
-        assert_eq!(check_disk(&[&folder], u64::MAX).unwrap_err().kind, Kind::DiskFull);
     }
 }

@@ -9,12 +9,12 @@ use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::Job;
-use super::capacity::{check_disk, has_room};
+use super::capacity::has_room;
 use super::claim::add_to_shared_plan;
 use super::plan::subject;
 use crate::config::{Caps, Limits};
 use crate::error::{Error, Result};
-use crate::record::{Event, EventKind, JobPlan, TrialResult, write_json};
+use crate::record::{Event, EventKind, JobPlan, TrialResult, check_disk, write_json};
 use crate::sandbox::Halt;
 use crate::trial::{Trial, TrialFiles};
 

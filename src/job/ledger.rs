@@ -70,7 +70,7 @@ impl Ledger {
         if let Some(result) = dir.result().map_err(damaged)? {
             readings.push(result.spend());
             self.add(&result);
-        } else if let Some(record) = dir.state().map_err(damaged)? {
+        } else if let Some(record) = dir.state().map_err(damaged)?.filter(|record| !record.is_only_planned()) {
             let spends = [record.spend, dir.live().unwrap_or_default().spend];
             readings.extend(spends.map(|spend| [spend, record.earlier_spend()].into_iter().sum::<Spend>()));
             self.started.insert(name.to_owned());

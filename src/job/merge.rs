@@ -71,9 +71,7 @@ impl Part {
             Error::input(format!("{} is not a shard", dir.0.display()))
                 .hint("merge jobs that were run with --shard; to set whole jobs side by side, use `compare`")
         })?;
-        // A name is joined to two folders, and the part may come from anyone.
-        let is_plain = |name: &str| Path::new(name).file_name().is_some_and(|it| it == name);
-        if let Some(odd) = plan.trials.iter().chain(&whole.trials).find(|trial| !is_plain(&trial.name)) {
+        if let Some(odd) = plan.trials.iter().chain(&whole.trials).find(|trial| !trial.has_plain_name()) {
             return Err(Error::input(format!("{} has a trial named {:?}", dir.plan_path().display(), odd.name)));
         }
         let experiment = Experiment::deserialize(&plan.experiment);

@@ -3,7 +3,9 @@
 mod capacity;
 mod claim;
 mod clean;
+mod derived;
 mod dispatch;
+mod fork;
 mod harbor_files;
 mod ledger;
 mod merge;
@@ -11,15 +13,21 @@ mod open;
 mod plan;
 mod provider;
 mod queue;
+mod regrade;
 mod request;
 mod services;
+mod shell;
 #[cfg(test)]
 mod simulation;
 pub mod slurm;
+mod stored;
 
-pub use capacity::check_disk;
 pub use clean::{Holdings, Standing};
+pub use fork::Fork;
 pub use merge::merge;
 pub use open::Job;
 pub use queue::has_in_queue;
+pub use regrade::Regrade;
 pub use request::{Request, Review};
+pub use shell::Throwaway;
+pub use stored::StoredJob;

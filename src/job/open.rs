@@ -40,7 +40,7 @@ impl Job {
             refuse_copy_of_live_job(engine, &request.dir, &claim.plan).await?;
         }
         if claim.plan.provenance.engine.is_empty() {
-            claim.plan.provenance = provenance(engine);
+            claim.plan.provenance = provenance(engine, claim.plan.provenance);
         }
         let ledger = Ledger::read(&request.dir, &claim.plan, &request.experiment)?;
         let spent = (!ledger.is_complete(&claim.plan)).then(|| ledger.spend());
@@ -95,12 +95,12 @@ async fn refuse_copy_of_live_job(engine: &Engine, dir: &JobDir, plan: &JobPlan) 
     }
 }
 
-fn provenance(engine: &Engine) -> Provenance {
+fn provenance(engine: &Engine, inherited: Provenance) -> Provenance {
     Provenance {
         lhtb_docker: env!("CARGO_PKG_VERSION").to_owned(),
         engine: engine.info.version.clone(),
         engine_api: engine.info.api_version.clone(),
         kernel: engine.info.kernel.clone(),
-        ..Provenance::default()
+        ..inherited
     }
 }

@@ -63,6 +63,7 @@ impl Request {
             part_of: self.shard.map(|shard| PartOf { shard, trials: whole }),
             merged_from: Vec::new(),
             slurm_array: None,
+            derived: None,
         })
     }
 

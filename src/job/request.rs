@@ -9,7 +9,7 @@ use crate::agent;
 use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
 use crate::error::{Context, Error, Result};
-use crate::record::{JobDir, Shard};
+use crate::record::{JobDir, JobPlan, Shard};
 use crate::sandbox::docker::Blueprint;
 use crate::task::{self, Fingerprint, Task};
 
@@ -23,6 +23,8 @@ pub struct Request {
     pub shard: Option<Shard>,
     /// The name of the one trial to run, while other runners have the others.
     pub only_trial: Option<String>,
+    /// False in a regrade, which takes the agents' work from checkpoints.
+    pub runs_agents: bool,
 }
 
 /// What the user should know before a job starts.
@@ -36,20 +38,29 @@ pub struct Review {
 impl Request {
     pub fn new(loaded: Loaded) -> Self {
         let Loaded { experiment, schedule, host, tasks, jobs_dir, job_name, .. } = loaded;
-        Self { dir: JobDir(jobs_dir.join(job_name)), experiment, schedule, host, tasks, shard: None, only_trial: None }
+        let dir = JobDir(jobs_dir.join(job_name));
+        Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents: true }
     }
 
     /// The job in `dir`, with the schedule that `flags` and the variables now give it.
     pub fn stored(dir: JobDir, flags: &Overrides) -> Result<Self> {
-        let (plan, host) = (dir.required_plan()?, flags.host()?);
-        let unreadable = || format!("cannot read {}", dir.plan_path().display());
-        let mut experiment = Experiment::deserialize(&plan.experiment).context(unreadable)?;
+        let plan = dir.required_plan()?;
+        let experiment = Experiment::deserialize(&plan.experiment).context(|| unreadable(&dir))?;
+        Self::like(&plan, experiment, dir, flags)?.narrowed_to(plan.part_of.map(|part| part.shard))
+    }
+
+    /// `experiment`, as a job's folder stores it, in `dir` and on the schedule of `plan`.
+    pub(super) fn like(plan: &JobPlan, mut experiment: Experiment, dir: JobDir, flags: &Overrides) -> Result<Self> {
+        let host = flags.host()?;
         experiment.restore_secrets(&host.vars)?;
-        let schedule =
-            Schedule::deserialize(&plan.schedule).context(unreadable)?.overridden(flags, &host, &experiment)?;
-        let tasks = experiment.load_tasks()?;
-        let shard = plan.part_of.map(|part| part.shard);
-        Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None }.narrowed_to(shard)
+        let schedule = Schedule::deserialize(&plan.schedule).context(|| unreadable(&dir))?;
+        let schedule = schedule.overridden(flags, &host, &experiment)?;
+        let (tasks, runs_agents) = (experiment.load_tasks()?, !plan.is_regrade());
+        Ok(Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents })
+    }
+
+    pub(super) fn calls_model(&self) -> bool {
+        self.runs_agents && self.experiment.calls_model()
     }
 
     /// The trial at `index` of the plan in `dir`, on the schedule that it was submitted with.
@@ -92,7 +103,7 @@ impl Request {
     pub fn projects(&self, task: &Task) -> Result<Vec<CheckedProject>> {
         let Self { experiment, host, .. } = self;
         let templates = Templates::Strict(&host.vars);
-        let agent = Blueprint::agent(task, experiment, host, experiment.calls_model(), templates);
+        let agent = Blueprint::agent(task, experiment, host, self.calls_model(), templates);
         let separate =
             task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
         let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
@@ -102,7 +113,7 @@ impl Request {
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
     pub fn review(&self) -> Result<Review> {
         let Self { experiment, host, .. } = self;
-        if experiment.calls_model() && experiment.scripted_model.is_none() {
+        if self.calls_model() && experiment.scripted_model.is_none() {
             host.require_base_url()?;
         }
         let mut review =
@@ -118,4 +129,8 @@ impl Request {
         }))?;
         Ok(review)
     }
+}
+
+pub(super) fn unreadable(dir: &JobDir) -> String {
+    format!("cannot read {}", dir.plan_path().display())
 }

@@ -37,7 +37,11 @@ impl Services {
         let Request { experiment, schedule, host, dir, .. } = request;
         let site = Site::prepare(engine).await?;
         let mut docker = DockerSandboxes::new(site.clone(), (experiment, host), (plan.id, dir), plan.images.clone())?;
-        let Some(spent) = spent.filter(|_| experiment.calls_model()) else {
+        let Some(spent) = spent.filter(|_| request.calls_model()) else {
+            if !request.runs_agents {
+                // The agent's work may link to the programs that it was given.
+                docker.runtime = Runtime::of_job(engine, &site.warden, &plan.provenance).await?.unwrap_or_default();
+            }
             return Ok(Self { sandboxes: Arc::new(docker), model: None, provider_fault: None, servers: None });
         };
         let source = ModelSource::of(experiment, schedule, host).await?;

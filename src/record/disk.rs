@@ -7,8 +7,9 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Kind, Result};
 
 /// `None` when the file does not exist.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
@@ -42,6 +43,27 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
     }
 }
 
+/// A folder that cannot be measured, as Docker's on another machine, passes.
+pub fn check_disk(folders: &[&Path], min_free_mb: u64) -> Result<()> {
+    for folder in folders {
+        let Some(usage) = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) else { continue };
+        let free_mb = usage.f_bavail.saturating_mul(usage.f_frsize) >> 20;
+        if free_mb < min_free_mb {
+            let message = format!("the disk of {} has {free_mb} MiB free, less than {min_free_mb}", folder.display());
+            return Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"));
+        }
+    }
+    Ok(())
+}
+
+/// For work on many files or large ones, which would hold up the other trials.
+pub fn while_others_run<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|handle| handle.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
 fn replace(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
@@ -56,7 +78,7 @@ fn replace(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<
     file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
-fn sync(file: &File) -> io::Result<()> {
+pub fn sync(file: &File) -> io::Result<()> {
     #[cfg(test)]
     if let Some(outcome) = simulated::SYNC.with_borrow(|sync| sync.as_ref().map(|sync| sync(file))) {
         return outcome;
@@ -71,5 +93,17 @@ pub mod simulated {
     thread_local! {
         /// Takes the place of each sync on this thread, where it can tear what was written, fail or crash.
         pub static SYNC: std::cell::RefCell<Option<Sync>> = const { std::cell::RefCell::new(None) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_is_measured_even_if_the_folder_is_not_made_yet() {
+        let folder = std::env::temp_dir().join("not/made/yet");
+        assert!(check_disk(&[&folder], 0).is_ok());
+        assert_eq!(check_disk(&[&folder], u64::MAX).unwrap_err().kind, Kind::DiskFull);
     }
 }

@@ -28,6 +28,7 @@ pub enum ExceptionType {
     ContainerDied,
     ContainerRemoved,
     Infrastructure,
+    NoCheckpoint,
 }
 
 impl ExceptionType {
@@ -58,6 +59,7 @@ impl ExceptionType {
             Self::ContainerDied => "ContainerDiedError",
             Self::ContainerRemoved => "ContainerRemovedError",
             Self::Infrastructure => "InfrastructureError",
+            Self::NoCheckpoint => "NoCheckpointError",
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::disk::{read_json, write_json_unsynced};
-use super::{FORMAT, JobPlan, Live, TrialResult};
+use super::{FORMAT, JobPlan, Live, TrialRecord, TrialResult};
 use crate::error::{Context, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -53,6 +53,15 @@ impl TrialDir {
         self.0.join("live.json")
     }
 
+    pub fn checkpoints(&self) -> PathBuf {
+        self.0.join("checkpoints")
+    }
+
+    /// Where the attempts that were started again have left theirs.
+    pub fn earlier_checkpoints(&self, record: &TrialRecord) -> impl Iterator<Item = PathBuf> {
+        (1..=record.earlier_attempts.len()).map(|number| self.0.join(format!("attempts/{number}/checkpoints")))
+    }
+
     /// The folder that holds a step's `agent`, `verifier` and `artifacts`.
     pub fn step(&self, name: Option<&str>) -> PathBuf {
         name.map_or_else(|| self.0.clone(), |name| self.0.join("steps").join(name))
@@ -63,8 +72,18 @@ impl TrialDir {
         self.step(step).join("agent/wakes").join(id)
     }
 
+    /// What the tests left after a phase.
+    pub fn interim_logs(&self, step: Option<&str>, phase: u32) -> PathBuf {
+        self.step(step).join(format!("interim_verifier_artifacts/phase-{phase:04}"))
+    }
+
     pub fn result(&self) -> Result<Option<TrialResult>> {
         read_json(&self.result_path())
+    }
+
+    /// Of a trial that has begun, finished or not.
+    pub fn record(&self) -> Result<Option<TrialRecord>> {
+        self.result()?.map_or_else(|| self.state(), |result| Ok(result.lhtb_docker))
     }
 
     /// A file that a power cut left empty reads as none: it is not synced, and only ever a second ahead of the state.

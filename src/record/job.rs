@@ -1,12 +1,15 @@
 //! `plan.json`: what a job is to run, and on what.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Shard, Time};
+use crate::error::{Error, Result};
+
+const NAMES_IN_A_HINT: usize = 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobPlan {
@@ -32,6 +35,52 @@ pub struct JobPlan {
     /// The ID of the latest array that was submitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_array: Option<String>,
+    /// Present when the trials start from another job's checkpoints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derived: Option<Derived>,
+}
+
+impl JobPlan {
+    /// By its name, its task's name, or the start of either. A whole name wins over the start of another.
+    pub fn find_trial(&self, wanted: &str) -> Result<&PlannedTrial> {
+        let wanted = wanted.trim_end_matches('/');
+        let trials = |matches: &dyn Fn(&str) -> bool| {
+            Vec::from_iter(self.trials.iter().filter(|trial| matches(&trial.name) || matches(&trial.task)))
+        };
+        let mut found = trials(&|name| name == wanted);
+        if found.is_empty() {
+            found = trials(&|name| name.starts_with(wanted));
+        }
+        let (message, candidates) = match found[..] {
+            [trial] => return Ok(trial),
+            [] => (format!("the job {} has no trial {wanted:?}", self.name), trials(&|_| true)),
+            _ => (format!("{wanted:?} matches {} trials", found.len()), found),
+        };
+        let more = if candidates.len() > NAMES_IN_A_HINT { ", …" } else { "" };
+        let shown = Vec::from_iter(candidates.iter().take(NAMES_IN_A_HINT).map(|trial| trial.name.as_str()));
+        Err(Error::input(message).hint(format!("name one of {}{more}", shown.join(", "))))
+    }
+
+    pub fn is_regrade(&self) -> bool {
+        self.derived.as_ref().is_some_and(|derived| derived.by == Derivation::Regrade)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derived {
+    pub by: Derivation,
+    /// The other job's name.
+    pub job: String,
+    /// As the user gave it.
+    pub point: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Derivation {
+    #[serde(rename = "regrade")]
+    Regrade,
+    #[serde(rename = "fork")]
+    Fork,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +109,13 @@ pub struct PlannedTrial {
     pub arm: String,
     /// From 1.
     pub attempt: u32,
+}
+
+impl PlannedTrial {
+    /// A name is joined to folders, and a plan may come from anyone.
+    pub fn has_plain_name(&self) -> bool {
+        Path::new(&self.name).file_name().is_some_and(|last| *last == *self.name)
+    }
 }
 
 /// By service. A separate verifier's services start with `verifier/`.

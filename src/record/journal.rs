@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use chrono::Utc;
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::Instant;
 
 use super::state_file::StateFile;
 use super::{
-    Event, EventKind, Live, Phase, Scrubber, Stage, StepRecord, TrialDir, TrialRecord, Wake, WakeOutcome, write_json,
+    Event, EventKind, Live, Pause, Phase, Scrubber, Stage, StepRecord, Stopwatch, TrialDir, TrialRecord, Wake,
+    WakeOutcome, write_json,
 };
 use crate::error::Result;
 
@@ -27,8 +27,8 @@ struct State {
     record: TrialRecord,
     file: StateFile,
     live: Live,
-    /// While the agent's clock runs: an instant, and the time spent by then.
-    clock: Option<(Instant, Duration)>,
+    /// Present while the agent's time is counted.
+    clock: Option<Stopwatch>,
 }
 
 impl Journal {
@@ -46,8 +46,8 @@ impl Journal {
     /// With the agent's time brought up to date.
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
-        if let (Some((instant, spent)), Some(step)) = (state.clock, state.record.steps.last_mut()) {
-            step.spent_sec = (spent + instant.elapsed()).as_secs_f64();
+        if let (Some(spent), Some(step)) = (state.clock.as_ref().map(Stopwatch::read), state.record.steps.last_mut()) {
+            step.spent_sec = spent.as_secs_f64();
         }
         state
     }
@@ -131,10 +131,15 @@ impl Journal {
         self.step(|step| self.dir.wake(step.name.as_deref(), &wake.id))
     }
 
-    /// Lets the agent's clock run on from what the present step has spent. Returns an instant and its reading.
-    pub fn start_clock(&self) -> (Instant, Duration) {
+    /// Lets the agent's clock run on from what the present step has spent.
+    pub fn start_clock(&self) -> Stopwatch {
         let spent = Duration::from_secs_f64(self.step(|step| step.spent_sec));
-        *self.state().clock.get_or_insert((Instant::now(), spent))
+        self.state().clock.get_or_insert_with(|| Stopwatch::start_at(spent)).clone()
+    }
+
+    /// For time that is not the agent's, in the middle of its work.
+    pub fn pause_clock(&self) -> Option<Pause> {
+        self.state().clock.as_ref().map(Stopwatch::pause)
     }
 
     pub fn stop_clock(&self) {
@@ -156,12 +161,9 @@ impl Journal {
     /// The wake that was running at the time of `live`, ended there and given what no other wake has spent.
     pub fn interrupted_wake(&self, live: &Live) -> Option<Wake> {
         let record = &mut self.state().record;
-        let mut wake = record.wakes().last().filter(|wake| wake.outcome == WakeOutcome::Running)?.clone();
+        record.wakes().last().filter(|wake| wake.outcome == WakeOutcome::Running)?;
         record.spend += live.in_flight;
-        wake.set_spend(record.spend.since(record.wakes().map(Wake::spend).sum()));
-        wake.outcome = WakeOutcome::Interrupted;
-        wake.span.finished_at = Some(live.updated_at.max(wake.span.started_at));
-        Some(wake)
+        record.interrupt_wake(live.updated_at).cloned()
     }
 
     pub fn stage(&self) -> Stage {

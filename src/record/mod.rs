@@ -1,6 +1,7 @@
 //! The files of a job folder: Harbor's, with our own data under one key, and our own plain files beside them.
 
 mod agent_state;
+mod checkpoint;
 mod disk;
 mod event;
 mod exception;
@@ -18,17 +19,19 @@ mod scrub;
 mod shard;
 mod spend;
 mod state_file;
+mod stopwatch;
 mod trial;
 
 pub use agent_state::AgentState;
+pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade};
 #[cfg(test)]
 pub use disk::simulated as simulated_disk;
-pub use disk::{read_json, write_json};
+pub use disk::{check_disk, read_json, remove_if_present, sync, while_others_run, write_json};
 pub use event::{Event, EventKind};
 pub use exception::{Exception, ExceptionType};
 pub use excerpt::{head, tail};
 pub use folder::{JobDir, TrialDir};
-pub use job::{ImageRecord, JobPlan, MergedPart, PartOf, PlannedTrial, Provenance, TaskImages};
+pub use job::{Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTrial, Provenance, TaskImages};
 pub use journal::Journal;
 pub use live::{Live, Stage};
 pub use lock::RunnerLock;
@@ -38,6 +41,7 @@ pub use rewards::{Rewards, headline, is_full};
 pub use scrub::Scrubber;
 pub use shard::Shard;
 pub use spend::{ProviderFailure, Refusal, Spend, Unmetered, Usage};
+pub use stopwatch::{Pause, Stopwatch};
 pub use trial::*;
 
 /// The version of everything that we write into a job folder.

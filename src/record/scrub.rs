@@ -33,12 +33,12 @@ impl Scrubber {
         serde_json::from_value(json).unwrap_or(record)
     }
 
-    /// Rewrites the regular files below `folder` that hold a secret, except those that `spare` names.
+    /// Rewrites the regular files below `folder` that hold a secret, except those at or below the paths in `spare`.
     pub fn files(&self, folder: &Path, spare: &[std::path::PathBuf]) -> Result<()> {
         let Some(secrets) = &self.0 else { return Ok(()) };
         for entry in walkdir::WalkDir::new(folder) {
             let entry = entry?;
-            if entry.file_type().is_file() && !spare.iter().any(|path| path == entry.path()) {
+            if entry.file_type().is_file() && !spare.iter().any(|path| entry.path().starts_with(path)) {
                 scrub_file(secrets, entry.path()).context(|| format!("cannot scrub {}", entry.path().display()))?;
             }
         }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{AgentState, Exception, ProviderFailure, Refusal, Rewards, Spend, Time, Unmetered, Usage, format_1};
+use super::{
+    AgentState, CheckpointRecord, Exception, Parent, ProviderFailure, Refusal, Regrade, Rewards, Spend, Time,
+    Unmetered, Usage, format_1,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +43,14 @@ pub struct TrialRecord {
     /// Why the task's healthcheck did not pass after that.
     pub unhealthy_since_restart: Option<String>,
     pub earlier_attempts: Vec<EarlierAttempt>,
+    pub checkpoints: Vec<CheckpointRecord>,
+    /// The checkpoint that new containers are to get before the trial goes on.
+    pub restoring: Option<String>,
+    /// Present in a fork and in a regrade.
+    pub parent: Option<Parent>,
+    pub regrade: Option<Regrade>,
+    /// Whether it was restored from a checkpoint at which processes were alive.
+    pub restored_without_processes: bool,
     /// The address of each provider that was asked, with the models that answered there.
     pub providers: BTreeMap<String, BTreeSet<String>>,
     /// The keys of the arm's `kwargs` that its agent does not know.
@@ -75,6 +86,54 @@ impl TrialRecord {
 
     pub fn wakes(&self) -> impl Iterator<Item = &Wake> {
         self.phases().flat_map(|phase| &phase.wakes)
+    }
+
+    /// Over all steps.
+    pub fn agent_sec(&self) -> f64 {
+        self.steps.iter().fold(0.0, |sum, step| sum + step.spent_sec)
+    }
+
+    pub fn checkpoint(&self, name: &str) -> Option<&CheckpointRecord> {
+        self.checkpoints.iter().find(|checkpoint| checkpoint.name == name)
+    }
+
+    pub fn set_reward_of(&mut self, checkpoint: &str, reward: Option<f64>) {
+        let named = self.checkpoints.iter_mut().filter(|it| it.name == checkpoint && it.missed.is_none());
+        named.for_each(|checkpoint| checkpoint.reward = reward);
+    }
+
+    /// The checkpoints that a trial which has lost its containers can go back to, the latest first.
+    pub fn fallbacks(&self) -> impl Iterator<Item = &CheckpointRecord> {
+        // A fork must not go back further than to where it began.
+        let began_at = self.checkpoints.iter().rposition(|checkpoint| checkpoint.inherited).unwrap_or(0);
+        self.checkpoints[began_at..].iter().rev().filter(|checkpoint| checkpoint.is_restorable())
+    }
+
+    /// In a regrade: the checkpoint whose work is to be graded next in the present step.
+    pub fn next_to_regrade(&self) -> Option<&str> {
+        let (regrade, step) = (self.regrade.as_ref()?, self.steps.len().checked_sub(1)?);
+        let earlier = regrade.due.iter().find(|name| self.checkpoint(name).is_some_and(|it| it.step == step));
+        earlier.or(regrade.of_steps.get(step)).map(String::as_str)
+    }
+
+    pub fn ends_regraded_step(&self, checkpoint: &str) -> bool {
+        self.regrade.iter().flat_map(|regrade| &regrade.of_steps).any(|name| name == checkpoint)
+    }
+
+    /// Ends the wake that is running, if there is one, and gives it what no other wake has spent.
+    pub fn interrupt_wake(&mut self, at: Time) -> Option<&mut Wake> {
+        let unbooked = self.spend.since(self.wakes().map(Wake::spend).sum());
+        let last = self.steps.last_mut()?.phases.last_mut()?.wakes.last_mut();
+        let wake = last.filter(|wake| wake.outcome == WakeOutcome::Running)?;
+        wake.set_spend(unbooked);
+        wake.outcome = WakeOutcome::Interrupted;
+        wake.span.finished_at = Some(at.max(wake.span.started_at));
+        Some(wake)
+    }
+
+    /// Whether it is a fork or a regrade that has yet to start. Their records are written when their job is planned.
+    pub fn is_only_planned(&self) -> bool {
+        self.parent.is_some() && self.project.is_empty() && self.earlier_attempts.is_empty()
     }
 
     /// Whether the trial's containers hold anything that a new start would lose.
@@ -129,6 +188,9 @@ pub struct EarlierAttempt {
     pub spend: Spend,
     /// False when the container vanished while no runner watched it, which uses up no retry.
     pub retried: bool,
+    /// The checkpoint that the trial went back to. `spend` is then only what was paid after it.
+    #[serde(default)]
+    pub restored_from: Option<String>,
 }
 
 /// One instruction and its grading. A task without `[[steps]]` has one, with no name.
@@ -282,6 +344,9 @@ pub enum Cause {
     PlanBlocked,
     #[serde(rename = "entry_failed")]
     EntryFailed,
+    /// A regrade took the work as it stood at a checkpoint.
+    #[serde(rename = "checkpoint")]
+    Checkpoint,
     #[serde(rename = "goal_complete")]
     GoalComplete,
     #[serde(rename = "goal_blocked")]
@@ -304,6 +369,8 @@ pub struct Wake {
     pub id: String,
     /// It only plans the work, and so does not count as work.
     pub planning: bool,
+    /// It ran in the trial's parent, which paid for it.
+    pub inherited: bool,
     pub span: Span,
     pub limit_sec: Option<f64>,
     pub outcome: WakeOutcome,
@@ -327,8 +394,10 @@ pub struct Wake {
 }
 
 impl Wake {
+    /// What it cost this trial.
     pub fn spend(&self) -> Spend {
-        Spend { usage: self.usage, cost_usd: self.cost_usd, unmetered: self.unmetered }
+        let paid = Spend { usage: self.usage, cost_usd: self.cost_usd, unmetered: self.unmetered };
+        if self.inherited { Spend::default() } else { paid }
     }
 
     pub fn set_spend(&mut self, spend: Spend) {

@@ -8,6 +8,7 @@ use super::rules;
 use super::score::Score;
 use super::trial::Trial;
 use crate::error::Result;
+use crate::record::CheckpointRecord;
 
 /// The version of the JSON documents. Adding a field does not change it.
 pub const FORMAT: u32 = 1;
@@ -49,6 +50,7 @@ pub fn json(job: &Job) -> String {
         "started_at": job.started_at(),
         "wall_sec": job.wall_sec(),
         "finished": job.is_finished(),
+        "derived": job.derived,
         "scripted_model": job.is_scripted(),
         "arms": Vec::from_iter(job.arms.iter().map(|it| arm(job, it))),
         "provenance": provenance,
@@ -82,6 +84,7 @@ fn arm(job: &Job, arm: &Arm) -> Value {
 }
 
 fn trial(trial: &Trial) -> Value {
+    let point = |it: &CheckpointRecord| json!({ "point": it.name, "agent_sec": it.agent_sec, "reward": it.reward });
     json!({
         "trial": trial.name,
         "task": trial.task,
@@ -99,6 +102,8 @@ fn trial(trial: &Trial) -> Value {
         "cost_usd": trial.spend.cost_usd,
         "unmetered": trial.spend.unmetered,
         "notes": trial.notes(),
+        "parent": trial.parent(),
+        "regraded_checkpoints": Vec::from_iter(trial.regraded_checkpoints().map(point)),
     })
 }
 

@@ -31,6 +31,15 @@ pub fn tokens(count: u64) -> String {
     }
 }
 
+pub fn bytes(count: u64) -> String {
+    match count {
+        ..1_000 => format!("{count} B"),
+        1_000..999_950 => format!("{:.1} kB", count as f64 / 1e3),
+        999_950..999_950_000 => format!("{:.1} MB", count as f64 / 1e6),
+        _ => format!("{:.2} GB", count as f64 / 1e9),
+    }
+}
+
 pub fn duration(seconds: Option<f64>) -> String {
     or_none(seconds.map(|seconds| match seconds.round() as u64 {
         ..10 => format!("{:.1}s", seconds.max(0.0)),

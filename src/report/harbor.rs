@@ -56,6 +56,7 @@ pub fn read(dir: &JobDir) -> Result<Job> {
         experiment: experiment(&config).context(unreadable)?,
         arms: arms(trials, &config).context(unreadable)?,
         images: BTreeMap::new(),
+        derived: None,
     })
 }
 

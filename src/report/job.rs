@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::format;
 use super::trial::Trial;
 use crate::config::{self, Experiment};
 use crate::error::Error;
-use crate::record::{ImageRecord, JobDir, Provenance, Time};
+use crate::record::{Derivation, Derived, ImageRecord, JobDir, Provenance, Time};
 
 pub struct Job {
     pub name: String,
@@ -15,6 +16,8 @@ pub struct Job {
     pub arms: Vec<Arm>,
     /// By task, then by service. Harbor records none.
     pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
+    /// Present in a regrade and in a fork.
+    pub derived: Option<Derived>,
 }
 
 /// The program that wrote a job.
@@ -42,6 +45,16 @@ impl Job {
 
     pub fn is_finished(&self) -> bool {
         self.trials().all(Trial::is_finished)
+    }
+
+    pub fn is(&self, kind: Derivation) -> bool {
+        self.derived.as_ref().is_some_and(|derived| derived.by == kind)
+    }
+
+    /// Such as `a regrade of pilot at final`.
+    pub fn derivation(&self) -> Option<String> {
+        let Derived { by, job, point } = self.derived.as_ref()?;
+        Some(format!("a {} of {job} at {point}", format::words(by)))
     }
 
     pub fn is_scripted(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What people see of a job: its progress, its results, and how its arms compare.
 
+pub mod checkpoints;
 pub mod compare;
 pub mod export;
 mod format;
@@ -13,7 +14,7 @@ pub mod text;
 mod trial;
 pub mod watch;
 
-pub use format::{count, printable, some};
+pub use format::{bytes, count, printable, some};
 pub use job::Job;
 
 use crate::error::Result;

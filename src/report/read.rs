@@ -54,6 +54,7 @@ impl Job {
             if !trial.finish(&folder, folder.result()) {
                 match folder.state() {
                     Ok(None) => {}
+                    Ok(Some(record)) if record.is_only_planned() => {}
                     Ok(Some(record)) => {
                         let live = folder.live();
                         let parked = live.as_ref().is_some_and(|live| live.stage == Stage::Parked);
@@ -65,6 +66,13 @@ impl Job {
             }
             arm.trials.push(trial);
         }
-        Ok(Self { name: plan.name, origin: Origin::Ours(plan.provenance), experiment, arms, images: plan.images })
+        Ok(Self {
+            name: plan.name,
+            origin: Origin::Ours(plan.provenance),
+            experiment,
+            arms,
+            images: plan.images,
+            derived: plan.derived,
+        })
     }
 }

@@ -8,7 +8,7 @@ use super::format;
 use super::job::{Arm, Job, Origin};
 use super::trial::{Status, Trial};
 use crate::config::FeedbackMode;
-use crate::record::{Cause, StillProof, TrialRecord, Wake};
+use crate::record::{Cause, Derivation, StillProof, TrialRecord, Wake};
 
 const TASKS: usize = 46;
 const BUDGET_SEC: f64 = 5400.0;
@@ -79,7 +79,10 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
     let models = BTreeSet::from_iter(arm.providers().into_values().flatten());
     let list = |names: BTreeSet<&str>| Vec::from_iter(names).join(", ");
     let ignored = &arm.settings.ignored_options;
+    let derivation = format!("It is {}", job.derivation().unwrap_or_default());
     vec![
+        ("regrade", job.is(Derivation::Regrade), derivation.clone()),
+        ("fork", job.is(Derivation::Fork), derivation),
         ("provider", providers.len() > 1, format!("It ran on more than one provider: {}", list(providers))),
         ("answering_model", models.len() > 1, format!("More than one model answered: {}", list(models))),
         ("ignored_options", !ignored.is_empty(), format!("These `kwargs` were ignored: {}", ignored.join(", "))),
@@ -143,11 +146,25 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
 
 type TrialRule = (&'static str, fn(&Trial) -> bool, &'static str);
 
-const OF_TRIALS: [TrialRule; 8] = [
+const OF_TRIALS: [TrialRule; 10] = [
     ("unfinished", |trial| !trial.is_finished(), "with no result yet"),
     ("artifacts", |trial| trial.status == Status::Graded && !trial.has_artifacts, "with no artifacts folder"),
     ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),
-    ("retried", |trial| recorded(trial, |it| !it.earlier_attempts.is_empty()), "started again after a fault"),
+    (
+        "retried",
+        |trial| recorded(trial, |it| it.earlier_attempts.iter().any(|it| it.restored_from.is_none())),
+        "started again after a fault",
+    ),
+    (
+        "restored",
+        |trial| recorded(trial, |it| it.earlier_attempts.iter().any(|it| it.restored_from.is_some())),
+        "restored from a checkpoint after the loss of a container",
+    ),
+    (
+        "processes_not_restored",
+        |trial| recorded(trial, |it| it.restored_without_processes),
+        "restored without the processes that were alive in the original",
+    ),
     (
         "processes_lost",
         |trial| recorded(trial, |it| it.restarts > 0),

@@ -7,6 +7,7 @@ use super::job::{Arm, Job};
 use super::rules;
 use super::score::Score;
 use super::trial::Trial;
+use crate::record::Derivation;
 
 pub const SCRIPTED: &str = "The model was scripted: these rewards test the set-up and say nothing about a real model.";
 
@@ -57,6 +58,7 @@ pub fn summary(job: &Job) -> String {
     for arm in &job.arms {
         trials(&mut lines, job, arm);
     }
+    moved_rewards(&mut lines, job);
     lines.gap();
     for arm in &job.arms {
         let score = Score::of(&arm.trials);
@@ -81,6 +83,7 @@ pub fn report(job: &Job) -> String {
         lines.line(verdict(departures.len()));
         departures.iter().for_each(|departure| lines.line(format!("  - {}", departure.sentence())));
     }
+    moved_rewards(&mut lines, job);
     lines.gap();
     lines.line("A job's folder cannot show that:");
     rules::unchecked(job).iter().for_each(|rule| lines.line(format!("  - {rule}")));
@@ -95,7 +98,7 @@ pub fn byline(job: &Job) -> String {
     let started = job.started_at().map(|time| time.format("started %Y-%m-%d %H:%M UTC").to_string());
     let took = job.wall_sec().filter(|_| job.is_finished()).map(|it| format!("took {}", format::duration(Some(it))));
     let unfinished = (!job.is_finished()).then(|| "not finished".to_owned());
-    Vec::from_iter([Some(job.writer()), started, took, unfinished].into_iter().flatten()).join(", ")
+    Vec::from_iter([job.derivation(), Some(job.writer()), started, took, unfinished].into_iter().flatten()).join(", ")
 }
 
 pub fn verdict(departures: usize) -> String {
@@ -132,6 +135,36 @@ fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
     }
 }
 
+/// What a regrade has changed.
+fn moved_rewards(lines: &mut Lines, job: &Job) {
+    let Some(derivation) = job.derivation().filter(|_| job.is(Derivation::Regrade)) else { return };
+    let regraded = Vec::from_iter(job.trials().filter(|trial| trial.is_finished()));
+    let row = |trial: &&Trial| {
+        let before = trial.parent()?.reward;
+        (before != trial.reward)
+            .then(|| [trial.label().to_owned(), format::reward(before), format::reward(trial.reward)])
+    };
+    let moved = Vec::from_iter(regraded.iter().filter_map(row));
+    lines.gap();
+    lines.line(format!("This is {derivation}: {} of {} moved.", moved.len(), format::count(regraded.len(), "reward")));
+    if !moved.is_empty() {
+        lines.table(["Moved", "Before", "Now"], &[0], &moved);
+    }
+    let lacks_processes = |trial: &&Trial| trial.record.as_ref().is_some_and(|it| it.restored_without_processes);
+    let lacking = Vec::from_iter(job.trials().filter(lacks_processes).map(Trial::label));
+    if !lacking.is_empty() {
+        lines.line(format!("Processes of the original were not there in {}.", format::some(&lacking)));
+    }
+}
+
+/// What the parents of a fork's trials had paid for by the checkpoint. It was paid once, however many forks there are.
+fn inherited_spend(job: &Job, arm: &Arm) -> Option<String> {
+    let parent = arm.trials.iter().find_map(Trial::parent).filter(|_| job.is(Derivation::Fork))?;
+    let cost = parent.spend.cost_usd.map(|usd| format!(" and {}", format::cost(Some(usd)))).unwrap_or_default();
+    let tokens = Some(parent.spend.usage.total()).filter(|total| *total > 0).map_or("0".to_owned(), format::tokens);
+    Some(format!("{tokens} tokens{cost}, paid by {} until {}", parent.trial, parent.point))
+}
+
 fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
     let score = Score::of(&arm.trials);
     let (usage, solved) = (score.spend.usage, &score.solved);
@@ -147,6 +180,7 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         ("Tokens", (usage.total() > 0).then(|| format!("{input} in ({cached} cached), {output} out"))),
         ("Cost", score.spend.cost_usd.map(|_| score.cost())),
         ("Unmetered", score.unmetered()),
+        ("Inherited", inherited_spend(job, arm)),
         ("Agent time", Some(format!("{} (budget: {})", format::duration(Some(score.agent_sec)), job.budget(arm)))),
     ];
     lines.gap();

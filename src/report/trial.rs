@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::format;
 use crate::error::{Error, Result};
-use crate::record::{Cause, Live, Span, Spend, Time, TrialDir, TrialRecord, TrialResult};
+use crate::record::{Cause, CheckpointRecord, Live, Parent, Span, Spend, Time, TrialDir, TrialRecord, TrialResult};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -155,6 +155,16 @@ impl Trial {
 
     pub fn wakes(&self) -> Option<usize> {
         self.record.as_ref().map(|record| record.wakes().count())
+    }
+
+    pub fn parent(&self) -> Option<&Parent> {
+        self.record.as_ref()?.parent.as_ref()
+    }
+
+    /// In a regrade: each checkpoint that was graded for a reward of its own.
+    pub fn regraded_checkpoints(&self) -> impl Iterator<Item = &CheckpointRecord> {
+        let records = self.record.iter().filter(|record| record.regrade.is_some());
+        records.flat_map(|record| &record.checkpoints).filter(|checkpoint| checkpoint.reward.is_some())
     }
 
     pub fn notes(&self) -> &[String] {

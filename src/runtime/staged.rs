@@ -63,9 +63,9 @@ impl Runtime {
         Ok(found)
     }
 
-    /// Each volume and its place, in a container that needs `parts`.
+    /// Each volume and its place, in a container that needs `parts`. A job that runs no agent may have no runtime.
     pub fn mounts(&self, parts: &[Part]) -> Vec<(String, String)> {
-        if parts.is_empty() {
+        if parts.is_empty() || self.volume.is_empty() {
             return Vec::new();
         }
         let mut mounts = vec![(self.volume.clone(), MOUNT.to_owned())];

@@ -82,6 +82,15 @@ pub enum Role {
     Verifier,
 }
 
+/// The parts of a sandbox's files that a checkpoint can hold.
+#[derive(Default)]
+pub struct Areas {
+    /// The services whose own files it holds, each with the places of the volumes that are read through it.
+    pub services: Vec<(String, Vec<PathBuf>)>,
+    /// What is writable and cannot be held, in words.
+    pub left_out: Vec<String>,
+}
+
 pub enum Adoption {
     /// `restarted` are the services that had stopped.
     Running {
@@ -120,6 +129,22 @@ pub trait Sandbox: Send + Sync + 'static {
 
     /// Copies the file or folder at `source` of `service` (else of `main`) to `target`. A missing one is `NotFound`.
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked>;
+
+    fn areas(&self) -> Areas;
+
+    /// Starts a warden with `Op::Browse` in a service. `None` if that is a sidecar which does not run.
+    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>>;
+
+    /// The same in a new container of the service's image, which stays until `close_images`.
+    async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>>;
+
+    async fn close_images(&self) -> Result<()>;
+
+    /// Ends a service's processes at once. [`Sandboxes::adopt`] starts it again.
+    async fn stop(&self, service: &str) -> Result<()>;
+
+    /// Unpacks a tar in the root of a service, which need not run.
+    async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()>;
 
     async fn image_has_tests(&self) -> Result<bool>;
 

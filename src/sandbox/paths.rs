@@ -7,4 +7,4 @@ pub const SOLUTION_LOG: &str = "oracle.txt";
 pub const VERIFIER_LOGS: &str = "/logs/verifier";
 pub const ARTIFACT_LOGS: &str = "/logs/artifacts";
 /// Where wardens keep the reports of commands that must run only once.
-pub(super) const RECEIPTS: &str = "/logs/.receipts";
+pub const RECEIPTS: &str = "/logs/.receipts";

@@ -122,9 +122,12 @@ impl StillSandbox {
 }
 
 impl Exemptions {
+    pub fn is_helper(&self, command: &str) -> bool {
+        self.helpers.iter().any(|word| command.contains(word))
+    }
+
     fn without_helpers(&self, commands: &[String]) -> Vec<String> {
-        let is_helper = |command: &String| self.helpers.iter().any(|word| command.contains(word));
-        commands.iter().filter(|command| !is_helper(command)).cloned().collect()
+        commands.iter().filter(|command| !self.is_helper(command)).cloned().collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Trial;
 use crate::agent::{Streaks, Workplace};
+use crate::checkpoint::Checkpoints;
 use crate::error::Result;
 use crate::grading::{Artifacts, Grader, Verdict};
 use crate::record::{Stage, TaskImages};
@@ -14,17 +15,19 @@ use crate::task::Network;
 pub struct Attempt<'a> {
     pub trial: &'a Trial<'a>,
     pub sandbox: Arc<dyn Sandbox>,
-    images: TaskImages,
+    pub images: TaskImages,
     /// Present while the agent is frozen between two spells of work.
     pub frozen: Option<StillSandbox>,
     /// Present between the collection of a step's artifacts and the first run of its tests.
     pub ready_for_tests: Option<StillSandbox>,
     pub streaks: Mutex<Streaks>,
+    pub checkpoints: Checkpoints<'a>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(trial: &'a Trial<'a>, sandbox: Arc<dyn Sandbox>, images: TaskImages) -> Self {
-        Self { trial, sandbox, images, frozen: None, ready_for_tests: None, streaks: Mutex::default() }
+        let checkpoints = Checkpoints::new(&trial.policy, &trial.journal, sandbox.clone());
+        Self { trial, sandbox, images, checkpoints, frozen: None, ready_for_tests: None, streaks: Mutex::default() }
     }
 
     /// Puts the fence for `network` in place, and only then lets a frozen agent run. Returns the fence's rules.
@@ -50,6 +53,7 @@ impl<'a> Attempt<'a> {
             spare: &trial.spare,
             model: trial.model.as_ref(),
             streaks: &self.streaks,
+            checkpoints: &self.checkpoints,
         }
     }
 

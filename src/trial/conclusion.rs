@@ -1,11 +1,13 @@
 //! What becomes of an attempt that is over: the trial's result, or a place among its earlier attempts.
 
-use tokio::runtime::{Handle, RuntimeFlavor};
-
+use super::inherit::copy_wakes;
 use super::subject::new_record;
 use super::{Trial, TrialFiles};
+use crate::checkpoint::{Snapshot, rewind};
 use crate::error::{Context, Result};
-use crate::record::{EarlierAttempt, EventKind, Exception, TrialRecord, TrialResult, write_json};
+use crate::record::{
+    EarlierAttempt, EventKind, Exception, TrialDir, TrialRecord, TrialResult, while_others_run, write_json,
+};
 use crate::sandbox::Sandbox;
 
 /// What one attempt writes into the trial's folder.
@@ -50,14 +52,6 @@ pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn 
     Ok(result)
 }
 
-/// For work that reads every file of a trial, and so can take long.
-fn while_others_run<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::current().runtime_flavor() {
-        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
-        _ => work(),
-    }
-}
-
 fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     let (dir, secrets) = (&trial.journal.dir, &trial.journal.secrets);
     let record = secrets.value(trial.journal.read(TrialRecord::clone));
@@ -68,7 +62,10 @@ fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     if let Some(Exception { exception_type, exception_message, .. }) = &result.exception_info {
         fs_err::write(dir.0.join("exception.txt"), format!("{exception_type}: {exception_message}\n"))?;
     }
-    secrets.files(&dir.0, &[dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json")])?;
+    // Checkpoints keep secrets out by themselves.
+    let mut spared = vec![dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json"), dir.checkpoints()];
+    spared.extend(result.lhtb_docker.iter().flat_map(|record| dir.earlier_checkpoints(record)));
+    secrets.files(&dir.0, &spared)?;
     write_json(&dir.result_path(), &result)?;
     Ok(result)
 }
@@ -81,7 +78,9 @@ pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool)
     let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
     let aside = dir.0.join(&folder);
     fs_err::create_dir_all(&aside)?;
-    for name in ATTEMPT_FILES {
+    // A fork goes back to where it began, and needs its checkpoints for that.
+    let fork_point = old.checkpoints.iter().rfind(|checkpoint| checkpoint.inherited).cloned();
+    for name in ATTEMPT_FILES.into_iter().chain(fork_point.is_none().then_some("checkpoints")) {
         if dir.0.join(name).exists() && !aside.join(name).exists() {
             fs_err::rename(dir.0.join(name), aside.join(name))?;
         }
@@ -97,9 +96,16 @@ pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool)
         earlier_attempts: old.earlier_attempts,
         started_at: old.started_at,
         providers: old.providers,
-        ..new_record(trial.job, trial.task, trial.arm)
+        parent: old.parent,
+        ..new_record(&trial.job.experiment, trial.task, trial.arm)
     };
-    fresh.earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried });
+    if let Some(point) = fork_point {
+        let snapshot = Snapshot::open(dir, &point.name)?;
+        fresh.checkpoints = old.checkpoints.into_iter().filter(|checkpoint| checkpoint.inherited).collect();
+        rewind(&mut fresh, &point, snapshot.record()?);
+        copy_wakes((&TrialDir(aside), dir), &fresh, snapshot.log_bytes())?;
+    }
+    fresh.earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried, restored_from: None });
     journal.save_whole(|record| *record = fresh)?;
     journal.emit(event);
     Ok(())

@@ -2,9 +2,10 @@
 
 use super::attempt::Attempt;
 use super::{Trial, blame};
+use crate::checkpoint::{Point, due_for_step};
 use crate::error::{Kind, Result};
 use crate::grading::{Artifacts, Verdict};
-use crate::record::{Exception, ExceptionType, Span, Stage};
+use crate::record::{Exception, ExceptionType, Span, Stage, headline};
 use crate::sandbox::paths::{AGENT_LOGS, SOLUTION_LOG};
 use crate::sandbox::{Filter, Halt, StillSandbox};
 
@@ -13,8 +14,12 @@ const OUR_AGENT_FILES: [&str; 4] = ["wakes", "trajectory.json", "exit-code.txt",
 
 /// The tests may change the workspace, so this is done once, before their first run.
 pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
-    let journal = &attempt.trial.journal;
+    let Trial { journal, policy, task, .. } = attempt.trial;
     let still = still(attempt).await?;
+    let due = journal.read(|record| due_for_step(record, &policy.times, task.steps.len()));
+    if let Some(name) = due.filter(|_| !attempt.trial.is_regrade()) {
+        attempt.checkpoints.take(Point::named(name)).await?;
+    }
     copy_agents_logs(attempt.trial, &still).await?;
     attempt.collect_artifacts(&still, &journal.step_folder().join("artifacts"), "final").await?;
     journal.save_step(|step| step.artifacts_collected = true)?;
@@ -118,6 +123,11 @@ fn save_verdict(trial: &Trial, verdict: Option<Verdict>) -> Result<()> {
     if let (Some(_), Some(Exception { exception_type, exception_message, .. })) = (&of_agent, &of_verifier) {
         journal.note(format!("there is no reward because of {exception_type}: {exception_message}"));
     }
+    journal.set(|record| {
+        let last = record.checkpoints.last().filter(|it| it.ends_a_step() && it.step + 1 == record.steps.len());
+        let graded = record.next_to_regrade().or(last.map(|it| it.name.as_str())).map(str::to_owned);
+        graded.inspect(|name| record.set_reward_of(name, rewards.as_ref().and_then(headline)));
+    });
     journal.save_step(|step| {
         step.rewards = rewards;
         step.exception = of_agent.or(of_verifier);

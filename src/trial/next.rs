@@ -1,6 +1,8 @@
 //! What is due in a trial. It follows from the record alone, so any runner comes to the same answer. Pure.
 
 use crate::agent::Agent;
+use crate::checkpoint::due_at_rest;
+use crate::config::CheckpointTimes;
 use crate::record::{Cause, End, Exception, Preparation, StepRecord, TrialRecord, is_full};
 use crate::task::Step;
 
@@ -10,6 +12,8 @@ pub enum Action {
     Start,
     BeginStep,
     BeginPhase,
+    /// Starts a new sandbox and gives it the files of this checkpoint.
+    Restore(String),
     InSandbox(SandboxAction),
     /// The agent will not run again in this step.
     EndAgent(End),
@@ -20,11 +24,14 @@ pub enum Action {
     WriteResult,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum SandboxAction {
     Prepare(Preparation),
+    Checkpoint(String),
     RunAgent,
     GradePhase,
+    /// In a regrade: grades the work of a checkpoint before the step's last.
+    GradeCheckpoint(String),
     Collect,
     GradeStep,
 }
@@ -34,13 +41,19 @@ pub struct Rules<'a> {
     pub agent: &'a dyn Agent,
     pub max_retries: u32,
     pub is_graded: bool,
+    pub checkpoints: CheckpointTimes,
 }
 
 pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
     if record.concluded {
         return reason_to_retry(record, rules.max_retries).map_or(Action::WriteResult, Action::Retry);
     }
-    let Some(step) = record.steps.last() else { return Action::Start };
+    if let Some(checkpoint) = &record.restoring {
+        return Action::Restore(checkpoint.clone());
+    }
+    let Some(step) = record.steps.last() else {
+        return if record.regrade.is_some() { Action::BeginStep } else { Action::Start };
+    };
     if step.finished {
         return if next_step_may_run(record, rules) { Action::BeginStep } else { Action::Conclude };
     }
@@ -48,7 +61,11 @@ pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
         return Action::InSandbox(SandboxAction::Prepare(due));
     }
     if step.agent_end.is_none() {
-        return next_in_agents_time(step, rules.agent);
+        let checkpoint = due_at_rest(record, &rules.checkpoints).map(SandboxAction::Checkpoint);
+        return checkpoint.map_or_else(|| next_in_agents_time(step, rules.agent), Action::InSandbox);
+    }
+    if let Some(checkpoint) = record.next_to_regrade().filter(|it| !record.ends_regraded_step(it)) {
+        return Action::InSandbox(SandboxAction::GradeCheckpoint(checkpoint.to_owned()));
     }
     Action::InSandbox(if step.artifacts_collected { SandboxAction::GradeStep } else { SandboxAction::Collect })
 }
@@ -99,7 +116,7 @@ fn next_step_may_run(record: &TrialRecord, rules: &Rules) -> bool {
 /// What ended the attempt, if a new attempt is fair and a retry is left.
 fn reason_to_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> {
     let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
-    (last.is_infrastructure() && record.retries() < max_retries).then(|| last.clone())
+    (last.is_infrastructure() && record.retries() < max_retries && record.regrade.is_none()).then(|| last.clone())
 }
 
 #[cfg(test)]
@@ -122,7 +139,16 @@ mod tests {
             fs_err::write(step.join("instruction.md"), "Do it.").unwrap();
         }
         let steps = Task::load(folder.path()).unwrap().steps;
-        next_action(record, &Rules { steps: &steps, agent: &Simulated {}, max_retries: 1, is_graded })
+        next_action(
+            record,
+            &Rules {
+                steps: &steps,
+                agent: &Simulated {},
+                max_retries: 1,
+                is_graded,
+                checkpoints: CheckpointTimes::default(),
+            },
+        )
     }
 
     fn after_steps(steps: &[StepRecord]) -> Action {
@@ -222,6 +248,7 @@ mod tests {
                 exception: exception.clone(),
                 spend: Spend::default(),
                 retried: true,
+                restored_from: None,
             };
             let steps = vec![StepRecord { exception: Some(exception), ..StepRecord::default() }];
             let record =

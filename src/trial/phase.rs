@@ -1,14 +1,15 @@
 //! One phase: the agent's work, and the interim grading that may follow it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::attempt::Attempt;
 use super::{Trial, feedback};
 use crate::agent::Clock;
+use crate::checkpoint::Point;
 use crate::error::Result;
 use crate::grading::Verdict;
-use crate::record::{EventKind, InterimGrading, Span, Stage};
+use crate::record::{CheckpointRecord, EventKind, InterimGrading, Span, Stage};
 use crate::sandbox::{Halt, StillSandbox};
 
 const AGENT_HAS_RUN: &str = "a frozen process of the agent's ran during an interim grading, so all of them were ended";
@@ -30,6 +31,15 @@ pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
+/// Before the first phase, or after a wake or a phase. The agent stays frozen.
+pub async fn take_checkpoint(attempt: &mut Attempt<'_>, name: String) -> Result<(), Halt> {
+    if attempt.frozen.is_none() && name != CheckpointRecord::START {
+        let _pause = attempt.trial.journal.pause_clock();
+        attempt.frozen = Some(StillSandbox::freeze(&attempt.sandbox, attempt.trial.exemptions()).await?);
+    }
+    Ok(attempt.checkpoints.take(Point::named(name)).await?)
+}
+
 /// Freezes the agent and grades the present phase, on the agent's time. The agent stays frozen.
 pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
@@ -38,7 +48,9 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     journal.enter_stage(Stage::InterimGrading);
     let mut still = attempt.still_for_grading(true).await?;
     let proof = still.proof.clone();
-    let mut reward = interim_reward(run_tests(attempt, &still, number).await?);
+    let mut reward = interim_reward(
+        run_interim_tests(attempt, &still, &interim_logs(trial, number), &format!("phase {number}")).await?,
+    );
     if still.agent_has_run().await? {
         journal.note(AGENT_HAS_RUN.to_owned());
         reward = Err(AGENT_HAS_RUN.to_owned());
@@ -48,19 +60,30 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
 
     let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
     let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof };
+    journal.set(|record| {
+        record.set_reward_of(&CheckpointRecord::name_of_phase(record.phases().count()), reward);
+        if record.phases().next_back().is_some_and(|phase| !phase.wakes.is_empty()) {
+            record.set_reward_of(&CheckpointRecord::name_of_wake(record.wakes().count()), reward);
+        }
+    });
     journal.save_phase(|phase| phase.grading = Some(grading))?;
     journal.emit(EventKind::InterimGraded { number, reward });
     Ok(())
 }
 
-async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox, phase: u32) -> Result<Verdict, Halt> {
-    let logs = interim_logs(attempt.trial, phase);
+/// The collect hooks run once for each `occasion`.
+pub async fn run_interim_tests(
+    attempt: &Attempt<'_>,
+    still: &StillSandbox,
+    logs: &Path,
+    occasion: &str,
+) -> Result<Verdict, Halt> {
     if !attempt.grader().is_separate() {
-        return attempt.grader().grade_shared(still, &logs, true).await;
+        return attempt.grader().grade_shared(still, logs, true).await;
     }
     let passing_copy = attempt.trial.journal.dir.0.join("interim-artifacts");
-    let artifacts = attempt.collect_artifacts(still, &passing_copy, &format!("phase {phase}")).await?;
-    let verdict = attempt.grade_separate(&artifacts, &logs).await;
+    let artifacts = attempt.collect_artifacts(still, &passing_copy, occasion).await?;
+    let verdict = attempt.grade_separate(&artifacts, logs).await;
     fs_err::remove_dir_all(passing_copy)?;
     verdict
 }
@@ -87,5 +110,5 @@ fn instruction(trial: &Trial) -> Result<String> {
 }
 
 fn interim_logs(trial: &Trial, phase: u32) -> PathBuf {
-    trial.journal.step_folder().join(format!("interim_verifier_artifacts/phase-{phase:04}"))
+    trial.journal.dir.interim_logs(trial.step().name.as_deref(), phase)
 }

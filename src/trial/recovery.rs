@@ -11,6 +11,7 @@ use crate::sandbox::{Halt, Loss, LossKind, Sandbox, Sandboxes};
 const MAX_FAULTS: u32 = 4;
 /// A container that dies this often by itself is the task's or the agent's doing.
 const MAX_DEATHS: u32 = 3;
+const MAX_REMOVALS: u32 = 3;
 /// Each takes about two seconds, so this outlasts a quick restart of the engine.
 const PINGS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(500);
@@ -19,6 +20,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub struct Recovery {
     faults: u32,
     deaths: u32,
+    removals: u32,
     /// The trial's progress at the last fault.
     progress: usize,
 }
@@ -50,13 +52,24 @@ impl Recovery {
             self.deaths += 1;
         }
         match loss.kind {
-            LossKind::Removed if trial.has_work() => Self::after_removal(trial, loss),
+            LossKind::Removed if trial.has_work() && !trial.journal.read(can_be_restored) => {
+                Self::after_removal(trial, loss)
+            }
             LossKind::Died(_) if self.deaths >= MAX_DEATHS => verdict(trial, ExceptionType::ContainerDied, loss),
             _ => Halt::Machine(loss.to_error()),
         }
     }
 
-    /// The work is lost. Paying for it again takes a retry, or the user's word.
+    /// Whoever keeps removing a trial's containers must not make it pay for the same wakes without end.
+    pub fn count_removal(&mut self, loss: &Loss) -> Result<(), Halt> {
+        self.removals += 1;
+        if self.removals > MAX_REMOVALS {
+            return Err(Halt::ParkTrial(loss.to_error().hint("a resume goes on from its last checkpoint")));
+        }
+        Ok(())
+    }
+
+    /// The work is lost, and no checkpoint holds any. Paying for it again takes a retry, or the user's word.
     pub fn after_removal(trial: &Trial, loss: &Loss) -> Halt {
         if trial.journal.read(TrialRecord::retries) >= trial.job.schedule.max_retries {
             return Halt::ParkTrial(loss.to_error().hint("a resume starts this trial again from its beginning"));
@@ -77,6 +90,10 @@ impl Recovery {
         tokio::time::sleep(PAUSE * (self.faults - 1)).await;
         Ok(())
     }
+}
+
+fn can_be_restored(record: &TrialRecord) -> bool {
+    record.fallbacks().next().is_some()
 }
 
 async fn await_engine(sandboxes: &dyn Sandboxes) -> Result<(), Error> {
@@ -103,5 +120,6 @@ fn progress(record: &TrialRecord) -> usize {
         1 + stages.into_iter().filter(|&is_done| is_done).count() + step.verifier_runs as usize
     });
     let gradings = record.phases().filter(|phase| phase.grading.is_some()).count();
-    of_steps.sum::<usize>() + gradings + record.wakes().filter(|wake| wake.was_answered()).count()
+    let graded_checkpoints = record.checkpoints.iter().filter(|checkpoint| checkpoint.reward.is_some()).count();
+    of_steps.sum::<usize>() + gradings + graded_checkpoints + record.wakes().filter(|wake| wake.was_answered()).count()
 }

@@ -11,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::Attempt;
 use super::next::{Action, SandboxAction, next_action};
 use super::recovery::Recovery;
-use super::{Trial, TrialFiles, conclusion, finish, phase, prepare, start};
+use super::{Trial, TrialFiles, conclusion, finish, phase, prepare, regrade, restore, rollback, start};
 use crate::error::Error;
 use crate::record::{EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
-use crate::sandbox::{Adoption, Halt, Sandbox, StillSandbox};
+use crate::sandbox::{Adoption, Halt, Loss, Sandbox, StillSandbox};
 use crate::task::MAIN_SERVICE;
 
 const PUBLISH_PAUSE: Duration = Duration::from_secs(1);
@@ -38,11 +38,13 @@ impl<'a> TrialLoop<'a> {
         loop {
             let outcome = match trial.journal.read(|record| next_action(record, &rules)) {
                 Action::Start => self.start().await,
+                Action::BeginStep if trial.is_regrade() => regrade::begin_step(trial),
                 Action::BeginStep => {
                     trial.begin_step();
                     Ok(())
                 }
                 Action::BeginPhase => trial.begin_phase().map_err(Halt::from),
+                Action::Restore(checkpoint) => self.restore(&checkpoint).await,
                 Action::InSandbox(action) => self.in_sandbox(action).await,
                 Action::EndAgent(end) => trial.end_agent(end).map_err(Halt::from),
                 Action::Conclude => self.conclude(None).await,
@@ -61,8 +63,10 @@ impl<'a> TrialLoop<'a> {
         let work = async {
             match action {
                 SandboxAction::Prepare(due) => prepare::prepare(attempt, due).await,
+                SandboxAction::Checkpoint(name) => phase::take_checkpoint(attempt, name).await,
                 SandboxAction::RunAgent => phase::run_agent(attempt).await,
                 SandboxAction::GradePhase => phase::grade(attempt).await,
+                SandboxAction::GradeCheckpoint(name) => regrade::grade_checkpoint(attempt, &name).await,
                 SandboxAction::Collect => finish::collect(attempt).await,
                 SandboxAction::GradeStep => finish::grade(attempt).await,
             }
@@ -94,18 +98,23 @@ impl<'a> TrialLoop<'a> {
         Ok(())
     }
 
+    async fn restore(&mut self, checkpoint: &str) -> Result<(), Halt> {
+        (self.is_new_runner, self.attempt, self.sandbox) = (false, None, None);
+        let fresh = start::start_new(self.trial).await?;
+        self.sandbox = Some(fresh.sandbox.clone());
+        let attempt = restore::restore(fresh, checkpoint).await?;
+        self.sandbox = Some(attempt.sandbox.clone());
+        restore::make_ready(&attempt, checkpoint).await?;
+        self.take_into_use(attempt).await
+    }
+
     async fn adopt(&mut self) -> Result<(), Halt> {
         let trial = self.trial;
         self.sandbox = None;
         let (adoption, images) = start::adopt(trial).await?;
         let (sandbox, restarted) = match adoption {
             Adoption::Running { sandbox, restarted } => (sandbox, restarted),
-            // A resume is the user's word that the trial may start again.
-            Adoption::Gone(loss) if self.is_new_runner => {
-                let exception = Exception::new(ExceptionType::ContainerRemoved, loss.to_string());
-                return self.begin_again(exception, false).await;
-            }
-            Adoption::Gone(loss) => return Err(Recovery::after_removal(trial, &loss)),
+            Adoption::Gone(loss) => return self.replace_lost_sandbox(&loss).await,
         };
         self.sandbox = Some(sandbox.clone());
         if std::mem::take(&mut self.is_new_runner) {
@@ -114,6 +123,19 @@ impl<'a> TrialLoop<'a> {
         let mut attempt = Attempt::new(trial, sandbox, images);
         start::take_over(&mut attempt, &restarted).await?;
         self.take_into_use(attempt).await
+    }
+
+    async fn replace_lost_sandbox(&mut self, loss: &Loss) -> Result<(), Halt> {
+        let (trial, exception) = (self.trial, Exception::new(ExceptionType::ContainerRemoved, loss.to_string()));
+        self.recovery.count_removal(loss)?;
+        if rollback::go_back(trial, &exception, self.is_new_runner).await? {
+            return Ok(());
+        }
+        // A resume is the user's word that the trial may start again.
+        if self.is_new_runner {
+            return self.begin_again(exception, false).await;
+        }
+        Err(Recovery::after_removal(trial, loss))
     }
 
     async fn take_into_use(&mut self, attempt: Attempt<'a>) -> Result<(), Halt> {
@@ -143,7 +165,8 @@ impl Trial<'_> {
     /// Runs until the result is on disk. After a halt, the record and the sandbox wait for a resume.
     pub async fn run(&self, files: &TrialFiles, stop: &CancellationToken) -> Result<TrialResult, Halt> {
         files.write_start()?;
-        self.journal.emit(EventKind::TrialStarted { adopted: self.has_work() });
+        self.journal
+            .emit(EventKind::TrialStarted { adopted: self.journal.read(|it| it.has_work() && !it.project.is_empty()) });
         let mut trial_loop =
             TrialLoop { trial: self, sandbox: None, attempt: None, recovery: Recovery::default(), is_new_runner: true };
         let ran = tokio::select! {

@@ -15,6 +15,9 @@ pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
         job.sandboxes.remove(name, None).await?;
     }
     journal.save(|record| {
+        if record.is_only_planned() {
+            record.started_at = began.started_at;
+        }
         record.project = sandbox::unique_name(name, Role::Agent);
         record.environment_setup = Some(began);
         record.warden_volume = job.sandboxes.warden_volume().to_owned();
@@ -77,7 +80,7 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
 }
 
 /// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
-async fn repeat_healthchecks(attempt: &Attempt<'_>) -> Result<Option<String>, Halt> {
+pub async fn repeat_healthchecks(attempt: &Attempt<'_>) -> Result<Option<String>, Halt> {
     let Trial { journal, task, .. } = attempt.trial;
     let prepared_steps = journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
     let of_step = task.steps[..prepared_steps].last().and_then(|step| step.healthcheck.as_ref());
@@ -96,7 +99,7 @@ async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
     trial.files.read(trial.job.sandboxes.images(trial.task, &log)).await
 }
 
-fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
+pub fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
     let (name, warden_volume) = trial.journal.read(|record| (record.project.clone(), record.warden_volume.clone()));
     let purpose = Purpose::Agent { staged: trial.agent.staged(), calls_model: trial.model.is_some() };
     SandboxSpec { trial: trial.name, name, task: trial.task, images, warden_volume, purpose }

@@ -3,7 +3,8 @@
 use super::JobContext;
 use super::next::Rules;
 use crate::agent::{self, Agent, ModelAccess, transcript};
-use crate::config::{Arm, FeedbackMode, Secret, Templates};
+use crate::checkpoint::{Policy, Secrets};
+use crate::config::{Arm, Experiment, FeedbackMode, Secret, Templates};
 use crate::error::Result;
 use crate::gateway::Meter;
 use crate::record::{
@@ -25,6 +26,7 @@ pub struct Trial<'a> {
     /// The agent's processes that run on even when it is frozen or ended.
     pub(super) spare: Spare,
     pub(super) journal: Journal,
+    pub(super) policy: Policy,
 }
 
 impl<'a> Trial<'a> {
@@ -32,19 +34,22 @@ impl<'a> Trial<'a> {
     pub fn open(job: &'a JobContext, name: &'a str, task: &'a Task, arm: &'a Arm) -> Result<Self> {
         let dir = job.job_dir.trial(name);
         fs_err::create_dir_all(&dir.0)?;
-        let record = dir.state()?.unwrap_or_else(|| new_record(job, task, arm));
+        let record = dir.state()?.unwrap_or_else(|| new_record(&job.experiment, task, arm));
         let live = dir.live().unwrap_or_default();
         let secrets = Scrubber::new(job.experiment.secrets(task, &job.host).iter().map(Secret::expose))?;
         let writable = job.sandboxes.writable_folders(task);
+        let (agent, spare) =
+            (agent::of(arm), Spare { all: false, commands: job.experiment.spared_commands(task).to_vec() });
         let mut trial = Self {
+            policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
             job,
             name,
             task,
             files: TaskFiles { task, fingerprint: &job.fingerprints[&task.dir], writable },
             arm,
-            agent: agent::of(arm),
+            agent,
             model: None,
-            spare: Spare { all: false, commands: job.experiment.spared_commands(task).to_vec() },
+            spare,
             journal: Journal::new(dir, name, TrialRecord { format: FORMAT, ..record }, job.events.clone(), secrets),
         };
         trial.journal.catch_up_with(&live);
@@ -78,6 +83,7 @@ impl<'a> Trial<'a> {
             agent: &*self.agent,
             max_retries: self.job.schedule.max_retries,
             is_graded: !self.job.experiment.verifier.disable,
+            checkpoints: self.policy.times,
         }
     }
 
@@ -90,12 +96,16 @@ impl<'a> Trial<'a> {
         self.journal.read(TrialRecord::has_work)
     }
 
+    pub(super) fn is_regrade(&self) -> bool {
+        self.journal.read(|record| record.regrade.is_some())
+    }
+
     pub(super) fn templates(&self) -> Templates<'a> {
         Templates::Strict(&self.job.host.vars)
     }
 
     pub(super) fn exemptions(&self) -> Exemptions {
-        Exemptions { spare: self.spare.clone(), helpers: self.agent.helpers() }
+        self.policy.exemptions.clone()
     }
 
     /// It is saved with the first thing that must not be done twice. Until then a resume begins the step anew.
@@ -148,16 +158,29 @@ impl<'a> Trial<'a> {
     }
 }
 
-pub(super) fn new_record(job: &JobContext, task: &Task, arm: &Arm) -> TrialRecord {
+fn checkpoint_policy(job: &JobContext, (task, arm): (&Task, &Arm), agent: &dyn Agent, spare: &Spare) -> Policy {
+    let JobContext { experiment, schedule, host, .. } = job;
+    let (times, request) = (schedule.checkpoints.for_agent(arm.agent.calls_model()), agent.checkpoint_request());
+    Policy {
+        times: request.map_or(times, |request| request.add_to(times)),
+        max_mb: schedule.max_checkpoint_mb,
+        min_free_disk_mb: schedule.min_free_disk_mb,
+        secrets: Secrets::of(experiment, task, host),
+        exemptions: Exemptions { spare: spare.clone(), helpers: agent.helpers() },
+        about: request.and_then(|request| request.point_metadata.clone()).map(Into::into),
+    }
+}
+
+pub fn new_record(experiment: &Experiment, task: &Task, arm: &Arm) -> TrialRecord {
     TrialRecord {
         format: FORMAT,
         task: task.dir_name.clone(),
         arm: arm.name.clone(),
         started_at: chrono::Utc::now(),
-        scripted_model: job.experiment.scripted_model.is_some() && arm.agent.calls_model(),
+        scripted_model: experiment.scripted_model.is_some() && arm.agent.calls_model(),
         ignored_options: arm.ignored_options.clone(),
-        keep_services: job.experiment.keep_services,
-        diagnostic_feedback: job.experiment.feedback_mode == FeedbackMode::Diagnostic,
+        keep_services: experiment.keep_services,
+        diagnostic_feedback: experiment.feedback_mode == FeedbackMode::Diagnostic,
         ..TrialRecord::default()
     }
 }

@@ -1,6 +1,7 @@
 //! The warden: a static program that runs inside containers, where no tool of the image can be trusted.
 //! It runs commands under a deadline, stills the agent, keeps house and loads the fence. It decides nothing.
 
+mod browse;
 mod cgroup;
 mod descriptors;
 mod fence;
@@ -11,6 +12,7 @@ mod protocol;
 mod receipt;
 mod run;
 mod still;
+mod survey;
 mod sys;
 mod temp;
 mod wire;
@@ -22,11 +24,18 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use link::Link;
-use protocol::{LASTING, Op, Reply};
+use protocol::{IDLE, LASTING, Op, Reply};
+
+/// A container that a killed runner has left then stops by itself.
+const IDLE_SEC: u64 = 3600;
 use wire::Wire;
 
 fn main() -> ExitCode {
     sys::shield();
+    if std::env::args().nth(1).is_some_and(|argument| argument == IDLE) {
+        std::thread::sleep(Duration::from_secs(IDLE_SEC));
+        return ExitCode::SUCCESS;
+    }
     // A fence's container has no stdin, so its request comes as one hexadecimal argument and its answer is its status.
     if let Some(argument) = std::env::args().nth(1).filter(|argument| argument != LASTING) {
         let Err(error) = perform_argument(&argument) else { return ExitCode::SUCCESS };
@@ -72,6 +81,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::CheckExists { path } if std::fs::metadata(&path).is_err() => link::send(&Reply::Missing),
         Op::CheckBare { .. } | Op::CheckExists { .. } => {}
         Op::Outlast => still::outlast_other_wardens(link)?,
+        Op::Browse => browse::serve(link)?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare } => {
             let _ = link.events.recv();

@@ -11,6 +11,8 @@ use super::wire::{Wire, wire};
 pub const FOLDER: &str = "/.lhtb-warden";
 /// The argument of a warden whose command runs to its end even if the runner goes away.
 pub const LASTING: &str = "lasting";
+/// The argument of a warden that only keeps its container running.
+pub const IDLE: &str = "idle";
 /// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
 pub const PULSE_SEC: u64 = 5;
 
@@ -49,6 +51,8 @@ wire! {
         CheckBare { path: String, except: String },
         /// Answers `Missing` if nothing is at `path`.
         CheckExists { path: String },
+        /// Answers `Surveyed`, and then serves the controls that are about files until the runner goes away.
+        Browse,
     }
 }
 
@@ -132,6 +136,16 @@ wire! {
         Stdin { bytes: Blob },
         CloseStdin,
         Stop,
+        /// Moves the command's deadline to so long from now.
+        SetLimit { ms: u64 },
+        /// Answers with the `Nodes` in these folders, without their details, and then `Finished`.
+        List { folders: Vec<Blob> },
+        /// Answers with the `Nodes` of those paths that exist, with their details, and then `Finished`.
+        Describe { paths: Vec<Blob> },
+        /// Answers for each file with its content as `Stdout` and then `Finished`, or with `Missing`.
+        Read { paths: Vec<Blob> },
+        /// Answers `Finished`. It follows no link, and leaves mounts alone.
+        Delete { paths: Vec<Blob> },
     }
 }
 
@@ -147,6 +161,43 @@ wire! {
         Started,
         Bare { path: String },
         Alive,
+        Surveyed { survey: Survey },
+        Nodes { nodes: Vec<Node> },
+        Finished,
+    }
+}
+
+wire! {
+    #[derive(Default)]
+    struct Survey {
+        /// Whether a change to any file shows in the `ctime` of every folder above it, as on the kernel's overlay.
+        changes_reach_the_root: bool,
+        /// The command lines of the processes that do more than keep the container running, and whose they are.
+        processes: Vec<(Owner, String)>,
+        /// Files that a process can change through its memory, which does not always change their `ctime`.
+        mapped_files: Vec<Blob>,
+    }
+}
+
+wire! {
+    /// What `lstat` says of a path. Times are nanoseconds since 1970.
+    #[derive(Default)]
+    struct Node {
+        path: Blob,
+        /// With the bits of the file's type.
+        mode: u64,
+        uid: u64,
+        gid: u64,
+        size: u64,
+        mtime: u64,
+        ctime: u64,
+        /// The device and the inode, of a file that has several names.
+        shared_inode: Option<(u64, u64)>,
+        is_mount: bool,
+        /// A detail.
+        link_target: Blob,
+        /// A detail.
+        xattrs: Vec<(Blob, Blob)>,
     }
 }
 

@@ -99,7 +99,8 @@ fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exi
 }
 
 fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io::Result<Exit> {
-    let deadline = command.limit_ms.and_then(|limit| Instant::now().checked_add(Duration::from_millis(limit)));
+    let after = |ms: u64| Instant::now().checked_add(Duration::from_millis(ms));
+    let mut deadline = command.limit_ms.and_then(after);
     let mut stdin = Some(stdin);
     let (exit, runner_gone) = loop {
         let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
@@ -107,6 +108,8 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
             Ok(Event::Control(Control::Stdin { bytes })) => drop(stdin.as_ref().map(|stdin| stdin.send(bytes.0))),
             Ok(Event::Control(Control::CloseStdin)) => stdin = None,
             Ok(Event::Control(Control::Stop)) => break (Exit::Stopped, false),
+            Ok(Event::Control(Control::SetLimit { ms })) => deadline = after(ms),
+            Ok(Event::Control(_)) => {}
             Ok(Event::RunnerGone) if command.is_lasting() => stdin = None,
             Ok(Event::RunnerGone) => break (Exit::Stopped, true),
             Err(_) => break (Exit::TimedOut, false),

@@ -83,7 +83,12 @@ fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
         let protected = |process: &&Process| process.owner == Owner::Task || spared.contains(&process.pid);
         let protected_groups: BTreeSet<_> = table.processes.iter().filter(protected).map(|it| it.group).collect();
         let mut restless = None;
-        for process in table.processes.iter().filter(|process| !protected(process)) {
+        let mut targets = Vec::from_iter(table.processes.iter().filter(|process| !protected(process)));
+        // Parents first, or a shell with job control would see its job stop and put it in the background.
+        if known.is_empty() {
+            targets.reverse();
+        }
+        for process in targets {
             let must_die = kill || process.owner == Owner::Verifier;
             // A thread in uninterruptible sleep meets the stop signal of an earlier pass before it runs again.
             let at_rest = if must_die { "ZX" } else { "ZXTtD" };

@@ -1,7 +1,7 @@
 //! The few system calls that std lacks. All of the project's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long, c_short, c_ulong};
+use std::ffi::{CStr, c_char, c_int, c_long, c_short, c_ulong};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -41,6 +41,8 @@ unsafe extern "C" {
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
     fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
+    fn llistxattr(path: *const c_char, names: *mut u8, size: usize) -> isize;
+    fn lgetxattr(path: *const c_char, name: *const c_char, value: *mut u8, size: usize) -> isize;
 }
 
 fn set_option(option: c_int, value: c_ulong) {
@@ -106,6 +108,28 @@ pub fn as_user<T>(uid: u32, gid: u32, look: impl FnOnce() -> T) -> T {
     setfsuid(own_uid as u32);
     setfsgid(own_gid as u32);
     seen
+}
+
+/// The extended attributes that can be read, without following a link.
+pub fn xattrs(path: &CStr) -> Vec<(Vec<u8>, Vec<u8>)> {
+    /// The kernel's limit, for the list of names as for one value.
+    const MAX_BYTES: usize = 64 << 10;
+    let filled = |call: &dyn Fn(*mut u8) -> isize| {
+        let mut buffer = Vec::with_capacity(MAX_BYTES);
+        let length = usize::try_from(call(buffer.as_mut_ptr())).ok()?;
+        // SAFETY: the call has written so many bytes.
+        unsafe { buffer.set_len(length) };
+        Some(buffer.to_vec())
+    };
+    // SAFETY: the strings end in NUL, and the buffer has the size that is given.
+    let names = filled(&|buffer| unsafe { llistxattr(path.as_ptr(), buffer, MAX_BYTES) }).unwrap_or_default();
+    let with_value = |name: &[u8]| {
+        let name = CStr::from_bytes_with_nul(name).ok()?;
+        // SAFETY: as above.
+        let value = filled(&|buffer| unsafe { lgetxattr(path.as_ptr(), name.as_ptr(), buffer, MAX_BYTES) })?;
+        Some((name.to_bytes().to_vec(), value))
+    };
+    names.split_inclusive(|&byte| byte == 0).filter_map(with_value).collect()
 }
 
 pub fn netfilter_socket() -> io::Result<File> {

@@ -14,7 +14,7 @@ pub trait Wire: Sized {
 }
 
 /// Bytes that are copied whole, where a `Vec<u8>` would go one by one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Blob(pub Vec<u8>);
 
 impl Wire for u64 {

@@ -1,6 +1,7 @@
 //! The figures in `docs/benchmarks.md`: `cargo bench`, or `cargo bench --bench benchmark -- NAME` for one group.
 #![allow(clippy::print_stdout)]
 
+mod checkpoints;
 mod floor;
 mod streaming;
 #[path = "../support/mod.rs"]
@@ -17,11 +18,12 @@ const REPEATS: usize = 3;
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let groups: [(_, fn()); 4] = [
+    let groups: [(_, fn()); 5] = [
         ("throughput", throughput::measure),
         ("streaming", streaming::measure),
         ("timeline", timeline::measure),
         ("preflight", preflight),
+        ("checkpoints", checkpoints::measure),
     ];
     let cores = std::thread::available_parallelism().unwrap();
     println!("{cores} cores, Docker {}", support::docker(&["info", "--format", "{{.ServerVersion}} on {{.Driver}}"]));

@@ -2,9 +2,11 @@
 
 mod browser;
 mod compose;
+mod hand_off;
 mod harbor;
 mod own_runtime;
 mod registry;
+mod regrade;
 mod report;
 mod slurm;
 #[path = "../support/mod.rs"]

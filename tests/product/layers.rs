@@ -12,7 +12,7 @@ const ROWS: [&[&str]; 11] = [
     &["job"],
     &["trial"],
     &["agent"],
-    &["grading"],
+    &["grading", "checkpoint"],
     &["sandbox", "gateway"],
     &["image", "runtime", "network", "engine", "fetch"],
     &["compose", "task", "config", "record", "syntax"],

@@ -3,7 +3,7 @@
 use crate::support::{Scratch, finish};
 
 #[test]
-fn the_demo_passes_its_four_tasks_whatever_the_users_model_settings() {
+fn the_demo_passes_its_four_tasks_and_regrades_one_whatever_the_users_model_settings() {
     let scratch = Scratch::new();
     let mut demo = scratch.command(&["demo", "--job-name", "job"]);
     demo.envs([
@@ -36,5 +36,7 @@ fn the_demo_passes_its_four_tasks_whatever_the_users_model_settings() {
     }
     let rejected = &scratch.result("offline-log-report")["lhtb_docker"]["steps"][0]["phases"][0];
     assert_eq!(rejected["grading"]["reward"], 0.0);
+    let moved = outcome.says("1 of 1 reward moved").stdout;
+    assert!(moved.contains("1.0000  0.5000") && scratch.path("jobs/job__regrade/result.json").exists(), "{moved}");
     scratch.assert_nothing_left();
 }

@@ -4,19 +4,24 @@
 mod support;
 
 mod checkout;
+mod checkpoints;
 mod clean;
 mod clock;
 mod demo;
+mod forks;
 mod images;
 mod isolation;
 mod kills;
 mod machine_faults;
 mod modes;
+mod options;
 mod own_container;
 mod planning;
 mod provider_faults;
+mod restore;
 mod resume;
 mod runtime;
 mod shards;
 mod stillness;
 mod watch;
+mod work_probe;

@@ -27,3 +27,21 @@ impl Dialogue for ExecDialogue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wake_in_the_wrong_thread_is_no_work() {
+        let dialogue = ExecDialogue { thread: Some("wanted".into()) };
+        let amended = |thread: &str| {
+            let (outcome, thread_id) = (WakeOutcome::Completed, Some(thread.to_owned()));
+            let mut wake = Wake { outcome, thread_id, tool_calls: 2, ..Wake::default() };
+            dialogue.amend(&mut wake);
+            (dialogue.has_worked(&wake), wake.outcome, wake.thread_id)
+        };
+        assert_eq!(amended("wanted"), (true, WakeOutcome::Completed, Some("wanted".into())));
+        assert_eq!(amended("other"), (false, WakeOutcome::Failed, None));
+    }
+}

@@ -18,12 +18,13 @@ pub use log::read_event;
 pub use options::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, TaskEntry};
 pub use runner::CodexRunner;
 
-use self::program::{SESSIONS, TASK_DOCUMENT};
+use self::program::{OWN_FOLDER, SESSIONS, TASK_DOCUMENT};
 use super::pacing::failure;
 use super::shell::write_file;
 use super::transcript::LogFormat;
 use super::wake::Stop;
 use super::{Agent, Clock, Workplace, trajectory};
+use crate::config::CheckpointRequest;
 use crate::error::Result;
 use crate::gateway::{Responses, WireFormat};
 use crate::record::{AgentInfo, Cause, End, ExceptionType, Phase, StepRecord, TrialDir, Wake, WakeOutcome};
@@ -32,6 +33,8 @@ use crate::sandbox::{Blame, Halt};
 
 /// Codex refuses a longer objective, and most of LHTB's instructions are longer.
 const MAX_OBJECTIVE_CHARS: usize = 4000;
+/// `native_goal_continue` needs more than this to be left, as in LoopX's runner.
+const TIME_FOR_ANOTHER_GOAL: Duration = Duration::from_secs(300);
 
 pub struct Codex(pub CodexOptions);
 
@@ -73,6 +76,18 @@ impl Agent for Codex {
         (idle_phases >= self.0.idle_wake_limit as usize).then_some(end)
     }
 
+    fn fixed_options(&self) -> &'static [&'static str] {
+        &["execution_mode", "task_entry"]
+    }
+
+    fn checkpoint_request(&self) -> Option<&CheckpointRequest> {
+        self.0.checkpoint_request.as_ref()
+    }
+
+    fn own_paths(&self) -> Vec<String> {
+        vec![OWN_FOLDER.to_owned()]
+    }
+
     fn saved_folders(&self) -> &'static [(&'static str, &'static str)] {
         &[(SESSIONS, "sessions")]
     }
@@ -96,6 +111,17 @@ async fn run_plain(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, S
 }
 
 async fn run_goal(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
+    loop {
+        let end = pursue_task(runner, instruction).await?;
+        let has_time = runner.wakes.clock.left() > TIME_FOR_ANOTHER_GOAL;
+        if !(runner.options.native_goal_continue && end.cause == Cause::GoalComplete && has_time) {
+            return Ok(end);
+        }
+        runner.reopen_phase()?;
+    }
+}
+
+async fn pursue_task(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
     if instruction.chars().count() <= MAX_OBJECTIVE_CHARS {
         return runner.pursue_goal(instruction, &[]).await;
     }

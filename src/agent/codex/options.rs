@@ -1,11 +1,12 @@
 //! How an arm drives Codex: the `kwargs` of a job file's agent.
 
+use std::ops::Not;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::{AgentOptions, Storable, seconds};
+use crate::config::{AgentOptions, CheckpointRequest, Storable, seconds};
 use crate::error::{Error, Result};
 use crate::syntax::Field;
 
@@ -20,15 +21,27 @@ const KEYS: &[&str] = &[
     "planning_timeout_sec",
     "planning_guidance",
     "provider_request_admission",
+    "stride_strategy",
+    "planning_horizon_goal",
+    "turn_envelope",
+    "execution_observation",
+    "native_goal_continue",
+    "checkpoint_request",
+    "checkpoint_request_path",
     "scheduler_timeout_sec",
     "turn_timeout_sec",
     "idle_wake_limit",
     "goals",
     "web_search",
     "codex_sandbox",
+    "context_delivery",
+    "task_objective",
+    "research_loop",
 ];
+/// They are among `KEYS`, because a job file's unknown keys only earn a warning.
+const REFUSED_KEYS: &[&str] = &["context_delivery", "task_objective", "research_loop"];
 
-/// Stored under the names that `kwargs` uses.
+/// Stored under the names that `kwargs` uses. An option that format 1 lacks is stored only when it is used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CodexOptions {
@@ -44,6 +57,20 @@ pub struct CodexOptions {
     pub planning_timeout: Duration,
     pub planning_guidance: Option<String>,
     pub provider_request_admission: bool,
+    /// `None` leaves it to LoopX.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stride_strategy: Option<StrideStrategy>,
+    /// `None` leaves it to LoopX.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planning_horizon_goal: Option<bool>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub turn_envelope: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub execution_observation: Option<ExecutionObservation>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub native_goal_continue: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_request: Option<CheckpointRequest>,
     /// Caps one phase.
     #[serde(rename = "scheduler_timeout_sec", with = "seconds::optional")]
     pub phase_timeout: Option<Duration>,
@@ -88,6 +115,29 @@ pub enum ReplanCadence {
     Turns(u32),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StrideStrategy {
+    Off,
+    EvidenceConditionedV1,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutionObservation {
+    LocalProbe,
+}
+
+impl StrideStrategy {
+    /// As LoopX spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::EvidenceConditionedV1 => "evidence_conditioned_v1",
+        }
+    }
+}
+
 impl ExecutionMode {
     const ALL: [Self; 5] = [Self::Plain, Self::NativeGoal, Self::Heartbeat, Self::Turn, Self::LoopxGoal];
 
@@ -128,6 +178,12 @@ impl Default for CodexOptions {
             planning_timeout: Duration::from_secs(300),
             planning_guidance: None,
             provider_request_admission: false,
+            stride_strategy: None,
+            planning_horizon_goal: None,
+            turn_envelope: false,
+            execution_observation: None,
+            native_goal_continue: false,
+            checkpoint_request: None,
             phase_timeout: None,
             wake_timeout: None,
             idle_wake_limit: 4,
@@ -199,6 +255,21 @@ impl AgentOptions for CodexOptions {
             "planning_timeout_sec" => self.planning_timeout = field.timeout()?,
             "planning_guidance" => self.planning_guidance = Some(field.word()?),
             "provider_request_admission" => self.provider_request_admission = field.boolean()?,
+            "stride_strategy" => {
+                let strategies =
+                    [("off", StrideStrategy::Off), ("evidence-conditioned-v1", StrideStrategy::EvidenceConditionedV1)];
+                self.stride_strategy = Some(field.choice(&strategies)?);
+            }
+            "planning_horizon_goal" => self.planning_horizon_goal = Some(field.boolean()?),
+            "turn_envelope" => self.turn_envelope = field.boolean()?,
+            "execution_observation" => {
+                self.execution_observation =
+                    field.choice(&[("off", None), ("local-probe", Some(ExecutionObservation::LocalProbe))])?;
+            }
+            "native_goal_continue" => self.native_goal_continue = field.boolean()?,
+            "checkpoint_request" | "checkpoint_request_path" => {
+                self.checkpoint_request = Some(CheckpointRequest::read(field)?)
+            }
             "scheduler_timeout_sec" => self.phase_timeout = Some(field.timeout()?),
             "turn_timeout_sec" => self.wake_timeout = Some(field.timeout()?),
             "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
@@ -210,10 +281,16 @@ impl AgentOptions for CodexOptions {
             "codex_sandbox" => {
                 field.choice(&[("danger-full-access", ())]).map_err(|e| e.hint("the container is the sandbox"))?;
             }
+            _ if REFUSED_KEYS.contains(&key) => {
+                return Err(field
+                    .error("is not supported: the arm would run without the treatment that LoopX's runner gives it")
+                    .hint(format!("remove `{key}`")));
+            }
             _ => {
+                let keys = Vec::from_iter(KEYS.iter().copied().filter(|key| !REFUSED_KEYS.contains(key)));
                 return Err(field
                     .error("is not an option of the codex agent")
-                    .hint(format!("use {}", KEYS.join(", "))));
+                    .hint(format!("use {}", keys.join(", "))));
             }
         }
         Ok(())
@@ -221,7 +298,7 @@ impl AgentOptions for CodexOptions {
 
     /// Refuses combinations that cannot run, or in which a setting would silently do nothing.
     fn check(&self) -> Result<()> {
-        use ExecutionMode::{Heartbeat, Turn};
+        use ExecutionMode::{Heartbeat, NativeGoal, Turn};
         let mode = self.execution_mode;
         let planned = self.task_entry == TaskEntry::LoopxPlanned;
         let resumes = self.iteration_context == IterationContext::Resume;
@@ -231,6 +308,22 @@ impl AgentOptions for CodexOptions {
             (mode == Turn && self.validation_command.is_empty(), "turn needs a `validation_command`, as a list"),
             (mode != Turn && !self.validation_command.is_empty(), "only turn runs a `validation_command`"),
             (self.provider_request_admission && mode != Heartbeat, "`provider_request_admission` needs heartbeat"),
+            (
+                self.stride_strategy.is_some() && !mode.uses_loopx(),
+                "`stride_strategy` needs heartbeat, turn or loopx-goal",
+            ),
+            (
+                self.planning_horizon_goal.is_some() && !mode.uses_loopx(),
+                "`planning_horizon_goal` needs heartbeat, turn or loopx-goal",
+            ),
+            (self.turn_envelope && mode != Heartbeat, "`turn_envelope` needs heartbeat"),
+            (self.execution_observation.is_some() && mode != Heartbeat, "`execution_observation` needs heartbeat"),
+            (self.native_goal_continue && mode != NativeGoal, "`native_goal_continue` needs native-goal"),
+            (
+                self.checkpoint_request.as_ref().is_some_and(|it| it.is_for_replans())
+                    && !matches!(mode, Heartbeat | Turn),
+                "a `checkpoint_request` for replans needs heartbeat or turn",
+            ),
             (self.planning_guidance.is_some() && !planned, "`planning_guidance` needs `task_entry: loopx-planned`"),
             (
                 self.stated_goals.is_some_and(|goals| goals != mode.uses_native_goal()),

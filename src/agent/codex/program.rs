@@ -9,6 +9,8 @@ use super::CodexOptions;
 use crate::task::{McpServer, McpTransport};
 
 pub const CODEX: &str = "/opt/lhtb/bin/codex";
+/// All that Codex and LoopX keep of their own is below it.
+pub const OWN_FOLDER: &str = "/lhtb";
 pub const HOME: &str = "/lhtb/codex-home";
 pub const SESSIONS: &str = "/lhtb/codex-home/sessions";
 /// For files of ours that the agent reads.

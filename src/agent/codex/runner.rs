@@ -17,6 +17,8 @@ use crate::sandbox::Output;
 use crate::warden::Op;
 
 const SET_UP_LIMIT: Duration = Duration::from_secs(120);
+/// In a phase's state: how many of its wakes belong to Goals that are complete.
+const EARLIER_GOAL_WAKES: &str = "earlier_goal_wakes";
 
 pub struct CodexRunner<'a> {
     pub wakes: Wakes<'a>,
@@ -84,7 +86,12 @@ impl<'a> CodexRunner<'a> {
     }
 
     /// One `codex exec`, in `thread` or else in a new one.
-    pub fn exec(&self, prompt: String, thread: Option<String>, flags: &[&str]) -> Result<(WakeSpec, ExecDialogue)> {
+    pub fn exec(
+        &self,
+        prompt: String,
+        thread: Option<String>,
+        flags: &[&str],
+    ) -> Result<(WakeSpec<'static>, ExecDialogue)> {
         let argv = program::exec_argv(thread.as_deref(), flags);
         let files = vec![Self::write_config(&self.config(false)?)];
         Ok((WakeSpec { argv, prompt, files, ..WakeSpec::default() }, ExecDialogue { thread }))
@@ -105,6 +112,14 @@ impl<'a> CodexRunner<'a> {
         self.wakes.run_as_phase(prepare, GoalDialogue::end).await
     }
 
+    /// Lets the phase that a Goal has just ended go on with another Goal, in a new thread.
+    pub fn reopen_phase(&self) -> Result<()> {
+        self.wakes.work.journal.save_phase(|phase| {
+            (phase.end, phase.span.finished_at) = (None, None);
+            phase.agent_state.set(EARLIER_GOAL_WAKES, phase.wakes.len());
+        })
+    }
+
     /// The thread that `iteration_context: resume` continues.
     pub fn thread_to_resume(&self) -> Option<String> {
         let thread = self.wakes.work.journal.read(|record| open_thread(record.wakes()));
@@ -113,6 +128,9 @@ impl<'a> CodexRunner<'a> {
 
     /// The thread in which this phase's work was cut short, by the provider or by a resume.
     pub fn interrupted_thread(&self) -> Option<String> {
-        self.wakes.work.journal.phase(|phase| open_thread(phase.wakes.iter().filter(|wake| !wake.planning)))
+        self.wakes.work.journal.phase(|phase| {
+            let earlier = phase.agent_state.get(EARLIER_GOAL_WAKES).unwrap_or(0);
+            open_thread(phase.wakes.iter().skip(earlier).filter(|wake| !wake.planning))
+        })
     }
 }

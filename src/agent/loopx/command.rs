@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::profile::{Setting, profile_settings};
+use super::work_probe;
 use crate::agent::codex::program::{CONTROL, HOME, TASK_DOCUMENT};
-use crate::agent::codex::{Codex, CodexRunner, Extras, ReplanCadence};
+use crate::agent::codex::{Codex, CodexRunner, Extras};
 use crate::agent::shell::{Shell, write_file};
 use crate::agent::wake::{Stop, Wakes};
 use crate::agent::{Clock, Workplace};
@@ -15,7 +17,9 @@ use crate::warden::Op;
 pub const LOOPX: &str = "/opt/lhtb/bin/loopx";
 const NODE: &str = "/opt/lhtb/bin/node";
 const RUNTIME_ROOT: &str = "/lhtb/runtime";
-const EXTRAS: Extras = Extras { path_folders: &["/opt/lhtb/loopx/tools"], variables: &[("LOOPX_USAGE_PING", "0")] };
+const TOOLS: &str = "/opt/lhtb/loopx/tools";
+const EXTRAS: Extras = Extras { path_folders: &[TOOLS], variables: &[("LOOPX_USAGE_PING", "0")] };
+const EXTRAS_WITH_WORK_PROBE: Extras = Extras { path_folders: &[TOOLS, work_probe::FOLDER], ..EXTRAS };
 pub const GOAL: &str = "benchmark-goal";
 pub const AGENT: &str = "benchmark-agent";
 pub const CAPABILITIES: &str = "--available-capability shell --available-capability filesystem_write";
@@ -53,7 +57,8 @@ pub struct LoopxRunner<'a> {
 
 impl<'a> LoopxRunner<'a> {
     pub fn new(work: Workplace<'a>, codex: &'a Codex, clock: Clock) -> Result<Self> {
-        Ok(Self { codex: CodexRunner::new(work, &codex.0, clock, &EXTRAS)? })
+        let extras = if work_probe::is_wanted(&codex.0) { &EXTRAS_WITH_WORK_PROBE } else { &EXTRAS };
+        Ok(Self { codex: CodexRunner::new(work, &codex.0, clock, extras)? })
     }
 
     pub fn wakes(&self) -> &Wakes<'a> {
@@ -63,6 +68,9 @@ impl<'a> LoopxRunner<'a> {
     /// Python and LoopX are proved by the commands that set them up.
     pub async fn set_up(&self) -> Result<()> {
         self.codex.set_up(&[RUNTIME_ROOT], &[NODE]).await?;
+        if work_probe::is_wanted(self.codex.options) {
+            work_probe::stage(self.wakes()).await?;
+        }
         let install = format!("workflow-skills --install --skills-dir {HOME}/skills --cli-bin {LOOPX}");
         if self.run(&install, &[]).await?["after"]["ready"] != true {
             return Err(Error::rejected("LoopX's skills are not ready"));
@@ -70,6 +78,17 @@ impl<'a> LoopxRunner<'a> {
         let work = self.wakes().work;
         let instruction = work.files.read(async { work.experiment.instruction(work.step) }).await?;
         self.bootstrap_goal(vec![write_file(TASK_DOCUMENT, instruction)]).await
+    }
+
+    /// The rest of the set-up came with the checkpoint.
+    pub async fn set_up_fork(&self) -> Result<()> {
+        if work_probe::is_wanted(self.codex.options) {
+            work_probe::stage(self.wakes()).await?;
+        }
+        match self.missing_setting().await? {
+            Some(_) => self.configure_goal("").await,
+            None => Ok(()),
+        }
     }
 
     /// Returns the error only if it is LoopX's own, and not really the deadline's or the machine's.
@@ -96,10 +115,10 @@ impl<'a> LoopxRunner<'a> {
     }
 
     /// The text that LoopX wants Codex to be given.
-    pub async fn prompt(&self, words: &str) -> Result<String> {
+    pub async fn prompt(&self, before: Vec<Op>, words: &str) -> Result<String> {
         let words =
             format!("heartbeat-prompt --goal-id {GOAL} --agent-id {AGENT} --cli-bin {LOOPX} {CAPABILITIES} {words}");
-        let body = self.run(&words, &[]).await?["task_body"].as_str().map(str::to_owned);
+        let body = self.run_after(before, &words, &[]).await?["task_body"].as_str().map(str::to_owned);
         body.filter(|body| !body.is_empty()).ok_or_else(|| Error::rejected("LoopX gave an empty prompt"))
     }
 
@@ -118,28 +137,21 @@ impl<'a> LoopxRunner<'a> {
         .await
     }
 
-    /// Applies `words` and the replan cadence, and reads the cadence back.
+    /// Applies `words` and the arm's execution profile, and reads the profile back.
     pub async fn configure_goal(&self, words: &str) -> Result<()> {
-        let (flag, _, count) = replan_setting(self.codex.options.replan);
-        self.run(&format!("configure-goal --goal-id {GOAL} {words} {flag} {count} --execute"), &[]).await?;
-        if self.has_cadence().await? {
-            return Ok(());
+        let settings = Vec::from_iter(profile_settings(self.codex.options).into_iter().map(|setting| setting.words));
+        self.run(&format!("configure-goal --goal-id {GOAL} {words} {} --execute", settings.join(" ")), &[]).await?;
+        match self.missing_setting().await? {
+            None => Ok(()),
+            Some(setting) => Err(Error::rejected(format!("LoopX accepted `{}` and did not keep it", setting.words))
+                .hint("use a LoopX that supports this setting, such as the default 2.1.1")),
         }
-        Err(Error::rejected(format!("LoopX accepted `{flag} {count}` and did not keep it"))
-            .hint("use a LoopX that supports this replan cadence, such as the default 2.1.1"))
     }
 
-    pub async fn has_cadence(&self) -> Result<bool> {
-        let (_, field, count) = replan_setting(self.codex.options.replan);
+    /// The first of the arm's settings that the Goal's execution profile does not have.
+    pub async fn missing_setting(&self) -> Result<Option<Setting>> {
         let goal = self.run(&format!("configure-goal --goal-id {GOAL}"), &[]).await?;
-        Ok(goal["after"]["execution_profile"][field] == count)
-    }
-}
-
-/// The flag that sets a cadence, the field that shows it, and its value.
-pub fn replan_setting(cadence: ReplanCadence) -> (&'static str, &'static str, u32) {
-    match cadence {
-        ReplanCadence::Todos(count) => ("--execution-replan-after-todos", "replan_after_completed_todos", count),
-        ReplanCadence::Turns(count) => ("--execution-replan-after-turns", "replan_after_effective_turns", count),
+        let profile = &goal["after"]["execution_profile"];
+        Ok(profile_settings(self.codex.options).into_iter().find(|setting| !setting.is_in(profile)))
     }
 }

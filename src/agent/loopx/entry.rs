@@ -42,7 +42,7 @@ async fn deliver(loopx: &LoopxRunner<'_>, document: &str, instruction: &str, pha
     let files = vec![write_file(document, instruction), write_file(TASK_DOCUMENT, instruction)];
     work.sandbox.perform(work.user(), files).await?;
     // The agent can reconfigure its own Goal. Nothing else is touched, so its waits and gates stand.
-    if phase > 1 && !loopx.has_cadence().await? {
+    if phase > 1 && loopx.missing_setting().await?.is_some() {
         loopx.configure_goal("").await?;
     }
     if loopx.codex.options.task_entry == TaskEntry::LoopxPlanned {

@@ -3,17 +3,23 @@
 mod admission;
 mod command;
 mod entry;
+mod hand_off;
+mod heartbeat;
 mod modes;
 mod planning;
 mod polling;
+mod profile;
+mod replan;
 mod scheduler;
 mod turn;
+mod work_probe;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use command::{LOOPX, replan_setting};
+pub use command::LOOPX;
+pub use profile::profile_settings;
 pub use scheduler::{Move, Scheduler};
 
 use self::command::LoopxRunner;
@@ -22,6 +28,7 @@ use super::codex::program::{CONTROL, SESSIONS};
 use super::transcript::LogFormat;
 use super::wake::Stop;
 use super::{Agent, Clock, Workplace};
+use crate::config::CheckpointRequest;
 use crate::error::Result;
 use crate::gateway::WireFormat;
 use crate::record::{AgentInfo, End, ExceptionType, Phase, StepRecord, TrialDir};
@@ -44,6 +51,14 @@ impl Agent for Loopx {
         LoopxRunner::new(work, &self.0, Clock::unlimited())?.set_up().await.blame(ExceptionType::AgentSetup)
     }
 
+    async fn set_up_fork(&self, work: Workplace<'_>) -> Result<(), Halt> {
+        LoopxRunner::new(work, &self.0, Clock::unlimited())?.set_up_fork().await.blame(ExceptionType::AgentSetup)
+    }
+
+    fn fixed_options(&self) -> &'static [&'static str] {
+        self.0.fixed_options()
+    }
+
     async fn run_phase(&self, work: Workplace<'_>, clock: Clock, instruction: &str) -> Result<End, Halt> {
         modes::run_phase(&LoopxRunner::new(work, &self.0, clock)?, instruction).await.or_else(Stop::into_end)
     }
@@ -61,7 +76,15 @@ impl Agent for Loopx {
     }
 
     fn helpers(&self) -> &'static [&'static str] {
-        &["effect_runtime_server"]
+        &["effect_runtime_server", hand_off::PROGRAM]
+    }
+
+    fn checkpoint_request(&self) -> Option<&CheckpointRequest> {
+        self.0.checkpoint_request()
+    }
+
+    fn own_paths(&self) -> Vec<String> {
+        self.0.own_paths()
     }
 
     fn saved_folders(&self) -> &'static [(&'static str, &'static str)] {

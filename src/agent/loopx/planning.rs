@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::command::{AGENT, GOAL, LoopxRunner};
+use super::work_probe;
 use crate::agent::codex::program::CONTROL;
 use crate::agent::codex::read_event;
 use crate::agent::pacing::provider_was_down;
@@ -65,7 +66,7 @@ pub async fn plan(loopx: &LoopxRunner<'_>, request: &str) -> Result<(), Stop> {
 async fn wake_planner(loopx: &LoopxRunner<'_>, packet: &Value) -> Result<EndedWake, Stop> {
     let (codex, schema) = (&loopx.codex, format!("{CONTROL}/plan-schema.json"));
     let guidance = codex.options.planning_guidance.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
-    let prompt = format!("$loopx\n\n{packet}{guidance}\n");
+    let prompt = format!("$loopx\n\n{packet}{guidance}{}\n", work_probe::note(codex.options));
     let (mut spec, mut dialogue) = codex.exec(prompt, codex.thread_to_resume(), &["--output-schema", &schema])?;
     spec.files.push(write_file(&schema, packet["result_schema"].to_string()));
     spec.planning_limit = Some(codex.options.planning_timeout);

@@ -1,6 +1,7 @@
 //! Follows LoopX's scheduler between wakes, and bears with LoopX's passing errors.
 
 use super::command::{LoopxRunner, ask, probe_words};
+use super::replan;
 use super::scheduler::{Move, Scheduler};
 use crate::agent::pacing::{MAX_FAILURES, backoff};
 use crate::agent::wake::Stop;
@@ -18,10 +19,10 @@ impl Polling {
     pub async fn until_wake(&mut self, loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
         loop {
             let packet = ask(&loopx.wakes().shell, Vec::new(), &probe_words(), &[], loopx.wakes().clock.left()).await;
-            match packet.and_then(|packet| self.scheduler.decide(&packet)) {
-                Ok(Move::Wake) => return Ok(()),
-                Ok(Move::Stop(end)) => return Err(Stop::End(end)),
-                Ok(Move::Sleep(length)) => {
+            match packet.and_then(|packet| Ok((self.scheduler.decide(&packet)?, packet))) {
+                Ok((Move::Wake, packet)) => return Ok(replan::before_wake(loopx.wakes(), &packet).await?),
+                Ok((Move::Stop(end), _)) => return Err(Stop::End(end)),
+                Ok((Move::Sleep(length), _)) => {
                     self.succeeded();
                     loopx.wakes().wait(length, WaitReason::Scheduler).await?;
                     loopx.wakes().require_time(None)?;

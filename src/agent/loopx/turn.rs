@@ -57,7 +57,7 @@ async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop
     wakes.pace(&ended).await
 }
 
-fn wake_spec(codex: &CodexRunner, turn: &PendingTurn) -> Result<WakeSpec> {
+fn wake_spec(codex: &CodexRunner, turn: &PendingTurn) -> Result<WakeSpec<'static>> {
     let relay = format!("{CONTROL}/turn-relay");
     // LoopX continues a thread only while config.toml is unchanged, and a resumed job's gateway has another port.
     let mut config = codex.config(false)?;

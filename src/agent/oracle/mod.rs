@@ -1,10 +1,12 @@
 //! The oracle agent: the task's own `solve.sh`, once.
 
 use std::io::Write;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::pause::{checkpoint_within, point_by_time};
 use super::{Agent, Clock, Workplace};
 use crate::config::AgentOptions;
 use crate::error::Error;
@@ -12,6 +14,9 @@ use crate::record::{Cause, End, ExceptionType};
 use crate::sandbox::paths::{AGENT_LOGS, SOLUTION_LOG};
 use crate::sandbox::{Blame, Halt};
 use crate::warden::{Command, Control, Exit, Leave, Owner, Reply};
+
+const SOLUTION: &str = "/solution";
+const LOOK_AT_CLOCK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Oracle {}
@@ -31,11 +36,15 @@ impl Agent for Oracle {
     async fn run_phase(&self, work: Workplace<'_>, clock: Clock, _: &str) -> Result<End, Halt> {
         run_solution(work, clock).await
     }
+
+    fn own_paths(&self) -> Vec<String> {
+        vec![SOLUTION.to_owned(), format!("{AGENT_LOGS}/{SOLUTION_LOG}")]
+    }
 }
 
 async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     let sandbox = work.sandbox;
-    let upload = sandbox.upload_scripts(vec![work.step.solution_dir.clone()], "/solution", "solve.sh");
+    let upload = sandbox.upload_scripts(vec![work.step.solution_dir.clone()], SOLUTION, "solve.sh");
     work.files.read(upload).await.blame(ExceptionType::Infrastructure)?;
     let command = Command {
         env: work.experiment.solution_env(work.arm, work.task, work.templates)?.into_iter().collect(),
@@ -52,8 +61,17 @@ async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     let mut output = fs_err::OpenOptions::new().create(true).append(true).open(folder.join(SOLUTION_LOG))?;
     let mut process = sandbox.start(work.user(), Vec::new(), command).await?;
     process.send(Control::CloseStdin).await;
+    let mut look = tokio::time::interval(LOOK_AT_CLOCK);
+    look.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let report = loop {
-        match process.next().await.blame(ExceptionType::Infrastructure)? {
+        let reply = tokio::select! { biased; _ = look.tick() => None, reply = process.next() => Some(reply) };
+        let Some(reply) = reply else {
+            if let Some(point) = point_by_time(work, &clock) {
+                checkpoint_within(work, &clock, (&mut *process, None), point).await?;
+            }
+            continue;
+        };
+        match reply.blame(ExceptionType::Infrastructure)? {
             Reply::Stdout { bytes } => output.write_all(&bytes.0)?,
             Reply::Ended { report } => break report,
             _ => {}

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shlex
 import subprocess
 import sys
 import uuid
@@ -18,6 +19,8 @@ LOOPX = "/opt/lhtb/bin/loopx --format json --registry /lhtb/control/registry.jso
 AGENT = "benchmark-agent"
 ME = f"--agent-id {AGENT}"
 BLOCK = re.compile(r"^```sh (step|submit|blocked)[ \t]*\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# The flags on the prompt's guard command that say where its decision goes.
+TRANSPORT = re.compile(r"--turn-envelope(?= --)|--decision-(?:output-root|handoff-socket) /\S+")
 
 
 def loopx(words: str, *arguments: str) -> Json:
@@ -76,7 +79,13 @@ def complete(todo: str, turn: str = "") -> None:
     loopx(f"todo complete {ME} --todo-id {todo} {turn} --evidence checked --no-follow-up {held}")
 
 
-def vision(work: Work, finished: bool, outcome: str, mark: str) -> str:
+def stride_decision(packet: Json) -> Json:
+    """Under a stride strategy a replan must record a decision. LoopX's own example serves as one."""
+    control = (packet.get("replan_action_packet") or {}).get("stride_control")
+    return {"stride_decision": control["minimal_example"]} if control else {}
+
+
+def vision(work: Work, packet: Json, finished: bool, outcome: str, mark: str) -> str:
     path = {"outcome": outcome, "prior_assumption": "The blocks solve the task.", "observed_reality": work.report()}
     return json.dumps(
         {
@@ -84,14 +93,15 @@ def vision(work: Work, finished: bool, outcome: str, mark: str) -> str:
             "state": "no_followup" if finished else "vision_patch_proposed",
             "vision_patch": {"vision_summary": "Run every block.", "acceptance_summary": "Every block has run."},
             "path_delta": {**path, "stopped" if finished else "retained": ["Task"], "evidence_refs": [mark]},
+            **stride_decision(packet),
         }
     )
 
 
-def replan(work: Work, bound: str, finished: bool) -> None:
+def replan(work: Work, packet: Json, bound: str, finished: bool) -> None:
     mark = fresh_evidence()
     file = CONTROL / "scripted-vision.json"
-    file.write_text(vision(work, finished, "stop" if finished else "continue", mark))
+    file.write_text(vision(work, packet, finished, "stop" if finished else "continue", mark))
     ending = "no_followup --progress-coverage-scope-id task --progress-coverage-complete"
     result = ending if finished else f"advanced --progress-surface-id {mark}"
     loopx(
@@ -106,19 +116,29 @@ def fresh_evidence() -> str:
     return f"evidence:{uuid.uuid4().hex[:12]}"
 
 
-def governed(work: Work, profile: str, entry: str, source: str) -> str:
+def decision(guard: str) -> Json:
+    """The guard's full decision. A turn envelope is a digest of it, and names the file that holds it."""
+    reply = loopx(guard)
+    if "--turn-envelope" not in guard:
+        return reply
+    saved: Json = json.loads(Path(shlex.split(reply["detail_ref"]["full_decision"])[-1]).read_bytes())
+    return saved
+
+
+def governed(work: Work, profile: str, entry: str, source: str, transport: str = "") -> str:
     """One turn under LoopX's guard: work, write back, spend, and complete the Todo after a submit."""
     capable = "--available-capability shell --available-capability filesystem_write"
-    guard = f"quota should-run {ME} --runtime-profile {profile} {capable}"
+    guard = f"quota should-run {ME} --runtime-profile {profile} {capable} {transport}"
     spend = f"quota spend-slot {ME} --slots 1 --source {source} --execute"
-    packet = loopx(f"{guard} {entry}")
+    packet = decision(f"{guard} {entry}")
     recovery = packet.get("unsettled_host_turn_recovery")
     if recovery:
         todo_flag = f"--todo-id {recovery['binding_id']}" if recovery["binding_kind"] == "todo" else ""
-        packet = loopx(f"{guard} --turn-instance-id {recovery['prior_turn_instance_id']} {todo_flag}")
+        packet = decision(f"{guard} --turn-instance-id {recovery['prior_turn_instance_id']} {todo_flag}")
     elif packet.get("heartbeat_receipt", {}).get("settlement_binding_owed"):
         chosen = packet["agent_todo_summary"]["first_executable_items"][0]["todo_id"]
-        packet = loopx(f"{guard} --turn-instance-id {packet['heartbeat_receipt']['turn_instance_id']} --todo-id {chosen}")
+        turn_id = packet["heartbeat_receipt"]["turn_instance_id"]
+        packet = decision(f"{guard} --turn-instance-id {turn_id} --todo-id {chosen}")
     identity = packet.get("heartbeat_receipt", {}).get("settlement_identity")
     if not identity:  # LoopX has nothing for this agent to do.
         return "submit" if packet["scheduler_hint"]["cadence_class"] == "terminal_no_followup" else "blocked"
@@ -130,7 +150,7 @@ def governed(work: Work, profile: str, entry: str, source: str) -> str:
         return "step"
     if packet.get("autonomous_replan_obligation") or not todo:
         finished = not packet["agent_todo_summary"]["open_count"]
-        replan(work, bound, finished)
+        replan(work, packet, bound, finished)
         loopx(f"{spend} {bound}")
         return "submit" if finished else "step"
 
@@ -197,7 +217,7 @@ def run_once(request: Json) -> Json:
         **result,
         "result_kind": "replan_required",
         "path_delta_mode": "material_replan",
-        "agent_vision_json": vision(work, finished, "replan", mark),
+        "agent_vision_json": vision(work, envelope, finished, "replan", mark),
         "progress_observation_json": json.dumps(observation),
     }
 
@@ -209,7 +229,8 @@ def answer(prompt: str) -> str:
         return json.dumps(run_once(json.loads(prompt.partition("\nTurn request:\n")[2])))
     work = Work()
     if turn := re.search(r"^LOOPX_TURN=(\S+)", prompt, re.MULTILINE):
-        governed(work, "generic_cli", f"--turn-instance-id {turn[1]}", "heartbeat")
+        transport = " ".join(TRANSPORT.findall(prompt))
+        governed(work, "generic_cli", f"--turn-instance-id {turn[1]}", "heartbeat", transport)
     elif profile := re.search(r"--runtime-profile (\w+) --begin-turn", prompt):
         return ending_goal(governed(work, profile[1], "--begin-turn", "visible-goal"), work.report())
     return work.report()

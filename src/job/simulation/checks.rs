@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::faults::{History, Odds, TOKENS_OF_AN_ANSWER};
 use super::runner::{AGENTS, Finished, run_job};
 use super::tasks::Tasks;
+use crate::checkpoint::{Snapshot, differences};
 use crate::config::Schedule;
 use crate::record::{Spend, TrialRecord, TrialResult, Wake, WakeOutcome, read_json};
 use crate::sandbox::memory::Run;
@@ -82,6 +83,7 @@ pub fn check(job: &Finished, baselines: &Baselines) {
         no_finished_work_was_done_again(job, &trial, &baseline);
         no_budget_was_renewed(&trial, &job.history);
         spend_adds_up(&trial, &job.history);
+        checkpoints_are_whole_or_missed(job, &trial);
     }
     job_adds_up(job);
     nothing_is_left(job);
@@ -134,6 +136,22 @@ fn spend_adds_up(trial: &Trial, history: &History) {
 
     let of_wakes: Spend = trial.record.wakes().map(Wake::spend).sum();
     assert_eq!(of_wakes, trial.record.spend);
+}
+
+fn checkpoints_are_whole_or_missed(job: &Finished, trial: &Trial) {
+    let dir = job.dir.trial(&trial.result.trial_name);
+    for checkpoint in trial.record.checkpoints.iter().filter(|checkpoint| checkpoint.missed.is_none()) {
+        let snapshot = Snapshot::open(&dir, &checkpoint.name).unwrap();
+        snapshot.verify().unwrap();
+        let paths = Vec::from_iter(differences(&snapshot, None).iter().map(|it| it.path().to_owned()));
+        assert!(
+            !paths.iter().any(|path| path.starts_with("/tests") || path.starts_with("/logs/verifier")),
+            "{paths:?}"
+        );
+        assert!(
+            !checkpoint.ends_a_step() || trial.record.arm == "nop" || paths.iter().any(|path| path.ends_with("answer"))
+        );
+    }
 }
 
 fn job_adds_up(job: &Finished) {

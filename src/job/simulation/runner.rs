@@ -45,6 +45,8 @@ pub fn run_seed(tasks: &Tasks, seed: u64) -> Finished {
     let chosen = random.choose_multiple(tasks.all.iter().cloned(), count);
     let agent = AGENTS[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];
     let schedule = Schedule { concurrency: random.usize(1..=2), max_retries: random.u32(..=1), ..Schedule::default() };
+    let times = ["auto", "auto", "off", "final", "wake,phase", "1"][random.usize(..6)];
+    let schedule = Schedule { checkpoints: serde_json::from_value(times.into()).unwrap(), ..schedule };
     let odds = Odds {
         quiet_points: random.u32(..80),
         one_in: [10, 25, 60][random.usize(..3)],
@@ -67,6 +69,7 @@ pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fast
         tasks: tasks.to_vec(),
         shard: None,
         only_trial: None,
+        runs_agents: true,
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let (results, history, machine) = runtime.block_on(async {

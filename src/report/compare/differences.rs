@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Entry;
-use crate::record::ImageRecord;
+use super::{Entry, forks};
+use crate::record::{Derivation, ImageRecord};
 use crate::report::format::{self, printable};
 use crate::report::job::Origin;
 use crate::report::rules;
@@ -32,6 +32,12 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
     let lists = lists.into_iter().filter(|(_, tasks)| !tasks.is_empty());
     let mut warnings: Vec<_> =
         lists.map(|(what, tasks)| format!("{differ} {what}: {}", format::some(&tasks))).collect();
+    if [a, b].iter().all(|entry| entry.job.is(Derivation::Fork)) {
+        let [of_a, of_b] = [a, b].map(|entry| forks::points(entry.arm));
+        let unshared = Vec::from_iter(of_a.symmetric_difference(&of_b));
+        let warning = || format!("{differ} the checkpoints that they began at: {}", format::some(&unshared));
+        warnings.extend((!unshared.is_empty()).then(warning));
+    }
     let [budget_a, budget_b] = [a, b].map(|entry| entry.job.budget(entry.arm));
     if budget_a != budget_b {
         warnings.push(format!("{differ} budget: {budget_a} against {budget_b}"));

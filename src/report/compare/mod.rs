@@ -2,10 +2,12 @@
 
 mod differences;
 mod entry;
+mod forks;
 pub mod output;
 mod paired;
 
 pub use entry::Entry;
+pub use forks::pool_forks;
 pub use paired::{Pair, Paired};
 
 use super::job::Job;
@@ -18,11 +20,13 @@ pub struct Comparison<'a> {
     /// One for each entry after the first.
     pub paired: Vec<Paired>,
     pub warnings: Vec<String>,
+    is_by_point: bool,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(jobs: &'a [Job], baseline: Option<&str>) -> Result<Self> {
-        let mut entries = entries(jobs);
+        let is_by_point = forks::share_points(jobs);
+        let mut entries = entries(jobs, is_by_point);
         if entries.len() < 2 {
             return Err(Error::input("there is only one arm, and nothing to compare it with")
                 .hint("name two jobs, or one job with several agents"));
@@ -43,7 +47,7 @@ impl<'a> Comparison<'a> {
         };
         let paired = others.iter().map(pair).collect::<Result<_>>()?;
         let warnings = differences::warnings(baseline, others);
-        Ok(Self { entries, paired, warnings })
+        Ok(Self { entries, paired, warnings, is_by_point })
     }
 
     pub fn baseline(&self) -> &Entry<'a> {
@@ -59,6 +63,9 @@ impl<'a> Comparison<'a> {
         let mut words = "Attempts are averaged within a task, with errors as 0. The interval is Student's t over the \
                          tasks' differences."
             .to_owned();
+        if self.is_by_point {
+            words += " These are forks, so each checkpoint counts as a task.";
+        }
         if self.paired.len() > 1 {
             words += &format!(" It is not widened for making {} comparisons.", self.paired.len());
         }
@@ -66,7 +73,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn entries(jobs: &[Job]) -> Vec<Entry<'_>> {
+fn entries(jobs: &[Job], is_by_point: bool) -> Vec<Entry<'_>> {
     let mut entries = Vec::<Entry>::new();
     for job in jobs {
         for arm in &job.arms {
@@ -82,7 +89,9 @@ fn entries(jobs: &[Job]) -> Vec<Entry<'_>> {
                 }
                 name = format!("{plain}#{number}");
             }
-            let rewards = arm.by_task().into_iter().filter_map(|(task, trials)| {
+            let by_task = || arm.by_task().into_iter().map(|(task, trials)| (task.to_owned(), trials)).collect();
+            let groups = if is_by_point { forks::by_point(arm) } else { by_task() };
+            let rewards = groups.into_iter().filter_map(|(task, trials)| {
                 let finished = trials.iter().filter(|trial| trial.is_finished());
                 Some((task, score::mean(finished.map(|trial| trial.reward.unwrap_or_default()))?))
             });

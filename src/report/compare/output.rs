@@ -73,7 +73,7 @@ pub fn json(comparison: &Comparison) -> String {
 /// A row for each task and a column for each arm.
 pub fn csv(comparison: &Comparison) -> Result<String> {
     let entries = &comparison.entries;
-    let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys().copied()).collect();
+    let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys()).collect();
     let row = |first: &str, cell: &dyn Fn(&Entry) -> Value| {
         Vec::from_iter([json!(first)].into_iter().chain(entries.iter().map(cell)))
     };

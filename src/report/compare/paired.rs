@@ -36,11 +36,11 @@ pub struct Pair {
 
 impl Paired {
     /// `None` when the two have no task in common.
-    pub fn new(baseline: &BTreeMap<&str, f64>, other: &BTreeMap<&str, f64>) -> Option<Self> {
-        let pair = |(task, &baseline): (&&str, &f64)| {
+    pub fn new(baseline: &BTreeMap<String, f64>, other: &BTreeMap<String, f64>) -> Option<Self> {
+        let pair = |(task, &baseline): (&String, &f64)| {
             let reward = *other.get(task)?;
             let difference = if (reward - baseline).abs() < TIE { 0.0 } else { reward - baseline };
-            Some(Pair { task: (*task).to_owned(), baseline, reward, difference })
+            Some(Pair { task: task.clone(), baseline, reward, difference })
         };
         let mut tasks: Vec<_> = baseline.iter().filter_map(pair).collect();
         tasks.sort_by(|a, b| b.difference.total_cmp(&a.difference));
@@ -94,7 +94,7 @@ mod tests {
 
     fn paired(baseline: &[f64], other: &[f64]) -> Paired {
         let names: Vec<_> = (0..baseline.len()).map(|index| index.to_string()).collect();
-        let [baseline, other] = [baseline, other].map(|it| names.iter().map(String::as_str).zip(it.to_vec()).collect());
+        let [baseline, other] = [baseline, other].map(|it| names.iter().cloned().zip(it.to_vec()).collect());
         Paired::new(&baseline, &other).unwrap()
     }
 

@@ -4,7 +4,7 @@ use super::Facts;
 use super::chart::{Plane, Scale};
 use super::provenance;
 use super::timeline::{self, Timeline};
-use crate::record::{Phase, StepRecord, Wake};
+use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, Wake};
 use crate::report::job::Arm;
 use crate::report::score::SOLVED;
 use crate::report::trial::{Status, Trial};
@@ -66,21 +66,30 @@ impl<'a> TrialView<'a> {
 }
 
 pub fn has_interim_rewards(trial: &Trial) -> bool {
-    let phases = trial.record.iter().flat_map(|record| record.phases());
-    phases.flat_map(|phase| &phase.grading).any(|grading| grading.reward.is_some())
+    !interim_rewards(trial).is_empty()
 }
 
 /// The rewards by the agent's clock: the interim ones, then the one that counts.
 pub fn progress(trial: &Trial) -> Vec<(f64, f64)> {
-    let mut points = Vec::new();
-    let mut before = 0.0;
-    for step in trial.record.iter().flat_map(|record| &record.steps) {
+    let mut points = interim_rewards(trial);
+    if trial.is_finished() {
+        points.push((trial.agent_sec().unwrap_or_default(), trial.reward.unwrap_or_default()));
+    }
+    points
+}
+
+fn interim_rewards(trial: &Trial) -> Vec<(f64, f64)> {
+    let Some(record) = &trial.record else { return Vec::new() };
+    // The interim gradings in a regrade's record are those of the old tests.
+    if record.regrade.is_some() {
+        let earlier = trial.regraded_checkpoints().filter(|it| !record.ends_regraded_step(&it.name));
+        return earlier.filter_map(|checkpoint| Some((checkpoint.agent_sec, checkpoint.reward?))).collect();
+    }
+    let (mut points, mut before) = (Vec::new(), 0.0);
+    for step in &record.steps {
         let gradings = step.phases.iter().flat_map(|phase| &phase.grading);
         points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), it.reward?))));
         before += step.spent_sec;
-    }
-    if trial.is_finished() {
-        points.push((trial.agent_sec().unwrap_or_default(), trial.reward.unwrap_or_default()));
     }
     points
 }
@@ -98,6 +107,12 @@ fn facts(trial: &Trial) -> Facts {
     let lost = Some(record.provider_lost_sec).filter(|seconds| *seconds > 0.0);
     facts.add("Lost to the provider", lost.map(|seconds| format::duration(Some(seconds))));
     facts.add("Resumed", (record.resumes > 0).then(|| format::count(record.resumes as usize, "time")));
+    let parent = |it: &Parent| {
+        format!("{} of {} at {}, with the reward {}", it.trial, it.job, it.point, format::reward(it.reward))
+    };
+    facts.add("Parent", record.parent.as_ref().map(parent));
+    let checkpoint = |it: &CheckpointRecord| format!("{}: {}", it.name, format::reward(it.reward));
+    facts.add("Regraded checkpoints", trial.regraded_checkpoints().map(checkpoint));
     let earlier = record.earlier_attempts.iter().map(|attempt| &attempt.exception);
     facts.add("Earlier attempts", earlier.map(|it| failure(&it.exception_type, &it.exception_message)));
     facts

@@ -23,6 +23,8 @@ pub struct Containers {
     pub labels: Labels,
     /// This release's warden in the main container.
     pub warden: String,
+    /// The volume that holds it.
+    pub warden_volume: String,
 }
 
 impl Containers {

@@ -40,6 +40,10 @@ pub fn key(verifier_of: Option<&Step>, service: &str) -> String {
     }
 }
 
+pub fn is_image_of_verifier(key: &str) -> bool {
+    key.starts_with("verifier/")
+}
+
 pub fn wanted(store: &Store, experiment: &Experiment, host: &Host, task: &Task) -> Result<Vec<Wanted>> {
     let templates = Templates::Strict(&host.vars);
     // Calling a model changes a project's networks, not its images.

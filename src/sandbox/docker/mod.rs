@@ -13,4 +13,5 @@ mod session;
 
 pub use blueprint::Blueprint;
 pub use fence::ModelRoute;
+pub use images::is_image_of_verifier;
 pub use sandboxes::{DockerSandboxes, Site};

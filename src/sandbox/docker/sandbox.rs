@@ -3,23 +3,24 @@
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
 use super::containers::{Containers, WARDEN};
 use super::fence::Fence;
 use super::image_tests;
 use super::session::Session;
-use crate::engine::ServiceFacts;
+use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::record::ServiceReadBack;
 use crate::sandbox::interface::{Fill, ROOT};
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
 use crate::sandbox::unpack::unpack;
-use crate::sandbox::{Filter, Halt, Loss, LossKind, Process, Sandbox, Unpacked};
+use crate::sandbox::{Areas, Filter, Halt, Loss, LossKind, Process, Sandbox, Unpacked};
 use crate::syntax::Vars;
 use crate::task::{MAIN_SERVICE, Network};
 use crate::warden::{self, Command, Op, Reply, Spare};
@@ -32,13 +33,15 @@ pub struct DockerSandbox {
     workdir: String,
     /// Read when it is first needed.
     image_tests: OnceCell<Option<Arc<File>>>,
+    /// The containers that `browse_image` has made.
+    readers: Mutex<Vec<String>>,
 }
 
 impl DockerSandbox {
     pub fn new(fence: Fence, workdir: Option<String>) -> Self {
         let containers = fence.containers.clone();
         let workdir = workdir.unwrap_or_else(|| containers.project.main_facts().workdir.clone());
-        Self { containers, fence, workdir, image_tests: OnceCell::new() }
+        Self { containers, fence, workdir, image_tests: OnceCell::new(), readers: Mutex::default() }
     }
 
     /// Fences new containers, and makes the folders that tasks expect.
@@ -85,6 +88,19 @@ impl DockerSandbox {
         self.containers.project.facts(name).ok_or_else(|| Error::rejected(format!("the task has no service {name}")))
     }
 
+    /// A sidecar gets its warden only when it needs one. Returns false if the sidecar does not run.
+    async fn give_warden(&self, sidecar: &ServiceFacts) -> Result<bool> {
+        let engine = &self.containers.engine;
+        if engine.container_state(&sidecar.id).await?.is_some_and(|state| !state.running) {
+            return Ok(false);
+        }
+        let upload = engine.upload(&sidecar.id, "/", |archive| {
+            archive.directory(&warden::FOLDER[1..], 0o1777)?;
+            archive.file(&WARDEN[1..], 0o755, warden::BINARY)
+        });
+        upload.await.map(|()| true)
+    }
+
     async fn image_tests(&self) -> Result<Option<Arc<File>>> {
         let tar = self.image_tests.get_or_try_init(|| image_tests::read(&self.containers)).await;
         tar.cloned().context(|| format!("cannot read the image's {TESTS}"))
@@ -111,16 +127,10 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn start_in(&self, service: &str, user: Option<&str>, command: Command) -> Result<Box<dyn Process>> {
-        let (engine, facts) = (&self.containers.engine, self.service(service)?);
-        if engine.container_state(&facts.id).await?.is_some_and(|state| !state.running) {
+        let facts = self.service(service)?;
+        if !self.give_warden(facts).await? {
             return Err(Error::rejected(format!("the service {service} does not run")));
         }
-        // A sidecar gets its warden only now.
-        let upload = engine.upload(&facts.id, "/", |archive| {
-            archive.directory(&warden::FOLDER[1..], 0o1777)?;
-            archive.file(&WARDEN[1..], 0o755, warden::BINARY)
-        });
-        upload.await?;
         let run = run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER);
         Ok(Box::new(Session::open(&self.containers, (&facts.id, WARDEN), user, &[Op::Outlast, run]).await?))
     }
@@ -150,6 +160,50 @@ impl Sandbox for DockerSandbox {
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
         let (container, target) = (&self.service(service.unwrap_or(MAIN_SERVICE))?.id, target.to_owned());
         self.containers.engine.download(container, source, move |tar| unpack(tar, &target, &filter)).await
+    }
+
+    fn areas(&self) -> Areas {
+        self.containers.project.areas()
+    }
+
+    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>> {
+        if service == MAIN_SERVICE {
+            return Ok(Some(Box::new(self.open(Some(ROOT), &[Op::Browse]).await?)));
+        }
+        let sidecar = self.service(service)?;
+        if !self.give_warden(sidecar).await? {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(Session::open(&self.containers, (&sidecar.id, WARDEN), Some(ROOT), &[Op::Browse]).await?)))
+    }
+
+    async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>> {
+        let Containers { engine, warden, warden_volume, .. } = &*self.containers;
+        let reader = ToolContainer {
+            image: self.service(service)?.image_id.clone(),
+            command: vec![warden.clone(), warden::IDLE.to_owned()],
+            labels: self.containers.labels_of_tool("reader"),
+            volumes: vec![(warden_volume.clone(), warden::FOLDER.to_owned())],
+            reads_every_file: true,
+            ..ToolContainer::default()
+        };
+        let id = engine.create_tool_container(&reader).await?;
+        self.readers.lock().unwrap().push(id.clone());
+        engine.start_container(&id).await?;
+        Ok(Box::new(Session::open(&self.containers, (&id, warden), Some(ROOT), &[Op::Browse]).await?))
+    }
+
+    async fn close_images(&self) -> Result<()> {
+        let readers = std::mem::take(&mut *self.readers.lock().unwrap());
+        try_join_all(readers.iter().map(|id| self.containers.engine.remove_container(id))).await.map(drop)
+    }
+
+    async fn stop(&self, service: &str) -> Result<()> {
+        self.containers.engine.stop_container(&self.service(service)?.id).await
+    }
+
+    async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()> {
+        self.containers.engine.upload(&self.service(service)?.id, "/", fill).await
     }
 
     async fn image_has_tests(&self) -> Result<bool> {

@@ -120,6 +120,11 @@ impl DockerSandboxes {
         })
     }
 
+    fn containers(&self, spec: &SandboxSpec, project: Project, placement: Placement, warden: String) -> Containers {
+        let (engine, warden_volume) = (self.site.engine.clone(), spec.warden_volume.clone());
+        Containers { engine, project, labels: placement.labels, warden, warden_volume }
+    }
+
     fn sandbox(&self, spec: &SandboxSpec, containers: Containers, fenced: Fenced) -> DockerSandbox {
         let fence = Fence {
             containers: Arc::new(containers),
@@ -138,7 +143,7 @@ impl DockerSandboxes {
             Err(loss) => return Ok(Adoption::Gone(loss)),
         };
         let warden = format!("{}/{}", warden::FOLDER, self.site.warden.put_into(engine, &spec.warden_volume).await?);
-        let containers = Containers { engine: engine.clone(), project, labels: placement.labels, warden };
+        let containers = self.containers(spec, project, placement, warden);
         Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, Fenced::Unknown)), restarted })
     }
 }
@@ -171,8 +176,7 @@ impl Sandboxes for DockerSandboxes {
         let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
         let placement = self.placement(spec, &checked)?;
         let project = Project::start(engine, &checked, &placement).await?;
-        let containers =
-            Containers { engine: engine.clone(), project, labels: placement.labels, warden: WARDEN.into() };
+        let containers = self.containers(spec, project, placement, WARDEN.into());
         let sandbox = self.sandbox(spec, containers, Fenced::Never);
         sandbox.make_ready(environment(spec).network).await?;
 

@@ -57,7 +57,7 @@ impl Session {
                 let margin = if command.scrub_temp { HOUSEKEEPING } else { BACKSTOP };
                 (command.limit_ms.map_or(FOR_EVER, Duration::from_millis), margin)
             }
-            Some(Op::Guard { .. } | Op::Outlast) => (FOR_EVER, BACKSTOP),
+            Some(Op::Guard { .. } | Op::Outlast | Op::Browse) => (FOR_EVER, BACKSTOP),
             _ => (HOUSEKEEPING, Duration::ZERO),
         };
         let exec = containers.engine.exec(container, &argv, user).await?;
@@ -127,8 +127,16 @@ impl Session {
 #[async_trait]
 impl Process for Session {
     async fn send(&mut self, control: Control) {
-        if control == Control::Stop {
-            self.backstop = self.backstop.min(Instant::now() + BACKSTOP);
+        let now = Instant::now();
+        match control {
+            Control::Stop => self.backstop = self.backstop.min(now + BACKSTOP),
+            Control::SetLimit { ms } => {
+                self.limit = now + Duration::from_millis(ms);
+                self.backstop = self.limit + BACKSTOP;
+                // Nobody has listened during the pause that this ends.
+                self.heard_at = now;
+            }
+            _ => {}
         }
         self.write(&control.message()).await;
     }

@@ -1,5 +1,6 @@
 //! Sandboxes in memory, for tests with paused time. They follow the same contract as Docker's.
 
+mod browse;
 mod machine;
 mod process;
 mod sandbox;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::shell::{self, Effect, Statement};
@@ -26,6 +27,7 @@ pub struct MemoryProcess {
     running: BoxFuture<'static, Result<VecDeque<Reply>>>,
     replies: VecDeque<Reply>,
     stop: CancellationToken,
+    deadline: watch::Sender<Instant>,
 }
 
 impl MemoryProcess {
@@ -50,8 +52,10 @@ impl MemoryProcess {
             is_over: false,
         };
         let earlier_exit = warden.begin()?;
-        let stop = CancellationToken::new();
-        Ok(Self { running: warden.run(earlier_exit, stop.clone()).boxed(), replies: VecDeque::new(), stop })
+        let limit = warden.command.limit_ms.map_or(FOR_EVER, Duration::from_millis);
+        let (stop, deadline) = (CancellationToken::new(), watch::Sender::new(Instant::now() + limit));
+        let running = warden.run(earlier_exit, stop.clone(), deadline.subscribe()).boxed();
+        Ok(Self { running, replies: VecDeque::new(), stop, deadline })
     }
 
     pub fn guard(machine: &Machine, container: &str) -> Self {
@@ -65,15 +69,18 @@ impl MemoryProcess {
                     .await?;
             }
         };
-        Self { running: running.boxed(), replies: VecDeque::new(), stop: CancellationToken::new() }
+        let (stop, deadline) = (CancellationToken::new(), watch::Sender::new(Instant::now()));
+        Self { running: running.boxed(), replies: VecDeque::new(), stop, deadline }
     }
 }
 
 #[async_trait]
 impl Process for MemoryProcess {
     async fn send(&mut self, control: Control) {
-        if control == Control::Stop {
-            self.stop.cancel();
+        match control {
+            Control::Stop => self.stop.cancel(),
+            Control::SetLimit { ms } => drop(self.deadline.send_replace(Instant::now() + Duration::from_millis(ms))),
+            _ => {}
         }
     }
 
@@ -82,6 +89,15 @@ impl Process for MemoryProcess {
             self.replies = (&mut self.running).await?;
         }
         Ok(self.replies.pop_front().expect("a command's replies have an end"))
+    }
+}
+
+async fn passing(mut deadline: watch::Receiver<Instant>) {
+    loop {
+        let present = *deadline.borrow_and_update();
+        if !matches!(timeout_at(present, deadline.changed()).await, Ok(Ok(()))) {
+            return;
+        }
     }
 }
 
@@ -129,14 +145,18 @@ impl Warden {
         })
     }
 
-    async fn run(mut self, earlier_exit: Option<Exit>, stop: CancellationToken) -> Result<VecDeque<Reply>> {
-        let limit = self.command.limit_ms.map_or(FOR_EVER, Duration::from_millis);
+    async fn run(
+        mut self,
+        earlier_exit: Option<Exit>,
+        stop: CancellationToken,
+        deadline: watch::Receiver<Instant>,
+    ) -> Result<VecDeque<Reply>> {
         let exit = match earlier_exit {
             Some(exit) => exit,
             None => tokio::select! {
                 biased;
                 () = stop.cancelled() => Exit::Stopped,
-                () = sleep(limit) => Exit::TimedOut,
+                () = passing(deadline) => Exit::TimedOut,
                 status = self.run_script() => Exit::Status { code: status? },
             },
         };

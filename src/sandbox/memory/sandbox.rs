@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::browse::MemoryBrowser;
 use super::process::MemoryProcess;
 use super::world::Container;
 use super::{Call, Machine, World};
@@ -17,7 +18,7 @@ use crate::sandbox::interface::Fill;
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, VERIFIER_LOGS};
 use crate::sandbox::unpack::unpack;
 use crate::sandbox::{
-    Adoption, Filter, Halt, Loss, LossKind, Process, Role, Sandbox, SandboxSpec, Sandboxes, Unpacked,
+    Adoption, Areas, Filter, Halt, Loss, LossKind, Process, Role, Sandbox, SandboxSpec, Sandboxes, Unpacked,
 };
 use crate::syntax::Vars;
 use crate::task::{MAIN_SERVICE, Network, Task};
@@ -175,16 +176,46 @@ impl Sandbox for MemorySandbox {
     }
 
     async fn upload(&self, directory: &str, fill: Fill) -> Result<()> {
-        let (mut file, mut tar) = (tempfile::tempfile()?, Vec::new());
-        Archive::write(std::io::BufWriter::new(file.try_clone()?), fill)?;
-        file.rewind()?;
-        file.read_to_end(&mut tar)?;
+        let tar = tar_of(fill)?;
         self.in_container(MAIN_SERVICE, |main| main.unpack(directory, &tar)).await
     }
 
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
         let tar = self.in_container(service.unwrap_or(MAIN_SERVICE), |it| it.pack(Path::new(source))).await?;
         unpack(&mut &tar[..], target, &filter)
+    }
+
+    fn areas(&self) -> Areas {
+        Areas {
+            services: self.services.iter().map(|it| (it.service.clone(), Vec::new())).collect(),
+            ..Areas::default()
+        }
+    }
+
+    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>> {
+        Ok(Some(Box::new(MemoryBrowser::of_container(&self.machine, self.id_of(service)?).await?)))
+    }
+
+    async fn browse_image(&self, _: &str) -> Result<Box<dyn Process>> {
+        Ok(Box::new(MemoryBrowser::of_image()))
+    }
+
+    async fn close_images(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn stop(&self, service: &str) -> Result<()> {
+        let id = self.id_of(service)?;
+        self.machine.call(Call::Other(Some(id)), |world| world.running(id).map(drop).map(|()| world.stop(id))).await
+    }
+
+    async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()> {
+        let (id, tar) = (self.id_of(service)?, tar_of(fill)?);
+        let unpack = |world: &mut World| match world.containers.get_mut(id) {
+            Some(container) => container.unpack("/", &tar),
+            None => Err(Error::failed(format!("there is no container {id}"))),
+        };
+        self.machine.call(Call::Other(Some(id)), unpack).await
     }
 
     async fn image_has_tests(&self) -> Result<bool> {
@@ -219,6 +250,14 @@ impl Sandbox for MemorySandbox {
     async fn remove(&self) -> Result<()> {
         remove_where(&self.machine, |id, _| self.services.iter().any(|it| it.container_id == id)).await
     }
+}
+
+fn tar_of(fill: Fill) -> Result<Vec<u8>> {
+    let (mut file, mut tar) = (tempfile::tempfile()?, Vec::new());
+    Archive::write(std::io::BufWriter::new(file.try_clone()?), fill)?;
+    file.rewind()?;
+    file.read_to_end(&mut tar)?;
+    Ok(tar)
 }
 
 async fn remove_where(machine: &Machine, goes: impl Fn(&str, &Container) -> bool) -> Result<()> {

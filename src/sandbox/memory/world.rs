@@ -28,7 +28,7 @@ pub struct Container {
     pub fence: Option<Network>,
     pub processes: Vec<RunningProcess>,
     /// `None` is a folder.
-    files: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    pub(super) files: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
 
 pub struct RunningProcess {
@@ -132,7 +132,9 @@ impl Container {
                 }
             }
             Op::Outlast | Op::Reach { .. } => {}
-            Op::Run { .. } | Op::Guard { .. } | Op::Fence { .. } => unreachable!("{op:?} has a method of its own"),
+            Op::Run { .. } | Op::Guard { .. } | Op::Fence { .. } | Op::Browse => {
+                unreachable!("{op:?} has a method of its own")
+            }
         }
         None
     }

@@ -1,5 +1,6 @@
 //! A checked Compose project as engine objects: started or adopted, read back, and removed.
 
+mod areas;
 mod logs;
 mod loss;
 mod plan;
@@ -13,7 +14,7 @@ use std::path::Path;
 use futures::future::try_join_all;
 
 pub use self::logs::save_logs_labelled;
-use self::loss::Started;
+use self::loss::{Started, looks_stopped};
 pub use self::plan::Placement;
 use self::plan::Plan;
 use crate::compose::{CheckedProject, Condition, Definition, MAIN};
@@ -33,6 +34,9 @@ pub struct Project {
     model_network: Option<String>,
     own_networks: Vec<String>,
     own_volumes: Vec<String>,
+    /// Those of its own volumes that are ordinary folders of the engine's, and lead nowhere else.
+    plain_volumes: Vec<String>,
+    definition: Definition,
 }
 
 impl Project {
@@ -66,7 +70,12 @@ impl Project {
         let finished = BTreeSet::from_iter(recorded.iter().filter(has_finished).map(|record| record.service.clone()));
         let mut stopped = BTreeMap::new();
         for ServiceReadBack { service, container_id: id, started_at, .. } in recorded {
-            let may_end = may_end(definition, service, &finished);
+            let mut may_end = may_end(definition, service, &finished);
+            // The engine restarts a sidecar that ends, and not one that was stopped.
+            if may_end && !finished.contains(service) {
+                may_end =
+                    !engine.container_state(id).await?.is_some_and(|it| !it.running && looks_stopped(it.exit_code));
+            }
             match (Started { service, id, started_at, may_end }).loss(engine).await? {
                 Some(loss) if loss.kind == LossKind::Removed => return Ok(Err(loss)),
                 Some(_) => drop(stopped.insert(service.clone(), id.clone())),
@@ -115,6 +124,12 @@ impl Project {
             model_network: plan.placement.model_network.clone(),
             own_networks: plan.own_networks(),
             own_volumes: plan.own_volumes().map(|(name, _)| name).collect(),
+            plain_volumes: plan
+                .own_volumes()
+                .filter(|(_, it)| it.driver_opts.is_empty())
+                .map(|(name, _)| name)
+                .collect(),
+            definition: checked.definition().clone(),
         })
     }
 

@@ -1,81 +1,26 @@
-//! Wakes: runs of an agent's program, each with its own token, its files on the host, and a receipt from the
-//! gateway's facts.
+//! Runs the wakes of one phase, and gives each a receipt from the gateway's facts.
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use super::clock::{Bound, Clock, WakeLimit};
-use super::dialogue::Dialogue;
-use super::pacing::{MAX_FAILURES, Pace, provider_was_down};
-use super::shell::Shell;
-use super::transcript::{self, LogFormat};
-use super::{ModelAccess, Workplace};
-use crate::error::{Error, Kind, Result};
-use crate::gateway::{Admission, Facts, Pass, Terms, WireFormat};
-use crate::record::{Cause, End, EventKind, LogFile, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail};
-use crate::sandbox::{Halt, Process};
-use crate::warden::{Control, Exit, ExitReport, Op, Reply};
+use super::program::{Program, reason_to_park_job};
+use super::spec::{WakeRules, WakeSpec};
+use super::stop::Stop;
+use crate::agent::clock::{Bound, Clock, WakeLimit};
+use crate::agent::dialogue::Dialogue;
+use crate::agent::pacing::{MAX_FAILURES, Pace, provider_was_down};
+use crate::agent::shell::Shell;
+use crate::agent::{ModelAccess, Workplace, transcript};
+use crate::checkpoint::{Point, due_at_rest};
+use crate::error::Result;
+use crate::gateway::Facts;
+use crate::record::{Cause, End, EventKind, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail};
+use crate::sandbox::Halt;
+use crate::warden::Exit;
 
-/// Time for the program to end its own commands after an interrupt.
-const INTERRUPT_GRACE_MS: u64 = 1000;
-const MAX_LOG_BYTES: u64 = 1 << 30;
-const LOOK_AT_GATEWAY: Duration = Duration::from_millis(250);
 const UNMETERED: &str = "the provider reported no usage for some requests, so its tokens and cost leave those out; \
                          caps count them by an estimate of one token for every 4 bytes";
-
-/// Leaves a phase through `?`: with its end, or with a reason why the trial cannot go on.
-pub enum Stop {
-    End(End),
-    Halt(Halt),
-}
-
-impl<E: Into<Halt>> From<E> for Stop {
-    fn from(error: E) -> Self {
-        Self::Halt(error.into())
-    }
-}
-
-impl Stop {
-    pub fn into_end(self) -> Result<End, Halt> {
-        match self {
-            Self::End(end) => Ok(end),
-            Self::Halt(halt) => Err(halt),
-        }
-    }
-}
-
-/// What is the same for all of an agent's wakes.
-pub struct WakeRules {
-    /// The program's name, for messages.
-    pub program: &'static str,
-    pub wire_format: &'static dyn WireFormat,
-    pub log_format: LogFormat,
-    /// The variable that gets the wake's token.
-    pub token_variable: &'static str,
-    pub reserve: Duration,
-    pub cap: Option<Duration>,
-    /// This many idle wakes in a row end the agent's time.
-    pub idle_limit: u32,
-}
-
-/// Asked before each request, with the time that is left. An error is the machine's.
-pub type AskAdmission = Arc<dyn Fn(Duration) -> BoxFuture<'static, Result<Option<Refusal>>> + Send + Sync>;
-
-#[derive(Default)]
-pub struct WakeSpec {
-    pub argv: Vec<String>,
-    pub prompt: String,
-    /// Done before the program starts.
-    pub files: Vec<Op>,
-    /// The time that it may take, if it only plans.
-    pub planning_limit: Option<Duration>,
-    pub admission: Option<AskAdmission>,
-}
 
 pub struct EndedWake {
     pub wake: Wake,
@@ -123,7 +68,7 @@ impl<'a> Wakes<'a> {
     }
 
     /// One wake among others.
-    pub async fn run(&self, spec: WakeSpec, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
+    pub async fn run(&self, spec: WakeSpec<'_>, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
         let ended = self.run_unsaved(spec, dialogue).await?;
         self.save(&ended.wake)?;
         Ok(ended)
@@ -132,7 +77,7 @@ impl<'a> Wakes<'a> {
     /// A phase of one wake, which is repeated only if the provider, and not the agent, ended it.
     pub async fn run_as_phase<D: Dialogue>(
         &self,
-        prepare: impl Fn() -> Result<(WakeSpec, D)>,
+        prepare: impl Fn() -> Result<(WakeSpec<'static>, D)>,
         end_of: impl Fn(&D, &Wake) -> End,
     ) -> Result<End, Stop> {
         loop {
@@ -151,10 +96,15 @@ impl<'a> Wakes<'a> {
         }
     }
 
-    /// Backs off after a wake that got nowhere, and ends the phase when its time or our patience is over.
+    /// Takes the checkpoint that is due, backs off after a wake that got nowhere, and ends the phase when its time or
+    /// our patience is over.
     pub async fn pace(&self, ended: &EndedWake) -> Result<(), Stop> {
         if let Some(end) = ended.timeout().filter(|_| ended.bound != Bound::Cap) {
             return Err(Stop::End(end));
+        }
+        let checkpoints = self.work.checkpoints;
+        if let Some(name) = self.work.journal.read(|record| due_at_rest(record, &checkpoints.policy.times)) {
+            checkpoints.take_in_a_pause(Point::named(name)).await?;
         }
         let EndedWake { wake, has_worked, retry_after, .. } = ended;
         let pace =
@@ -199,11 +149,10 @@ impl<'a> Wakes<'a> {
     }
 
     /// The wake's start is saved, and its end is only in memory unless it parks the trial.
-    async fn run_unsaved(&self, spec: WakeSpec, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
+    async fn run_unsaved(&self, spec: WakeSpec<'_>, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
         let journal = self.work.journal;
         let limit = self.require_time(self.rules.cap.into_iter().chain(spec.planning_limit).min())?;
-        let began = Instant::now();
-        let deadline = began + limit.length;
+        let (began, clock) = (Instant::now(), self.clock.wake(limit));
         let mut wake = Wake {
             id: self.next_id(),
             planning: spec.planning_limit.is_some(),
@@ -215,12 +164,14 @@ impl<'a> Wakes<'a> {
         let folder = journal.wake_folder(&wake);
         fs_err::write(folder.join("prompt.txt"), &spec.prompt)?;
 
-        let (report, stderr, facts) = self.run_program(spec, dialogue, deadline, &folder).await?;
+        let program =
+            Program { work: self.work, model: self.model, rules: &self.rules, clock: &clock, folder: &folder };
+        let (report, stderr, facts) = program.run(&self.shell, spec, dialogue).await?;
         self.work.record_counters(&report);
         transcript::summarize(&folder, self.rules.log_format, &mut wake);
         copy_facts(&mut wake, &facts);
         wake.exit_status = report.exit.status();
-        wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), Instant::now() >= deadline);
+        wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), clock.left().is_zero());
         if wake.outcome == WakeOutcome::Failed {
             let of_provider = facts.failure.as_ref().map(|failure| failure.message.clone());
             let of_program = || format!("{stderr}\n{} {}", self.rules.program, report.exit).trim().to_owned();
@@ -245,107 +196,12 @@ impl<'a> Wakes<'a> {
         Ok(EndedWake { wake, has_worked, bound: limit.bound, retry_after })
     }
 
-    /// Returns how the program ended, the last of its stderr, and what the gateway saw of it.
-    async fn run_program(
-        &self,
-        spec: WakeSpec,
-        dialogue: &mut impl Dialogue,
-        deadline: Instant,
-        folder: &Path,
-    ) -> Result<(ExitReport, String, Facts)> {
-        let (fault_sender, mut faults) = unbounded_channel();
-        let pass = self.model.passes.issue(Terms {
-            deadline,
-            format: self.rules.wire_format,
-            model: self.model.request_model.clone(),
-            meters: vec![self.model.job_meter.clone(), self.model.trial_meter.clone()],
-            price: self.work.experiment.price(self.work.arm),
-            admission: spec.admission.map(|ask| admission(ask, deadline, fault_sender)),
-        });
-        let mut command = self.shell.command(spec.argv, deadline.saturating_duration_since(Instant::now()));
-        command.env.push((self.rules.token_variable.to_owned(), pass.token().to_owned()));
-        command.grace_ms = INTERRUPT_GRACE_MS;
-        let mut process = self.work.sandbox.start(self.work.user(), spec.files, command).await?;
-        for control in dialogue.open(&spec.prompt) {
-            process.send(control).await;
-        }
-        let (report, stderr) = tokio::select! {
-            biased;
-            Some(fault) = faults.recv() => return Err(fault),
-            ended = self.follow(&mut *process, &pass, dialogue, folder) => ended?,
-        };
-        let facts = pass.close();
-        self.book(&facts);
-        Ok((report, stderr, facts))
-    }
-
-    async fn follow(
-        &self,
-        process: &mut dyn Process,
-        pass: &Pass,
-        dialogue: &mut impl Dialogue,
-        folder: &Path,
-    ) -> Result<(ExitReport, String)> {
-        let mut events = LogFile::create(&folder.join(transcript::FILE), MAX_LOG_BYTES)?;
-        let mut stderr = LogFile::create(&folder.join("stderr.txt"), MAX_LOG_BYTES)?;
-        let mut last_stderr = String::new();
-        let mut look = tokio::time::interval(LOOK_AT_GATEWAY);
-        let mut is_stopping = false;
-        loop {
-            // The look comes first, so that a program which prints without a pause cannot put it off.
-            let reply = tokio::select! { biased; _ = look.tick() => None, reply = process.next() => Some(reply) };
-            match reply {
-                None => {
-                    let facts = pass.facts();
-                    self.book(&facts);
-                    if !is_stopping && self.reason_to_park_job(&facts).is_some() {
-                        is_stopping = true;
-                        process.send(Control::Stop).await;
-                    }
-                }
-                Some(Ok(Reply::Stdout { bytes })) => {
-                    for control in dialogue.hear(&bytes.0, &mut events)? {
-                        process.send(control).await;
-                    }
-                }
-                Some(Ok(Reply::Stderr { bytes })) => {
-                    stderr.append(&bytes.0)?;
-                    last_stderr = tail(&(last_stderr + &String::from_utf8_lossy(&bytes.0)));
-                }
-                Some(Ok(Reply::Ended { report })) => return Ok((report, last_stderr)),
-                Some(Ok(_)) => {}
-                // The agent can spoil the folders that its own wake needs. That fails the wake, not the trial.
-                Some(Err(error)) if error.kind == Kind::Rejected => {
-                    return Ok((ExitReport::of(Exit::NotStarted { reason: error.to_string() }), last_stderr));
-                }
-                Some(Err(error)) => return Err(error),
-            }
-        }
-    }
-
-    fn reason_to_park_job(&self, facts: &Facts) -> Option<Error> {
-        self.work.streaks.lock().unwrap().provider.reason_to_park_job(facts, self.model.outage_limit)
-    }
-
     /// After a wake that began at `began`.
     fn reason_to_park(&self, facts: &Facts, began: Instant) -> Option<Halt> {
-        let of_job = self.reason_to_park_job(facts).map(Halt::ParkJob);
+        let of_job = reason_to_park_job(self.work, self.model, facts).map(Halt::ParkJob);
         let watch = &mut self.work.streaks.lock().unwrap().provider;
         watch.add_wake(facts, began);
         of_job.or_else(|| watch.reason_to_park_trial(facts, &self.model.passes).map(Halt::ParkTrial))
-    }
-
-    /// Books the gateway's facts so far, which also go to the live display.
-    fn book(&self, facts: &Facts) {
-        let journal = self.work.journal;
-        self.model.book_spend(journal, facts.in_flight);
-        journal.set(|record| {
-            record.scripted_model |= facts.scripted;
-            record.providers.entry(self.model.provider.clone()).or_default().extend(facts.models.iter().cloned());
-        });
-        if let Some(instant) = facts.last_request {
-            journal.set_live(|live| live.last_request_at = Some(chrono::Utc::now() - instant.elapsed()));
-        }
     }
 
     fn note_remarks(&self, wake: &Wake) {
@@ -358,24 +214,6 @@ impl<'a> Wakes<'a> {
             journal.note(UNMETERED.to_owned());
         }
     }
-}
-
-/// A fault of the machine goes to `faults`, because it may have frozen the wake.
-fn admission(ask: AskAdmission, deadline: Instant, faults: UnboundedSender<Error>) -> Admission {
-    Arc::new(move || {
-        // Detached, because a warden whose runner stops listening freezes the agent.
-        let asking = tokio::spawn(ask(deadline.saturating_duration_since(Instant::now())));
-        let faults = faults.clone();
-        Box::pin(async move {
-            match asking.await.map_err(Error::from).flatten() {
-                Ok(refusal) => refusal.map_or(Ok(()), Err),
-                Err(fault) => {
-                    let _ = faults.send(fault);
-                    Err(Refusal::AdmissionFailed)
-                }
-            }
-        })
-    })
 }
 
 fn copy_facts(wake: &mut Wake, facts: &Facts) {

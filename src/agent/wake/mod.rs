@@ -1,0 +1,10 @@
+//! Wakes: runs of an agent's program, each with its own token, its files on the host, and a receipt.
+
+mod program;
+mod spec;
+mod stop;
+mod wakes;
+
+pub use spec::{AskAdmission, Lookout, WakeRules, WakeSpec};
+pub use stop::Stop;
+pub use wakes::{EndedWake, Wakes};

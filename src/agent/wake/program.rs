@@ -1,0 +1,178 @@
+//! Runs one wake's program: gives it its token, keeps its logs, and pauses it for checkpoints.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::Instant;
+
+use super::spec::{AskAdmission, Lookout, WakeRules, WakeSpec};
+use crate::agent::dialogue::Dialogue;
+use crate::agent::pause::{checkpoint_within, point_by_time};
+use crate::agent::shell::Shell;
+use crate::agent::{Clock, ModelAccess, Workplace, transcript};
+use crate::checkpoint::Point;
+use crate::config::Secret;
+use crate::error::{Error, Kind, Result};
+use crate::gateway::{Admission, Facts, Pass, Terms};
+use crate::record::{LogFile, Refusal, tail};
+use crate::sandbox::Process;
+use crate::warden::{Control, Exit, ExitReport, Reply};
+
+/// Time for the program to end its own commands after an interrupt.
+const INTERRUPT_GRACE_MS: u64 = 1000;
+const MAX_LOG_BYTES: u64 = 1 << 30;
+const LOOK_AT_GATEWAY: Duration = Duration::from_millis(250);
+
+pub struct Program<'a> {
+    pub work: Workplace<'a>,
+    pub model: &'a ModelAccess,
+    pub rules: &'a WakeRules,
+    /// The wake's own.
+    pub clock: &'a Clock,
+    pub folder: &'a Path,
+}
+
+enum Heard {
+    Nothing,
+    FromProgram(Result<Reply>),
+    FromLookout(Reply),
+}
+
+impl Program<'_> {
+    /// Returns how the program ended, the last of its stderr, and what the gateway saw of it.
+    pub async fn run(
+        &self,
+        shell: &Shell,
+        spec: WakeSpec<'_>,
+        dialogue: &mut impl Dialogue,
+    ) -> Result<(ExitReport, String, Facts)> {
+        let (fault_sender, mut faults) = unbounded_channel();
+        let pass = self.model.passes.issue(Terms {
+            deadline: Instant::now() + self.clock.left(),
+            format: self.rules.wire_format,
+            model: self.model.request_model.clone(),
+            meters: vec![self.model.job_meter.clone(), self.model.trial_meter.clone()],
+            price: self.work.experiment.price(self.work.arm),
+            admission: spec.admission.map(|ask| admission(ask, self.clock.clone(), fault_sender)),
+        });
+        let mut command = shell.command(spec.argv, self.clock.left());
+        command.env.push((self.rules.token_variable.to_owned(), pass.token().to_owned()));
+        command.grace_ms = INTERRUPT_GRACE_MS;
+        let mut process = self.work.sandbox.start(self.work.user(), spec.files, command).await?;
+        for control in dialogue.open(&spec.prompt) {
+            process.send(control).await;
+        }
+        let (report, stderr) = tokio::select! {
+            biased;
+            Some(fault) = faults.recv() => return Err(fault),
+            ended = self.follow(&mut *process, &pass, dialogue, spec.lookout) => ended?,
+        };
+        let facts = pass.close();
+        self.book(&facts);
+        Ok((report, stderr, facts))
+    }
+
+    async fn follow(
+        &self,
+        process: &mut dyn Process,
+        pass: &Pass,
+        dialogue: &mut impl Dialogue,
+        mut lookout: Option<&mut dyn Lookout>,
+    ) -> Result<(ExitReport, String)> {
+        let mut events = LogFile::create(&self.folder.join(transcript::FILE), MAX_LOG_BYTES)?;
+        let mut stderr = LogFile::create(&self.folder.join("stderr.txt"), MAX_LOG_BYTES)?;
+        let mut last_stderr = String::new();
+        let mut look = tokio::time::interval(LOOK_AT_GATEWAY);
+        look.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut is_stopping = false;
+        loop {
+            // The program comes last, so that one which prints without a pause cannot put the others off.
+            let heard = tokio::select! {
+                biased;
+                _ = look.tick() => Heard::Nothing,
+                Some(reply) = async { Some(lookout.as_mut()?.listen().await) } => Heard::FromLookout(reply?),
+                reply = process.next() => Heard::FromProgram(reply),
+            };
+            match heard {
+                Heard::Nothing => {
+                    let facts = pass.facts();
+                    self.book(&facts);
+                    if !is_stopping && reason_to_park_job(self.work, self.model, &facts).is_some() {
+                        is_stopping = true;
+                        process.send(Control::Stop).await;
+                    }
+                    if let Some(point) = point_by_time(self.work, self.clock).filter(|_| !is_stopping) {
+                        self.take_checkpoint(point, process, pass).await?;
+                    }
+                }
+                Heard::FromLookout(reply) => {
+                    let lookout = lookout.as_mut().expect("it was heard");
+                    if let Some(point) = lookout.consider(reply).await? {
+                        self.take_checkpoint(point, process, pass).await?;
+                        lookout.release().await;
+                    }
+                }
+                Heard::FromProgram(Ok(Reply::Stdout { bytes })) => {
+                    for control in dialogue.hear(&bytes.0, &mut events)? {
+                        process.send(control).await;
+                    }
+                }
+                Heard::FromProgram(Ok(Reply::Stderr { bytes })) => {
+                    stderr.append(&bytes.0)?;
+                    last_stderr = tail(&(last_stderr + &String::from_utf8_lossy(&bytes.0)));
+                }
+                Heard::FromProgram(Ok(Reply::Ended { report })) => return Ok((report, last_stderr)),
+                Heard::FromProgram(Ok(_)) => {}
+                // The agent can spoil the folders that its own wake needs. That fails the wake, not the trial.
+                Heard::FromProgram(Err(error)) if error.kind == Kind::Rejected => {
+                    return Ok((ExitReport::of(Exit::NotStarted { reason: error.to_string() }), last_stderr));
+                }
+                Heard::FromProgram(Err(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn take_checkpoint(&self, point: Point, process: &mut dyn Process, pass: &Pass) -> Result<()> {
+        self.book(&pass.facts());
+        let log_bytes = Some(fs_err::metadata(self.folder.join(transcript::FILE))?.len());
+        let point = Point { token: Some(Secret::new(pass.token())), log_bytes, ..point };
+        checkpoint_within(self.work, self.clock, (process, Some(pass)), point).await
+    }
+
+    /// Books the gateway's facts so far, which also go to the live display.
+    fn book(&self, facts: &Facts) {
+        let journal = self.work.journal;
+        self.model.book_spend(journal, facts.in_flight);
+        journal.set(|record| {
+            record.scripted_model |= facts.scripted;
+            record.providers.entry(self.model.provider.clone()).or_default().extend(facts.models.iter().cloned());
+        });
+        if let Some(instant) = facts.last_request {
+            journal.set_live(|live| live.last_request_at = Some(chrono::Utc::now() - instant.elapsed()));
+        }
+    }
+}
+
+pub fn reason_to_park_job(work: Workplace, model: &ModelAccess, facts: &Facts) -> Option<Error> {
+    work.streaks.lock().unwrap().provider.reason_to_park_job(facts, model.outage_limit)
+}
+
+/// A fault of the machine goes to `faults`, because it may have frozen the wake.
+fn admission(ask: AskAdmission, clock: Clock, faults: UnboundedSender<Error>) -> Admission {
+    Arc::new(move || {
+        // Detached, because a warden whose runner stops listening freezes the agent.
+        let asking = tokio::spawn(ask(clock.left()));
+        let faults = faults.clone();
+        Box::pin(async move {
+            match asking.await.map_err(Error::from).flatten() {
+                Ok(refusal) => refusal.map_or(Ok(()), Err),
+                Err(fault) => {
+                    let _ = faults.send(fault);
+                    Err(Refusal::AdmissionFailed)
+                }
+            }
+        })
+    })
+}

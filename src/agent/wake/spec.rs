@@ -1,0 +1,56 @@
+//! What an agent says about its wakes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+
+use crate::agent::transcript::LogFormat;
+use crate::checkpoint::Point;
+use crate::error::Result;
+use crate::gateway::WireFormat;
+use crate::record::Refusal;
+use crate::warden::{Op, Reply};
+
+/// What is the same for all of an agent's wakes.
+pub struct WakeRules {
+    /// The program's name, for messages.
+    pub program: &'static str,
+    pub wire_format: &'static dyn WireFormat,
+    pub log_format: LogFormat,
+    /// The variable that gets the wake's token.
+    pub token_variable: &'static str,
+    pub reserve: Duration,
+    pub cap: Option<Duration>,
+    /// This many idle wakes in a row end the agent's time.
+    pub idle_limit: u32,
+}
+
+/// Asked before each request, with the time that is left. An error is the machine's.
+pub type AskAdmission = Arc<dyn Fn(Duration) -> BoxFuture<'static, Result<Option<Refusal>>> + Send + Sync>;
+
+#[derive(Default)]
+pub struct WakeSpec<'a> {
+    pub argv: Vec<String>,
+    pub prompt: String,
+    /// Done before the program starts.
+    pub files: Vec<Op>,
+    /// The time that it may take, if it only plans.
+    pub planning_limit: Option<Duration>,
+    pub admission: Option<AskAdmission>,
+    pub lookout: Option<&'a mut dyn Lookout>,
+}
+
+/// A process beside the wake that notices when a checkpoint is due, and holds the agent at that point.
+#[async_trait]
+pub trait Lookout: Send {
+    /// Cancel safe.
+    async fn listen(&mut self) -> Result<Reply>;
+
+    /// The point, if what was heard is one.
+    async fn consider(&mut self, heard: Reply) -> Result<Option<Point>>;
+
+    /// Lets the agent go on from the point.
+    async fn release(&mut self);
+}

@@ -1,0 +1,84 @@
+//! The conversation with a warden that lists, reads and deletes a container's files.
+
+use super::manifest::Bytes;
+use crate::error::{Error, Result};
+use crate::sandbox::Process;
+use crate::warden::{Blob, Control, Node, Owner, Reply, Survey};
+
+/// How many paths may differ from the images, and how many one answer may list.
+pub const MAX_PATHS: usize = 500_000;
+pub const PATHS_IN_A_REQUEST: usize = 500;
+
+pub struct Browser {
+    process: Box<dyn Process>,
+    pub survey: Survey,
+}
+
+/// The next part of the answer to `Browser::ask_to_read`.
+pub enum Piece {
+    Bytes(Vec<u8>),
+    EndOfFile,
+    FileIsGone,
+}
+
+impl Browser {
+    pub async fn open(mut process: Box<dyn Process>) -> Result<Self> {
+        match process.next().await? {
+            Reply::Surveyed { survey } => Ok(Self { process, survey }),
+            _ => Err(broke_off()),
+        }
+    }
+
+    pub fn sees_processes_of_task(&self) -> bool {
+        self.survey.processes.iter().any(|(owner, _)| *owner == Owner::Task)
+    }
+
+    pub async fn list(&mut self, folders: &[&Bytes]) -> Result<Vec<Node>> {
+        self.ask(folders, |folders| Control::List { folders }).await
+    }
+
+    pub async fn describe(&mut self, paths: &[&Bytes]) -> Result<Vec<Node>> {
+        self.ask(paths, |paths| Control::Describe { paths }).await
+    }
+
+    pub async fn delete(&mut self, paths: &[&Bytes]) -> Result<()> {
+        self.ask(paths, |paths| Control::Delete { paths }).await.map(drop)
+    }
+
+    pub async fn ask_to_read(&mut self, paths: Vec<Blob>) {
+        self.process.send(Control::Read { paths }).await;
+    }
+
+    pub async fn next_piece(&mut self) -> Result<Piece> {
+        match self.process.next().await? {
+            Reply::Stdout { bytes } => Ok(Piece::Bytes(bytes.0)),
+            Reply::Finished => Ok(Piece::EndOfFile),
+            Reply::Missing => Ok(Piece::FileIsGone),
+            _ => Err(broke_off()),
+        }
+    }
+
+    async fn ask(&mut self, paths: &[&Bytes], request: fn(Vec<Blob>) -> Control) -> Result<Vec<Node>> {
+        let mut all = Vec::new();
+        for some in paths.chunks(PATHS_IN_A_REQUEST) {
+            self.process.send(request(some.iter().map(|path| path.blob()).collect())).await;
+            loop {
+                match self.process.next().await? {
+                    Reply::Nodes { nodes } if all.len() + nodes.len() > MAX_PATHS => return Err(too_many_paths()),
+                    Reply::Nodes { nodes } => all.extend(nodes),
+                    Reply::Finished => break,
+                    _ => return Err(broke_off()),
+                }
+            }
+        }
+        Ok(all)
+    }
+}
+
+pub fn too_many_paths() -> Error {
+    Error::rejected(format!("it would hold more than {MAX_PATHS} paths"))
+}
+
+fn broke_off() -> Error {
+    Error::failed("the warden that read the container's files has ended")
+}

@@ -1,0 +1,207 @@
+//! Reads what differs from the images out of a sandbox whose agent is still.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::browser::{Browser, PATHS_IN_A_REQUEST, Piece};
+use super::content::{Content, ContentWriter};
+use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
+use super::scan::{Changes, Found, ImageListing, Scan};
+use super::secrets::Masker;
+use super::store::NewPack;
+use crate::error::{Error, Result};
+use crate::record::{LiveProcess, ServiceReadBack};
+use crate::sandbox::Sandbox;
+use crate::warden::{Node, Owner};
+
+const MAX_LEFT_OUT: usize = 50;
+
+pub struct Capture<'a, 'b> {
+    pub sandbox: &'a dyn Sandbox,
+    pub pack: &'a mut NewPack<'b>,
+    pub masker: &'a Masker<'a>,
+    /// The checkpoint before. A file whose stamp is the same there is not read again.
+    pub previous: Option<&'a Manifest>,
+    pub max_mb: u64,
+    pub captured: Captured,
+}
+
+#[derive(Default)]
+pub struct Captured {
+    pub manifest: Manifest,
+    pub changed_bytes: u64,
+    pub processes: Vec<LiveProcess>,
+    pub left_out: Vec<String>,
+}
+
+/// An entry that may still lack its content.
+struct Pending {
+    entry: Entry,
+    shared_inode: Option<(u64, u64)>,
+}
+
+impl Capture<'_, '_> {
+    /// `images` are by their ID.
+    pub async fn run(mut self, images: &mut HashMap<String, ImageListing>) -> Result<Captured> {
+        let (areas, containers) = (self.sandbox.areas(), self.sandbox.read_back());
+        self.captured.left_out = areas.left_out;
+        for (service, volumes) in &areas.services {
+            let container = containers.iter().find(|it| it.service == *service).expect("each service has a container");
+            self.add_service(container, volumes, images.entry(container.image_id.clone()).or_default()).await?;
+        }
+        self.captured.left_out.truncate(MAX_LEFT_OUT);
+        self.captured.manifest.check().map_err(|error| Error::rejected(error.to_string()))?;
+        Ok(self.captured)
+    }
+
+    async fn add_service(
+        &mut self,
+        container: &ServiceReadBack,
+        volumes: &[PathBuf],
+        image: &mut ImageListing,
+    ) -> Result<()> {
+        let ServiceReadBack { service, container_id, image_id, .. } = container;
+        let Some(process) = self.sandbox.browse(service).await? else {
+            self.captured.left_out.push(format!("the service {service}, which did not run"));
+            return Ok(());
+        };
+        let mut browser = Browser::open(process).await?;
+        for (owner, command) in &browser.survey.processes {
+            let command = self.text(command.as_bytes());
+            self.captured.processes.push(LiveProcess {
+                service: service.clone(),
+                of_agent: *owner != Owner::Task,
+                command,
+            });
+        }
+        let Changes { mut found, mut deleted } =
+            Scan::new(self.sandbox, service, &mut browser, image).run(volumes).await?;
+        for (path, special) in found.extract_if(.., |_, it| !it.stamp.can_be_held()) {
+            // A socket goes with its process, which is listed.
+            if !special.stamp.kind().is_socket() {
+                self.captured.left_out.push(format!("the device {} of {service}", self.text(&path.0)));
+            }
+            deleted.extend((special.change == Change::Changed).then_some(path));
+        }
+        deleted.sort();
+        self.count_bytes(&found)?;
+
+        let previous = self.previous.and_then(|it| it.service(service)).filter(|it| it.container_id == *container_id);
+        let mut pending = self.describe(found, previous, &mut browser).await?;
+        self.read_files(&mut pending, &mut browser).await?;
+        let entries = self.finish(pending);
+        let (service, container_id, image_id) = (service.clone(), container_id.clone(), image_id.clone());
+        self.captured.manifest.services.push(ServiceFiles { service, container_id, image_id, entries, deleted });
+        Ok(())
+    }
+
+    /// Before anything is read, so that a sparse file of a terabyte costs no time.
+    fn count_bytes(&mut self, found: &BTreeMap<Bytes, Found>) -> Result<()> {
+        let mut inodes = HashSet::new();
+        let files = found.iter().filter(|(_, it)| it.stamp.kind().is_file());
+        let files = Vec::from_iter(files.filter(|(_, it)| it.shared_inode.is_none_or(|inode| inodes.insert(inode))));
+        let sizes = files.iter().map(|(_, file)| file.stamp.size);
+        self.captured.changed_bytes = sizes.fold(self.captured.changed_bytes, u64::saturating_add);
+        let mb = self.captured.changed_bytes.div_ceil(1 << 20);
+        match files.iter().max_by_key(|(_, file)| file.stamp.size).filter(|_| mb > self.max_mb) {
+            Some((largest, _)) => Err(Error::rejected(format!(
+                "the changed files have {mb} MiB, and `lhtb_docker.max_checkpoint_mb` is {}; the largest is {}",
+                self.max_mb,
+                self.text(&largest.0)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the entries by path. Only those that `previous` has as they are now come with their content.
+    async fn describe(
+        &self,
+        found: BTreeMap<Bytes, Found>,
+        previous: Option<&ServiceFiles>,
+        browser: &mut Browser,
+    ) -> Result<Vec<Pending>> {
+        let mapped = HashSet::<_>::from_iter(browser.survey.mapped_files.iter().map(|path| Bytes(path.0.clone())));
+        let is_stored = |content: &Content| content.chunks.iter().all(|id| self.pack.store.has(id));
+        let (mut pending, mut unknown) = (Vec::new(), Vec::new());
+        for (path, now) in &found {
+            let known = previous.and_then(|files| files.entry(path)).filter(|_| !mapped.contains(path));
+            match known.filter(|entry| entry.stamp == now.stamp && entry.content.iter().all(is_stored)) {
+                Some(entry) => pending.push(Pending { entry: entry.clone(), shared_inode: now.shared_inode }),
+                None => unknown.push(path),
+            }
+        }
+        for node in browser.describe(&unknown).await? {
+            // One of the task's processes may have put something else in its place.
+            let before = found.get(&Bytes(node.path.0.clone())).filter(|it| it.stamp.kind() == Stamp::of(&node).kind());
+            pending.extend(before.map(|before| Pending::of(node, before.change)));
+        }
+        pending.sort_by(|a, b| a.entry.path.cmp(&b.entry.path));
+        Ok(pending)
+    }
+
+    /// Reads a file with several names once.
+    async fn read_files(&mut self, pending: &mut [Pending], browser: &mut Browser) -> Result<()> {
+        let mut inodes = HashSet::new();
+        let files = pending.iter_mut().filter(|it| it.entry.stamp.kind().is_file());
+        let first_names = files.filter(|it| it.shared_inode.is_none_or(|inode| inodes.insert(inode)));
+        let mut unread = Vec::from_iter(first_names.map(|it| &mut it.entry).filter(|entry| entry.content.is_none()));
+        for entries in unread.chunks_mut(PATHS_IN_A_REQUEST) {
+            browser.ask_to_read(entries.iter().map(|entry| entry.path.blob()).collect()).await;
+            for entry in entries {
+                entry.content = self.receive_file(browser).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn receive_file(&mut self, browser: &mut Browser) -> Result<Option<Content>> {
+        let mut writer = ContentWriter::new(self.pack, self.masker);
+        loop {
+            match browser.next_piece().await? {
+                Piece::Bytes(bytes) => writer.push(&bytes)?,
+                Piece::EndOfFile => return writer.finish().map(Some),
+                Piece::FileIsGone => return Ok(None),
+            }
+        }
+    }
+
+    /// Masks the names, links each further name of a file to its first, and drops the files that have gone.
+    fn finish(&self, mut pending: Vec<Pending>) -> Vec<Entry> {
+        for Pending { entry, .. } in &mut pending {
+            let xattrs = entry.xattrs.iter_mut().flat_map(|(name, value)| [name, value]);
+            xattrs.chain([&mut entry.path]).chain(&mut entry.link).for_each(|it| self.masker.mask_name(&mut it.0));
+        }
+        pending.sort_by(|a, b| a.entry.path.cmp(&b.entry.path));
+        pending.dedup_by(|a, b| a.entry.path == b.entry.path);
+        let (mut entries, mut first_names) = (Vec::<Entry>::new(), HashMap::<_, usize>::new());
+        for Pending { mut entry, shared_inode } in pending {
+            if entry.stamp.kind().is_file() {
+                let first = shared_inode.and_then(|inode| first_names.get(&inode)).map(|&index| &entries[index]);
+                entry.link = first.map(|first| first.path.clone());
+                entry.content = first.map_or(entry.content, |first| first.content.clone());
+                if entry.content.is_none() {
+                    continue;
+                }
+                first_names.extend(shared_inode.filter(|_| entry.link.is_none()).map(|inode| (inode, entries.len())));
+            }
+            entries.push(entry);
+        }
+        entries
+    }
+
+    fn text(&self, bytes: &[u8]) -> String {
+        let mut bytes = bytes.to_vec();
+        self.masker.mask(&mut bytes, usize::MAX, 0);
+        format!("{:.200}", String::from_utf8_lossy(&bytes))
+    }
+}
+
+impl Pending {
+    fn of(node: Node, change: Change) -> Self {
+        let stamp = Stamp::of(&node);
+        let link = stamp.kind().is_symlink().then_some(Bytes(node.link_target.0));
+        let xattrs = node.xattrs.into_iter().map(|(name, value)| (Bytes(name.0), Bytes(value.0))).collect();
+        let entry = Entry { path: Bytes(node.path.0), change, stamp, content: None, link, xattrs };
+        Self { entry, shared_inode: node.shared_inode }
+    }
+}

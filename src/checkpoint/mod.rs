@@ -1,0 +1,29 @@
+//! Checkpoints: what differs from a sandbox's images, kept in the trial's folder and put back into new containers.
+//!
+//! An agent wrote what they hold, so whatever reads one trusts no path and no size.
+
+mod browser;
+mod capture;
+mod changes;
+mod content;
+mod due;
+mod extract;
+mod manifest;
+mod restore;
+mod rewind;
+mod scan;
+mod secrets;
+mod snapshot;
+mod store;
+mod taker;
+#[cfg(test)]
+mod tests;
+
+pub use changes::{Difference, Verb, differences};
+pub use due::{due_at_rest, due_by_time, due_for_step};
+pub use extract::extract;
+pub use restore::restore;
+pub use rewind::{find, rewind};
+pub use secrets::Secrets;
+pub use snapshot::{Snapshot, is_stored, remove_all, share};
+pub use taker::{Checkpoints, PAUSE_LIMIT, Point, Policy};

@@ -1,0 +1,161 @@
+//! Takes a trial's checkpoints, outside the agent's time. One that fails is recorded as missed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use super::capture::Capture;
+use super::scan::ImageListing;
+use super::secrets::{Masker, Secrets};
+use super::snapshot::{Draft, Snapshot, open_store};
+use super::store::NewPack;
+use crate::config::{CheckpointTimes, Secret};
+use crate::error::{Error, Kind, Result};
+use crate::record::{CheckpointRecord, Journal, TrialRecord};
+use crate::sandbox::{Exemptions, Sandbox};
+use crate::warden::Op;
+
+/// For a capture in the middle of a wake. LoopX's guard waits for 120 s.
+pub const PAUSE_LIMIT: Duration = Duration::from_secs(90);
+const LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// What is the same for all of a trial's checkpoints.
+pub struct Policy {
+    pub times: CheckpointTimes,
+    pub max_mb: u64,
+    pub min_free_disk_mb: u64,
+    pub secrets: Secrets,
+    pub exemptions: Exemptions,
+    /// What the arm wants said of each.
+    pub about: Option<Value>,
+}
+
+pub struct Point {
+    pub name: String,
+    pub about: Option<Value>,
+    pub limit: Duration,
+    /// Of the wake that it is taken in.
+    pub token: Option<Secret>,
+    pub log_bytes: Option<u64>,
+}
+
+impl Point {
+    pub fn named(name: String) -> Self {
+        Self { name, about: None, limit: LIMIT, token: None, log_bytes: None }
+    }
+}
+
+pub struct Checkpoints<'a> {
+    pub policy: &'a Policy,
+    journal: &'a Journal,
+    sandbox: Arc<dyn Sandbox>,
+    /// By the image's ID.
+    images: Mutex<HashMap<String, ImageListing>>,
+}
+
+impl<'a> Checkpoints<'a> {
+    pub fn new(policy: &'a Policy, journal: &'a Journal, sandbox: Arc<dyn Sandbox>) -> Self {
+        Self { policy, journal, sandbox, images: Mutex::default() }
+    }
+
+    /// Of an agent that is still. An error is one that the trial would meet next: a lost container, or a failed save.
+    pub async fn take(&self, point: Point) -> Result<()> {
+        let _pause = self.journal.pause_clock();
+        let outcome = self.capture_in_time(&point).await;
+        self.put_on_record(&point, outcome).await
+    }
+
+    /// Freezes the agent for it, and lets it run again.
+    pub async fn take_in_a_pause(&self, point: Point) -> Result<()> {
+        let _pause = self.journal.pause_clock();
+        // A second try, after a fault, would hold later work under this name.
+        let missed = Some("a fault cut it short".to_owned());
+        self.save(CheckpointRecord { missed, ..self.new_record(&point) })?;
+        let freeze = Op::Still { kill: false, spare: self.policy.exemptions.spare.clone() };
+        let outcome = match self.sandbox.perform_as_root(vec![freeze]).await {
+            Ok(_) => self.capture_in_time(&point).await,
+            Err(error) => Err(error),
+        };
+        self.put_on_record(&point, outcome).await?;
+        // Whatever the agent has done to its container, this must not pass for a verdict.
+        self.sandbox.perform_as_root(vec![Op::Thaw]).await.map(drop).map_err(|error| error.with_kind(Kind::Failed))
+    }
+
+    async fn put_on_record(&self, point: &Point, outcome: Result<CheckpointRecord>) -> Result<()> {
+        let error = match outcome {
+            Ok(taken) => return self.save(taken),
+            Err(error) => error,
+        };
+        self.sandbox.check_intact().await?;
+        let reason = format!("{:.500}", error.to_string());
+        let which = if point.name == CheckpointRecord::FINAL { "its final checkpoint" } else { "a checkpoint" };
+        if point.name != CheckpointRecord::START {
+            self.journal.note(format!("{which} was missed: {reason}"));
+        }
+        self.save(CheckpointRecord { missed: Some(reason), ..self.new_record(point) })
+    }
+
+    fn save(&self, checkpoint: CheckpointRecord) -> Result<()> {
+        self.journal.save(|record| {
+            record.checkpoints.retain(|known| known.name != checkpoint.name);
+            record.checkpoints.push(checkpoint);
+        })
+    }
+
+    fn new_record(&self, point: &Point) -> CheckpointRecord {
+        let (step, agent_sec) = self.journal.read(|record| (record.steps.len() - 1, record.agent_sec()));
+        let mut about = self.policy.about.clone().unwrap_or_default();
+        point.about.iter().for_each(|own| json_patch::merge(&mut about, own));
+        let (name, about) = (point.name.clone(), Some(about).filter(|about| !about.is_null()));
+        CheckpointRecord { name, taken_at: chrono::Utc::now(), step, agent_sec, about, ..CheckpointRecord::default() }
+    }
+
+    async fn capture_in_time(&self, point: &Point) -> Result<CheckpointRecord> {
+        let began = Instant::now();
+        let tries = async {
+            match self.capture(point).await {
+                Err(error) if !matches!(error.kind, Kind::Rejected | Kind::DiskFull) => self.capture(point).await,
+                outcome => outcome,
+            }
+        };
+        let too_slow = |_| Error::failed(format!("it took more than {:.0} s", point.limit.as_secs_f64()));
+        let outcome = timeout_at(began + point.limit, tries).await.map_err(too_slow).flatten();
+        // What is left goes with the trial's other containers.
+        let _ = self.sandbox.close_images().await;
+        outcome.map(|taken| CheckpointRecord { took_sec: began.elapsed().as_secs_f64(), ..taken })
+    }
+
+    async fn capture(&self, point: &Point) -> Result<CheckpointRecord> {
+        let (dir, policy, new_record) = (&self.journal.dir, self.policy, self.new_record(point));
+        let record = self.journal.secrets.value(self.journal.read(TrialRecord::clone));
+        let store = Arc::new(open_store(dir)?);
+        let latest = record.checkpoints.iter().rfind(|checkpoint| checkpoint.missed.is_none());
+        let previous = latest.and_then(|latest| Snapshot::open_in(store.clone(), dir, &latest.name).ok());
+        let mut secrets = policy.secrets.clone();
+        secrets.of_runner.extend(point.token.clone());
+
+        let mut pack = NewPack::begin(&store, policy.min_free_disk_mb)?;
+        let capture = Capture {
+            sandbox: &*self.sandbox,
+            pack: &mut pack,
+            masker: &Masker::new(&secrets)?,
+            previous: previous.as_ref().map(|snapshot| &snapshot.manifest),
+            max_mb: policy.max_mb,
+            captured: Default::default(),
+        };
+        let mut captured = capture.run(&mut *self.images.lock().await).await?;
+        // A sidecar that was stopped meanwhile looks like one that has ended by itself.
+        if !captured.left_out.is_empty() {
+            self.sandbox.check_intact().await?;
+        }
+        let draft = Draft { manifest: &captured.manifest, record: &record, log_bytes: point.log_bytes };
+        let stored_bytes = draft.write(dir, &point.name, pack)?;
+        captured.processes.retain(|process| !(process.of_agent && policy.exemptions.is_helper(&process.command)));
+        let (changed_bytes, processes, left_out) = (captured.changed_bytes, captured.processes, captured.left_out);
+        Ok(CheckpointRecord { changed_bytes, stored_bytes, processes, left_out, ..new_record })
+    }
+}

@@ -1,0 +1,67 @@
+//! The flags of the commands that start from a job's checkpoints.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::flags::{HostFlags, ScheduleFlags};
+use super::runner;
+use super::slurm::PlaceFlags;
+use crate::config::Overrides;
+use crate::error::Result;
+use crate::job::{Request, StoredJob};
+use crate::record::{CheckpointRecord, JobDir};
+use crate::syntax::{Field, Warnings};
+
+/// One checkpoint.
+#[derive(clap::Args)]
+pub struct PointFlags {
+    /// The job's folder
+    pub job: PathBuf,
+    /// A trial's name, its task's name, or the start of either
+    pub trial: String,
+    /// The checkpoint; `checkpoints` lists them
+    #[arg(long, value_name = "POINT", default_value = CheckpointRecord::FINAL)]
+    pub at: String,
+}
+
+/// The new job of a regrade or a fork.
+#[derive(clap::Args)]
+pub struct NewJobFlags {
+    /// The new job's name [default: the old one's, with the date and time]
+    #[arg(long, value_name = "NAME")]
+    job_name: Option<String>,
+    /// The new job's folder is DIR/NAME [default: beside the old one]
+    #[arg(short = 'o', long, value_name = "DIR")]
+    jobs_dir: Option<PathBuf>,
+    /// Show no progress
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    schedule: ScheduleFlags,
+    #[command(flatten)]
+    host: HostFlags,
+    #[command(flatten)]
+    place: PlaceFlags,
+}
+
+impl NewJobFlags {
+    pub fn folder(&self, parent: &StoredJob, command: &str) -> Result<JobDir> {
+        self.place.is_slurm()?;
+        let now = chrono::Local::now().format("%Y-%m-%d__%H-%M-%S");
+        let name = self.job_name.clone().unwrap_or_else(|| format!("{:.40}__{command}__{now}", parent.plan.name));
+        let name = Field::new("--job-name", &name.into(), &Warnings::default()).folder_name()?;
+        parent.new_folder(self.jobs_dir.as_deref(), &name)
+    }
+
+    pub fn overrides(&self) -> Overrides {
+        Overrides { job: self.schedule.overrides().job, ..self.host.overrides() }
+    }
+
+    pub async fn run(&self, request: Request) -> Result<ExitCode> {
+        super::messages::print_warnings(&request.host.warnings);
+        if self.place.is_slurm()? {
+            return self.place.submit(request, self.host.env_file.as_deref()).await;
+        }
+        runner::run_to_end(request, self.quiet).await
+    }
+}

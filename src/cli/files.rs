@@ -1,0 +1,101 @@
+//! `files`: what a trial's agent added, changed and deleted.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::derived::PointFlags;
+use super::messages::{print_answer, print_warnings, say};
+use crate::agent;
+use crate::checkpoint::{self, Difference, Snapshot, Verb};
+use crate::error::{Error, Result};
+use crate::job::StoredJob;
+use crate::record::CheckpointRecord;
+use crate::report::{bytes, count, export, printable};
+use crate::task::MAIN_SERVICE;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    point: PointFlags,
+    /// Extract what was added and changed into this new folder, under its full paths
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Only this service's files [default: every service's, and with -o those of main]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// All that differs from the image, with the task's set-up and the agent's own files
+    #[arg(long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long, conflicts_with = "output")]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let job = StoredJob::open(args.point.job)?;
+    let trial = job.plan.find_trial(&args.point.trial)?;
+    let (checkpoint, snapshot) = job.checkpoint(trial, &args.point.at)?;
+    let start = (!args.all).then(|| Snapshot::open(&job.dir.trial(&trial.name), CheckpointRecord::START));
+    if let Some(Err(_)) = start {
+        print_warnings(&["what the agent found at its start was not saved, so the task's set-up is listed too".into()]);
+    }
+    let start = start.and_then(Result::ok);
+    let own_paths = if args.all { Vec::new() } else { agent::of(job.arm(trial)?).own_paths() };
+    let service = args.service.as_deref().or(args.output.as_ref().map(|_| MAIN_SERVICE));
+    if let Some(unknown) = service.filter(|name| !snapshot.services().contains(name)) {
+        let error = Error::input(format!("the checkpoint has no service {unknown:?}"));
+        return Err(error.hint(format!("give --service one of {}", printable(&snapshot.services().join(", ")))));
+    }
+
+    let mut differences = checkpoint::differences(&snapshot, start.as_ref());
+    differences.retain(|it| service.is_none_or(|service| it.service == service));
+    differences.retain(|it| it.service != MAIN_SERVICE || !own_paths.iter().any(|own| it.path().starts_with(own)));
+    match &args.output {
+        Some(folder) => {
+            checkpoint::extract(&snapshot, &differences, folder)?;
+            let sizes = Vec::from_iter(differences.iter().filter_map(Difference::size));
+            let total = bytes(sizes.iter().copied().fold(0, u64::saturating_add));
+            say(&format!("{} with {total} are in {}", count(sizes.len(), "file"), folder.display()));
+        }
+        None if args.json => {
+            let files = Vec::from_iter(differences.iter().map(as_json));
+            let document =
+                json!({"format": export::FORMAT, "trial": trial.name, "point": checkpoint.name, "files": files});
+            print_answer(&export::pretty(&document))?;
+        }
+        None if differences.is_empty() => say("the agent changed no file"),
+        None => print_answer(&String::from_iter(differences.iter().map(as_line)))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn verb(difference: &Difference) -> &'static str {
+    match difference.verb {
+        Verb::Added => "added",
+        Verb::Changed => "changed",
+        Verb::Deleted => "deleted",
+    }
+}
+
+fn as_line(difference: &Difference) -> String {
+    let service = if difference.service == MAIN_SERVICE { String::new() } else { format!("{}:", difference.service) };
+    let ending = match difference.target() {
+        Some(target) => format!(" -> {}", target.display()),
+        None => if difference.is_folder() { "/" } else { "" }.to_owned(),
+    };
+    let (size, path) = (difference.size().map(bytes).unwrap_or_default(), difference.path().display());
+    format!("{:<8}{size:>9}  {}\n", verb(difference), printable(&format!("{service}{path}{ending}")))
+}
+
+fn as_json(difference: &Difference) -> Value {
+    json!({
+        "service": difference.service,
+        "change": verb(difference),
+        "path": difference.path().to_string_lossy(),
+        "folder": difference.is_folder(),
+        "size": difference.size(),
+        "target": difference.target().map(|target| target.to_string_lossy()),
+    })
+}

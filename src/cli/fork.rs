@@ -1,0 +1,45 @@
+//! `fork`: new trials that go on from one checkpoint.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::derived::{NewJobFlags, PointFlags};
+use super::flags::{kwargs, pair};
+use crate::config::Overrides;
+use crate::error::Result;
+use crate::job::{Fork, StoredJob};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    point: PointFlags,
+    /// Another model, as PROVIDER/MODEL; repeat it for an arm with each
+    #[arg(short, long, value_name = "NAME")]
+    model: Vec<String>,
+    /// Another reasoning effort
+    #[arg(long, value_name = "LEVEL")]
+    effort: Option<String>,
+    /// Another value for an option of the agent
+    #[arg(long = "ak", alias = "agent-kwarg", value_name = "KEY=VALUE", value_parser = pair)]
+    kwargs: Vec<(String, String)>,
+    /// Forks of each arm
+    #[arg(short = 'k', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    n_attempts: u32,
+    /// Where the task is now, if it has moved
+    #[arg(short, long, value_name = "DIR")]
+    path: Vec<PathBuf>,
+    /// Accepted as in `run`: a fork asks nothing
+    #[arg(short, long, hide = true)]
+    yes: bool,
+    #[command(flatten)]
+    new: NewJobFlags,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let parent = StoredJob::open(args.point.job)?;
+    let kwargs = kwargs(&args.effort, &args.kwargs);
+    let flags = Overrides { models: args.model, kwargs, paths: args.path, ..args.new.overrides() };
+    let trial = parent.plan.find_trial(&args.point.trial)?;
+    let fork = Fork { parent: &parent, trial, point: &args.point.at, attempts: args.n_attempts };
+    args.new.run(fork.write(args.new.folder(&parent, "fork")?, &flags)?).await
+}

@@ -1,0 +1,39 @@
+//! `regrade`: the present tests on a job's saved work.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::consent::agree_to_variables;
+use super::derived::NewJobFlags;
+use super::messages::print_warnings;
+use crate::config::Overrides;
+use crate::error::Result;
+use crate::job::{Regrade, StoredJob};
+use crate::record::CheckpointRecord;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job's folder; it is only read
+    job: PathBuf,
+    /// Regrade only these tasks, with their files from here [default: every task, from where it was]
+    #[arg(short, long, value_name = "DIR")]
+    path: Vec<PathBuf>,
+    /// The checkpoint to grade, or `all` for the reward over time
+    #[arg(long, value_name = "POINT", default_value = CheckpointRecord::FINAL)]
+    at: String,
+    /// Give changed tasks the host variables that they ask for, without a question
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    new: NewJobFlags,
+}
+
+pub async fn run(Args { job, path, at, yes, new }: Args) -> Result<ExitCode> {
+    let parent = StoredJob::open(job)?;
+    let flags = Overrides { paths: path, ..new.overrides() };
+    let regrade = Regrade::plan(&parent, &at, new.folder(&parent, "regrade")?, &flags)?;
+    let review = regrade.review()?;
+    print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+    agree_to_variables(&review, yes)?;
+    new.run(regrade.write()?).await
+}

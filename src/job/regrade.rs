@@ -1,0 +1,69 @@
+//! Plans a job that runs the present tests on another job's checkpoints.
+
+use super::derived::NewFolder;
+use super::{Request, Review, StoredJob};
+use crate::config::Overrides;
+use crate::error::{Error, Result};
+use crate::record::{CheckpointRecord, Derivation, Derived, JobDir, JobPlan, PlannedTrial};
+use crate::trial::seed_regrade;
+
+/// The point that stands for `final` and every checkpoint before it.
+const ALL: &str = "all";
+
+pub struct Regrade<'a> {
+    pub request: Request,
+    parent: &'a StoredJob,
+    plan: JobPlan,
+    point: String,
+}
+
+impl<'a> Regrade<'a> {
+    /// Of the trials whose tasks are under the flags' paths, or else of all. It writes nothing.
+    pub fn plan(parent: &'a StoredJob, point: &str, dir: JobDir, flags: &Overrides) -> Result<Self> {
+        let tasks = parent.locate_tasks(&parent.plan.trials, &flags.paths)?;
+        let request = parent.request_without_agents(tasks, true, (dir, flags))?;
+        let point = point.trim().to_lowercase();
+        let derived = Derived { by: Derivation::Regrade, job: parent.plan.name.clone(), point: point.clone() };
+        let mut plan = parent.derived_plan(&request, derived)?;
+        let under_its_old_name = |old: &PlannedTrial| {
+            let new = plan.trials.iter().find(|new| new.task == old.task && new.arm == old.arm)?;
+            Some(PlannedTrial { name: old.name.clone(), attempt: old.attempt, ..new.clone() })
+        };
+        plan.trials = parent.plan.trials.iter().filter_map(under_its_old_name).collect();
+        plan.provenance.providers = parent.plan.provenance.providers.clone();
+        Ok(Self { request, parent, plan, point })
+    }
+
+    /// The user has agreed to the variables of the tasks that are as they were.
+    pub fn review(&self) -> Result<Review> {
+        let old_trials = &self.parent.plan.trials;
+        let is_changed = |task: &String| {
+            let mut trials = self.plan.trials.iter().filter(|trial| trial.task == *task);
+            trials.any(|new| old_trials.iter().all(|old| old.task_digest != new.task_digest))
+        };
+        let mut review = self.request.review()?;
+        review.variables.values_mut().for_each(|tasks| tasks.retain(is_changed));
+        review.variables.retain(|_, tasks| !tasks.is_empty());
+        let (kept, all) = (self.plan.trials.len(), old_trials.len());
+        review.warnings.extend((kept < all).then(|| format!("-p has the tasks of only {kept} of the {all} trials")));
+        Ok(review)
+    }
+
+    /// A trial that lacks the checkpoint will end as an error. If all do, nothing is written.
+    pub fn write(self) -> Result<Request> {
+        let grades_all = self.point == ALL;
+        let point = if grades_all { CheckpointRecord::FINAL } else { &self.point };
+        let (folder, mut lacks) = (NewFolder::begin(&self.request)?, Vec::new());
+        for planned in &self.plan.trials {
+            let (record, dir) = folder.trial(planned);
+            let lack = seed_regrade(&self.parent.as_parent(planned)?, (point, grades_all), record, &dir)?;
+            lacks.extend(lack.map(|error| error.context(format!("the trial {} cannot be regraded", planned.name))));
+        }
+        if lacks.len() == self.plan.trials.len() {
+            let first = lacks.into_iter().next().unwrap_or_else(|| Error::input("it has no trials"));
+            return Err(first.context(format!("{} has no work to regrade at {point}", self.parent.dir.0.display())));
+        }
+        folder.finish(&self.plan)?;
+        Ok(self.request)
+    }
+}

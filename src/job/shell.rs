@@ -1,0 +1,83 @@
+//! Containers restored from a checkpoint for a user to look into. Nothing that happens in them is kept.
+
+use super::{Request, StoredJob};
+use crate::agent;
+use crate::checkpoint::{self, Secrets, Snapshot};
+use crate::config::Overrides;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::record::{CheckpointRecord, PlannedTrial};
+use crate::runtime::{Part, Runtime};
+use crate::sandbox::docker::{DockerSandboxes, Site};
+use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, Sandboxes};
+use crate::task::MAIN_SERVICE;
+
+pub struct Throwaway {
+    pub engine: Engine,
+    sandboxes: DockerSandboxes,
+    request: Request,
+    trial: String,
+    staged: &'static [Part],
+}
+
+/// The main container, as the agent had it.
+pub struct Place {
+    pub container: String,
+    pub user: Option<String>,
+    pub workdir: String,
+    /// Where it may differ from the original, in words.
+    pub notes: Vec<String>,
+}
+
+impl Throwaway {
+    /// Starts nothing yet.
+    pub async fn new(job: &StoredJob, trial: &PlannedTrial, flags: &Overrides) -> Result<Self> {
+        let tasks = job.locate_tasks(std::slice::from_ref(trial), &flags.paths)?;
+        let mut request = job.request_without_agents(tasks, false, (job.dir.clone(), flags))?;
+        request.dir.0 = fs_err::canonicalize(&job.dir.0)?;
+        let engine = Engine::connect().await?;
+        let site = Site::prepare(&engine).await?;
+        let runtime = Runtime::of_job(&engine, &site.warden, &job.plan.provenance).await?;
+        // Under an ID of its own, no runner of the job takes these containers for its trial's.
+        let owner = (uuid::Uuid::new_v4(), &request.dir);
+        let mut sandboxes =
+            DockerSandboxes::new(site, (&request.experiment, &request.host), owner, job.agent_images(&request))?;
+        sandboxes.runtime = runtime.unwrap_or_default();
+        Ok(Self { engine, sandboxes, request, trial: trial.name.clone(), staged: agent::of(job.arm(trial)?).staged() })
+    }
+
+    /// The caller removes the containers, also after a failure.
+    pub async fn restore(&self, checkpoint: &CheckpointRecord, snapshot: Snapshot) -> Result<Place> {
+        let Request { experiment, host, tasks, .. } = &self.request;
+        let (task, build_log) = (&tasks[0], tempfile::NamedTempFile::new()?);
+        let step = task.steps.get(checkpoint.step).ok_or_else(|| Error::input("the task now has fewer steps"))?;
+        let spec = SandboxSpec {
+            trial: &self.trial,
+            name: sandbox::unique_name(&self.trial, Role::Agent),
+            task,
+            images: &self.sandboxes.images(task, build_log.path()).await?,
+            warden_volume: self.sandboxes.warden_volume().to_owned(),
+            purpose: Purpose::Agent { staged: self.staged, calls_model: false },
+        };
+        let started = sandbox::start_in_time(&self.sandboxes, &spec, experiment.build_timeout(task), &|| {});
+        let fresh = started.await.map_err(Halt::into_error)?;
+        if let Some(check) = &task.environment.healthcheck {
+            fresh.await_health(check).await.map_err(Halt::into_error)?;
+        }
+        let secrets = Secrets::of(experiment, task, host);
+        let restored = checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets).await?;
+        restored.sandbox.fence(step.agent.network).await?;
+
+        let main = restored.sandbox.read_back().into_iter().find(|it| it.service == MAIN_SERVICE);
+        Ok(Place {
+            container: main.expect("every sandbox has a main container").container_id,
+            user: step.agent.user.clone(),
+            workdir: restored.sandbox.workdir().to_owned(),
+            notes: restored.notes,
+        })
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.sandboxes.remove(&self.trial, None).await
+    }
+}

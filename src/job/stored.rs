@@ -1,0 +1,47 @@
+//! A job's folder, opened to read what its trials have left. It needs neither an engine nor the tasks.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::request::unreadable;
+use crate::checkpoint::{self, Snapshot};
+use crate::config::{Arm, Experiment};
+use crate::error::{Context, Error, Result};
+use crate::record::{CheckpointRecord, JobDir, JobPlan, PlannedTrial, TrialRecord};
+
+pub struct StoredJob {
+    pub dir: JobDir,
+    pub plan: JobPlan,
+    /// With its secrets masked.
+    pub experiment: Experiment,
+}
+
+impl StoredJob {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        let dir = JobDir(folder);
+        let plan = dir.required_plan()?;
+        if let Some(odd) = plan.trials.iter().find(|trial| !trial.has_plain_name()) {
+            return Err(Error::input(format!("{} has a trial named {:?}", dir.plan_path().display(), odd.name)));
+        }
+        let experiment = Experiment::deserialize(&plan.experiment).context(|| unreadable(&dir))?;
+        Ok(Self { dir, plan, experiment })
+    }
+
+    pub fn arm(&self, trial: &PlannedTrial) -> Result<&Arm> {
+        let arm = self.experiment.arms.iter().find(|arm| arm.name == trial.arm);
+        arm.ok_or_else(|| Error::input(format!("{} has no arm for {}", self.dir.plan_path().display(), trial.name)))
+    }
+
+    /// An empty one if the trial has not begun.
+    pub fn record(&self, trial: &PlannedTrial) -> Result<TrialRecord> {
+        Ok(self.dir.trial(&trial.name).record()?.unwrap_or_default())
+    }
+
+    /// The checkpoint that a user means by `point`.
+    pub fn checkpoint(&self, trial: &PlannedTrial, point: &str) -> Result<(CheckpointRecord, Snapshot)> {
+        let record = self.record(trial)?;
+        let found = checkpoint::find(&record, point).context(|| format!("cannot use the trial {}", trial.name))?;
+        Ok((found.clone(), Snapshot::open(&self.dir.trial(&trial.name), &found.name)?))
+    }
+}

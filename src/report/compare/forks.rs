@@ -1,0 +1,53 @@
+//! Forks are paired by the checkpoint that they began at, not by their task.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::record::Derivation;
+use crate::report::job::{Arm, Job};
+use crate::report::trial::Trial;
+
+/// By names such as `task__a1B2c3D@replan-1`.
+pub fn by_point(arm: &Arm) -> BTreeMap<String, Vec<&Trial>> {
+    let mut points = BTreeMap::<_, Vec<_>>::new();
+    for (trial, parent) in arm.trials.iter().filter_map(|trial| Some((trial, trial.parent()?))) {
+        points.entry(format!("{}@{}", parent.trial, parent.point)).or_default().push(trial);
+    }
+    points
+}
+
+pub fn points(arm: &Arm) -> BTreeSet<String> {
+    by_point(arm).into_keys().collect()
+}
+
+/// Whether all are forks, and every two arms have a checkpoint in common.
+pub fn share_points(jobs: &[Job]) -> bool {
+    let of_arms = Vec::from_iter(jobs.iter().flat_map(|job| &job.arms).map(points));
+    let are_forks = jobs.iter().all(|job| job.is(Derivation::Fork));
+    are_forks && of_arms.iter().all(|one| of_arms.iter().all(|other| !one.is_disjoint(other)))
+}
+
+/// A fork's job has one checkpoint. This joins the arms that give one treatment to different checkpoints, under the
+/// name of the first. Jobs that are not all forks, or have only one treatment, stay as they are.
+pub fn pool_forks(jobs: Vec<Job>) -> Vec<Job> {
+    let arms = Vec::from_iter(jobs.iter().flat_map(|job| &job.arms));
+    let has_one_treatment = arms.iter().all(|arm| is_same_treatment(arm, arms[0]));
+    if has_one_treatment || !jobs.iter().all(|job| job.is(Derivation::Fork)) {
+        return jobs;
+    }
+    let mut pooled = Vec::<Job>::new();
+    for mut job in jobs {
+        for arm in std::mem::take(&mut job.arms) {
+            let can_take = |pool: &&mut Arm| is_same_treatment(pool, &arm) && points(pool).is_disjoint(&points(&arm));
+            match pooled.iter_mut().flat_map(|earlier| &mut earlier.arms).find(can_take) {
+                Some(pool) => pool.trials.extend(arm.trials),
+                None => job.arms.push(arm),
+            }
+        }
+        pooled.extend(Some(job).filter(|job| !job.arms.is_empty()));
+    }
+    pooled
+}
+
+fn is_same_treatment(one: &Arm, other: &Arm) -> bool {
+    one.settings.agent == other.settings.agent && one.settings.model_name == other.settings.model_name
+}

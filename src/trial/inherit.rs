@@ -1,0 +1,128 @@
+//! The first state of a trial that starts from another's checkpoint: a fork or a regrade.
+
+use std::io::Read;
+
+use crate::agent::transcript;
+use crate::checkpoint::{self, Snapshot, rewind};
+use crate::error::{Error, Result};
+use crate::record::{
+    CheckpointRecord, Exception, ExceptionType, Parent, Regrade, TrialDir, TrialRecord, WakeOutcome, write_json,
+};
+
+pub struct ParentTrial {
+    pub dir: TrialDir,
+    pub record: TrialRecord,
+    /// Without its point and its spend.
+    pub facts: Parent,
+}
+
+/// Makes `record`, which is new, go on from the parent's `point`, and writes it to `dir`.
+pub fn seed_fork(parent: &ParentTrial, point: &str, mut record: TrialRecord, dir: &TrialDir) -> Result<()> {
+    let point = checkpoint::find(&parent.record, point)?;
+    let snapshot = Snapshot::open(&parent.dir, &point.name)?;
+    let then = snapshot.record()?;
+    let is_final = point.name == CheckpointRecord::FINAL;
+    if is_final && then.steps.last().is_some_and(|step| step.has_timed_out() || !step.has_time_left()) {
+        let error = Error::input("its agent had no time left at `final`");
+        return Err(error.hint("pass --at with an earlier checkpoint; `lhtb-docker checkpoints` lists them"));
+    }
+    snapshot.verify()?;
+    inherit(parent, (point, &then), &mut record, dir, is_final)?;
+    let point = record.checkpoints.last().cloned().expect("the point is inherited");
+    rewind(&mut record, &point, then);
+    copy_wakes((&parent.dir, dir), &record, snapshot.log_bytes())?;
+    write_json(&dir.state_path(), &record)
+}
+
+/// As `seed_fork`. With `grades_all`, each checkpoint before `point` gets a reward too. A parent that lacks what is
+/// needed gives a trial that ends with that error, which is also returned.
+pub fn seed_regrade(
+    parent: &ParentTrial,
+    (point, grades_all): (&str, bool),
+    mut record: TrialRecord,
+    dir: &TrialDir,
+) -> Result<Option<Error>> {
+    fs_err::create_dir_all(&dir.0)?;
+    let lack = match regrade_plan(parent, point, grades_all) {
+        Ok((checkpoint, regrade, then, log_bytes)) => {
+            inherit(parent, (checkpoint, &then), &mut record, dir, false)?;
+            record.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.reward = None);
+            (record.regrade, record.providers) = (Some(regrade), then.providers.clone());
+            record.scripted_model = then.scripted_model;
+            copy_wakes((&parent.dir, dir), &then, log_bytes)?;
+            None
+        }
+        Err(error) => {
+            record.exception = Some(Exception::new(ExceptionType::NoCheckpoint, error.to_string()));
+            (record.parent, record.regrade) = (Some(parent.facts.clone()), Some(Regrade::default()));
+            record.concluded = true;
+            Some(error)
+        }
+    };
+    record.parent.iter_mut().for_each(|parent| parent.point = point.to_owned());
+    write_json(&dir.state_path(), &record).map(|()| lack)
+}
+
+/// With the point's record and the length of its log.
+fn regrade_plan<'a>(
+    parent: &'a ParentTrial,
+    point: &str,
+    grades_all: bool,
+) -> Result<(&'a CheckpointRecord, Regrade, TrialRecord, Option<u64>)> {
+    let point = checkpoint::find(&parent.record, point)?;
+    let of_earlier_step = |number| Ok(checkpoint::find(&parent.record, &format!("step-{number}"))?.name.clone());
+    let mut of_steps = (1..=point.step).map(of_earlier_step).collect::<Result<Vec<_>>>()?;
+    of_steps.push(point.name.clone());
+    let earlier = parent.record.checkpoints.iter().take_while(|it| it.name != point.name);
+    let due = earlier.filter(|it| grades_all && it.is_restorable() && !of_steps.contains(&it.name));
+    let due = due.map(|checkpoint| checkpoint.name.clone()).collect();
+    let snapshot = Snapshot::open(&parent.dir, &point.name)?;
+    Ok((point, Regrade { of_steps, due }, snapshot.record()?, snapshot.log_bytes()))
+}
+
+/// Gives `record` the parent's checkpoints up to `point`, whose record is `then`.
+fn inherit(
+    parent: &ParentTrial,
+    (point, then): (&CheckpointRecord, &TrialRecord),
+    record: &mut TrialRecord,
+    dir: &TrialDir,
+    renames_final: bool,
+) -> Result<()> {
+    let earlier = parent.record.checkpoints.iter().take_while(|it| it.name != point.name);
+    let mut names = Vec::new();
+    for checkpoint in earlier.chain([point]) {
+        let is_renamed = renames_final && checkpoint.name == CheckpointRecord::FINAL;
+        let name = if is_renamed { CheckpointRecord::PARENTS_FINAL } else { &checkpoint.name };
+        names.retain(|(_, known)| *known != name);
+        names.push((checkpoint.name.as_str(), name));
+        record.checkpoints.retain(|known| known.name != name);
+        let name = name.to_owned();
+        record.checkpoints.push(CheckpointRecord { name, inherited: true, stored_bytes: 0, ..checkpoint.clone() });
+    }
+    let of_grandparents = then.parent.iter().map(|grandparent| grandparent.spend);
+    let spend = of_grandparents.chain([then.total_spend()]).sum();
+    record.parent = Some(Parent { point: point.name.clone(), spend, ..parent.facts.clone() });
+    checkpoint::share(&parent.dir, dir, &names)
+}
+
+/// Copies the folders of the wakes in `record`. The last one's log is cut to `log_bytes`, if it was not over.
+pub fn copy_wakes((from, to): (&TrialDir, &TrialDir), record: &TrialRecord, log_bytes: Option<u64>) -> Result<()> {
+    let last = record.wakes().last().filter(|it| matches!(it.outcome, WakeOutcome::Running | WakeOutcome::Interrupted));
+    for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))) {
+        let (source, target) = (from.wake(step.name.as_deref(), &wake.id), to.wake(step.name.as_deref(), &wake.id));
+        if !source.is_dir() || target.strip_prefix(&to.0).map_or(true, |it| it.iter().any(|part| part == "..")) {
+            continue;
+        }
+        fs_err::create_dir_all(&target)?;
+        for name in ["prompt.txt", transcript::FILE, "stderr.txt"] {
+            let is_cut = name == transcript::FILE && last.is_some_and(|last| last.id == wake.id);
+            if fs_err::symlink_metadata(source.join(name)).is_ok_and(|it| it.is_file()) {
+                let mut file =
+                    fs_err::File::open(source.join(name))?.take(log_bytes.filter(|_| is_cut).unwrap_or(u64::MAX));
+                std::io::copy(&mut file, &mut fs_err::File::create(target.join(name))?)?;
+            }
+        }
+        write_json(&target.join("receipt.json"), wake)?;
+    }
+    Ok(())
+}

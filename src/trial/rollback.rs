@@ -1,0 +1,101 @@
+//! Takes a trial that has lost its containers back to its last checkpoint. What it did since is put aside.
+
+use std::path::{Path, PathBuf};
+
+use super::Trial;
+use crate::agent::transcript;
+use crate::checkpoint::{Snapshot, rewind};
+use crate::error::Result;
+use crate::record::{
+    CheckpointRecord, EarlierAttempt, Exception, TrialDir, TrialRecord, WakeOutcome, remove_if_present,
+    while_others_run, write_json,
+};
+
+/// Returns false if there is no checkpoint to go back to. A runner that is killed halfway leaves it to be redone.
+pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -> Result<bool> {
+    let journal = &trial.journal;
+    if let Some(checkpoint) = journal.read(|record| record.next_to_regrade().map(str::to_owned)) {
+        journal.set_step(|step| step.artifacts_collected = false);
+        return journal.save(|record| record.restoring = Some(checkpoint)).map(|()| true);
+    }
+    let Some((checkpoint, then, log_bytes)) = while_others_run(|| latest_whole(trial)) else { return Ok(false) };
+    trial.job.sandboxes.remove(trial.name, None).await?;
+    trial.close_open_work()?;
+    // From here on only the record says what was spent.
+    journal.save(|_| {})?;
+    remove_if_present(&journal.dir.live_path())?;
+
+    let old = journal.read(TrialRecord::clone);
+    let (mut new, folder) = (old.clone(), format!("attempts/{}", old.earlier_attempts.len() + 1));
+    let kept = old.checkpoints.iter().take_while(|it| it.name != checkpoint.name).count() + 1;
+    new.checkpoints.truncate(kept);
+    rewind(&mut new, &checkpoint, then);
+    put_aside(&journal.dir, &folder, (&old, &new), log_bytes)?;
+
+    let (spend, restored_from) = (old.spend.since(new.spend), Some(checkpoint.name.clone()));
+    new.earlier_attempts.push(EarlierAttempt { folder, exception: loss.clone(), spend, retried: false, restored_from });
+    new.resumes += u32::from(is_new_runner);
+    let lost_sec = (old.agent_sec() - new.agent_sec()).max(0.0);
+    journal.save_whole(|record| *record = new)?;
+    let (how, name) = (&loss.exception_message, &checkpoint.name);
+    journal.note(format!("{how}, so it went back to its checkpoint {name}, which cost {lost_sec:.0} s of work"));
+    Ok(true)
+}
+
+/// With the record and the length of the log that it holds.
+fn latest_whole(trial: &Trial) -> Option<(CheckpointRecord, TrialRecord, Option<u64>)> {
+    let journal = &trial.journal;
+    let open = |checkpoint: CheckpointRecord| {
+        let snapshot = Snapshot::open(&journal.dir, &checkpoint.name)?;
+        snapshot.verify()?;
+        Ok((checkpoint, snapshot.record()?, snapshot.log_bytes()))
+    };
+    let mut opened = journal.read(|record| Vec::from_iter(record.fallbacks().cloned())).into_iter().map(open);
+    opened.find_map(|opened: Result<_>| opened.inspect_err(|error| journal.note(error.to_string())).ok())
+}
+
+/// Moves what `new` knows nothing of to `folder`, and cuts the log of the wake that the checkpoint was taken in.
+fn put_aside(
+    dir: &TrialDir,
+    folder: &str,
+    (old, new): (&TrialRecord, &TrialRecord),
+    log_bytes: Option<u64>,
+) -> Result<()> {
+    let aside = dir.0.join(folder);
+    let place_of = |path: &Path| -> Result<Option<PathBuf>> {
+        let place = aside.join(path.strip_prefix(&dir.0)?);
+        fs_err::create_dir_all(place.parent().unwrap_or(&aside))
+            .map(|()| (!place.exists()).then_some(place))
+            .map_err(Into::into)
+    };
+    fs_err::create_dir_all(&aside)?;
+    write_json(&aside.join("state.json"), old)?;
+    for path in later_files(dir, old, new).into_iter().filter(|path| path.exists()) {
+        place_of(&path)?.map(|place| fs_err::rename(&path, place)).transpose()?;
+    }
+    let step = new.steps.last().expect("a checkpoint is of a step");
+    let cut_wake = step.wakes().next_back().filter(|wake| wake.outcome == WakeOutcome::Interrupted);
+    if let (Some(wake), Some(length)) = (cut_wake, log_bytes) {
+        let folder = dir.wake(step.name.as_deref(), &wake.id);
+        let log = folder.join(transcript::FILE);
+        if log.is_file() {
+            place_of(&log)?.map(|place| fs_err::copy(&log, place)).transpose()?;
+            let file = fs_err::OpenOptions::new().write(true).open(log)?;
+            file.set_len(length.min(file.metadata()?.len()))?;
+            write_json(&folder.join("receipt.json"), wake)?;
+        }
+    }
+    Ok(())
+}
+
+fn later_files(dir: &TrialDir, old: &TrialRecord, new: &TrialRecord) -> Vec<PathBuf> {
+    let index = new.steps.len() - 1;
+    let (Some(then), Some(now)) = (new.steps.get(index), old.steps.get(index)) else { return Vec::new() };
+    let (name, step_folder) = (now.name.as_deref(), dir.step(now.name.as_deref()));
+    let graded_phases = then.phases.iter().filter(|phase| phase.grading.is_some()).count();
+    let mut paths = Vec::from(["verifier", "artifacts"].map(|folder| step_folder.join(folder)));
+    paths.extend(now.wakes().skip(then.wakes().count()).map(|wake| dir.wake(name, &wake.id)));
+    paths.extend(now.phases.iter().skip(graded_phases).map(|phase| dir.interim_logs(name, phase.number)));
+    paths.extend(old.steps[index + 1..].iter().map(|step| dir.step(step.name.as_deref())));
+    paths
+}

@@ -1,0 +1,149 @@
+//! Lists, reads and deletes files for a checkpoint. The task's own processes may change them meanwhile.
+
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::link::{self, Event, Link};
+use crate::protocol::{Blob, Control, Node, Reply};
+use crate::survey::{self, Mounts};
+use crate::{files, sys};
+
+const REPLY_BYTES: usize = 256 << 10;
+
+pub fn serve(link: &Link) -> io::Result<()> {
+    let mounts = Mounts::read()?;
+    link::send(&Reply::Surveyed { survey: survey::survey(&mounts)? });
+    while let Ok(Event::Control(control)) = link.events.recv() {
+        let mut batch = Batch::default();
+        match control {
+            Control::List { folders } => for_each(&folders, |folder| list(folder, &mounts, &mut batch))?,
+            Control::Describe { paths } => for_each(&paths, |path| describe(path, &mounts).map(|it| batch.add(it)))?,
+            Control::Delete { paths } => for_each(&paths, |path| delete(path, &mounts))?,
+            Control::Read { paths } => {
+                for_each(&paths, |path| send_content(path, link))?;
+                continue;
+            }
+            _ => continue,
+        }
+        batch.send();
+        link::send(&Reply::Finished);
+    }
+    Ok(())
+}
+
+/// Passes over the paths that are gone.
+fn for_each(paths: &[Blob], mut work: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
+    for path in paths.iter().map(|path| Path::new(OsStr::from_bytes(&path.0))) {
+        match work(path) {
+            Err(error) if !is_gone(&error) => {
+                return Err(io::Error::other(format!("{:.300}: {error}", path.to_string_lossy())));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+#[derive(Default)]
+struct Batch {
+    nodes: Vec<Node>,
+    bytes: usize,
+}
+
+impl Batch {
+    fn add(&mut self, node: Node) {
+        const OF_NUMBERS: usize = 100;
+        let of_xattrs: usize = node.xattrs.iter().map(|(name, value)| name.0.len() + value.0.len()).sum();
+        self.bytes += OF_NUMBERS + node.path.0.len() + node.link_target.0.len() + of_xattrs;
+        self.nodes.push(node);
+        if self.bytes > REPLY_BYTES {
+            self.send();
+        }
+    }
+
+    fn send(&mut self) {
+        link::send(&Reply::Nodes { nodes: std::mem::take(self).nodes });
+    }
+}
+
+fn list(folder: &Path, mounts: &Mounts, batch: &mut Batch) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.metadata() {
+            Err(error) if is_gone(&error) => {}
+            metadata => batch.add(node(entry.path(), &metadata?, mounts)),
+        }
+    }
+    Ok(())
+}
+
+fn describe(path: &Path, mounts: &Mounts) -> io::Result<Node> {
+    let metadata = fs::symlink_metadata(path)?;
+    let target = if metadata.is_symlink() { fs::read_link(path)? } else { PathBuf::new() };
+    let mut xattrs = sys::xattrs(&CString::new(path.as_os_str().as_bytes())?);
+    // It is the engine's label for this one container.
+    xattrs.retain(|(name, _)| name != b"security.selinux");
+    Ok(Node {
+        link_target: Blob(target.into_os_string().into_vec()),
+        xattrs: xattrs.into_iter().map(|(name, value)| (Blob(name), Blob(value))).collect(),
+        ..node(path.to_owned(), &metadata, mounts)
+    })
+}
+
+fn node(path: PathBuf, metadata: &Metadata, mounts: &Mounts) -> Node {
+    let time =
+        |seconds: i64, nanos: i64| (seconds.max(0) as u64).saturating_mul(1_000_000_000).saturating_add(nanos as u64);
+    Node {
+        is_mount: mounts.points.contains(&path),
+        path: Blob(path.into_os_string().into_vec()),
+        mode: metadata.mode().into(),
+        uid: metadata.uid().into(),
+        gid: metadata.gid().into(),
+        size: metadata.len(),
+        mtime: time(metadata.mtime(), metadata.mtime_nsec()),
+        ctime: time(metadata.ctime(), metadata.ctime_nsec()),
+        shared_inode: (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino())),
+        ..Node::default()
+    }
+}
+
+fn send_content(path: &Path, link: &Link) -> io::Result<()> {
+    const NO_FOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400_000 } else { 0o100_000 };
+    // Something else may have taken the file's place, and opening a pipe would wait.
+    const NO_WAIT: i32 = 0o4000;
+    let file = match File::options().read(true).custom_flags(NO_FOLLOW | NO_WAIT).open(path) {
+        Err(error) if is_gone(&error) => {
+            link::send(&Reply::Missing);
+            return Ok(());
+        }
+        file => file?,
+    };
+    // A log that grows is read as far as it had come.
+    let mut content = (&file).take(file.metadata()?.len());
+    while content.limit() > 0 && !link.is_closed() {
+        let mut bytes = Vec::with_capacity(REPLY_BYTES.min(content.limit() as usize));
+        if (&mut content).take(REPLY_BYTES as u64).read_to_end(&mut bytes)? == 0 {
+            break;
+        }
+        link::send(&Reply::Stdout { bytes: Blob(bytes) });
+    }
+    link::send(&Reply::Finished);
+    Ok(())
+}
+
+fn delete(path: &Path, mounts: &Mounts) -> io::Result<()> {
+    let Some(parent) = path.parent() else { return Ok(()) };
+    let leads_elsewhere = parent.canonicalize()? != parent;
+    if leads_elsewhere || mounts.points.iter().any(|point| point.starts_with(path)) {
+        return Ok(());
+    }
+    files::remove(path)
+}

@@ -1,0 +1,59 @@
+//! What a checkpoint costs, beside `docker commit` of the same container.
+
+use serde_json::Value;
+
+use crate::support::images::{Images, ensure_base};
+use crate::support::provider::{PLAIN, Provider};
+use crate::support::trial::{GATE, open_gate};
+use crate::support::{BASE_IMAGE, Background, Scratch, docker, unique};
+use crate::{Goal, REPEATS, finish_for_peak_memory, median, row, timed};
+
+/// 1 GB in 20,000 files and 200 folders.
+const FILL_IMAGE: &str =
+    "for n in {1..200}; do mkdir -p /bulk/$n; head -c 5M /dev/urandom | split -b 52429 - /bulk/$n/; done";
+
+/// Shell code that writes so many megabytes that do not compress, in files of 1 MB.
+fn write(megabytes: u32, folder: &str) -> String {
+    format!("mkdir {folder}; head -c {megabytes}MB /dev/urandom | split -a 4 -b 1MB - {folder}/")
+}
+
+pub fn measure() {
+    ensure_base();
+    let (images, name) = (Images::default(), unique("lhtb-test"));
+    images.derive(&name, BASE_IMAGE, &[], FILL_IMAGE);
+    let runs = Vec::from_iter((0..REPEATS).map(|_| two_checkpoints(&images, &name)));
+    let of =
+        |index: usize, key: &str| median(runs.iter().map(|(_, checkpoints)| checkpoints[index][key].as_f64().unwrap()));
+    let (commit, first) = (median(runs.iter().map(|(commit, _)| *commit)), of(0, "took_sec"));
+    row("100 MB changed on an image of 1 GB: `docker commit`", commit, "s", None);
+    row("  the first checkpoint", first, "s", Some(Goal::Under(commit)));
+    row("  a second, after 1 MB more", of(1, "took_sec"), "s", Some(Goal::Under(first / 3.0)));
+    row("  what that adds", of(1, "stored_bytes") / 1e6, "MB", Some(Goal::Under(2.0)));
+
+    let scratch = Scratch::new();
+    scratch.task("task", "", &write(2000, "much"), "true");
+    let peak = finish_for_peak_memory(Background::start(&mut scratch.job(&["--checkpoints", "final"])));
+    assert!(listed(&scratch)[0]["stored_bytes"].as_f64() > Some(2e9));
+    row("2 GB changed: the runner's peak memory", peak, "MiB", Some(Goal::Under(150.0)));
+}
+
+/// The seconds of `docker commit`, and the checkpoints.
+fn two_checkpoints(images: &Images, image: &str) -> (f64, Vec<Value>) {
+    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let toml =
+        format!("[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true\n[environment]\ndocker_image = '{image}'");
+    scratch.task("task", "", "", "[ -e more ]").write("tasks/task/task.toml", toml);
+    scratch.instruct("task", &[("submit", &format!("{}; {GATE}", write(100, "first"))), ("submit", &write(1, "more"))]);
+    let mut runner =
+        Background::start(&mut provider.job(&scratch, &[&PLAIN[..], &["--checkpoints", "phase"]].concat()));
+    let container = scratch.at_gate("task", &mut runner);
+    let (commit, committed) = timed(|| docker(&["commit", &container]));
+    images.adopt(&committed);
+    open_gate(&container);
+    runner.wait().exits(0);
+    (commit, listed(&scratch))
+}
+
+fn listed(scratch: &Scratch) -> Vec<Value> {
+    scratch.run(&["checkpoints", "jobs/job", "--json"]).exits(0).json()["checkpoints"].as_array().unwrap().clone()
+}
