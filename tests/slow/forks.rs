@@ -55,7 +55,7 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
     scratch.task("task", BUDGET, "", "cmp first second");
     let first = format!("echo $RANDOM$RANDOM > first\n{}", complete_a_todo());
-    scratch.instruct("task", &[("step", &first), ("submit", "cp first second")]);
+    scratch.instruct("task", &[("step", &first), ("submit", &format!("cp first second; {}", stop_goal()))]);
     finish(&mut provider.job(&scratch, &["--checkpoints", "replan", "--ak", "replan_after_todos=1"])).exits(0);
     let parent = scratch.result("task");
     let point = parent["lhtb_docker"]["checkpoints"].as_array().unwrap().iter().find(|it| it["name"] == "replan-1");
@@ -68,7 +68,7 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
     fork(&["--ak", "execution_mode=plain"]).exits(2).says("cannot change `execution_mode`");
     fork(&["--ak", "no_such_option=1"]).exits(2).says("no_such_option");
     fork(&["--job-name", "same"]).exits(0);
-    fork(&["--job-name", "other", "-m", "openai/other-model", "--ak", "replan_after_todos=5"]).exits(0);
+    fork(&["--job-name", "other", "-m", "openai/other-model", "--ak", "planning_horizon_goal=false"]).exits(0);
 
     let (mut firsts, mut decisions) = (BTreeSet::new(), BTreeSet::new());
     for (job, model) in [("jobs/same", "test-model"), ("jobs/other", "other-model")] {
@@ -92,6 +92,8 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
         decisions.insert(scratch.read(format!("{out}/lhtb/control/scripted-vision.json")));
     }
     assert_eq!((firsts.len(), decisions.len()), (1, 2));
+    let registry = scratch.json("files/other/lhtb/control/registry.json");
+    assert_eq!(registry["goals"][0]["execution_profile"]["planning_horizon_goal"], false);
 
     let comparison = scratch.run(&["compare", "jobs/same", "jobs/other", "--json"]).exits(0).json();
     assert_eq!(

@@ -16,6 +16,8 @@ use crate::warden::Owner;
 
 /// A crash loses what the runner had not yet written to `live.json`: a second, and one look at the gateway.
 const LOST_IN_A_CRASH: Duration = Duration::from_millis(1300);
+/// Around a checkpoint within a wake, which is part of that wake's length.
+const FREEZE_AND_THAW: Duration = Duration::from_millis(50);
 
 /// The runs without faults, by task and agent.
 pub struct Baselines(BTreeMap<(String, String), Finished>);
@@ -48,23 +50,24 @@ struct Trial<'a> {
     result: &'a TrialResult,
     record: &'a TrialRecord,
     runs: Vec<&'a Run>,
+    /// Those whose work was in the containers that were graded.
+    kept_runs: Vec<&'a Run>,
 }
 
 impl<'a> Trial<'a> {
     fn of(job: &'a Finished, result: &'a TrialResult) -> Self {
+        let record = result.lhtb_docker.as_ref().unwrap();
         let runs = job.runs.iter().filter(|run| run.trial == result.trial_name).collect();
-        Self { result, record: result.lhtb_docker.as_ref().unwrap(), runs }
-    }
-
-    /// Those in the containers of the attempt that was graded.
-    fn last_runs(&self) -> impl Iterator<Item = &'a Run> {
-        self.runs.iter().copied().filter(|run| self.record.services.iter().any(|it| it.container_id == run.container))
+        let is_in_last_container = |run: &Run| record.services.iter().any(|it| it.container_id == run.container);
+        let last = job.runs.iter().enumerate().filter(|(_, run)| is_in_last_container(run));
+        let kept = BTreeSet::from_iter(last.flat_map(|(index, run)| run.earlier.iter().copied().chain([index])));
+        Self { result, record, runs, kept_runs: kept.into_iter().map(|index| &job.runs[index]).collect() }
     }
 
     /// How often each command that must run only once has run to its end.
     fn once_only_runs(&self) -> BTreeMap<&str, usize> {
         let mut counts = BTreeMap::new();
-        for run in self.last_runs().filter(|run| run.has_receipt && run.has_exited) {
+        for run in self.kept_runs.iter().filter(|run| run.has_receipt && run.has_exited) {
             *counts.entry(run.command.as_str()).or_default() += 1;
         }
         counts
@@ -108,13 +111,15 @@ fn no_finished_work_was_done_again(job: &Finished, trial: &Trial, baseline: &Tri
         let is_finished = |wake: &Wake| matches!(wake.outcome, WakeOutcome::Completed | WakeOutcome::Running);
         assert!(!phase.wakes.iter().rev().skip(1).any(is_finished), "a wake followed a finished one");
     }
-    let wakes_that_ran = trial.last_runs().filter(|run| run.owner == Owner::Agent && !run.has_receipt).count();
+    let wakes_that_ran = trial.kept_runs.iter().filter(|run| run.owner == Owner::Agent && !run.has_receipt).count();
     assert!(wakes_that_ran <= trial.record.wakes().count(), "a wake is not on record");
 }
 
 fn no_budget_was_renewed(trial: &Trial, history: &History) {
-    let worked: Duration = trial.last_runs().filter(|run| run.owner == Owner::Agent).map(|run| run.length).sum();
-    let certain = worked.saturating_sub(LOST_IN_A_CRASH * history.crashes.len() as u32).as_secs_f64();
+    let worked: Duration = trial.kept_runs.iter().filter(|run| run.owner == Owner::Agent).map(|run| run.length).sum();
+    let pauses = trial.record.checkpoints.iter().filter(|checkpoint| checkpoint.name.starts_with("sec-"));
+    let frozen: Duration = pauses.map(|pause| Duration::from_secs_f64(pause.took_sec) + FREEZE_AND_THAW).sum();
+    let certain = worked.saturating_sub(frozen + LOST_IN_A_CRASH * history.crashes.len() as u32).as_secs_f64();
     let charged: f64 = trial.record.steps.iter().map(|step| step.spent_sec).sum();
     let budget: f64 = trial.record.steps.iter().map(|step| step.budget_sec.unwrap_or(f64::INFINITY)).sum();
     assert!(

@@ -208,7 +208,9 @@ impl Warden {
         }
         let has_exited = matches!(exit, Some(Exit::Status { .. }));
         self.machine.change(|world| {
+            let earlier = world.note_run(&self.container);
             world.runs.push(Run {
+                earlier,
                 trial: self.trial.clone(),
                 container: self.container.clone(),
                 command: self.command.argv.join(" "),

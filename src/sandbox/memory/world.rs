@@ -51,6 +51,8 @@ pub struct Run {
     pub length: Duration,
     /// Whether it ended by itself.
     pub has_exited: bool,
+    /// The runs whose work its container held, also through a checkpoint, by their places in `World::runs`.
+    pub earlier: Vec<usize>,
 }
 
 impl World {
@@ -73,6 +75,15 @@ impl World {
         };
         self.containers.insert(id.clone(), container);
         id
+    }
+
+    /// Lists the next run in a file of its container, which checkpoints carry along. Returns those before it.
+    pub(super) fn note_run(&mut self, id: &str) -> Vec<usize> {
+        const FILE: &str = "/runs";
+        let Some(container) = self.containers.get_mut(id) else { return Vec::new() };
+        let earlier: Vec<usize> = serde_json::from_slice(container.read(FILE).unwrap_or(b"[]")).unwrap();
+        container.write(FILE, serde_json::to_vec(&[&earlier[..], &[self.runs.len()]].concat()).ok());
+        earlier
     }
 
     pub fn running(&mut self, id: &str) -> Result<&mut Container> {
