@@ -107,6 +107,21 @@ pub fn last_message(wake_folder: &Path, format: LogFormat) -> Option<String> {
     messages.last()
 }
 
+/// The starts of the last `count` commands in a wake's folder.
+pub fn last_commands(wake_folder: &Path, format: LogFormat, count: usize) -> Vec<String> {
+    let mut commands = Vec::<(String, String)>::new();
+    for event in LogReader::readable(wake_folder, format) {
+        if let LogEvent::ToolStarted(tool) | LogEvent::ToolEnded(tool) = event
+            && tool.is_command
+            && commands.iter().all(|(id, _)| *id != tool.id)
+        {
+            commands.push((tool.id, head(&tool.input, COMMAND_CHARS)));
+            commands.drain(..commands.len().saturating_sub(count));
+        }
+    }
+    commands.into_iter().map(|(_, command)| command).collect()
+}
+
 /// Fills in what the log in its folder says of a wake. It is for people to read, and decides nothing.
 pub fn summarize(wake_folder: &Path, format: LogFormat, wake: &mut Wake) {
     summarize_events(LogReader::readable(wake_folder, format), wake);

@@ -1,9 +1,10 @@
 //! `clean`: removes what jobs left in the engine.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::consent::agrees;
 use crate::engine::{Engine, Labelled};
 use crate::error::{Error, Result};
 use crate::job::{Holdings, Standing};
@@ -131,14 +132,4 @@ impl Cleaner {
         let verb = if self.args.dry_run { "would remove" } else { "removed" };
         let _ = writeln!(std::io::stdout(), "{verb} {kind} {} ({why})", printable(name));
     }
-}
-
-/// No, when there is nobody to ask.
-fn agrees(question: &str) -> Result<bool> {
-    let mut answer = String::new();
-    if std::io::stdin().is_terminal() {
-        eprint!("{question} [y/N] ");
-        std::io::stdin().read_line(&mut answer)?;
-    }
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

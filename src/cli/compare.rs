@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use super::report::{Form, Output};
 use crate::error::Result;
 use crate::record::JobDir;
-use crate::report::compare::{Comparison, output, pool_forks};
-use crate::report::{Job, html};
+use crate::report::compare::{Comparison, output, pool_equal_arms, pool_forks};
+use crate::report::paper::Paper;
+use crate::report::{Breakdown, Job, figures, html};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,19 +18,29 @@ pub struct Args {
     /// The arm that the others are set against [default: the first]
     #[arg(long, value_name = "ARM")]
     baseline: Option<String>,
+    /// Join the arms that have the same settings in several jobs
+    #[arg(long)]
+    pool: bool,
     #[command(flatten)]
     output: Output,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let jobs = args.jobs.into_iter().map(|path| Job::read(&JobDir(path))).collect::<Result<Vec<_>>>()?;
-    let jobs = pool_forks(jobs);
-    let comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
+    let (jobs, warnings) = if args.pool { pool_equal_arms(jobs) } else { (pool_forks(jobs), Vec::new()) };
+    let mut comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
+    comparison.warnings.extend(warnings);
     super::messages::print_warnings(&comparison.warnings);
+    let arms = comparison.named_arms();
+    let breakdown = args.output.breakdown(&arms)?;
+    let breakdown = breakdown.as_ref();
     args.output.write(&match args.output.form()? {
-        Form::Text => output::text(&comparison),
-        Form::Json => output::json(&comparison),
-        Form::Csv => output::csv(&comparison)?,
-        Form::Html => html::comparison(&comparison)?,
+        Form::Text => output::text(&comparison, breakdown),
+        Form::Json => output::json(&comparison, breakdown),
+        Form::Csv => breakdown.map_or_else(|| output::csv(&comparison), Breakdown::csv)?,
+        Form::Html => html::comparison(&comparison, breakdown)?,
+        Form::Markdown => Paper::new(&arms, Some(&comparison), breakdown).markdown(),
+        Form::Latex => Paper::new(&arms, Some(&comparison), breakdown).latex(),
+        Form::Svg(figure) => figures::svg(&arms, figure)?,
     })
 }

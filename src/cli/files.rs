@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use super::derived::PointFlags;
 use super::messages::{print_answer, print_warnings, say};
-use crate::agent;
-use crate::checkpoint::{self, Difference, Snapshot, Verb};
+use crate::checkpoint::{self, Difference, Verb};
 use crate::error::{Error, Result};
 use crate::job::StoredJob;
-use crate::record::CheckpointRecord;
 use crate::report::{bytes, count, export, printable};
 use crate::task::MAIN_SERVICE;
 
@@ -36,25 +34,22 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let job = StoredJob::open(args.point.job)?;
     let trial = job.plan.find_trial(&args.point.trial)?;
-    let (checkpoint, snapshot) = job.checkpoint(trial, &args.point.at)?;
-    let start = (!args.all).then(|| Snapshot::open(&job.dir.trial(&trial.name), CheckpointRecord::START));
-    if let Some(Err(_)) = start {
+    let work = job.work(trial, &args.point.at, args.all)?;
+    if work.start.is_none() && !args.all {
         print_warnings(&["what the agent found at its start was not saved, so the task's set-up is listed too".into()]);
     }
-    let start = start.and_then(Result::ok);
-    let own_paths = if args.all { Vec::new() } else { agent::of(job.arm(trial)?).own_paths() };
+    let (checkpoint, snapshot) = (&work.checkpoint, &work.snapshot);
     let service = args.service.as_deref().or(args.output.as_ref().map(|_| MAIN_SERVICE));
     if let Some(unknown) = service.filter(|name| !snapshot.services().contains(name)) {
         let error = Error::input(format!("the checkpoint has no service {unknown:?}"));
         return Err(error.hint(format!("give --service one of {}", printable(&snapshot.services().join(", ")))));
     }
 
-    let mut differences = checkpoint::differences(&snapshot, start.as_ref());
+    let mut differences = work.differences();
     differences.retain(|it| service.is_none_or(|service| it.service == service));
-    differences.retain(|it| it.service != MAIN_SERVICE || !own_paths.iter().any(|own| it.path().starts_with(own)));
     match &args.output {
         Some(folder) => {
-            checkpoint::extract(&snapshot, &differences, folder)?;
+            checkpoint::extract(snapshot, &differences, folder)?;
             let sizes = Vec::from_iter(differences.iter().filter_map(Difference::size));
             let total = bytes(sizes.iter().copied().fold(0, u64::saturating_add));
             say(&format!("{} with {total} are in {}", count(sizes.len(), "file"), folder.display()));

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::agent;
 use crate::error::Result;
 use crate::job::StoredJob;
+use crate::report::printable;
 use crate::report::watch::Transcript;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -28,6 +29,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let planned = job.plan.find_trial(&args.trial)?;
     let (name, dir) = (&planned.name, job.dir.trial(&planned.name));
     let mut transcript = Transcript::new(dir.clone(), agent::of(job.arm(planned)?).log_format());
+    eprintln!(
+        "{}",
+        printable(&format!("{name}: task {}, arm {}, attempt {}", planned.task, planned.arm, planned.attempt))
+    );
     let mut out = BufWriter::new(std::io::stdout());
     loop {
         // Asked before reading, so that the last read misses nothing.

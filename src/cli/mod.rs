@@ -1,6 +1,7 @@
 //! The command line: arguments, one file per command, and the exit status.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod amend;
 mod checkpoints;
 mod clean;
 mod clean_checkpoints;
@@ -26,6 +27,7 @@ mod run;
 mod runner;
 mod scripted_model;
 mod shell;
+mod show;
 mod slurm;
 mod status;
 mod terminal;
@@ -68,8 +70,12 @@ enum Command {
     Run(run::Args),
     /// Go on with a job that was parked, or whose runner died
     Resume(resume::Args),
-    /// Show where a job and each of its trials stand
+    /// Change a job's plan: run trials again, take mended tasks, add attempts, tasks or arms
+    Amend(amend::Args),
+    /// Show where a job and each of its trials stand, or list all jobs
     Status(status::Args),
+    /// Explain one trial's reward
+    Show(show::Args),
     /// Print what a trial's agent says and runs
     Logs(logs::Args),
     /// List the checkpoints of a job's trials
@@ -126,6 +132,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Full(args) => run::run(args, Entry::Full).await,
         Command::Run(args) => run::run(args, Entry::Run).await,
         Command::Resume(args) => resume::run(args).await,
+        Command::Amend(args) => amend::run(args).await,
+        Command::Show(args) => show::run(args),
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
         Command::Checkpoints(args) => checkpoints::run(args),

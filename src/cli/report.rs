@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use crate::error::{Error, Result};
 use crate::record::JobDir;
-use crate::report::{Job, export, html, text};
+use crate::report::figures::{self, Figure};
+use crate::report::paper::Paper;
+use crate::report::{Breakdown, Job, NamedArm, export, html, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +30,21 @@ pub struct Output {
     /// Give one page that opens offline
     #[arg(long, group = "form")]
     html: bool,
+    /// Give tables for a paper, in Markdown
+    #[arg(long, group = "form")]
+    markdown: bool,
+    /// Give tables for a paper, in LaTeX
+    #[arg(long, group = "form")]
+    latex: bool,
+    /// Give figures for a paper: reward by arm, over time and against cost
+    #[arg(long, group = "form")]
+    svg: bool,
+    /// With --svg: only this figure
+    #[arg(long, value_name = "NAME", requires = "svg")]
+    figure: Option<Figure>,
+    /// Also break the scores down by this key of the tasks' metadata, such as category
+    #[arg(long, value_name = "KEY", conflicts_with = "svg")]
+    by: Option<String>,
     /// Write to this file instead of stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -38,15 +55,24 @@ pub enum Form {
     Json,
     Csv,
     Html,
+    Markdown,
+    Latex,
+    Svg(Option<Figure>),
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let job = Job::read(&JobDir(args.job))?;
+    let arms = job.named_arms();
+    let breakdown = args.output.breakdown(&arms)?;
+    let breakdown = breakdown.as_ref();
     args.output.write(&match args.output.form()? {
-        Form::Text => text::report(&job),
-        Form::Json => export::json(&job),
-        Form::Csv => export::csv(&job)?,
-        Form::Html => html::report(&job)?,
+        Form::Text => text::report(&job, breakdown),
+        Form::Json => export::json(&job, breakdown),
+        Form::Csv => breakdown.map_or_else(|| export::csv(&job), Breakdown::csv)?,
+        Form::Html => html::report(&job, breakdown)?,
+        Form::Markdown => Paper::new(&arms, None, breakdown).markdown(),
+        Form::Latex => Paper::new(&arms, None, breakdown).latex(),
+        Form::Svg(figure) => figures::svg(&arms, figure)?,
     })
 }
 
@@ -59,8 +85,15 @@ impl Output {
                 Err(Error::input("a page is not for a terminal").hint("add -o report.html, and open that in a browser"))
             }
             Self { html: true, .. } => Ok(Form::Html),
+            Self { markdown: true, .. } => Ok(Form::Markdown),
+            Self { latex: true, .. } => Ok(Form::Latex),
+            Self { svg: true, figure, .. } => Ok(Form::Svg(*figure)),
             _ => Ok(Form::Text),
         }
+    }
+
+    pub fn breakdown(&self, arms: &[NamedArm]) -> Result<Option<Breakdown>> {
+        self.by.as_ref().map(|key| Breakdown::new(key, arms)).transpose()
     }
 
     pub fn write(&self, content: &str) -> Result<ExitCode> {

@@ -1,24 +1,33 @@
 //! `run`, `smoke` and `full`: a new job, or one whose name is given again.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::consent::agree_to_variables;
 use super::flags::JobFlags;
-use super::messages::print_warnings;
+use super::messages::{print_answer, print_warnings};
 use super::preflight::{prepare_and_check, require};
 use super::print_config::print_config;
 use super::runner;
 use super::slurm::PlaceFlags;
-use crate::config::{self, Entry};
+use crate::config::{self, Entry, Loaded};
 use crate::error::Result;
-use crate::job::Request;
+use crate::job::{Forecast, Request};
 use crate::preflight::Preflight;
+use crate::record::JobDir;
+use crate::report;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the settings that the job would run with, as a job file, and start nothing
     #[arg(long)]
     print_config: bool,
+    /// Print the trials, and the most time, disk and money that they can take, and start nothing
+    #[arg(long, conflicts_with = "print_config")]
+    dry_run: bool,
+    /// With --dry-run: also what this pilot job makes likely, and the difference that could be detected
+    #[arg(long, value_name = "JOB", requires = "dry_run")]
+    like: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
     #[command(flatten)]
@@ -43,6 +52,9 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     if args.print_config {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
     }
+    if args.dry_run {
+        return dry_run(loaded, &args);
+    }
     let (quiet, is_slurm) = (loaded.quiet, args.place.is_slurm()?);
     let request = if entry == Entry::Run {
         let request = Request::new(loaded).narrowed_to(args.job.shard)?;
@@ -63,4 +75,14 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
         return args.place.submit(request, args.job.select.host.env_file.as_deref()).await;
     }
     runner::run_to_end(request, quiet).await
+}
+
+fn dry_run(loaded: Loaded, args: &Args) -> Result<ExitCode> {
+    let pilot = args.like.clone().map(|folder| report::Job::read(&JobDir(folder))).transpose()?;
+    let all_tasks = loaded.tasks.clone();
+    let request = Request::new(loaded).narrowed_to(args.job.shard)?;
+    request.check_budgets()?;
+    print_warnings(&Vec::from_iter(request.review_tasks()?.warnings));
+    let text = report::forecast::text(&Forecast::new(&request, &all_tasks), pilot.as_ref())?;
+    print_answer(&text).map(|()| ExitCode::SUCCESS)
 }

@@ -3,14 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::messages::{print_answer, print_warnings};
 use crate::error::Result;
 use crate::job::has_in_queue;
-use crate::record::JobDir;
-use crate::report::watch::{Board, status_lines};
+use crate::record::{FORMAT, JobDir};
+use crate::report::export;
+use crate::report::watch::{Board, job_list, status_lines};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The job's folder
+    /// A job's folder, or a folder of jobs to list them all
+    #[arg(default_value = "jobs")]
     job: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -19,10 +22,38 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let job = JobDir(args.job);
+    let inner_jobs = jobs_in(&job);
+    if !inner_jobs.is_empty() {
+        return list(&inner_jobs, args.json).await;
+    }
     let plan = job.required_plan()?;
     let board = Board::load(&job, &plan, has_in_queue(&plan).await)?;
-    super::messages::print_warnings(&board.warnings);
+    print_warnings(&board.warnings);
     let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
     let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };
-    super::messages::print_answer(&(text + "\n")).map(|()| ExitCode::SUCCESS)
+    print_answer(&(text + "\n")).map(|()| ExitCode::SUCCESS)
+}
+
+/// None if `folder` is a job itself.
+fn jobs_in(folder: &JobDir) -> Vec<JobDir> {
+    let entries = walkdir::WalkDir::new(&folder.0).min_depth(1).max_depth(1).sort_by_file_name().into_iter().flatten();
+    let jobs = entries.map(|entry| JobDir(entry.into_path())).filter(|job| job.plan_path().is_file());
+    if folder.plan_path().exists() { Vec::new() } else { jobs.collect() }
+}
+
+/// One job that cannot be read does not hide the others.
+async fn list(jobs: &[JobDir], as_json: bool) -> Result<ExitCode> {
+    let mut boards = Vec::new();
+    for job in jobs {
+        let load = async {
+            let plan = job.required_plan()?;
+            Board::load(job, &plan, has_in_queue(&plan).await)
+        };
+        match load.await {
+            Ok(board) => boards.push(board),
+            Err(error) => print_warnings(&[error.to_string()]),
+        }
+    }
+    let document = || serde_json::json!({"format": FORMAT, "jobs": Vec::from_iter(boards.iter().map(Board::json))});
+    print_answer(&if as_json { export::pretty(&document()) } else { job_list(&boards) }).map(|()| ExitCode::SUCCESS)
 }

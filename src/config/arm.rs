@@ -36,6 +36,13 @@ pub struct Arm {
 }
 
 impl Arm {
+    /// Whatever the two are named.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let nameless =
+            |arm: &Self| serde_json::json!(Self { name: String::new(), ignored_options: Vec::new(), ..arm.clone() });
+        nameless(self) == nameless(other)
+    }
+
     /// The part of `model_name` before its first slash.
     pub fn provider(&self) -> Option<&str> {
         self.model_name.as_ref()?.split_once('/').map(|(provider, _)| provider)

@@ -248,7 +248,7 @@ fn setting(arm: &Arm, path: &[&str]) -> Value {
 }
 
 /// An arm without a name goes by its mode, and by whatever sets it apart from others of that mode.
-fn assign_names(arms: &mut [Arm]) -> Result<()> {
+pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     let mut taken = BTreeSet::new();
     if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
         return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
@@ -278,7 +278,7 @@ fn plain(name: &str) -> String {
     name.replace(|c| !is_name_character(c), "-")
 }
 
-fn check(arm: &mut Arm, scripted: bool) -> Result<()> {
+pub(super) fn check(arm: &mut Arm, scripted: bool) -> Result<()> {
     arm.agent.check()?;
     if !arm.agent.calls_model() {
         return Ok(());

@@ -11,6 +11,7 @@ use super::mask;
 use super::secret::MASK;
 use super::{Arm, seconds};
 use crate::error::{Error, Result};
+use crate::record::Usage;
 use crate::syntax::Vars;
 use crate::task::{self, Artifact, EnvTable, Needs, Task};
 
@@ -107,6 +108,20 @@ pub struct Price {
     pub output: f64,
 }
 
+impl Price {
+    /// Cached and cache-writing tokens are part of the input, and reasoning tokens part of the output.
+    pub fn of(&self, usage: Usage) -> f64 {
+        let plain = usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let parts = [
+            (plain, self.input),
+            (usage.cached_tokens, self.cached_input),
+            (usage.cache_write_tokens, self.cache_write.unwrap_or(self.input)),
+            (usage.output_tokens, self.output),
+        ];
+        parts.iter().map(|&(tokens, per_million)| tokens as f64 * per_million).sum::<f64>() / 1e6
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ScriptedModel {
@@ -152,12 +167,18 @@ impl Experiment {
 
     /// Loads the tasks and checks their files, or fails with every invalid one.
     pub fn load_tasks(&self) -> Result<Vec<Task>> {
-        let solution = self.runs_solution();
-        task::load_all(self.tasks.iter().map(|reference| {
-            let task = Task { source: reference.source.clone(), ..Task::load(&reference.path)? };
-            task.check_files(Needs { solution, tests: !self.verifier.disable })?;
-            Ok(task)
-        }))
+        task::load_all(self.tasks.iter().map(|reference| self.load_task(reference)))
+    }
+
+    pub fn load_task(&self, reference: &TaskRef) -> Result<Task> {
+        let task = Task { source: reference.source.clone(), ..Task::load(&reference.path)? };
+        task.check_files(Needs { solution: self.runs_solution(), tests: !self.verifier.disable })?;
+        Ok(task)
+    }
+
+    /// What the trials of `arm` read of a task.
+    pub fn needs(&self, arm: &Arm) -> Needs {
+        Needs { solution: arm.agent.runs_solution(), tests: !self.verifier.disable }
     }
 
     /// The settings in which two experiments differ, such as `arms[0].model_name`.

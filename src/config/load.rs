@@ -122,7 +122,7 @@ fn default_job_name(entry: &Entry) -> String {
 }
 
 /// A secret that the host has under the same name is stored as a template, which a resume can fill in.
-fn refer_to_host_secrets(experiment: &mut Experiment, host: &Host) {
+pub(super) fn refer_to_host_secrets(experiment: &mut Experiment, host: &Host) {
     for (name, value) in experiment.env_tables_mut().flatten() {
         if is_secret(name, value) && host.vars.get(name) == Some(value) {
             *value = format!("${{{name}}}");

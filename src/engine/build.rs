@@ -13,6 +13,9 @@ use super::images::LogLine;
 use super::{Engine, Labels, Tree, classify, labels};
 use crate::error::{Error, Kind, Result};
 
+/// The start of a line that names a step: each one under the classic builder, and a failed one under BuildKit.
+pub const STEP: &str = "Step ";
+
 pub struct NewImage {
     pub context: Tree,
     /// Its path in `context`.
@@ -84,6 +87,10 @@ impl Steps {
         for output in status.logs {
             let number = self.numbers.get(&output.vertex).copied().unwrap_or_default();
             String::from_utf8_lossy(&output.msg).lines().for_each(|line| log(&format!("#{number} {line}")));
+        }
+        // The other steps are cancelled then.
+        for failed in status.vertexes.iter().filter(|step| !step.error.is_empty() && !step.error.contains("canceled")) {
+            log(&format!("{STEP}{}", failed.name));
         }
     }
 }

@@ -21,7 +21,7 @@ use bollard::errors::Error as ApiError;
 use futures::TryFutureExt;
 
 pub use archive::{Archive, Attributes, copy_entries};
-pub use build::NewImage;
+pub use build::{NewImage, STEP};
 pub use connect::Capacity;
 pub use containers::ContainerState;
 pub use containers::ToolContainer;

@@ -14,7 +14,7 @@ pub struct Size {
 }
 
 pub fn reported(usage: Usage, price: Option<&Price>) -> Spend {
-    Spend { usage, cost_usd: price.map(|price| cost_usd(price, usage)), ..Spend::default() }
+    Spend { usage, cost_usd: price.map(|price| price.of(usage)), ..Spend::default() }
 }
 
 /// No input is taken to be cached, so that a cap errs on the safe side.
@@ -25,23 +25,11 @@ pub fn estimated(size: Size, price: Option<&Price>) -> Spend {
         output_tokens: tokens(size.output_bytes),
         ..Usage::default()
     };
-    let estimated_cost_usd = price.map(|price| cost_usd(price, usage));
+    let estimated_cost_usd = price.map(|price| price.of(usage));
     Spend {
         unmetered: Unmetered { requests: 1, estimated_tokens: usage.total(), estimated_cost_usd },
         ..Spend::default()
     }
-}
-
-/// Cached and cache-writing tokens are part of the input, and reasoning tokens part of the output.
-fn cost_usd(price: &Price, usage: Usage) -> f64 {
-    let plain = usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
-    let parts = [
-        (plain, price.input),
-        (usage.cached_tokens, price.cached_input),
-        (usage.cache_write_tokens, price.cache_write.unwrap_or(price.input)),
-        (usage.output_tokens, price.output),
-    ];
-    parts.iter().map(|&(tokens, per_million)| tokens as f64 * per_million).sum::<f64>() / 1e6
 }
 
 #[cfg(test)]

@@ -58,7 +58,8 @@ impl Store {
             labels: Labels::from([(SHARED_LABEL.to_owned(), "build".to_owned())]),
             buildkit: plan.needs.buildkit || !upload.hides_dockerfile,
         };
-        let id = self.engine.build_image(image, &|line| log.line(line)).await?;
+        let built = self.engine.build_image(image, &|line| log.line(line)).await;
+        let id = built.map_err(|error| self.blame_heredocs(plan, error))?;
 
         // The builder found each base by its name. Our name is given only if those still are the images that we hashed.
         for base in &bases {
@@ -70,6 +71,18 @@ impl Store {
         }
         self.engine.tag_image(&id, &name).await?;
         Ok(Image::new(self.engine.new_image(&name).await?, &name, None))
+    }
+
+    /// An older builder takes a here-document's lines for instructions, and says only that it knows none such.
+    fn blame_heredocs(&self, plan: &Plan, error: Error) -> Error {
+        let version = &self.engine.info.version;
+        let is_too_old = version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|it: u32| it < 23);
+        if !(plan.needs.heredocs && is_too_old) {
+            return error;
+        }
+        error
+            .context(format!("its Dockerfile has heredocs, which need Docker 23 or later, and this is {version}"))
+            .hint("use a newer engine, or put each heredoc's text into a file and COPY that")
     }
 
     async fn name(&self, plan: &Plan, bases: &[Image]) -> Result<(String, Upload)> {

@@ -9,6 +9,8 @@ pub struct Needs {
     pub images: BTreeSet<String>,
     /// Whether the classic builder would refuse the file, or treat it differently.
     pub buildkit: bool,
+    /// Whether it has here-documents, and no `# syntax` line that brings a builder for them.
+    pub heredocs: bool,
 }
 
 struct Stage {
@@ -46,7 +48,7 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
             ("COPY" | "ADD" | "RUN", Some(stage)) => {
                 needs.buildkit |=
                     flags.iter().any(|flag| !flag.starts_with("--from=") && !flag.starts_with("--chown="));
-                needs.buildkit |= !heredoc_ends(&instruction).is_empty();
+                needs.heredocs |= !heredoc_ends(&instruction).is_empty();
                 let mounts = flags.iter().filter_map(|flag| flag.strip_prefix("--mount="));
                 let options = flags.iter().map(|flag| &flag[2..]).chain(mounts.flat_map(|mount| mount.split(',')));
                 stage.sources.extend(options.filter_map(|option| expand(option.strip_prefix("from=")?, &variables)));
@@ -72,7 +74,8 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
             }
         }
     }
-    needs.buildkit |= used.len() < stages.len();
+    needs.buildkit |= needs.heredocs || used.len() < stages.len();
+    needs.heredocs &= directive(text, "syntax").is_none();
     needs
 }
 

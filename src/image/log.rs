@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use crate::engine::STEP;
 use crate::error::Error;
 
 const LINES_IN_ERROR: usize = 5;
@@ -19,6 +20,8 @@ pub struct Log {
 struct State {
     file: Option<fs_err::File>,
     last_lines: VecDeque<String>,
+    /// The build's step that has failed, or else the latest.
+    step: Option<String>,
 }
 
 impl Log {
@@ -32,7 +35,12 @@ impl Log {
         if state.last_lines.len() == LINES_IN_ERROR {
             state.last_lines.pop_front();
         }
-        state.last_lines.push_back(line.chars().filter(|c| !c.is_control()).take(CHARACTERS_PER_LINE).collect());
+        let shown: String =
+            console::strip_ansi_codes(line).chars().filter(|c| !c.is_control()).take(CHARACTERS_PER_LINE).collect();
+        if shown.starts_with(STEP) {
+            state.step = Some(shown.clone());
+        }
+        state.last_lines.push_back(shown);
         if let Err(error) = self.append(&mut state.file, line) {
             tracing::debug!("cannot keep the image log: {error}");
         }
@@ -51,7 +59,13 @@ impl Log {
 
     /// Adds the end of the log to a failure, and the failure to the log.
     pub fn explain(&self, mut error: Error) -> Error {
-        let last_lines = std::mem::take(&mut self.state.lock().expect("nothing panics under this lock").last_lines);
+        let mut state = self.state.lock().expect("nothing panics under this lock");
+        let (mut last_lines, step) = (std::mem::take(&mut state.last_lines), state.step.take());
+        drop(state);
+        if let Some(step) = step {
+            last_lines.retain(|line| *line != step);
+            last_lines.push_front(step);
+        }
         if !last_lines.is_empty() {
             self.line(&format!("error: {error}"));
             error.causes.push(format!(

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use super::amend::finish_amendment;
+use super::held::Held;
 use super::{Request, has_in_queue};
 use crate::error::{Error, Result};
-use crate::record::{JobDir, JobPlan, RunnerLock, write_json};
+use crate::record::{JobDir, JobPlan, PlannedTask, RunnerLock, write_json};
 use crate::task::Fingerprint;
 
 pub struct Claim {
@@ -14,24 +16,46 @@ pub struct Claim {
     pub resumed: bool,
     pub locks: Vec<RunnerLock>,
     pub fingerprints: HashMap<PathBuf, Fingerprint>,
+    pub held: Held,
 }
 
 impl Request {
     pub(super) async fn claim(&mut self) -> Result<Claim> {
         let locks = self.lock()?;
         self.dir.0 = fs_err::canonicalize(&self.dir.0)?;
+        finish_amendment(&self.dir)?;
         let fingerprints = self.fingerprints()?;
-        let Some(plan) = self.dir.plan()? else {
-            return Ok(Claim { plan: self.new_plan(&fingerprints)?, resumed: false, locks, fingerprints });
+        let Some(mut plan) = self.dir.plan()? else {
+            return Ok(Claim {
+                plan: self.new_plan(&fingerprints)?,
+                resumed: false,
+                locks,
+                fingerprints,
+                held: Held::default(),
+            });
         };
-        if self.only_trial.is_none() && has_in_queue(&plan).await {
-            let array = plan.slurm_array.unwrap_or_default();
-            return Err(Error::failed(format!("Slurm still has trials of {} in its queue", self.dir.0.display()))
-                .hint(format!("wait for them, or run `scancel {array}` first")));
+        if self.only_trial.is_none() {
+            refuse_if_queued(&self.dir, &plan).await?;
         }
-        self.check_against(&plan, &fingerprints)?;
+        self.check_against(&plan)?;
+        let held = self.held(&plan, &fingerprints);
+        let is_own = |name: &&String| self.only_trial.as_ref().is_none_or(|only| only == *name);
+        let unfinished =
+            plan.trials.iter().map(|it| &it.name).filter(|name| !self.dir.trial(name).result_path().exists());
+        let reasons = Vec::from_iter(unfinished.filter(is_own).map(|name| held.trials.get(name)));
+        if let Some(Some(first)) = reasons.first().filter(|_| reasons.iter().all(Option::is_some)) {
+            return Err((*first).clone());
+        }
+        // A plan of an earlier release lacks them.
+        for task in &self.tasks {
+            let (fingerprint, planned) =
+                (&fingerprints[&task.dir], plan.trials.iter().find(|it| it.task_path == task.dir));
+            if planned.is_some_and(|trial| trial.task_digest == fingerprint.digest()) {
+                plan.tasks.entry(task.dir_name.clone()).or_insert_with(|| PlannedTask::new(task, fingerprint));
+            }
+        }
         let plan = JobPlan { schedule: serde_json::json!(self.schedule), ..plan };
-        Ok(Claim { plan, resumed: true, locks, fingerprints })
+        Ok(Claim { plan, resumed: true, locks, fingerprints, held })
     }
 
     fn lock(&self) -> Result<Vec<RunnerLock>> {
@@ -49,6 +73,15 @@ impl Request {
                 .hint("watch it with `lhtb-docker status`, or stop it first")
         })
     }
+}
+
+pub(super) async fn refuse_if_queued(dir: &JobDir, plan: &JobPlan) -> Result<()> {
+    if !has_in_queue(plan).await {
+        return Ok(());
+    }
+    let array = plan.slurm_array.as_deref().unwrap_or_default();
+    Err(Error::failed(format!("Slurm still has trials of {} in its queue", dir.0.display()))
+        .hint(format!("wait for them, or run `scancel {array}` first")))
 }
 
 /// Adds what one of several runners has settled, where no other has settled it first.

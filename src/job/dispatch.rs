@@ -14,7 +14,7 @@ use super::claim::add_to_shared_plan;
 use super::plan::subject;
 use crate::config::{Caps, Limits};
 use crate::error::{Error, Result};
-use crate::record::{Event, EventKind, JobPlan, TrialResult, check_disk, write_json};
+use crate::record::{Amendment, Event, EventKind, Fate, JobPlan, TrialResult, check_disk, write_json};
 use crate::sandbox::Halt;
 use crate::trial::{Trial, TrialFiles};
 
@@ -47,7 +47,8 @@ impl Job {
     /// Returns the number of trials without a valid reward. Every event goes to `events.jsonl` and then to `display`.
     pub async fn run(self, signal: &CancellationToken, display: UnboundedSender<Event>) -> Result<usize, Halt> {
         let (trials, ledger) = (&self.plan.trials, &self.ledger);
-        let is_due = |name: &String| self.owns(name) && !ledger.finished.contains(name);
+        let is_due =
+            |name: &String| self.owns(name) && !ledger.finished.contains(name) && !self.held.contains_key(name);
         let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| is_due(&trials[index].name)));
         queue.sort_by_key(|&index| !ledger.begun.contains(&trials[index].name));
         let dispatch = Dispatch {
@@ -70,6 +71,11 @@ impl Job {
 impl Dispatch {
     async fn run(mut self) -> Result<usize, Halt> {
         self.announce(EventKind::JobStarted { resumed: self.job.resumed });
+        for (name, reason) in self.job.held.clone() {
+            if self.job.owns(&name) {
+                self.leave_for_a_resume(name, reason);
+            }
+        }
         let stop = self.stop.clone();
         let mut give_up = std::pin::pin!(async {
             stop.cancelled().await;
@@ -163,14 +169,18 @@ impl Dispatch {
                 self.stop.cancel();
             }
             Err(halt) => {
-                let error = halt.into_error();
                 // One that an earlier runner left is no news, and must not keep the others from ever starting.
                 self.parked_in_a_row += usize::from(!self.job.ledger.started.contains(&name));
-                let text = format!("is left for a resume: {error}");
-                self.pass_on(Event::now(Some(name.clone()), EventKind::Note { text }));
-                self.parked_trials.push(error.context(format!("the trial {name} has no result")));
+                self.leave_for_a_resume(name, halt.into_error());
             }
         }
+    }
+
+    fn leave_for_a_resume(&mut self, name: String, error: Error) {
+        let plan = &self.job.plan;
+        let label = plan.trials.iter().find(|trial| trial.name == name).map_or(name.clone(), |it| plan.label(it));
+        self.pass_on(Event::now(Some(name), EventKind::Note { text: format!("is left for a resume: {error}") }));
+        self.parked_trials.push(error.context(format!("the trial {label} has no result")));
     }
 
     /// The number of this runner's trials that have no valid reward, if all of them have a result.
@@ -209,11 +219,13 @@ impl Dispatch {
         self.job.ledger.tally.write(dir, &self.job.plan, self.running.len())
     }
 
-    /// Removes what a killed runner left of trials that have their result.
+    /// Removes what a killed runner left of trials that have their result, and the containers of dropped ones.
     async fn sweep(&self) -> Result<()> {
         let finished = self.job.ledger.finished.iter().filter(|name| self.job.owns(name));
-        let finished = Vec::from_iter(finished.map(String::as_str));
+        let mut finished = Vec::from_iter(finished.map(String::as_str));
         finished.iter().try_for_each(|name| self.job.dir().trial(name).remove_working_files())?;
+        let amended = self.job.plan.amendments.iter().flat_map(Amendment::trials);
+        finished.extend(amended.filter(|trial| trial.fate == Fate::Dropped).map(|trial| trial.name.as_str()));
         self.job.context.sandboxes.sweep(&finished).await
     }
 

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::plan::subject;
 use crate::config::{Experiment, Schedule};
 use crate::error::{Context, Result};
-use crate::record::{AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialResult, write_json};
+use crate::record::{
+    AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialResult, read_json, write_json,
+};
 use crate::task::Task;
 use crate::trial::TrialFiles;
 
@@ -24,7 +26,13 @@ pub fn write_job_files(
         let (task, arm) = subject(experiment, tasks, planned);
         TrialFiles::new(job, plan, planned, experiment, arm, task).lock
     };
-    write_config_and_lock(job, plan, (experiment, schedule), plan.trials.iter().map(trial_lock).collect())
+    // A task that cannot be read now keeps what was written of it.
+    let earlier: Value = read_json(&job.0.join("lock.json")).ok().flatten().unwrap_or_default();
+    let is_readable = |planned: &&PlannedTrial| tasks.iter().any(|task| task.dir == planned.task_path);
+    let (readable, others): (Vec<_>, Vec<_>) = plan.trials.iter().partition(is_readable);
+    let is_of_others = |lock: &&Value| others.iter().any(|planned| lock["task"]["name"] == planned.task);
+    let kept = earlier["trials"].as_array().into_iter().flatten().filter(is_of_others).cloned();
+    write_config_and_lock(job, plan, (experiment, schedule), readable.into_iter().map(trial_lock).chain(kept).collect())
 }
 
 pub fn write_config_and_lock(

@@ -70,11 +70,13 @@ impl Ledger {
         if let Some(result) = dir.result().map_err(damaged)? {
             readings.push(result.spend());
             self.add(&result);
-        } else if let Some(record) = dir.state().map_err(damaged)?.filter(|record| !record.is_only_planned()) {
+        } else if let Some(record) = dir.state().map_err(damaged)? {
             let spends = [record.spend, dir.live().unwrap_or_default().spend];
             readings.extend(spends.map(|spend| [spend, record.earlier_spend()].into_iter().sum::<Spend>()));
-            self.started.insert(name.to_owned());
-            self.begun.extend((!record.steps.is_empty()).then(|| name.to_owned()));
+            if !record.is_only_planned() {
+                self.started.insert(name.to_owned());
+                self.begun.extend(record.has_work().then(|| name.to_owned()));
+            }
         }
         let latest = readings.into_iter().max_by_key(|spend| spend.likely_tokens());
         self.spends.extend(latest.map(|spend| (name.to_owned(), spend)));

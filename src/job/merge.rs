@@ -144,9 +144,11 @@ fn joined_plan(parts: &[Part], name: String) -> JobPlan {
         trials: parts[0].whole.trials.clone(),
         merged_from: parts.iter().map(origin).collect(),
         slurm_array: None,
+        amendments: parts.iter().flat_map(|part| part.plan.amendments.clone()).collect(),
         ..parts[0].plan.clone()
     };
     for part in parts {
+        plan.tasks.extend(part.plan.tasks.clone());
         plan.created_at = plan.created_at.min(part.plan.created_at);
         for (task, images) in &part.plan.images {
             plan.images.entry(task.clone()).or_default().extend(images.clone());

@@ -1,12 +1,15 @@
 //! A job: planning its trials, taking it up again, and running them here, in shards or on Slurm.
 
+mod amend;
 mod capacity;
 mod claim;
 mod clean;
 mod derived;
 mod dispatch;
+mod forecast;
 mod fork;
 mod harbor_files;
+mod held;
 mod ledger;
 mod merge;
 mod open;
@@ -22,7 +25,9 @@ mod simulation;
 pub mod slurm;
 mod stored;
 
+pub use amend::{Amending, Wishes};
 pub use clean::{Holdings, Standing};
+pub use forecast::Forecast;
 pub use fork::Fork;
 pub use merge::merge;
 pub use open::Job;

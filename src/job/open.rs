@@ -1,5 +1,6 @@
 //! A job that is ready to run: its folder claimed, its plan written, and what its trials share started.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub struct Job {
     pub(super) resumed: bool,
     /// Why no trial may start.
     pub(super) provider_fault: Option<Error>,
+    /// The trials that wait for their task to be mended or amended, each with the reason.
+    pub(super) held: BTreeMap<String, Error>,
     /// See [`Request::only_trial`].
     pub(super) only_trial: Option<String>,
     _locks: Vec<RunnerLock>,
@@ -36,6 +39,7 @@ pub struct Job {
 impl Job {
     pub async fn open(mut request: Request, engine: &Engine, progress: Progress<'_>) -> Result<Self> {
         let mut claim = request.claim().await?;
+        claim.held.warnings.iter().for_each(|warning| progress(&format!("warning: {warning}")));
         if claim.resumed {
             refuse_copy_of_live_job(engine, &request.dir, &claim.plan).await?;
         }
@@ -50,7 +54,7 @@ impl Job {
 
     pub(super) fn new(request: Request, claim: Claim, ledger: Ledger, services: Services) -> Result<Self> {
         let Request { dir, experiment, schedule, host, tasks, only_trial, .. } = request;
-        let Claim { plan, resumed, locks, fingerprints } = claim;
+        let Claim { plan, resumed, locks, fingerprints, held } = claim;
         let Services { sandboxes, model, provider_fault, servers } = services;
         if only_trial.is_some() {
             add_to_shared_plan(&dir, &plan)?;
@@ -69,6 +73,7 @@ impl Job {
             ledger,
             resumed,
             provider_fault,
+            held: held.trials,
             only_trial,
             _locks: locks,
             _servers: servers,

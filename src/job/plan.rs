@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Request;
 use crate::config::{Arm, Experiment};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, JobPlan, PartOf, PlannedTrial, Provenance, Shard};
+use crate::record::{FORMAT, JobPlan, PartOf, PlannedTask, PlannedTrial, Provenance, Shard};
 use crate::task::{Fingerprint, Task};
 
 impl Request {
@@ -39,7 +39,7 @@ impl Request {
         for (round, (task, attempt)) in rounds(experiment, tasks).into_iter().enumerate() {
             for arm in experiment.arms.iter().cycle().skip(round % experiment.arms.len()).take(experiment.arms.len()) {
                 let planned = PlannedTrial {
-                    name: trial_name(task),
+                    name: trial_name(&task.dir_name),
                     task: task.dir_name.clone(),
                     task_path: task.dir.clone(),
                     task_digest: digests[&task.dir].clone(),
@@ -64,36 +64,40 @@ impl Request {
             merged_from: Vec::new(),
             slurm_array: None,
             derived: None,
+            tasks: self
+                .tasks
+                .iter()
+                .map(|task| (task.dir_name.clone(), PlannedTask::new(task, &fingerprints[&task.dir])))
+                .collect(),
+            amendments: Vec::new(),
         })
     }
 
-    /// Refuses to go on with `plan` under other settings or changed tasks, which would mix two experiments.
-    pub(super) fn check_against(&self, plan: &JobPlan, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Result<()> {
+    /// Refuses to go on with `plan` under other settings, which would mix two experiments.
+    pub(super) fn check_against(&self, plan: &JobPlan) -> Result<()> {
         let stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
-        let mut causes =
-            Vec::from_iter(stored.differences(&self.experiment).iter().map(|name| format!("`{name}` differs")));
+        let mut differences = stored.differences(&self.experiment);
         if self.shard != plan.part_of.as_ref().map(|part| part.shard) {
-            causes.push("`--shard` differs".to_owned());
+            differences.push("--shard".to_owned());
         }
-        for task in &self.tasks {
-            let planned = plan.trials.iter().find(|trial| trial.task_path == task.dir);
-            if let Some(planned) = planned
-                && planned.task_digest != fingerprints[&task.dir].digest()
-            {
-                causes.push(format!("the files of the task {} have changed", task.dir.display()));
-            }
-        }
-        if causes.is_empty() {
+        if differences.is_empty() {
             return Ok(());
         }
-        let refusal = Error::input(format!("{} is a job of another experiment", self.dir.0.display()));
-        Err(Error { causes, ..refusal }
-            .hint("go back to what the job began with, or start a new one with another --job-name"))
+        let job = self.dir.0.display();
+        let growing = [("n_attempts", "-k N"), ("tasks", "-p TASKS"), ("arms", "-c FILE")];
+        let flag = |name: &String| growing.iter().find(|(setting, _)| setting == name).map(|(_, flag)| *flag);
+        let hint = match differences.iter().map(flag).collect::<Option<Vec<_>>>() {
+            Some(flags) => format!("add to it with `lhtb-docker amend {job} {}` and then `resume`", flags.join(" ")),
+            None => format!("go on as it is with `lhtb-docker resume {job}`"),
+        };
+        let causes = differences.iter().map(|name| format!("`{name}` differs")).collect();
+        let refusal = Error::input(format!("{job} is a job of another experiment"));
+        Err(Error { causes, ..refusal }.hint(format!("{hint}, or start a new one with another --job-name")))
     }
 }
 
 /// Each task with each of its attempts, longest budgets first. The order is the same on every machine.
-fn rounds<'a>(experiment: &Experiment, tasks: &'a [Task]) -> Vec<(&'a Task, u32)> {
+pub(super) fn rounds<'a>(experiment: &Experiment, tasks: &'a [Task]) -> Vec<(&'a Task, u32)> {
     let rounds = (1..=experiment.n_attempts).flat_map(|attempt| tasks.iter().map(move |task| (task, attempt)));
     let mut rounds = Vec::from_iter(rounds);
     rounds.sort_by_key(|(task, _)| Reverse(experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max()));
@@ -117,7 +121,7 @@ pub(super) fn subject<'a>(
 }
 
 /// Harbor's form.
-fn trial_name(task: &Task) -> String {
-    let start = format!("{:.32}", task.dir_name);
+pub(super) fn trial_name(task: &str) -> String {
+    let start = format!("{task:.32}");
     format!("{}__{}", start.trim_end_matches(['-', '_']), String::from_iter([(); 7].map(|()| fastrand::alphanumeric())))
 }

@@ -25,6 +25,8 @@ pub struct Request {
     pub only_trial: Option<String>,
     /// False in a regrade, which takes the agents' work from checkpoints.
     pub runs_agents: bool,
+    /// In a job that has begun: why a task that is not among `tasks` cannot be used now, by its folder.
+    pub broken_tasks: BTreeMap<PathBuf, Error>,
 }
 
 /// What the user should know before a job starts.
@@ -39,24 +41,53 @@ impl Request {
     pub fn new(loaded: Loaded) -> Self {
         let Loaded { experiment, schedule, host, tasks, jobs_dir, job_name, .. } = loaded;
         let dir = JobDir(jobs_dir.join(job_name));
-        Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents: true }
+        Self {
+            dir,
+            experiment,
+            schedule,
+            host,
+            tasks,
+            shard: None,
+            only_trial: None,
+            runs_agents: true,
+            broken_tasks: BTreeMap::new(),
+        }
     }
 
     /// The job in `dir`, with the schedule that `flags` and the variables now give it.
     pub fn stored(dir: JobDir, flags: &Overrides) -> Result<Self> {
         let plan = dir.required_plan()?;
         let experiment = Experiment::deserialize(&plan.experiment).context(|| unreadable(&dir))?;
-        Self::like(&plan, experiment, dir, flags)?.narrowed_to(plan.part_of.map(|part| part.shard))
+        let mut request = Self::without_tasks(&plan, experiment, dir, flags)?;
+        request.shard = plan.part_of.as_ref().map(|part| part.shard);
+        let planned = BTreeSet::from_iter(plan.trials.iter().map(|trial| &trial.task_path));
+        for reference in request.experiment.tasks.iter().filter(|task| planned.contains(&task.path)) {
+            match request.experiment.load_task(reference).and_then(|task| request.projects(&task).map(|_| task)) {
+                Ok(task) => request.tasks.push(task),
+                Err(error) => drop(request.broken_tasks.insert(reference.path.clone(), error)),
+            }
+        }
+        Ok(request)
     }
 
     /// `experiment`, as a job's folder stores it, in `dir` and on the schedule of `plan`.
-    pub(super) fn like(plan: &JobPlan, mut experiment: Experiment, dir: JobDir, flags: &Overrides) -> Result<Self> {
+    pub(super) fn like(plan: &JobPlan, experiment: Experiment, dir: JobDir, flags: &Overrides) -> Result<Self> {
+        let request = Self::without_tasks(plan, experiment, dir, flags)?;
+        Ok(Self { tasks: request.experiment.load_tasks()?, ..request })
+    }
+
+    pub(super) fn without_tasks(
+        plan: &JobPlan,
+        mut experiment: Experiment,
+        dir: JobDir,
+        flags: &Overrides,
+    ) -> Result<Self> {
         let host = flags.host()?;
         experiment.restore_secrets(&host.vars)?;
         let schedule = Schedule::deserialize(&plan.schedule).context(|| unreadable(&dir))?;
         let schedule = schedule.overridden(flags, &host, &experiment)?;
-        let (tasks, runs_agents) = (experiment.load_tasks()?, !plan.is_regrade());
-        Ok(Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents })
+        let (tasks, broken_tasks, runs_agents) = (Vec::new(), BTreeMap::new(), !plan.is_regrade());
+        Ok(Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents, broken_tasks })
     }
 
     pub(super) fn calls_model(&self) -> bool {
@@ -112,10 +143,16 @@ impl Request {
 
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
     pub fn review(&self) -> Result<Review> {
-        let Self { experiment, host, .. } = self;
-        if self.calls_model() && experiment.scripted_model.is_none() {
-            host.require_base_url()?;
+        if self.calls_model() && self.experiment.scripted_model.is_none() {
+            self.host.require_base_url()?;
         }
+        self.review_tasks()
+    }
+
+    /// The same, less what only a runner needs.
+    pub fn review_tasks(&self) -> Result<Review> {
+        let Self { experiment, host, .. } = self;
+        self.tasks.first().map_or(Ok(()), |task| self.check_mounts(task))?;
         let mut review =
             Review { variables: experiment.wanted_variables(&self.tasks, &host.vars)?, ..Review::default() };
         task::load_all(self.tasks.iter().map(|task| {
@@ -128,6 +165,23 @@ impl Request {
             Ok(task.clone())
         }))?;
         Ok(review)
+    }
+
+    /// The job's mounts are checked as part of a task's project, and a fault in them is not that task's.
+    fn check_mounts(&self, task: &Task) -> Result<()> {
+        let blueprint = |experiment| {
+            Blueprint::agent(task, experiment, &self.host, self.calls_model(), Templates::Strict(&self.host.vars))
+        };
+        let mut without_mounts = self.experiment.clone();
+        without_mounts.environment.mounts.clear();
+        match blueprint(&self.experiment) {
+            Err(error) if blueprint(&without_mounts).is_ok() => {
+                let causes = if error.causes.is_empty() { vec![error.message] } else { error.causes };
+                let refusal = Error::input("--mounts, or `environment.mounts` in the job file, cannot be used");
+                Err(Error { causes, hint: error.hint, ..refusal })
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -66,10 +66,18 @@ impl Services {
 
 /// A job keeps the programs that it began with, whatever the settings and this release would now give it.
 async fn runtime(site: &Site, request: &Request, recorded: &mut Provenance, progress: Progress<'_>) -> Result<Runtime> {
-    if let Some(runtime) = Runtime::of_job(&site.engine, &site.warden, recorded).await? {
+    let mut parts = agent::staged_parts(&request.experiment.arms);
+    if let Some(mut runtime) = Runtime::of_job(&site.engine, &site.warden, recorded).await? {
+        // An arm that was added may need more. A runtime of format 1 has everything.
+        parts.retain(|part| !runtime.parts.is_empty() && !runtime.parts.contains_key(part.name()));
+        if !parts.is_empty() {
+            let more = Runtime::ensure(&site.engine, &request.host, &parts, progress).await?;
+            runtime.parts.extend(more.parts);
+            recorded.runtime.extend(more.versions);
+            recorded.runtime_parts = runtime.parts.clone();
+        }
         return Ok(runtime);
     }
-    let parts = agent::staged_parts(&request.experiment.arms);
     let runtime = Runtime::ensure(&site.engine, &request.host, &parts, progress).await?;
     if recorded.runtime_volume.is_some() && !recorded.has_same_programs(&runtime.versions) {
         let message =

@@ -40,11 +40,12 @@ struct Needs {
 /// Each element runs `command`, followed by the job's folder. `None` when every trial has its result.
 pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[String]) -> Result<Option<Submitted>> {
     run(Command::new("sbatch").arg("--version")).await?;
-    let Claim { mut plan, resumed, locks, .. } = request.claim().await?;
+    let Claim { mut plan, resumed, locks, held, .. } = request.claim().await?;
     let Request { dir, experiment, schedule, host, tasks, .. } = &request;
     let ledger = Ledger::read(dir, &plan, experiment)?;
+    let is_due = |name: &String| !ledger.finished.contains(name) && !held.trials.contains_key(name);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (index, planned) in plan.trials.iter().enumerate().filter(|(_, it)| !ledger.finished.contains(&it.name)) {
+    for (index, planned) in plan.trials.iter().enumerate().filter(|(_, it)| is_due(&it.name)) {
         let (task, arm) = subject(experiment, tasks, planned);
         groups.entry(Needs::of(experiment, arm, task)?).or_default().push(index);
     }

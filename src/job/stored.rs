@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::request::unreadable;
-use crate::checkpoint::{self, Snapshot};
+use crate::agent;
+use crate::checkpoint::{self, Difference, Snapshot};
 use crate::config::{Arm, Experiment};
 use crate::error::{Context, Error, Result};
 use crate::record::{CheckpointRecord, JobDir, JobPlan, PlannedTrial, TrialRecord};
+use crate::task::MAIN_SERVICE;
 
 pub struct StoredJob {
     pub dir: JobDir,
@@ -43,5 +45,35 @@ impl StoredJob {
         let record = self.record(trial)?;
         let found = checkpoint::find(&record, point).context(|| format!("cannot use the trial {}", trial.name))?;
         Ok((found.clone(), Snapshot::open(&self.dir.trial(&trial.name), &found.name)?))
+    }
+
+    /// With `takes_all`, also the task's set-up and the agent's own files.
+    pub fn work(&self, trial: &PlannedTrial, point: &str, takes_all: bool) -> Result<Work> {
+        let (checkpoint, snapshot) = self.checkpoint(trial, point)?;
+        if takes_all {
+            return Ok(Work { checkpoint, snapshot, start: None, own_paths: Vec::new() });
+        }
+        let start = Snapshot::open(&self.dir.trial(&trial.name), CheckpointRecord::START).ok();
+        Ok(Work { checkpoint, snapshot, start, own_paths: agent::of(self.arm(trial)?).own_paths() })
+    }
+}
+
+/// An agent's work, as one checkpoint has it.
+pub struct Work {
+    pub checkpoint: CheckpointRecord,
+    pub snapshot: Snapshot,
+    /// What the agent found, if that was saved. Without it, the work is set against the images.
+    pub start: Option<Snapshot>,
+    own_paths: Vec<String>,
+}
+
+impl Work {
+    pub fn differences(&self) -> Vec<Difference<'_>> {
+        let is_agents_own =
+            |it: &Difference| it.service == MAIN_SERVICE && self.own_paths.iter().any(|own| it.path().starts_with(own));
+        checkpoint::differences(&self.snapshot, self.start.as_ref())
+            .into_iter()
+            .filter(|it| !is_agents_own(it))
+            .collect()
     }
 }

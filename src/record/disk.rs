@@ -43,12 +43,16 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
     }
 }
 
+/// The folder need not exist yet.
+pub fn free_disk_mb(folder: &Path) -> Option<u64> {
+    let usage = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
+    Some(usage.f_bavail.saturating_mul(usage.f_frsize) >> 20)
+}
+
 /// A folder that cannot be measured, as Docker's on another machine, passes.
 pub fn check_disk(folders: &[&Path], min_free_mb: u64) -> Result<()> {
     for folder in folders {
-        let Some(usage) = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) else { continue };
-        let free_mb = usage.f_bavail.saturating_mul(usage.f_frsize) >> 20;
-        if free_mb < min_free_mb {
+        if let Some(free_mb) = free_disk_mb(folder).filter(|free_mb| *free_mb < min_free_mb) {
             let message = format!("the disk of {} has {free_mb} MiB free, less than {min_free_mb}", folder.display());
             return Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"));
         }

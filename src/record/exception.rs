@@ -29,6 +29,8 @@ pub enum ExceptionType {
     ContainerRemoved,
     Infrastructure,
     NoCheckpoint,
+    /// Of an earlier attempt that had no other.
+    Amended,
 }
 
 impl ExceptionType {
@@ -60,6 +62,7 @@ impl ExceptionType {
             Self::ContainerRemoved => "ContainerRemovedError",
             Self::Infrastructure => "InfrastructureError",
             Self::NoCheckpoint => "NoCheckpointError",
+            Self::Amended => "Amended",
         }
     }
 
@@ -83,6 +86,57 @@ impl ExceptionType {
                 | Self::ContainerRemoved
                 | Self::Infrastructure
         )
+    }
+}
+
+/// Whose fault an exception is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Agent,
+    Task,
+    Provider,
+    /// The job's settings.
+    Job,
+    Machine,
+}
+
+impl Owner {
+    /// What nobody else can be shown to own is the machine's.
+    pub fn of(class: &str) -> Self {
+        use ExceptionType::*;
+        let owners: [(Self, &[ExceptionType]); 5] = [
+            (
+                Self::Agent,
+                &[AgentTimeout, NonZeroAgentExit, ContextWindowExceeded, RequestRefused, TaskEntry, AgentNotStill],
+            ),
+            (
+                Self::Task,
+                &[
+                    VerifierTimeout,
+                    VerifierKilled,
+                    VerifierStart,
+                    RewardFileNotFound,
+                    RewardFileEmpty,
+                    VerifierOutputParse,
+                ],
+            ),
+            (
+                Self::Task,
+                &[
+                    SandboxBuildFailed,
+                    EnvironmentStartTimeout,
+                    Healthcheck,
+                    AgentSetup,
+                    AgentSetupTimeout,
+                    ContainerDied,
+                ],
+            ),
+            (Self::Provider, &[BadRequest, ApiRateLimit, Api]),
+            (Self::Job, &[BudgetTooShort, NoCheckpoint]),
+        ];
+        let found = owners.into_iter().find(|(_, kinds)| kinds.iter().any(|kind| kind.name() == class));
+        found.map_or(Self::Machine, |(owner, _)| owner)
     }
 }
 

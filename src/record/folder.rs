@@ -1,6 +1,6 @@
 //! Where things are in a job folder.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use super::disk::{read_json, write_json_unsynced};
 use super::{FORMAT, JobPlan, Live, TrialRecord, TrialResult};
@@ -14,7 +14,7 @@ pub struct TrialDir(pub PathBuf);
 
 impl JobDir {
     pub fn plan_path(&self) -> PathBuf {
-        self.0.join("plan.json")
+        self.current("plan.json")
     }
 
     pub fn events_path(&self) -> PathBuf {
@@ -22,7 +22,16 @@ impl JobDir {
     }
 
     pub fn trial(&self, name: &str) -> TrialDir {
-        TrialDir(self.0.join(name))
+        TrialDir(self.current(name))
+    }
+
+    /// What an amendment has settled and not yet moved into place. Until then it stands in for what it replaces.
+    pub fn amended(&self) -> PathBuf {
+        self.0.join(".amended")
+    }
+
+    fn current(&self, name: &str) -> PathBuf {
+        Some(self.amended().join(name)).filter(|path| path.exists()).unwrap_or_else(|| self.0.join(name))
     }
 
     /// `None` in a folder that Harbor wrote.
@@ -59,7 +68,9 @@ impl TrialDir {
 
     /// Where the attempts that were started again have left theirs.
     pub fn earlier_checkpoints(&self, record: &TrialRecord) -> impl Iterator<Item = PathBuf> {
-        (1..=record.earlier_attempts.len()).map(|number| self.0.join(format!("attempts/{number}/checkpoints")))
+        let is_inside = |folder: &&Path| folder.components().all(|part| matches!(part, Component::Normal(_)));
+        let folders = record.earlier_attempts.iter().map(|attempt| Path::new(&attempt.folder)).filter(is_inside);
+        folders.map(|folder| self.0.join(folder).join("checkpoints"))
     }
 
     /// The folder that holds a step's `agent`, `verifier` and `artifacts`.

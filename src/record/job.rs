@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Shard, Time};
+use super::{Amendment, Shard, Time};
 use crate::error::{Error, Result};
+use crate::task::{Digests, Fingerprint, Metadata, Reader, Task};
 
 const NAMES_IN_A_HINT: usize = 10;
 
@@ -38,6 +39,23 @@ pub struct JobPlan {
     /// Present when the trials start from another job's checkpoints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub derived: Option<Derived>,
+    /// By the name of the task's folder. A task may be missing from a plan of an earlier release.
+    #[serde(default)]
+    pub tasks: BTreeMap<String, PlannedTask>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub amendments: Vec<Amendment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedTask {
+    pub digests: Digests,
+    pub metadata: Metadata,
+}
+
+impl PlannedTask {
+    pub fn new(task: &Task, fingerprint: &Fingerprint) -> Self {
+        Self { digests: fingerprint.digests(), metadata: task.metadata.clone() }
+    }
 }
 
 impl JobPlan {
@@ -57,8 +75,27 @@ impl JobPlan {
             _ => (format!("{wanted:?} matches {} trials", found.len()), found),
         };
         let more = if candidates.len() > NAMES_IN_A_HINT { ", …" } else { "" };
-        let shown = Vec::from_iter(candidates.iter().take(NAMES_IN_A_HINT).map(|trial| trial.name.as_str()));
+        let shown = Vec::from_iter(candidates.iter().take(NAMES_IN_A_HINT).map(|trial| self.label(trial)));
         Err(Error::input(message).hint(format!("name one of {}{more}", shown.join(", "))))
+    }
+
+    /// The trial's name, with its arm and attempt if the job has several of either.
+    pub fn label(&self, trial: &PlannedTrial) -> String {
+        let has_siblings = self.experiment["arms"][1].is_object() || self.experiment["n_attempts"].as_u64() > Some(1);
+        if has_siblings {
+            format!("{} ({}, attempt {})", trial.name, trial.arm, trial.attempt)
+        } else {
+            trial.name.clone()
+        }
+    }
+
+    /// Whose parts of the trial's task differ from what the plan has.
+    pub fn changed_parts(&self, trial: &PlannedTrial, now: &Fingerprint) -> Vec<Reader> {
+        if trial.task_digest == now.digest() {
+            return Vec::new();
+        }
+        let (then, now) = (self.tasks.get(&trial.task).map(|task| &task.digests), now.digests());
+        Vec::from_iter(Reader::ALL.into_iter().filter(|reader| then.and_then(|it| it.get(reader)) != now.get(reader)))
     }
 
     pub fn is_regrade(&self) -> bool {

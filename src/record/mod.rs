@@ -1,6 +1,7 @@
 //! The files of a job folder: Harbor's, with our own data under one key, and our own plain files beside them.
 
 mod agent_state;
+mod amendment;
 mod checkpoint;
 mod disk;
 mod event;
@@ -23,15 +24,18 @@ mod stopwatch;
 mod trial;
 
 pub use agent_state::AgentState;
+pub use amendment::{AmendedTrial, Amendment, Change, Fate};
 pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade};
 #[cfg(test)]
 pub use disk::simulated as simulated_disk;
-pub use disk::{check_disk, read_json, remove_if_present, sync, while_others_run, write_json};
+pub use disk::{check_disk, free_disk_mb, read_json, remove_if_present, sync, while_others_run, write_json};
 pub use event::{Event, EventKind};
-pub use exception::{Exception, ExceptionType};
+pub use exception::{Exception, ExceptionType, Owner};
 pub use excerpt::{head, tail};
 pub use folder::{JobDir, TrialDir};
-pub use job::{Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTrial, Provenance, TaskImages};
+pub use job::{
+    Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTask, PlannedTrial, Provenance, TaskImages,
+};
 pub use journal::Journal;
 pub use live::{Live, Stage};
 pub use lock::RunnerLock;

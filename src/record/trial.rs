@@ -131,9 +131,9 @@ impl TrialRecord {
         Some(wake)
     }
 
-    /// Whether it is a fork or a regrade that has yet to start. Their records are written when their job is planned.
+    /// Whether a fork, a regrade or an amendment has written it, and no runner has started it since.
     pub fn is_only_planned(&self) -> bool {
-        self.parent.is_some() && self.project.is_empty() && self.earlier_attempts.is_empty()
+        self.project.is_empty() && self.earlier_attempts.last().map_or(self.parent.is_some(), |attempt| attempt.amended)
     }
 
     /// Whether the trial's containers hold anything that a new start would lose.
@@ -191,6 +191,9 @@ pub struct EarlierAttempt {
     /// The checkpoint that the trial went back to. `spend` is then only what was paid after it.
     #[serde(default)]
     pub restored_from: Option<String>,
+    /// Whether an amendment put it aside.
+    #[serde(default)]
+    pub amended: bool,
 }
 
 /// One instruction and its grading. A task without `[[steps]]` has one, with no name.
@@ -433,6 +436,9 @@ pub enum WakeOutcome {
     /// The trial was parked, its runner died, or the machine failed it.
     #[serde(rename = "interrupted")]
     Interrupted,
+    /// The trial's cap on tokens or cost stopped it.
+    #[serde(rename = "cap_reached")]
+    CapReached,
     /// The program was not started.
     #[serde(rename = "budget_exhausted")]
     BudgetExhausted,

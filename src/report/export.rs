@@ -1,12 +1,15 @@
 //! A job's results for programs and spreadsheets.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::format;
 use super::job::{Arm, Job, Origin};
-use super::rules;
+use super::progress::interim_rewards;
 use super::score::Score;
 use super::trial::Trial;
+use super::{Breakdown, rules};
 use crate::error::Result;
 use crate::record::CheckpointRecord;
 
@@ -15,6 +18,8 @@ pub const FORMAT: u32 = 1;
 
 /// Well under the 32,767 beyond which Excel breaks a row apart.
 const CELL_CHARS: usize = 4000;
+/// Of rewards and of metadata, each of which has a column.
+const MAX_KEYS: usize = 500;
 
 /// The CSV's columns after `arm`, each with its place in a trial's JSON.
 const COLUMNS: [(&str, &str); 18] = [
@@ -38,7 +43,7 @@ const COLUMNS: [(&str, &str); 18] = [
     ("unmetered_requests", "/unmetered/requests"),
 ];
 
-pub fn json(job: &Job) -> String {
+pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
     let provenance = match &job.origin {
         Origin::Ours(provenance) => Some(provenance),
         Origin::Harbor { .. } => None,
@@ -55,18 +60,34 @@ pub fn json(job: &Job) -> String {
         "arms": Vec::from_iter(job.arms.iter().map(|it| arm(job, it))),
         "provenance": provenance,
         "images": job.images,
+        "amendments": job.amendments,
+        "by": breakdown,
     }))
 }
 
 pub fn csv(job: &Job) -> Result<String> {
-    let header = ["arm"].into_iter().chain(COLUMNS.map(|(name, _)| name)).map(Value::from).collect();
-    let rows = job.arms.iter().flat_map(|arm| {
-        arm.trials.iter().map(trial).map(|fields| {
-            let cells = COLUMNS.map(|(_, path)| fields.pointer(path).cloned().unwrap_or_default());
-            [json!(arm.name)].into_iter().chain(cells).collect()
-        })
-    });
-    sheet([header].into_iter().chain(rows))
+    let reward_keys = BTreeSet::from_iter(job.trials().flat_map(|trial| trial.rewards.keys()));
+    let (reward_keys, metadata_keys) = (Vec::from_iter(reward_keys.into_iter().take(MAX_KEYS)), metadata_keys([job]));
+    let mut header = Vec::from_iter(
+        ["arm"].into_iter().chain(COLUMNS.map(|(name, _)| name)).chain(["interim_rewards"]).map(Value::from),
+    );
+    header.extend(reward_keys.iter().map(|key| json!(format!("rewards.{key}"))));
+    header.extend(metadata_keys.iter().map(|key| json!(format!("metadata.{key}"))));
+    let row = |(arm, it): (&Arm, &Trial)| {
+        let (fields, mut cells) = (trial(job, it), vec![json!(arm.name)]);
+        cells.extend(COLUMNS.map(|(_, path)| fields.pointer(path).cloned().unwrap_or_default()));
+        cells.push(json!(Vec::from_iter(interim_rewards(it).iter().map(|(_, reward)| reward))));
+        cells.extend(reward_keys.iter().map(|key| fields["rewards"][key].clone()));
+        cells.extend(metadata_keys.iter().map(|key| fields["metadata"][key].clone()));
+        cells
+    };
+    let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |trial| (arm, trial)));
+    sheet([header].into_iter().chain(trials.map(row)))
+}
+
+pub(super) fn metadata_keys<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<&'a String> {
+    let keys = jobs.into_iter().flat_map(|job| job.metadata.values()).flat_map(|metadata| metadata.keys());
+    BTreeSet::from_iter(keys).into_iter().take(MAX_KEYS).collect()
 }
 
 fn arm(job: &Job, arm: &Arm) -> Value {
@@ -79,11 +100,11 @@ fn arm(job: &Job, arm: &Arm) -> Value {
         "budget_sec": job.budget_sec(arm),
         "score": Score::of(&arm.trials),
         "rules": { "met": departures.is_empty(), "departures": departures, "unchecked": rules::unchecked(job) },
-        "trials": Vec::from_iter(arm.trials.iter().map(trial)),
+        "trials": Vec::from_iter(arm.trials.iter().map(|it| trial(job, it))),
     })
 }
 
-fn trial(trial: &Trial) -> Value {
+fn trial(job: &Job, trial: &Trial) -> Value {
     let point = |it: &CheckpointRecord| json!({ "point": it.name, "agent_sec": it.agent_sec, "reward": it.reward });
     json!({
         "trial": trial.name,
@@ -102,9 +123,19 @@ fn trial(trial: &Trial) -> Value {
         "cost_usd": trial.spend.cost_usd,
         "unmetered": trial.spend.unmetered,
         "notes": trial.notes(),
+        "rewards": trial.rewards,
+        "interim_rewards": interim_rewards_json(trial),
+        "metadata": job.metadata.get(trial.task_label()),
         "parent": trial.parent(),
         "regraded_checkpoints": Vec::from_iter(trial.regraded_checkpoints().map(point)),
     })
+}
+
+pub(super) fn interim_rewards_json(trial: &Trial) -> Value {
+    interim_rewards(trial)
+        .into_iter()
+        .map(|(agent_sec, reward)| json!({ "agent_sec": agent_sec, "reward": reward }))
+        .collect()
 }
 
 /// JSON lets the control characters from DEL on stand for themselves, and terminals obey some of them.
@@ -132,6 +163,7 @@ fn cell(value: &Value) -> String {
             let text = format::printable(&format::shortened(text, CELL_CHARS));
             if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
         }
+        Value::Array(_) | Value::Object(_) => cell(&Value::String(value.to_string())),
         other => other.to_string(),
     }
 }

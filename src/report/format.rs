@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::record::Spend;
+
 /// Stands for a value that does not exist.
 pub const NONE: &str = "-";
 
@@ -29,6 +31,12 @@ pub fn tokens(count: u64) -> String {
         999_950..999_950_000 => format!("{:.1}M", count as f64 / 1e6),
         _ => format!("{:.2}B", count as f64 / 1e9),
     }
+}
+
+/// Such as `1.2M tokens and $3.40`.
+pub fn spend(spend: Spend) -> String {
+    let price = spend.cost_usd.map(|usd| format!(" and {}", cost(Some(usd)))).unwrap_or_default();
+    format!("{} tokens{price}", Some(spend.usage.total()).filter(|total| *total > 0).map_or("0".to_owned(), tokens))
 }
 
 pub fn bytes(count: u64) -> String {

@@ -57,6 +57,8 @@ pub fn read(dir: &JobDir) -> Result<Job> {
         arms: arms(trials, &config).context(unreadable)?,
         images: BTreeMap::new(),
         derived: None,
+        amendments: Vec::new(),
+        metadata: BTreeMap::new(),
     })
 }
 

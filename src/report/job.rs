@@ -7,7 +7,8 @@ use super::format;
 use super::trial::Trial;
 use crate::config::{self, Experiment};
 use crate::error::Error;
-use crate::record::{Derivation, Derived, ImageRecord, JobDir, Provenance, Time};
+use crate::record::{Amendment, Derivation, Derived, ImageRecord, JobDir, Provenance, Time};
+use crate::task::Metadata;
 
 pub struct Job {
     pub name: String,
@@ -18,6 +19,9 @@ pub struct Job {
     pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
     /// Present in a regrade and in a fork.
     pub derived: Option<Derived>,
+    pub amendments: Vec<Amendment>,
+    /// By task.
+    pub metadata: BTreeMap<String, Metadata>,
 }
 
 /// The program that wrote a job.

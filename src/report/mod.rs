@@ -1,19 +1,32 @@
 //! What people see of a job: its progress, its results, and how its arms compare.
 
+pub mod amendments;
+mod breakdown;
+mod chart;
 pub mod checkpoints;
 pub mod compare;
 pub mod export;
+pub mod figures;
+pub mod forecast;
 mod format;
+mod grader;
 mod harbor;
 pub mod html;
 mod job;
+pub mod paper;
+mod pilot;
+mod progress;
 mod read;
 mod rules;
 mod score;
+pub mod show;
+mod statistics;
+mod table;
 pub mod text;
 mod trial;
 pub mod watch;
 
+pub use breakdown::{Breakdown, NamedArm};
 pub use format::{bytes, count, printable, some};
 pub use job::Job;
 

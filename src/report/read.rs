@@ -1,11 +1,17 @@
 //! Reads a job's folder, whether we wrote it or Harbor did.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
 use super::harbor;
 use super::job::{Arm, Job, Origin, not_a_job};
 use super::trial::{Status, Trial};
 use crate::config::{self, Experiment};
 use crate::error::{Context, Error, Result};
-use crate::record::{JobDir, JobPlan, Stage};
+use crate::record::{JobDir, JobPlan, PlannedTrial, Stage};
+use crate::task::{Metadata, Task};
 
 impl Job {
     pub fn read(dir: &JobDir) -> Result<Self> {
@@ -24,8 +30,8 @@ impl Job {
     }
 
     fn planned(dir: &JobDir, plan: JobPlan) -> Result<Self> {
-        let experiment: Experiment =
-            serde_json::from_value(plan.experiment).context(|| format!("cannot read {}", dir.plan_path().display()))?;
+        let experiment = Experiment::deserialize(&plan.experiment)
+            .context(|| format!("cannot read {}", dir.plan_path().display()))?;
         let arm = |settings: &config::Arm| Arm {
             name: settings.name.clone(),
             agent: settings.agent.name().to_owned(),
@@ -34,7 +40,7 @@ impl Job {
         };
         let mut arms: Vec<_> = experiment.arms.iter().map(arm).collect();
         let has_runner = dir.has_runner();
-        for planned in plan.trials {
+        for planned in &plan.trials {
             let Some(arm) = arms.iter_mut().find(|arm| arm.name == planned.arm) else {
                 let path = dir.plan_path();
                 return Err(Error::input(format!(
@@ -43,36 +49,43 @@ impl Job {
                     planned.arm
                 )));
             };
-            let folder = dir.trial(&planned.name);
-            let mut trial = Trial {
-                name: Some(planned.name),
-                task: Some(planned.task),
-                task_digest: Some(planned.task_digest),
-                attempt: planned.attempt,
-                ..Trial::default()
-            };
-            if !trial.finish(&folder, folder.result()) {
-                match folder.state() {
-                    Ok(None) => {}
-                    Ok(Some(record)) if record.is_only_planned() => {}
-                    Ok(Some(record)) => {
-                        let live = folder.live();
-                        let parked = live.as_ref().is_some_and(|live| live.stage == Stage::Parked);
-                        trial.status = if has_runner && !parked { Status::Running } else { Status::Stopped };
-                        trial.follow(record, live);
-                    }
-                    Err(error) => trial.unreadable(&error),
-                }
-            }
-            arm.trials.push(trial);
+            arm.trials.push(Trial::read(dir, planned, has_runner));
         }
-        Ok(Self {
-            name: plan.name,
-            origin: Origin::Ours(plan.provenance),
-            experiment,
-            arms,
-            images: plan.images,
-            derived: plan.derived,
-        })
+        let (metadata, JobPlan { name, provenance, images, derived, amendments, .. }) = (metadata(&plan), plan);
+        Ok(Self { name, origin: Origin::Ours(provenance), experiment, arms, images, derived, amendments, metadata })
     }
+}
+
+impl Trial {
+    pub fn read(job: &JobDir, planned: &PlannedTrial, has_runner: bool) -> Self {
+        let PlannedTrial { name, task, task_digest, attempt, .. } = planned.clone();
+        let folder = job.trial(&name);
+        let mut trial =
+            Self { name: Some(name), task: Some(task), task_digest: Some(task_digest), attempt, ..Self::default() };
+        if trial.finish(&folder, folder.result()) {
+            return trial;
+        }
+        match folder.state() {
+            Ok(None) => {}
+            Ok(Some(record)) if record.is_only_planned() => trial.spend = record.total_spend(),
+            Ok(Some(record)) => {
+                let live = folder.live();
+                let parked = live.as_ref().is_some_and(|live| live.stage == Stage::Parked);
+                trial.status = if has_runner && !parked { Status::Running } else { Status::Stopped };
+                trial.follow(record, live);
+            }
+            Err(error) => trial.unreadable(&error),
+        }
+        trial
+    }
+}
+
+/// A plan of an earlier release has none, so it is read from the task, if that is still there.
+fn metadata(plan: &JobPlan) -> BTreeMap<String, Metadata> {
+    let paths = BTreeMap::from_iter(plan.trials.iter().map(|trial| (&trial.task, &trial.task_path)));
+    let of_task = |(name, path): (&String, &PathBuf)| {
+        let planned = plan.tasks.get(name).map(|task| task.metadata.clone());
+        Some((name.clone(), planned.or_else(|| Some(Task::load(path).ok()?.metadata))?))
+    };
+    paths.into_iter().filter_map(of_task).collect()
 }

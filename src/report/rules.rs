@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::format;
 use super::job::{Arm, Job, Origin};
 use super::trial::{Status, Trial};
+use super::{amendments, format};
 use crate::config::FeedbackMode;
-use crate::record::{Cause, Derivation, StillProof, TrialRecord, Wake};
+use crate::record::{Cause, Derivation, Fate, StillProof, TrialRecord, Wake};
 
 const TASKS: usize = 46;
 const BUDGET_SEC: f64 = 5400.0;
+/// The rules that mean nothing for other tasks.
+const ONLY_LHTBS: [&str; 5] = ["tasks", "attempts", "budget", "agent", "artifacts"];
 
 #[derive(Serialize)]
 pub struct Departure {
@@ -38,11 +40,47 @@ pub fn departures(job: &Job, arm: &Arm) -> Vec<Departure> {
         .filter(|(_, applies, _)| *applies)
         .map(|(rule, _, detail)| Departure { rule, detail, trials: Vec::new() })
         .collect();
+    found.extend(of_amendments(job, arm));
     for (rule, applies, what) in OF_TRIALS {
         let trials: Vec<_> = arm.trials.iter().filter(|it| applies(it)).map(|it| it.label().to_owned()).collect();
         if !trials.is_empty() {
             found.push(Departure { rule, detail: format!("{} {what}", format::count(trials.len(), "trial")), trials });
         }
+    }
+    found
+}
+
+/// Whether the job looks like a run of LHTB, or of a part of it.
+pub fn is_lhtb(job: &Job) -> bool {
+    let has_its_form = |arm: &Arm| arm.by_task().len() == TASKS || job.budget_sec(arm) == Some(BUDGET_SEC);
+    job.experiment.expected_shape.is_some() || job.arms.iter().any(has_its_form)
+}
+
+/// The departures that a reader needs, who may not be running LHTB.
+pub fn worth_telling(job: &Job, arm: &Arm) -> Vec<Departure> {
+    let mut all = departures(job, arm);
+    all.retain(|departure| is_lhtb(job) || !ONLY_LHTBS.contains(&departure.rule));
+    all
+}
+
+fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
+    let (mut found, mut had_rewards) = (Vec::new(), Vec::new());
+    for amendment in &job.amendments {
+        for change in &amendment.changes {
+            let own = Vec::from_iter(change.trials.iter().filter(|trial| trial.arm == arm.name));
+            let detail = format!(
+                "Amended on {} to {}",
+                amendment.at.format("%Y-%m-%d %H:%M UTC"),
+                amendments::sentence(&change.what, &own)
+            );
+            found.extend((!own.is_empty()).then_some(Departure { rule: "amended", detail, trials: Vec::new() }));
+            let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.reward.is_some());
+            had_rewards.extend(rerun.map(|trial| trial.name.clone()));
+        }
+    }
+    if !had_rewards.is_empty() {
+        let detail = format!("{} run again after a valid reward", format::count(had_rewards.len(), "trial"));
+        found.insert(0, Departure { rule: "rerun_with_reward", detail, trials: had_rewards });
     }
     found
 }
@@ -129,7 +167,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         (
             "diagnostic_feedback",
             experiment.feedback_mode == FeedbackMode::Diagnostic || any_record(|it| it.diagnostic_feedback),
-            "Feedback to the agent was diagnostic, and LHTB's is binary".into(),
+            "Feedback to the agent was diagnostic, not binary".into(),
         ),
         (
             "kept_services",
@@ -152,7 +190,7 @@ const OF_TRIALS: [TrialRule; 10] = [
     ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),
     (
         "retried",
-        |trial| recorded(trial, |it| it.earlier_attempts.iter().any(|it| it.restored_from.is_none())),
+        |trial| recorded(trial, |it| it.earlier_attempts.iter().any(|it| it.restored_from.is_none() && !it.amended)),
         "started again after a fault",
     ),
     (

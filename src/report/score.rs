@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::format;
 use super::trial::{Status, Trial};
+use super::{format, statistics};
 use crate::record::{Spend, Unmetered};
 
 /// The reward from which LHTB calls a task solved.
 pub const SOLVED: f64 = 0.95;
+const MAX_K: usize = 100;
 
 #[derive(Serialize)]
 pub struct Score {
@@ -19,6 +20,10 @@ pub struct Score {
     pub unfinished: usize,
     /// LHTB's: over all planned trials, with 0 for each that has no reward.
     pub mean: f64,
+    /// 95%, clustered by task. There is none for one task, or without spread.
+    pub interval: Option<[f64; 2]>,
+    /// For each k up to the fewest attempts that a task has. Empty if that is one.
+    pub passes: Vec<Passes>,
     pub graded_mean: Option<f64>,
     pub solved: Solved,
     pub errors_by_cause: BTreeMap<String, usize>,
@@ -27,6 +32,14 @@ pub struct Score {
     /// Trials that used tokens at an unknown price, which the cost leaves out.
     pub unpriced: usize,
     pub agent_sec: f64,
+}
+
+/// The share of tasks that at least one, and that every one, of `k` attempts solves.
+#[derive(Serialize)]
+pub struct Passes {
+    pub k: usize,
+    pub pass_at_k: f64,
+    pub pass_hat_k: f64,
 }
 
 /// How many trials reached each reward.
@@ -41,11 +54,15 @@ pub struct Solved {
 }
 
 impl Score {
-    pub fn of(trials: &[Trial]) -> Self {
+    pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
+        let trials = Vec::from_iter(trials);
+        let mut by_task = BTreeMap::<_, Vec<_>>::new();
+        trials.iter().for_each(|it| by_task.entry(&it.task).or_default().push(it.reward.unwrap_or_default()));
+        let by_task = Vec::from_iter(by_task.into_values());
         let rewards: Vec<_> = trials.iter().filter_map(|trial| trial.reward).collect();
         let reaching = |threshold| rewards.iter().filter(|reward| **reward >= threshold).count();
         let mut errors_by_cause = BTreeMap::new();
-        for failure in trials.iter().filter_map(Trial::error) {
+        for failure in trials.iter().filter_map(|trial| trial.error()) {
             *errors_by_cause.entry(failure.class.clone()).or_default() += 1;
         }
         Self {
@@ -54,12 +71,14 @@ impl Score {
             errors: trials.iter().filter(|trial| trial.status == Status::Error).count(),
             unfinished: trials.iter().filter(|trial| !trial.is_finished()).count(),
             mean: mean(trials.iter().map(|trial| trial.reward.unwrap_or_default())).unwrap_or_default(),
+            interval: statistics::clustered_interval(&by_task),
+            passes: passes(&by_task),
             graded_mean: mean(rewards.iter().copied()),
             solved: Solved { nearly: reaching(0.9), official: reaching(SOLVED), fully: reaching(1.0) },
             errors_by_cause,
             spend: trials.iter().map(|trial| trial.spend).sum(),
             unpriced: trials.iter().filter(|it| it.spend.usage.total() > 0 && it.spend.cost_usd.is_none()).count(),
-            agent_sec: trials.iter().filter_map(Trial::agent_sec).fold(0.0, |sum, seconds| sum + seconds),
+            agent_sec: trials.iter().filter_map(|trial| trial.agent_sec()).fold(0.0, |sum, seconds| sum + seconds),
         }
     }
 
@@ -73,6 +92,17 @@ impl Score {
             words += " counted as 0";
         }
         words
+    }
+
+    pub fn interval_words(&self) -> String {
+        format::or_none(self.interval.map(|[low, high]| format!("{low:.4} to {high:.4}")))
+    }
+
+    /// Such as `pass@3 0.4130, pass^3 0.1087`, for the most attempts that every task has.
+    pub fn passes_words(&self) -> Option<String> {
+        self.passes
+            .last()
+            .map(|Passes { k, pass_at_k, pass_hat_k }| format!("pass@{k} {pass_at_k:.4}, pass^{k} {pass_hat_k:.4}"))
     }
 
     pub fn cost(&self) -> String {
@@ -93,6 +123,19 @@ impl Score {
     pub fn causes(&self) -> String {
         Vec::from_iter(self.errors_by_cause.iter().map(|(cause, count)| format!("{count} {cause}"))).join(", ")
     }
+}
+
+fn passes(by_task: &[Vec<f64>]) -> Vec<Passes> {
+    let counts = Vec::from_iter(
+        by_task.iter().map(|rewards| (rewards.iter().filter(|it| **it >= SOLVED).count(), rewards.len())),
+    );
+    let fewest = counts.iter().map(|(_, attempts)| *attempts).min().filter(|fewest| *fewest > 1).unwrap_or_default();
+    let of = |k| {
+        let all_fail = counts.iter().map(|&(solved, attempts)| statistics::all_among(attempts - solved, attempts, k));
+        let all_pass = counts.iter().map(|&(solved, attempts)| statistics::all_among(solved, attempts, k));
+        Some(Passes { k, pass_at_k: 1.0 - mean(all_fail)?, pass_hat_k: mean(all_pass)? })
+    };
+    (1..=fewest.min(MAX_K)).filter_map(of).collect()
 }
 
 pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {

@@ -1,18 +1,20 @@
 //! A job's results for a terminal.
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, presets};
 
 use super::format::{self, printable};
 use super::job::{Arm, Job};
-use super::rules;
 use super::score::Score;
+use super::table::Table;
 use super::trial::Trial;
+use super::{Breakdown, rules};
 use crate::record::Derivation;
 
 pub const SCRIPTED: &str = "The model was scripted: these rewards test the set-up and say nothing about a real model.";
 
 /// A message may hold a whole log, which the trial's folder keeps.
 const MESSAGE_CHARS: usize = 400;
+const MESSAGE_LINES: usize = 8;
 
 /// Text that is safe for a terminal, whatever goes into it.
 #[derive(Default)]
@@ -34,16 +36,38 @@ impl Lines {
     /// Columns whose index is not in `left` hold numbers. Those with nothing to show are left out.
     pub fn table<const N: usize>(&mut self, header: [&str; N], left: &[usize], rows: &[[String; N]]) {
         let shown: Vec<_> = (0..N).filter(|i| *i < 2 || rows.iter().any(|row| row[*i] != format::NONE)).collect();
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(shown.iter().map(|index| printable(header[*index])));
-        table.add_rows(rows.iter().map(|row| shown.iter().map(|index| printable(&row[*index]))));
-        for (column, index) in table.column_iter_mut().zip(&shown) {
+        let pick = |cells: &[String; N]| Vec::from_iter(shown.iter().map(|index| cells[*index].clone()));
+        let rows = Vec::from_iter(rows.iter().map(pick));
+        self.columns(&pick(&header.map(str::to_owned)), &rows, |column| left.contains(&shown[column]));
+    }
+
+    pub(super) fn titled(&mut self, table: &Table) {
+        self.gap();
+        self.line(&table.title);
+        self.columns(&table.header, &table.rows, |column| column < table.names);
+    }
+
+    fn columns(&mut self, header: &[String], rows: &[Vec<String>], is_left: impl Fn(usize) -> bool) {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(header.iter().map(|heading| printable(heading)));
+        table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+        for (index, column) in table.column_iter_mut().enumerate() {
             column.set_padding((0, 2));
-            column.set_cell_alignment(if left.contains(index) { CellAlignment::Left } else { CellAlignment::Right });
+            column.set_cell_alignment(if is_left(index) { CellAlignment::Left } else { CellAlignment::Right });
         }
         self.gap();
         table.lines().for_each(|line| self.line(line));
         self.gap();
+    }
+
+    /// A message of several lines, such as the end of a build's log, keeps its last ones.
+    pub fn message(&mut self, start: &str, message: &str) {
+        let mut lines = message.lines().filter(|line| !line.trim().is_empty());
+        self.line(format!("{start}{}", format::shortened(lines.next().unwrap_or_default(), MESSAGE_CHARS)));
+        let rest = Vec::from_iter(lines);
+        for line in &rest[rest.len().saturating_sub(MESSAGE_LINES)..] {
+            self.line(format!("    {}", format::shortened(line.trim(), MESSAGE_CHARS)));
+        }
     }
 
     pub fn finish(mut self) -> String {
@@ -72,21 +96,28 @@ pub fn summary(job: &Job) -> String {
 }
 
 /// The trials, all totals and the submission rules.
-pub fn report(job: &Job) -> String {
+pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> String {
     let mut lines = Lines::default();
     lines.line(format!("Job {}: {}", job.name, byline(job)));
     for arm in &job.arms {
         trials(&mut lines, job, arm);
         totals(&mut lines, job, arm);
-        let departures = rules::departures(job, arm);
+        let departures = rules::worth_telling(job, arm);
         lines.gap();
-        lines.line(verdict(departures.len()));
+        if rules::is_lhtb(job) {
+            lines.line(verdict(departures.len()));
+        } else if !departures.is_empty() {
+            lines.line("Departures from a plain run:");
+        }
         departures.iter().for_each(|departure| lines.line(format!("  - {}", departure.sentence())));
     }
     moved_rewards(&mut lines, job);
-    lines.gap();
-    lines.line("A job's folder cannot show that:");
-    rules::unchecked(job).iter().for_each(|rule| lines.line(format!("  - {rule}")));
+    breakdown.iter().for_each(|breakdown| lines.titled(&breakdown.table()));
+    if rules::is_lhtb(job) {
+        lines.gap();
+        lines.line("A job's folder cannot show that:");
+        rules::unchecked(job).iter().for_each(|rule| lines.line(format!("  - {rule}")));
+    }
     if job.is_scripted() {
         lines.gap();
         lines.line(SCRIPTED);
@@ -130,7 +161,7 @@ fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
     for trial in &arm.trials {
         let error = trial.error().map(|failure| format!("{}: {}", failure.class, failure.message));
         for remark in error.iter().chain(trial.notes()) {
-            lines.line(format!("{}: {}", trial.label(), format::shortened(remark, MESSAGE_CHARS)));
+            lines.message(&format!("{}: ", trial.label()), remark);
         }
     }
 }
@@ -160,9 +191,7 @@ fn moved_rewards(lines: &mut Lines, job: &Job) {
 /// What the parents of a fork's trials had paid for by the checkpoint. It was paid once, however many forks there are.
 fn inherited_spend(job: &Job, arm: &Arm) -> Option<String> {
     let parent = arm.trials.iter().find_map(Trial::parent).filter(|_| job.is(Derivation::Fork))?;
-    let cost = parent.spend.cost_usd.map(|usd| format!(" and {}", format::cost(Some(usd)))).unwrap_or_default();
-    let tokens = Some(parent.spend.usage.total()).filter(|total| *total > 0).map_or("0".to_owned(), format::tokens);
-    Some(format!("{tokens} tokens{cost}, paid by {} until {}", parent.trial, parent.point))
+    Some(format!("{}, paid by {} until {}", format::spend(parent.spend), parent.trial, parent.point))
 }
 
 fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
@@ -174,6 +203,8 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         ("Agent", Some(arm.description())),
         ("Provider", arm.describe_providers()),
         ("Mean reward", Some(format!("{:.4} ({})", score.mean, score.basis()))),
+        ("95% interval", score.interval.map(|_| score.interval_words())),
+        ("Over attempts", score.passes_words()),
         ("Mean of graded", score.graded_mean.map(|it| format!("{it:.4} ({})", format::count(score.graded, "trial")))),
         ("Solved", Some(format!("{} at 0.90, {} at 0.95, {} at 1.0", solved.nearly, solved.official, solved.fully))),
         ("Errors", (score.errors > 0).then(|| score.causes())),

@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::format;
 use crate::error::{Error, Result};
-use crate::record::{Cause, CheckpointRecord, Live, Parent, Span, Spend, Time, TrialDir, TrialRecord, TrialResult};
+use crate::record::{
+    Cause, CheckpointRecord, Live, Parent, Rewards, Span, Spend, Time, TrialDir, TrialRecord, TrialResult,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +39,10 @@ pub struct Trial {
     /// The end, or the last sign of life.
     pub last_at: Option<Time>,
     pub has_artifacts: bool,
+    /// Present once it has a result.
+    pub folder: Option<TrialDir>,
+    /// Every key that the tests gave, if the reward is valid.
+    pub rewards: Rewards,
     pub setup: Vec<Span>,
     pub agent: Vec<Span>,
     pub verifier: Vec<Span>,
@@ -65,12 +71,14 @@ impl Trial {
             Ok(Some(result)) => self.take_result(result),
             Err(error) => self.unreadable(&error),
         }
+        self.folder = Some(folder.clone());
         self.has_artifacts = ["artifacts", "steps"].iter().any(|name| folder.0.join(name).is_dir());
         true
     }
 
     fn take_result(&mut self, result: TrialResult) {
         self.reward = result.reward();
+        self.rewards = result.valid_rewards().cloned().unwrap_or_default();
         self.status = if self.reward.is_some() { Status::Graded } else { Status::Error };
         self.exception = result
             .exception()

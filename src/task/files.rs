@@ -2,19 +2,20 @@
 
 use std::path::PathBuf;
 
-use super::{Fingerprint, Task};
+use super::{Fingerprint, Needs, Task};
 use crate::error::{Error, Result};
 
 pub struct TaskFiles<'a> {
     pub task: &'a Task,
     pub fingerprint: &'a Fingerprint,
+    pub needs: Needs,
     /// The folders that the task's own containers may write to.
     pub writable: Vec<PathBuf>,
 }
 
 impl TaskFiles<'_> {
     pub fn check(&self) -> Result<()> {
-        self.fingerprint.check(self.task, &self.writable)
+        self.fingerprint.check(self.task, self.needs, &self.writable)
     }
 
     /// Does something that reads the task's files, and fails in its place if they differ before or after.

@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Field, Table, Warnings, read_text};
 
 pub(super) const MANIFEST: &str = "task.toml";
-const MAX_BYTES: u64 = 1 << 20;
+pub(super) const MAX_BYTES: u64 = 1 << 20;
 const VERIFIER_TIMEOUT: Duration = Duration::from_secs(600);
 
 const TASK_KEYS: &[&str] = &[
@@ -81,6 +81,7 @@ impl Task {
             reward_strategy: reward_strategy.unwrap_or(RewardStrategy::Mean),
             solution_env: root.table("solution", &["env"])?.env("env")?,
             continue_until_timeout: shared.continue_until_timeout.unwrap_or(false),
+            metadata: serde_json::to_value(&document["metadata"]).and_then(serde_json::from_value).unwrap_or_default(),
             warnings: warnings.take(),
         })
     }

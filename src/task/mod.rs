@@ -6,6 +6,7 @@ mod files;
 mod layout;
 mod manifest;
 mod parts;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -19,7 +20,10 @@ pub use environment::{Environment, Healthcheck, Network};
 pub use files::TaskFiles;
 pub use layout::Needs;
 pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
+pub use reader::{Digests, Reader};
 pub use tree::{Fingerprint, files};
+
+pub type Metadata = BTreeMap<String, serde_json::Value>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
@@ -37,6 +41,8 @@ pub struct Task {
     pub reward_strategy: RewardStrategy,
     pub solution_env: EnvTable,
     pub continue_until_timeout: bool,
+    /// The `[metadata]` table, which only reports read.
+    pub metadata: Metadata,
     pub warnings: Vec<String>,
 }
 

@@ -10,8 +10,10 @@ use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sha2::{Digest, Sha256};
 
-use super::Task;
+use super::manifest::{MANIFEST, MAX_BYTES};
+use super::{Digests, Needs, Reader, Task};
 use crate::error::{Context, Error, Result};
+use crate::syntax::read_text;
 
 const IGNORE_FILE: &str = ".harborignore";
 
@@ -49,7 +51,10 @@ pub(super) fn walk(dir: &Path, honour_ignores: bool) -> Result<Vec<PathBuf>> {
 
 /// A task's files as they were when a runner opened the job.
 #[derive(Debug)]
-pub struct Fingerprint(BTreeMap<PathBuf, FileMark>);
+pub struct Fingerprint {
+    files: BTreeMap<PathBuf, FileMark>,
+    manifest: toml::Table,
+}
 
 #[derive(Debug)]
 struct FileMark {
@@ -64,9 +69,22 @@ type Stamp = (u64, u64, i64, i64);
 impl Fingerprint {
     /// `sha256:…` over the task's files, as in Harbor's locks.
     pub fn digest(&self) -> String {
-        let mut files = Vec::from_iter(&self.0);
+        self.digest_of(|_| true, "")
+    }
+
+    pub fn digests(&self) -> Digests {
+        let of_reader = |reader| {
+            let keys = self.manifest.iter().filter(|(key, _)| Reader::of_key(key) == Some(reader));
+            let is_read = |path: &Path| path != Path::new(MANIFEST) && Reader::of_file(path) == Some(reader);
+            (reader, self.digest_of(is_read, &serde_json::json!(BTreeMap::from_iter(keys)).to_string()))
+        };
+        Reader::ALL.map(of_reader).into()
+    }
+
+    fn digest_of(&self, is_wanted: impl Fn(&Path) -> bool, preface: &str) -> String {
+        let mut files = Vec::from_iter(self.files.iter().filter(|(path, _)| is_wanted(path)));
         files.sort_by_key(|(path, _)| path.as_os_str());
-        let mut digest = Sha256::new();
+        let mut digest = Sha256::new_with_prefix(preface);
         for (path, FileMark { sha256, .. }) in files {
             digest.update(path.as_os_str().as_encoded_bytes());
             digest.update(format!("\0{sha256}\n"));
@@ -74,13 +92,14 @@ impl Fingerprint {
         format!("sha256:{}", hex::encode(digest.finalize()))
     }
 
-    /// Fails, naming a file, unless the task's files are as they were. What is below `writable` may change.
-    pub fn check(&self, task: &Task, writable: &[PathBuf]) -> Result<()> {
+    /// Fails, naming a file, unless the files that `needs` covers are as they were. What is below `writable` may change.
+    pub fn check(&self, task: &Task, needs: Needs, writable: &[PathBuf]) -> Result<()> {
         let present = BTreeSet::from_iter(task.digested_files()?);
-        for path in present.iter().chain(self.0.keys().filter(|path| !present.contains(*path))) {
+        for path in present.iter().chain(self.files.keys().filter(|path| !present.contains(*path))) {
             let file = task.dir.join(path);
-            let change = match self.0.get(path) {
+            let change = match self.files.get(path) {
                 _ if writable.iter().any(|folder| file.starts_with(folder)) => continue,
+                _ if !Reader::of_file(path).is_some_and(|reader| reader.is_among(needs)) => continue,
                 None => "is new",
                 Some(_) if !present.contains(path) => "is gone",
                 Some(mark) if mark.stamp == stamp(&file)? || mark.sha256 == hash_file(&file)? => continue,
@@ -88,7 +107,10 @@ impl Fingerprint {
             };
             return Err(Error::input(format!("{} {change}", path.display()))
                 .context(format!("the files of the task {} have changed", task.dir.display()))
-                .hint("put back the files that the job began with, and resume it"));
+                .hint(format!(
+                    "put them back and resume, or take them with `lhtb-docker amend JOB --replace {}`",
+                    task.dir_name
+                )));
         }
         Ok(())
     }
@@ -105,7 +127,8 @@ impl Task {
             let file = self.dir.join(&path);
             Ok((path, FileMark { stamp: stamp(&file)?, sha256: hash_file(&file)? }))
         };
-        self.digested_files()?.into_iter().map(mark).collect::<Result<_>>().map(Fingerprint)
+        let files = self.digested_files()?.into_iter().map(mark).collect::<Result<_>>()?;
+        Ok(Fingerprint { files, manifest: read_text(&self.dir.join(MANIFEST), MAX_BYTES)?.parse()? })
     }
 
     fn digested_files(&self) -> Result<Vec<PathBuf>> {

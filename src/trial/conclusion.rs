@@ -105,7 +105,14 @@ pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool)
         rewind(&mut fresh, &point, snapshot.record()?);
         copy_wakes((&TrialDir(aside), dir), &fresh, snapshot.log_bytes())?;
     }
-    fresh.earlier_attempts.push(EarlierAttempt { folder, exception, spend: old.spend, retried, restored_from: None });
+    fresh.earlier_attempts.push(EarlierAttempt {
+        folder,
+        exception,
+        spend: old.spend,
+        retried,
+        restored_from: None,
+        amended: false,
+    });
     journal.save_whole(|record| *record = fresh)?;
     journal.emit(event);
     Ok(())

@@ -48,7 +48,8 @@ pub fn seed_regrade(
             inherit(parent, (checkpoint, &then), &mut record, dir, false)?;
             record.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.reward = None);
             (record.regrade, record.providers) = (Some(regrade), then.providers.clone());
-            record.scripted_model = then.scripted_model;
+            (record.scripted_model, record.notes) = (then.scripted_model, then.notes.clone());
+            (record.resumes, record.restarts) = (then.resumes, then.restarts);
             copy_wakes((&parent.dir, dir), &then, log_bytes)?;
             None
         }

@@ -249,6 +249,7 @@ mod tests {
                 spend: Spend::default(),
                 retried: true,
                 restored_from: None,
+                amended: false,
             };
             let steps = vec![StepRecord { exception: Some(exception), ..StepRecord::default() }];
             let record =

@@ -33,7 +33,14 @@ pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -
     put_aside(&journal.dir, &folder, (&old, &new), log_bytes)?;
 
     let (spend, restored_from) = (old.spend.since(new.spend), Some(checkpoint.name.clone()));
-    new.earlier_attempts.push(EarlierAttempt { folder, exception: loss.clone(), spend, retried: false, restored_from });
+    new.earlier_attempts.push(EarlierAttempt {
+        folder,
+        exception: loss.clone(),
+        spend,
+        retried: false,
+        restored_from,
+        amended: false,
+    });
     new.resumes += u32::from(is_new_runner);
     let lost_sec = (old.agent_sec() - new.agent_sec()).max(0.0);
     journal.save_whole(|record| *record = new)?;

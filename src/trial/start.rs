@@ -10,7 +10,7 @@ use crate::task::MAIN_SERVICE;
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     let (Trial { job, journal, name, .. }, began) = (trial, Span::begin());
     let images = images(trial).await.blame(ExceptionType::SandboxBuildFailed)?;
-    let has_started_before = journal.read(|record| !record.project.is_empty());
+    let has_started_before = journal.read(|record| !record.project.is_empty() || !record.earlier_attempts.is_empty());
     if has_started_before {
         job.sandboxes.remove(name, None).await?;
     }

@@ -45,7 +45,12 @@ impl<'a> Trial<'a> {
             job,
             name,
             task,
-            files: TaskFiles { task, fingerprint: &job.fingerprints[&task.dir], writable },
+            files: TaskFiles {
+                task,
+                fingerprint: &job.fingerprints[&task.dir],
+                needs: job.experiment.needs(arm),
+                writable,
+            },
             arm,
             agent,
             model: None,

@@ -21,7 +21,7 @@ fn harbor(scratch: &Scratch, program: &str) -> Command {
 }
 
 /// By task, what Harbor's models make of each trial in `jobs/job`.
-fn loaded(scratch: &Scratch) -> Value {
+pub fn loaded(scratch: &Scratch) -> Value {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/outside/harbor_load.py");
     finish(harbor(scratch, "python").args([script, "jobs/job"])).exits(0).json()
 }

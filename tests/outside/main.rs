@@ -5,10 +5,12 @@ mod compose;
 mod hand_off;
 mod harbor;
 mod own_runtime;
+mod paper;
 mod registry;
 mod regrade;
 mod report;
 mod slurm;
+mod study;
 #[path = "../support/mod.rs"]
 mod support;
 mod upgrade;

@@ -9,3 +9,4 @@ mod interruptions;
 mod layers;
 mod look_alikes;
 mod report;
+mod study;

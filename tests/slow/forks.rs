@@ -53,7 +53,7 @@ fn a_container_that_is_removed_mid_run_costs_no_finished_wake() {
 #[test]
 fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
-    scratch.task("task", BUDGET, "", "cmp first second");
+    scratch.task("task", BUDGET, "", "[ $(cat first) = $(cat second) ]");
     let first = format!("echo $RANDOM$RANDOM > first\n{}", complete_a_todo());
     scratch.instruct("task", &[("step", &first), ("submit", &format!("cp first second; {}", stop_goal()))]);
     finish(&mut provider.job(&scratch, &["--checkpoints", "replan", "--ak", "replan_after_todos=1"])).exits(0);

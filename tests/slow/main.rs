@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amend;
 mod checkout;
 mod checkpoints;
 mod clean;

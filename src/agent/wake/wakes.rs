@@ -15,7 +15,7 @@ use crate::agent::{ModelAccess, Workplace, transcript};
 use crate::checkpoint::{Point, due_at_rest};
 use crate::error::Result;
 use crate::gateway::Facts;
-use crate::record::{Cause, End, EventKind, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail};
+use crate::record::{Cause, End, EventKind, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail};
 use crate::sandbox::Halt;
 use crate::warden::Exit;
 
@@ -143,6 +143,10 @@ impl<'a> Wakes<'a> {
     }
 
     fn save(&self, wake: &Wake) -> Result<()> {
+        // To the program it was a failure, but nothing went wrong.
+        let is_capped = wake.outcome == WakeOutcome::Failed && wake.refusal == Some(Refusal::TrialCap);
+        let wake =
+            if is_capped { &Wake { outcome: WakeOutcome::CapReached, error: None, ..wake.clone() } } else { wake };
         self.work.journal.save_wake(wake)?;
         self.work.journal.emit(EventKind::WakeEnded { id: wake.id.clone(), outcome: wake.outcome, usage: wake.usage });
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! `LHTB_TEST_SEED=17 cargo test simulation::two -- --nocapture` replays one seed.
 
+mod amendments;
 mod checks;
 mod faults;
 mod runner;

@@ -70,6 +70,7 @@ pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fast
         shard: None,
         only_trial: None,
         runs_agents: true,
+        broken_tasks: BTreeMap::new(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let (results, history, machine) = runtime.block_on(async {
@@ -101,6 +102,14 @@ fn experiment(tasks: &[Task], agent: &str) -> Experiment {
     };
     let tasks = tasks.iter().map(|task| TaskRef { path: task.dir.clone(), source: None }).collect();
     Experiment { tasks, arms: vec![arm], ..Experiment::default() }
+}
+
+/// Resumes the job in `dir` to its end, with no faults. Returns how many answers that took.
+pub async fn resume(dir: &JobDir) -> usize {
+    let faults = Arc::new(Faults::new(fastrand::Rng::with_seed(0), Odds::default()));
+    let machine = Machine { world: Arc::default(), hooks: faults.clone() };
+    resume_until_done(|| Request::stored(dir.clone(), &Overrides::default()).unwrap(), &faults, &machine).await;
+    faults.history().answers.len()
 }
 
 async fn resume_until_done(

@@ -6,7 +6,7 @@ use super::faults::{Fault, Odds, TOKENS_OF_AN_ANSWER};
 use super::runner::{Finished, run_job};
 use super::tasks::Tasks;
 use crate::config::{Caps, Schedule};
-use crate::record::{Cause, TrialRecord, TrialResult};
+use crate::record::{Cause, TrialRecord, TrialResult, WakeOutcome};
 use crate::task::Task;
 use crate::warden::Owner;
 
@@ -49,6 +49,7 @@ fn a_trials_cap_ends_its_agent_and_its_work_is_graded() {
     let (result, record) = only_trial(&job);
     assert_eq!((job.history.answers.len(), result.reward()), (3, Some(0.25)));
     assert_eq!(record.steps[0].agent_end.as_ref().unwrap().cause, Cause::CapReached);
+    assert_eq!(record.wakes().last().unwrap().outcome, WakeOutcome::CapReached);
 }
 
 #[test]

@@ -34,18 +34,9 @@ pub fn pool_forks(jobs: Vec<Job>) -> Vec<Job> {
     if has_one_treatment || !jobs.iter().all(|job| job.is(Derivation::Fork)) {
         return jobs;
     }
-    let mut pooled = Vec::<Job>::new();
-    for mut job in jobs {
-        for arm in std::mem::take(&mut job.arms) {
-            let can_take = |pool: &&mut Arm| is_same_treatment(pool, &arm) && points(pool).is_disjoint(&points(&arm));
-            match pooled.iter_mut().flat_map(|earlier| &mut earlier.arms).find(can_take) {
-                Some(pool) => pool.trials.extend(arm.trials),
-                None => job.arms.push(arm),
-            }
-        }
-        pooled.extend(Some(job).filter(|job| !job.arms.is_empty()));
-    }
-    pooled
+    super::pool::join(jobs, |(_, pool), (_, arm)| {
+        is_same_treatment(pool, arm) && points(pool).is_disjoint(&points(arm))
+    })
 }
 
 fn is_same_treatment(one: &Arm, other: &Arm) -> bool {

@@ -5,13 +5,17 @@ mod entry;
 mod forks;
 pub mod output;
 mod paired;
+mod pool;
 
 pub use entry::Entry;
 pub use forks::pool_forks;
 pub use paired::{Pair, Paired};
+pub use pool::pool_equal_arms;
 
+use super::breakdown::NamedArm;
 use super::job::Job;
 use super::score::{self, Score};
+use super::statistics;
 use crate::error::{Error, Result};
 
 pub struct Comparison<'a> {
@@ -45,13 +49,19 @@ impl<'a> Comparison<'a> {
                     .hint("tasks are paired by the names of their folders")
             })
         };
-        let paired = others.iter().map(pair).collect::<Result<_>>()?;
+        let mut paired = others.iter().map(pair).collect::<Result<Vec<_>>>()?;
+        let adjusted = statistics::holm(&Vec::from_iter(paired.iter().map(|it| it.p_value)));
+        paired.iter_mut().zip(adjusted).for_each(|(paired, p)| paired.p_holm = p);
         let warnings = differences::warnings(baseline, others);
         Ok(Self { entries, paired, warnings, is_by_point })
     }
 
     pub fn baseline(&self) -> &Entry<'a> {
         &self.entries[0]
+    }
+
+    pub fn named_arms(&self) -> Vec<NamedArm<'_>> {
+        self.entries.iter().map(|entry| NamedArm { name: &entry.name, job: entry.job, arm: entry.arm }).collect()
     }
 
     pub fn contrasts(&self) -> impl Iterator<Item = (&Entry<'a>, &Paired)> {
@@ -67,7 +77,8 @@ impl<'a> Comparison<'a> {
             words += " These are forks, so each checkpoint counts as a task.";
         }
         if self.paired.len() > 1 {
-            words += &format!(" It is not widened for making {} comparisons.", self.paired.len());
+            words +=
+                &format!(" Holm's p allows for making {} comparisons, and the intervals do not.", self.paired.len());
         }
         words
     }

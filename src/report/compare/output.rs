@@ -7,22 +7,24 @@ use serde_json::{Value, json};
 use super::{Comparison, Entry, Pair, Paired};
 use crate::error::Result;
 use crate::report::text::Lines;
-use crate::report::{export, format};
+use crate::report::{Breakdown, export, format};
 
-pub fn text(comparison: &Comparison) -> String {
+pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
     let mut lines = Lines::default();
     let arm = |Entry { name, score, .. }: &Entry| {
         [
             name.clone(),
             format::reward(Some(score.mean)),
+            score.interval_words(),
             score.planned.to_string(),
             score.errors.to_string(),
             score.solved.official.to_string(),
             format::tokens(score.spend.usage.total()),
             score.cost(),
+            format::or_none(score.passes_words()),
         ]
     };
-    let header = ["Arm", "Mean", "Trials", "Errors", "Solved", "Tokens", "Cost"];
+    let header = ["Arm", "Mean", "95% interval", "Trials", "Errors", "Solved", "Tokens", "Cost", "Over attempts"];
     lines.table(header, &[0], &Vec::from_iter(comparison.entries.iter().map(arm)));
 
     let baseline = &comparison.baseline().name;
@@ -32,6 +34,7 @@ pub fn text(comparison: &Comparison) -> String {
             format::signed(paired.mean_difference),
             paired.interval_words(),
             paired.p_words(),
+            format::or_none((comparison.paired.len() > 1).then(|| paired.holm_words())),
             paired.wins.to_string(),
             paired.ties.to_string(),
             paired.losses.to_string(),
@@ -39,8 +42,8 @@ pub fn text(comparison: &Comparison) -> String {
         ]
     };
     let against = format!("Against {baseline}");
-    let header = [&against, "Difference", "95% interval", "p", "Wins", "Ties", "Losses", "Reading"];
-    lines.table(header, &[0, 7], &Vec::from_iter(comparison.contrasts().map(contrast)));
+    let header = [&against, "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses", "Reading"];
+    lines.table(header, &[0, 8], &Vec::from_iter(comparison.contrasts().map(contrast)));
 
     for (entry, paired) in comparison.contrasts().filter(|(_, paired)| paired.wins + paired.losses > 0) {
         let mover = |pair: &Pair| {
@@ -50,11 +53,12 @@ pub fn text(comparison: &Comparison) -> String {
         let header = ["Largest movers", baseline, &entry.name, "Difference"];
         lines.table(header, &[0], &Vec::from_iter(paired.movers().into_iter().map(mover)));
     }
+    breakdown.iter().for_each(|breakdown| lines.titled(&breakdown.table()));
     lines.line(comparison.method());
     lines.finish()
 }
 
-pub fn json(comparison: &Comparison) -> String {
+pub fn json(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
     let arm = |entry: &Entry| json!({ "name": entry.name, "job": entry.job.name, "score": entry.score });
     let contrast = |(entry, paired): (&Entry, &Paired)| {
         let mut fields = json!(paired);
@@ -67,16 +71,21 @@ pub fn json(comparison: &Comparison) -> String {
         "arms": Vec::from_iter(comparison.entries.iter().map(arm)),
         "comparisons": Vec::from_iter(comparison.contrasts().map(contrast)),
         "warnings": comparison.warnings,
+        "by": breakdown,
     }))
 }
 
-/// A row for each task and a column for each arm.
+/// A row for each task, with a column for each arm and then for each key of the metadata.
 pub fn csv(comparison: &Comparison) -> Result<String> {
     let entries = &comparison.entries;
-    let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys()).collect();
-    let row = |first: &str, cell: &dyn Fn(&Entry) -> Value| {
-        Vec::from_iter([json!(first)].into_iter().chain(entries.iter().map(cell)))
+    let keys = export::metadata_keys(entries.iter().map(|entry| entry.job));
+    let names = entries.iter().map(|entry| entry.name.clone()).chain(keys.iter().map(|key| format!("metadata.{key}")));
+    let header = ["task".to_owned()].into_iter().chain(names).map(Value::from).collect();
+    let row = |task: &String| {
+        let metadata = json!(entries.iter().find_map(|entry| entry.job.metadata.get(task)));
+        let rewards = entries.iter().map(|entry| json!(entry.rewards.get(task)));
+        [json!(task)].into_iter().chain(rewards).chain(keys.iter().map(|key| metadata[key].clone())).collect()
     };
-    let rows = tasks.into_iter().map(|task| row(task, &|entry| json!(entry.rewards.get(task))));
-    export::sheet([row("task", &|entry| json!(entry.name))].into_iter().chain(rows))
+    let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys()).collect();
+    export::sheet([header].into_iter().chain(tasks.into_iter().map(row)))
 }

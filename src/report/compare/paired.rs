@@ -19,6 +19,8 @@ pub struct Paired {
     /// 95%, two-sided. There is none for a single task, or when all tasks differ alike.
     pub interval: Option<[f64; 2]>,
     pub p_value: Option<f64>,
+    /// Adjusted for all the comparisons with the same baseline.
+    pub p_holm: Option<f64>,
     pub wins: usize,
     pub ties: usize,
     pub losses: usize,
@@ -53,6 +55,7 @@ impl Paired {
             mean_difference: mean,
             interval: t.map(|t| t.inverse_cdf(0.975) * error).map(|margin| [mean - margin, mean + margin]),
             p_value: t.map(|t| 2.0 * t.sf(mean.abs() / error)),
+            p_holm: None,
             wins: differences().filter(|difference| *difference > 0.0).count(),
             ties: differences().filter(|difference| *difference == 0.0).count(),
             losses: differences().filter(|difference| *difference < 0.0).count(),
@@ -73,7 +76,11 @@ impl Paired {
     }
 
     pub fn p_words(&self) -> String {
-        format::or_none(self.p_value.map(|p| if p < 0.001 { "<0.001".to_owned() } else { format!("{p:.3}") }))
+        p_words(self.p_value)
+    }
+
+    pub fn holm_words(&self) -> String {
+        p_words(self.p_holm)
     }
 
     pub fn reading(&self) -> &'static str {
@@ -86,6 +93,10 @@ impl Paired {
             None => "no spread, so no interval",
         }
     }
+}
+
+fn p_words(p: Option<f64>) -> String {
+    format::or_none(p.map(|p| if p < 0.001 { "<0.001".to_owned() } else { format!("{p:.3}") }))
 }
 
 #[cfg(test)]

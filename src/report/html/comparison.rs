@@ -2,10 +2,11 @@
 
 use askama::Template;
 
-use super::chart::Scale;
 use crate::error::Result;
+use crate::report::chart::Scale;
 use crate::report::compare::{Comparison, Paired};
-use crate::report::format;
+use crate::report::table::Table;
+use crate::report::{Breakdown, format};
 
 #[derive(Template)]
 #[template(path = "comparison.html", config = "src/report/html/askama.toml")]
@@ -13,12 +14,18 @@ struct Page<'a> {
     comparison: &'a Comparison<'a>,
     differences: Scale,
     rewards: Scale,
+    breakdown: Option<Table>,
 }
 
-pub fn comparison(comparison: &Comparison) -> Result<String> {
+pub fn comparison(comparison: &Comparison, breakdown: Option<&Breakdown>) -> Result<String> {
     let ends = comparison.paired.iter().flat_map(|it| it.interval.unwrap_or([it.mean_difference; 2]));
     let rewards = comparison.entries.iter().flat_map(|entry| entry.rewards.values().copied());
-    super::render(&Page { comparison, differences: Scale::over(ends).rounded(), rewards: Scale::of_rewards(rewards) })
+    super::render(&Page {
+        comparison,
+        differences: Scale::over(ends).rounded(),
+        rewards: Scale::of_rewards(rewards),
+        breakdown: breakdown.map(Breakdown::table),
+    })
 }
 
 impl Page<'_> {

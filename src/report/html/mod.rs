@@ -1,6 +1,5 @@
 //! The pages: each one file that loads nothing, with all text escaped by the templates.
 
-mod chart;
 mod comparison;
 mod excerpts;
 mod overview;

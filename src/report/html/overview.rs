@@ -2,19 +2,21 @@
 
 use askama::Template;
 
-use super::chart::{Plane, Scale};
 use super::excerpts::Allowance;
-use super::trial::{TrialView, has_interim_rewards, progress};
+use super::trial::TrialView;
 use super::{Facts, provenance};
 use crate::error::Result;
+use crate::report::chart::{Plane, Scale};
 use crate::report::job::Arm;
+use crate::report::progress::{has_interim_rewards, mean_over_time};
 use crate::report::rules::{self, Departure};
-use crate::report::score::{self, Score};
+use crate::report::score::Score;
+use crate::report::table::Table;
 use crate::report::trial::Trial;
-use crate::report::{Job, format, text};
+use crate::report::{Breakdown, Job, format, text};
 
-/// At how many moments the mean is drawn.
-const SAMPLES: u32 = 300;
+/// What the graders' outputs may take of the page together.
+const GRADERS_CHARS: usize = 200_000;
 
 #[derive(Template)]
 #[template(path = "report.html", config = "src/report/html/askama.toml")]
@@ -24,6 +26,7 @@ struct Page<'a> {
     curves: Option<Curves>,
     trials: Vec<TrialView<'a>>,
     provenance: Facts,
+    breakdown: Option<Table>,
     allowance: Allowance,
 }
 
@@ -33,8 +36,9 @@ struct Curves {
     paths: Vec<String>,
 }
 
-pub fn report(job: &Job) -> Result<String> {
-    let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |it| TrialView::new(job, arm, it)));
+pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> Result<String> {
+    let room = GRADERS_CHARS / job.trials().count().max(1);
+    let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |it| TrialView::new(job, arm, it, room)));
     let mut trials = Vec::from_iter(trials);
     trials.sort_by_key(|view| view.trial.task_label());
     let mut page = Page {
@@ -43,6 +47,7 @@ pub fn report(job: &Job) -> Result<String> {
         curves: job.trials().any(has_interim_rewards).then(|| Curves::new(job)),
         trials,
         provenance: provenance::of_job(job),
+        breakdown: breakdown.map(Breakdown::table),
         allowance: Allowance::NOTHING,
     };
     page.allowance = Allowance::of(job, page.render()?.len());
@@ -66,17 +71,7 @@ impl Page<'_> {
 impl Curves {
     fn new(job: &Job) -> Self {
         let end = job.trials().filter_map(Trial::agent_sec).fold(0.0, f64::max);
-        let curve = |arm: &Arm| {
-            let trials: Vec<_> = arm.trials.iter().map(progress).collect();
-            let at = |time: f64| {
-                let latest = |points: &Vec<(f64, f64)>| {
-                    points[..points.partition_point(|point| point.0 <= time)].last().map_or(0.0, |point| point.1)
-                };
-                (time, score::mean(trials.iter().map(latest)).unwrap_or_default())
-            };
-            Vec::from_iter((0..=SAMPLES).map(|sample| at(end * (f64::from(sample) / f64::from(SAMPLES)))))
-        };
-        let curves: Vec<_> = job.arms.iter().map(curve).collect();
+        let curves: Vec<_> = job.arms.iter().map(|arm| mean_over_time(arm, end)).collect();
         let plane = Plane { x: Scale::over([end]), y: Scale::over(curves.iter().flatten().map(|it| it.1)).rounded() };
         Self { plane, paths: curves.iter().map(|points| plane.steps(points)).collect() }
     }

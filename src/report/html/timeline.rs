@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::chart::{Plane, Scale};
 use crate::record::{Span, Time, WaitReason, WakeOutcome};
+use crate::report::chart::{Plane, Scale};
 use crate::report::trial::Trial;
 
 pub struct Timeline {
@@ -87,7 +87,7 @@ pub fn wake_kind(outcome: WakeOutcome) -> Kind {
     match outcome {
         WakeOutcome::Completed | WakeOutcome::Running => ("work", "wake"),
         WakeOutcome::Idle | WakeOutcome::BudgetExhausted => ("idle", "wake that did nothing"),
-        WakeOutcome::TimedOut | WakeOutcome::Interrupted => ("warn", "wake cut off"),
+        WakeOutcome::TimedOut | WakeOutcome::Interrupted | WakeOutcome::CapReached => ("warn", "wake cut off"),
         WakeOutcome::Failed => ("bad", "failed wake"),
     }
 }

@@ -1,11 +1,13 @@
 //! One trial on the page: its row in the table and its own view.
 
 use super::Facts;
-use super::chart::{Plane, Scale};
 use super::provenance;
 use super::timeline::{self, Timeline};
 use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, Wake};
+use crate::report::chart::{Plane, Scale};
+use crate::report::grader::GraderFiles;
 use crate::report::job::Arm;
+use crate::report::progress::{has_interim_rewards, progress};
 use crate::report::score::SOLVED;
 use crate::report::trial::{Status, Trial};
 use crate::report::{Job, format};
@@ -17,6 +19,8 @@ pub struct TrialView<'a> {
     pub timeline: Option<Timeline>,
     pub phases: Vec<PhaseView<'a>>,
     pub provenance: Facts,
+    pub failed_tests: String,
+    pub grader_output: String,
 }
 
 pub struct PhaseView<'a> {
@@ -32,11 +36,25 @@ pub struct WakeView<'a> {
 }
 
 impl<'a> TrialView<'a> {
-    pub fn new(job: &Job, arm: &'a Arm, trial: &'a Trial) -> Self {
+    /// The grader's output gets at most `room` characters.
+    pub fn new(job: &Job, arm: &'a Arm, trial: &'a Trial, room: usize) -> Self {
         let steps = trial.record.iter().flat_map(|record| &record.steps);
         let phases = steps.flat_map(|step| step.phases.iter().map(move |it| PhaseView::new(step, it)));
         let (timeline, provenance) = (Timeline::new(trial), provenance::of_trial(job, trial));
-        Self { arm, trial, facts: facts(trial), timeline, phases: phases.collect(), provenance }
+        let GraderFiles { last_lines, failed_tests } = GraderFiles::of(trial);
+        let output = last_lines.join("\n");
+        let grader_output = output.chars().skip(output.chars().count().saturating_sub(room)).collect();
+        let failed_tests = format::shortened(&failed_tests.join(", "), room);
+        Self {
+            arm,
+            trial,
+            facts: facts(trial),
+            timeline,
+            phases: phases.collect(),
+            provenance,
+            failed_tests,
+            grader_output,
+        }
     }
 
     /// The colour of the reward and the outcome.
@@ -63,35 +81,6 @@ impl<'a> TrialView<'a> {
         let (x, y) = (Scale::over(self.trial.agent_sec()), Scale::of_rewards(points.iter().map(|point| point.1)));
         if has_interim_rewards(self.trial) { Plane { x, y }.steps(&points) } else { String::new() }
     }
-}
-
-pub fn has_interim_rewards(trial: &Trial) -> bool {
-    !interim_rewards(trial).is_empty()
-}
-
-/// The rewards by the agent's clock: the interim ones, then the one that counts.
-pub fn progress(trial: &Trial) -> Vec<(f64, f64)> {
-    let mut points = interim_rewards(trial);
-    if trial.is_finished() {
-        points.push((trial.agent_sec().unwrap_or_default(), trial.reward.unwrap_or_default()));
-    }
-    points
-}
-
-fn interim_rewards(trial: &Trial) -> Vec<(f64, f64)> {
-    let Some(record) = &trial.record else { return Vec::new() };
-    // The interim gradings in a regrade's record are those of the old tests.
-    if record.regrade.is_some() {
-        let earlier = trial.regraded_checkpoints().filter(|it| !record.ends_regraded_step(&it.name));
-        return earlier.filter_map(|checkpoint| Some((checkpoint.agent_sec, checkpoint.reward?))).collect();
-    }
-    let (mut points, mut before) = (Vec::new(), 0.0);
-    for step in &record.steps {
-        let gradings = step.phases.iter().flat_map(|phase| &phase.grading);
-        points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), it.reward?))));
-        before += step.spent_sec;
-    }
-    points
 }
 
 fn facts(trial: &Trial) -> Facts {

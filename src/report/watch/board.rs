@@ -36,6 +36,9 @@ pub(super) enum JobState {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Row {
     pub name: String,
+    /// What event lines call it.
+    #[serde(skip)]
+    pub label: String,
     pub task: String,
     pub arm: String,
     pub attempt: u32,
@@ -91,7 +94,11 @@ impl Board {
             state: JobState::Running,
             parked_reason: None,
             is_on_slurm: plan.slurm_array.is_some(),
-            trials: plan.trials.iter().map(Row::queued).collect(),
+            trials: plan
+                .trials
+                .iter()
+                .map(|planned| Row { label: plan.label(planned), ..Row::queued(planned) })
+                .collect(),
             warnings: Vec::new(),
         };
         (0..board.trials.len()).for_each(|index| board.refresh(index, attended));
@@ -109,6 +116,9 @@ impl Board {
         }
         if let Some(live) = dir.live() {
             row.update(&live, attended && Utc::now() - live.updated_at < LIVE_FOR);
+        } else if let Ok(Some(record)) = dir.state() {
+            // A trial that is to run again has been paid for once.
+            row.spend = record.total_spend();
         }
     }
 

@@ -45,7 +45,7 @@ pub(super) fn describe(event: &Event, row: Option<&Row>, wanted: Detail) -> Opti
             (Detail::Progress, format!("phase {number} interim reward: {}", reward.map_or("none".into(), text::reward)))
         }
     };
-    let trial = event.trial.as_ref().map(|name| format!("{name}  ")).unwrap_or_default();
+    let trial = row.map(|row| &row.label).or(event.trial.as_ref()).map(|name| format!("{name}  ")).unwrap_or_default();
     (detail <= wanted).then(|| stamped(event.at, &format!("{trial}{what}")))
 }
 

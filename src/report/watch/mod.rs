@@ -2,6 +2,7 @@
 
 mod board;
 mod display;
+mod jobs;
 mod lines;
 mod table;
 mod text;
@@ -9,5 +10,6 @@ mod transcript;
 
 pub use board::Board;
 pub use display::follow;
+pub use jobs::job_list;
 pub use table::status_lines;
 pub use transcript::Transcript;

@@ -9,6 +9,7 @@ pub struct Scale {
 }
 
 pub struct Tick {
+    pub value: f64,
     pub percent: String,
     pub label: String,
 }
@@ -71,7 +72,7 @@ impl Scale {
     fn every(self, step: f64, label: impl Fn(f64) -> String) -> Vec<Tick> {
         let (first, last) = ((self.low / step - 1e-6).ceil() as i32, (self.high / step + 1e-6).floor() as i32);
         let values = (first..=last).take(20).map(|index| f64::from(index) * step);
-        values.map(|value| Tick { percent: self.percent(value), label: label(value) }).collect()
+        values.map(|value| Tick { value, percent: self.percent(value), label: label(value) }).collect()
     }
 }
 

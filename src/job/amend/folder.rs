@@ -1,0 +1,114 @@
+//! Writes an amendment. All that it changes is made in a draft, and one rename of that draft settles it.
+//!
+//! Readers see the settled draft in place of what it replaces. Whoever next has the job's lock moves it there.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::config::{Experiment, Schedule};
+use crate::error::Result;
+use crate::job::harbor_files::write_job_files;
+use crate::job::ledger::Ledger;
+use crate::job::plan::subject;
+use crate::job::{Request, StoredJob};
+use crate::record::{
+    CheckpointRecord, EarlierAttempt, Event, EventKind, Exception, ExceptionType, Fate, JobDir, JobPlan, PlannedTrial,
+    TrialDir, sync, write_json,
+};
+use crate::trial::{new_record, seed_regrade};
+
+pub(super) fn write(job: &StoredJob, request: &Request, plan: &JobPlan) -> Result<()> {
+    let draft = JobDir(job.dir.0.join(".amending"));
+    if draft.0.exists() {
+        fs_err::remove_dir_all(&draft.0)?;
+    }
+    fs_err::create_dir(&draft.0)?;
+    let amended = plan.amendments.last().into_iter().flat_map(|amendment| amendment.trials());
+    for trial in amended.filter(|trial| matches!(trial.fate, Fate::RunAgain | Fate::Regraded)) {
+        let planned = plan.trials.iter().find(|planned| planned.name == trial.name).expect("it stays in the plan");
+        if job.dir.trial(&trial.name).0.exists() {
+            begin_again(job, request, (planned, trial.fate), &draft.trial(&trial.name))?;
+        }
+    }
+    write_json(&draft.plan_path(), plan)?;
+    rename(&draft.0, &job.dir.amended())?;
+    finish_amendment(&job.dir)
+}
+
+/// Writes the trial's new record, in which all that it has done so far is an earlier attempt.
+fn begin_again(
+    job: &StoredJob,
+    request: &Request,
+    (planned, fate): (&PlannedTrial, Fate),
+    dir: &TrialDir,
+) -> Result<()> {
+    let (parent, (task, arm)) = (job.as_parent(planned)?, subject(&request.experiment, &request.tasks, planned));
+    let mut record = new_record(&request.experiment, task, arm);
+    let folder = format!("attempts/{}", parent.record.earlier_attempts.len() + 1);
+    let moved =
+        |attempt: &EarlierAttempt| EarlierAttempt { folder: format!("{folder}/{}", attempt.folder), ..attempt.clone() };
+    record.earlier_attempts = parent.record.earlier_attempts.iter().map(moved).collect();
+
+    let exception = parent.dir.result()?.and_then(|result| result.exception().cloned());
+    let exception = exception.unwrap_or_else(|| Exception::new(ExceptionType::Amended, "an amendment put it aside"));
+    // After a crash, the live file is a little ahead of the record.
+    let live =
+        parent.dir.live().map(|live| live.spend).filter(|it| it.likely_tokens() > parent.record.spend.likely_tokens());
+    let spend = live.unwrap_or(parent.record.spend);
+    record.earlier_attempts.push(EarlierAttempt {
+        folder,
+        exception,
+        spend,
+        retried: false,
+        restored_from: None,
+        amended: true,
+    });
+    record.providers = parent.record.providers.clone();
+
+    fs_err::create_dir_all(dir.0.join("attempts"))?;
+    match fate {
+        Fate::Regraded => seed_regrade(&parent, (CheckpointRecord::FINAL, false), record, dir)?.map_or(Ok(()), Err),
+        _ => write_json(&dir.state_path(), &record),
+    }
+}
+
+/// Does nothing if no amendment is under way. After a crash at any point, it goes on where it was.
+pub fn finish_amendment(job: &JobDir) -> Result<()> {
+    let settled = job.amended();
+    if !settled.exists() {
+        return Ok(());
+    }
+    let plan = job.required_plan()?;
+    for name in plan.trials.iter().map(|trial| &trial.name).filter(|name| settled.join(name).exists()) {
+        let (old, new) = (job.0.join(name), TrialDir(settled.join(name)));
+        let number = new.state()?.map_or(1, |record| record.earlier_attempts.len());
+        if old.exists() {
+            rename(&old, &new.0.join(format!("attempts/{number}")))?;
+        }
+        rename(&new.0, &old)?;
+    }
+    if settled.join("plan.json").exists() {
+        rename(&settled.join("plan.json"), &job.0.join("plan.json"))?;
+    }
+    write_derived_files(job, &plan)?;
+    Ok(fs_err::remove_dir_all(settled)?)
+}
+
+/// Harbor's files, and the reason that `status` gives.
+fn write_derived_files(job: &JobDir, plan: &JobPlan) -> Result<()> {
+    let (experiment, schedule) = (Experiment::deserialize(&plan.experiment)?, Schedule::deserialize(&plan.schedule)?);
+    let tasks = Vec::from_iter(experiment.tasks.iter().filter_map(|task| experiment.load_task(task).ok()));
+    write_job_files(job, plan, &experiment, &schedule, &tasks)?;
+    let ledger = Ledger::read(job, plan, &experiment)?;
+    if !ledger.is_complete(plan) {
+        Event::now(None, EventKind::JobParked { reason: "it was amended".to_owned() }).append_to(&job.events_path());
+    }
+    ledger.tally.write(job, plan, 0)
+}
+
+/// The next step must not reach the disk before this one.
+fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs_err::rename(from, to)?;
+    Ok(sync(fs_err::File::open(to.parent().unwrap_or(to))?.file())?)
+}

@@ -1,0 +1,62 @@
+//! Which trials of a job that has begun cannot run, because their task is no longer the one that was planned.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use super::Request;
+use crate::error::Error;
+use crate::record::{JobPlan, PlannedTrial};
+use crate::task::Fingerprint;
+
+#[derive(Default)]
+pub struct Held {
+    /// The unfinished ones, each with the reason.
+    pub trials: BTreeMap<String, Error>,
+    /// About the tasks whose results are all there, and are those of their earlier files.
+    pub warnings: BTreeSet<String>,
+}
+
+impl Request {
+    pub(super) fn held(&self, plan: &JobPlan, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Held {
+        let mut held = Held::default();
+        for trial in &plan.trials {
+            let Some(reason) = self.reason_to_hold(plan, trial, fingerprints) else { continue };
+            if self.dir.trial(&trial.name).result_path().exists() {
+                let hint = reason.hint.as_deref().unwrap_or_default();
+                held.warnings
+                    .insert(format!("{}, and its results are those of the earlier ones; {hint}", reason.message));
+            } else {
+                held.trials.insert(trial.name.clone(), reason);
+            }
+        }
+        held
+    }
+
+    fn reason_to_hold(
+        &self,
+        plan: &JobPlan,
+        trial: &PlannedTrial,
+        now: &HashMap<PathBuf, Fingerprint>,
+    ) -> Option<Error> {
+        let causes = match self.broken_tasks.get(&trial.task_path) {
+            Some(error) => [error.to_string()].into_iter().chain(error.hint.clone()).collect(),
+            None => {
+                let needs = self.experiment.needs(self.experiment.arms.iter().find(|arm| arm.name == trial.arm)?);
+                let changed = plan.changed_parts(trial, now.get(&trial.task_path)?).into_iter();
+                Vec::from_iter(
+                    changed.filter(|reader| reader.is_among(needs)).map(|it| format!("a change to its {}", it.part())),
+                )
+            }
+        };
+        let (job, task) = (self.dir.0.display(), &trial.task);
+        let hint = match plan.derived.is_some() || plan.part_of.is_some() {
+            true => "put them back".to_owned(),
+            false => format!(
+                "put them back, or take them with `lhtb-docker amend {job} --replace {task}`, or use `--drop {task}`"
+            ),
+        };
+        let error =
+            Error::input(format!("the files of the task {} have changed", trial.task_path.display())).hint(hint);
+        (!causes.is_empty()).then_some(Error { causes, ..error })
+    }
+}

@@ -1,0 +1,83 @@
+//! An amendment of every kind, with a crash at each of its steps.
+
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use serde_json::{Value, json};
+
+use super::faults::{Odds, TOKENS_OF_AN_ANSWER};
+use super::runner::{resume, run_job};
+use super::tasks::Tasks;
+use crate::config::{Override, Overrides, Schedule};
+use crate::job::{Amending, StoredJob, Wishes};
+use crate::record::{JobDir, simulated_disk};
+
+/// Each planned trial's task, attempt, reward and answers so far, as a reader of the folder sees them.
+fn view(dir: &JobDir) -> Value {
+    let job = StoredJob::open(dir.0.clone()).unwrap();
+    let mut trials = Vec::from_iter(job.plan.trials.iter().map(|trial| {
+        let reward = dir.trial(&trial.name).result().unwrap().map(|result| result.reward());
+        let answers = job.record(trial).unwrap().total_spend().usage.total() / TOKENS_OF_AN_ANSWER;
+        format!("{} {} {reward:?} {answers}", trial.task, trial.attempt)
+    }));
+    trials.sort();
+    json!([job.plan.amendments.len(), trials])
+}
+
+async fn amend(dir: &JobDir) {
+    let flags = Overrides { job: vec![Override::new("-k", "n_attempts", 2)], ..Overrides::default() };
+    let wishes =
+        Wishes { rerun: vec!["errors".into()], replace: vec!["once".into()], drop: vec!["gives-up".into()], flags };
+    Amending::draft(dir.0.clone(), &wishes).await.unwrap().apply().unwrap();
+}
+
+/// Returns whether it came to so many steps, and whether the amendment had been settled by then.
+fn crash_at(step: u32) -> (bool, bool) {
+    let tasks = Tasks::write();
+    let chosen = ["once", "no-reward", "gives-up"].map(|name| tasks.named(name));
+    let job = run_job(&chosen, "simulated", Schedule::default(), fastrand::Rng::with_seed(0), Odds::default());
+    let (dir, before) = (&job.dir, view(&job.dir));
+    fs_err::write(chosen[0].dir.join("tests/test.sh"), "test -e answer && echo 1 > /logs/verifier/reward.txt").unwrap();
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let steps = Cell::new(0);
+        simulated_disk::SYNC.set(Some(Box::new(move |_| match steps.replace(steps.get() + 1) == step {
+            true => std::panic::resume_unwind(Box::new("amend has crashed")),
+            false => Ok(()),
+        })));
+        let has_crashed = AssertUnwindSafe(amend(dir)).catch_unwind().await.is_err();
+        simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
+
+        let is_settled = view(dir) != before;
+        if !is_settled {
+            amend(dir).await;
+        }
+        let planned = ["no-reward 1 None 2", "no-reward 2 None 0", "once 1 None 2", "once 2 None 0"];
+        assert_eq!(view(dir), json!([1, planned]), "step {step}");
+        // The regrade takes none, and each of the other three trials two.
+        assert_eq!(resume(dir).await, 6, "step {step}");
+        let ended = [
+            "no-reward 1 Some(None) 4",
+            "no-reward 2 Some(None) 2",
+            "once 1 Some(Some(1.0)) 2",
+            "once 2 Some(Some(1.0)) 2",
+        ];
+        assert_eq!(view(dir), json!([1, ended]), "step {step}");
+        for name in job.results.keys() {
+            let first_result = if name.starts_with("gives-up") { "result.json" } else { "attempts/1/result.json" };
+            assert!(dir.0.join(name).join(first_result).exists(), "step {step}: {name}");
+        }
+        assert!(!dir.amended().exists() && !dir.0.join(".amending").exists(), "step {step}");
+        simulated_disk::SYNC.set(None);
+        (has_crashed, is_settled)
+    })
+}
+
+#[test]
+fn a_crash_at_any_step_leaves_the_job_as_it_was_or_wholly_amended() {
+    let crashes = Vec::from_iter((0..100).map(crash_at).take_while(|(has_crashed, _)| *has_crashed));
+    let settled = crashes.iter().filter(|(_, is_settled)| *is_settled).count();
+    assert!(crashes.len() < 100 && settled >= 6 && crashes.len() - settled >= 3, "{crashes:?}");
+}

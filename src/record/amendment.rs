@@ -1,0 +1,49 @@
+//! A change to a job's plan, as `plan.json` keeps it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Spend, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Amendment {
+    pub at: Time,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// Such as `replace the task ledger (changed: tests)`.
+    pub what: String,
+    pub trials: Vec<AmendedTrial>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AmendedTrial {
+    pub name: String,
+    pub arm: String,
+    pub fate: Fate,
+    /// The valid reward that it had, and what it had cost.
+    pub reward: Option<f64>,
+    pub spend: Spend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fate {
+    #[serde(rename = "run_again")]
+    RunAgain,
+    #[serde(rename = "regraded")]
+    Regraded,
+    /// It keeps its work and its result, and goes on with the task's present files if it is unfinished.
+    #[serde(rename = "kept")]
+    Kept,
+    #[serde(rename = "dropped")]
+    Dropped,
+    #[serde(rename = "added")]
+    Added,
+}
+
+impl Amendment {
+    pub fn trials(&self) -> impl Iterator<Item = &AmendedTrial> {
+        self.changes.iter().flat_map(|change| &change.trials)
+    }
+}

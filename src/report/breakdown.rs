@@ -1,0 +1,119 @@
+//! Scores by the values of one key of the tasks' metadata.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::job::{Arm, Job};
+use super::score::Score;
+use super::table::Table;
+use super::{export, format};
+use crate::error::{Error, Result};
+
+const NO_VALUE: &str = "(none)";
+
+/// An arm, under the name that a report gives it.
+pub struct NamedArm<'a> {
+    pub name: &'a str,
+    pub job: &'a Job,
+    pub arm: &'a Arm,
+}
+
+#[derive(Serialize)]
+pub struct Breakdown {
+    key: String,
+    groups: Vec<Group>,
+}
+
+#[derive(Serialize)]
+struct Group {
+    value: String,
+    arm: String,
+    tasks: usize,
+    score: Score,
+}
+
+impl Job {
+    pub fn named_arms(&self) -> Vec<NamedArm<'_>> {
+        self.arms.iter().map(|arm| NamedArm { name: &arm.name, job: self, arm }).collect()
+    }
+}
+
+impl Breakdown {
+    /// A task whose value is a list, as of tags, counts under each item.
+    pub fn new(key: &str, arms: &[NamedArm]) -> Result<Self> {
+        let keys = BTreeSet::from_iter(
+            arms.iter().flat_map(|it| it.job.metadata.values()).flat_map(|metadata| metadata.keys()),
+        );
+        if !keys.iter().any(|known| *known == key) {
+            let keys = format::printable(&Vec::from_iter(keys.into_iter().cloned()).join(", "));
+            let hint = if keys.is_empty() {
+                "give the tasks a [metadata] table".to_owned()
+            } else {
+                format!("use one of {keys}")
+            };
+            return Err(Error::input(format!("no task has `metadata.{key}`")).hint(hint));
+        }
+        let mut by_value = BTreeMap::<_, Vec<_>>::new();
+        for (index, NamedArm { arm, .. }) in arms.iter().enumerate() {
+            for (task, trials) in arm.by_task() {
+                let value = arms.iter().find_map(|it| it.job.metadata.get(task)?.get(key));
+                values(value)
+                    .into_iter()
+                    .for_each(|value| by_value.entry((value, index)).or_default().push(trials.clone()));
+            }
+        }
+        let group = |((value, index), tasks): ((String, usize), Vec<Vec<_>>)| Group {
+            value,
+            arm: arms[index].name.to_owned(),
+            tasks: tasks.len(),
+            score: Score::of(tasks.concat()),
+        };
+        Ok(Self { key: key.to_owned(), groups: by_value.into_iter().map(group).collect() })
+    }
+
+    pub fn table(&self) -> Table {
+        let row = |Group { value, arm, tasks, score }: &Group| {
+            let mean = format::reward(Some(score.mean));
+            vec![
+                value.clone(),
+                arm.clone(),
+                tasks.to_string(),
+                mean,
+                score.interval_words(),
+                score.solved.official.to_string(),
+            ]
+        };
+        let header = [&self.key, "Arm", "Tasks", "Mean", "95% interval", "Solved"];
+        Table::new(format!("Reward by {}", self.key), header, 2, self.groups.iter().map(row).collect())
+    }
+
+    pub fn csv(&self) -> Result<String> {
+        let header =
+            [&self.key, "arm", "tasks", "trials", "mean", "low", "high", "solved"].map(|name| json!(name)).to_vec();
+        let row = |Group { value, arm, tasks, score }: &Group| {
+            let [low, high] = [0, 1].map(|end| json!(score.interval.map(|ends| ends[end])));
+            vec![
+                json!(value),
+                json!(arm),
+                json!(tasks),
+                json!(score.planned),
+                json!(score.mean),
+                low,
+                high,
+                json!(score.solved.official),
+            ]
+        };
+        export::sheet([header].into_iter().chain(self.groups.iter().map(row)))
+    }
+}
+
+fn values(value: Option<&Value>) -> BTreeSet<String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match value {
+        Some(Value::Array(items)) if !items.is_empty() => items.iter().map(text).collect(),
+        Some(Value::Array(_)) | None => [NO_VALUE.to_owned()].into(),
+        Some(value) => [text(value)].into(),
+    }
+}

@@ -1,0 +1,163 @@
+//! Tables for a paper, in Markdown and in LaTeX.
+
+use std::collections::BTreeSet;
+
+use super::breakdown::NamedArm;
+use super::compare::{Comparison, Entry, Paired};
+use super::format::{self, printable};
+use super::score::{self, Score};
+use super::table::Table;
+use super::trial::Trial;
+use super::{Breakdown, rules, text};
+
+const METHOD: &str = "Errors and unfinished trials count as 0. An arm's interval is Student's t, clustered by task. Solved \
+                      means a reward of at least 0.95.";
+/// So that the tables compile without the package booktabs, and look better with it.
+const RULES: &str =
+    "\\providecommand{\\toprule}{\\hline}\\providecommand{\\midrule}{\\hline}\\providecommand{\\bottomrule}{\\hline}\n";
+/// LaTeX does not break a table across pages.
+const ROWS_ON_A_PAGE: usize = 46;
+
+pub struct Paper {
+    tables: Vec<Table>,
+    notes: Vec<String>,
+}
+
+impl Paper {
+    pub fn new(arms: &[NamedArm], comparison: Option<&Comparison>, breakdown: Option<&Breakdown>) -> Self {
+        let mut tables = vec![of_arms(arms)];
+        tables.extend(
+            comparison.map(of_contrasts).into_iter().chain(breakdown.map(Breakdown::table)).chain([of_tasks(arms)]),
+        );
+        let mut notes = Vec::from_iter([METHOD.to_owned()].into_iter().chain(comparison.map(Comparison::method)));
+        notes.extend(arms.iter().any(|it| it.job.is_scripted()).then(|| text::SCRIPTED.to_owned()));
+        for NamedArm { name, job, arm } in arms {
+            notes.extend(
+                rules::worth_telling(job, arm).iter().map(|departure| format!("{name}: {}.", departure.sentence())),
+            );
+        }
+        Self { tables, notes }
+    }
+
+    pub fn markdown(&self) -> String {
+        let row =
+            |cells: &[String]| format!("| {} |\n", Vec::from_iter(cells.iter().map(|it| markdown(it))).join(" | "));
+        let mut page = String::new();
+        for Table { title, header, names, rows } in &self.tables {
+            let alignments =
+                String::from_iter((0..header.len()).map(|column| if column < *names { ":--|" } else { "--:|" }));
+            page += &format!("### {}\n\n{}|{alignments}\n", markdown(title), row(header));
+            page += &(String::from_iter(rows.iter().map(|cells| row(cells))) + "\n");
+        }
+        page + &String::from_iter(self.notes.iter().map(|note| format!("- {}\n", markdown(note))))
+    }
+
+    pub fn latex(&self) -> String {
+        let row = |cells: &[String]| format!("{} \\\\\n", Vec::from_iter(cells.iter().map(|it| latex(it))).join(" & "));
+        let mut page = RULES.to_owned();
+        for Table { title, header, names, rows } in &self.tables {
+            let columns = "l".repeat(*names) + &"r".repeat(header.len() - names);
+            for (number, some) in rows.chunks(ROWS_ON_A_PAGE).enumerate() {
+                let caption = latex(title) + if number > 0 { ", continued" } else { "" };
+                page += &format!(
+                    "\n\\begin{{table}}[htbp]\n\\centering\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}\n\\caption{{{caption}}}\n"
+                );
+                page += &format!("\\begin{{tabular}}{{{columns}}}\n\\toprule\n{}\\midrule\n", row(header));
+                page += &(String::from_iter(some.iter().map(|cells| row(cells)))
+                    + "\\bottomrule\n\\end{tabular}\n\\end{table}\n");
+            }
+        }
+        let notes = String::from_iter(self.notes.iter().map(|note| format!("\\item {}\n", latex(note))));
+        page + &format!("\n\\begin{{itemize}}\\footnotesize\n{notes}\\end{{itemize}}\n")
+    }
+}
+
+fn of_arms(arms: &[NamedArm]) -> Table {
+    let scores = Vec::from_iter(arms.iter().map(|it| Score::of(&it.arm.trials)));
+    // The most attempts that every arm has of every task.
+    let k = scores.iter().map(|score| score.passes.len()).min().unwrap_or_default();
+    let row = |(arm, score): (&NamedArm, &Score)| {
+        let passes = score.passes.iter().find(|passes| passes.k == k);
+        vec![
+            arm.name.to_owned(),
+            format::reward(Some(score.mean)),
+            score.interval_words(),
+            score.planned.to_string(),
+            score.solved.official.to_string(),
+            score.errors.to_string(),
+            format::reward(passes.map(|it| it.pass_at_k)),
+            format::reward(passes.map(|it| it.pass_hat_k)),
+            format::tokens(score.spend.usage.total()),
+            score.cost(),
+        ]
+    };
+    let (at, hat) = (format!("pass@{k}"), format!("pass^{k}"));
+    let header = ["Arm", "Mean", "95% interval", "Trials", "Solved", "Errors", &at, &hat, "Tokens", "Cost"];
+    Table::new("Reward by arm", header, 1, arms.iter().zip(&scores).map(row).collect())
+}
+
+fn of_contrasts(comparison: &Comparison) -> Table {
+    let row = |(entry, paired): (&Entry, &Paired)| {
+        let holm = format::or_none((comparison.paired.len() > 1).then(|| paired.holm_words()));
+        let counts = [paired.wins, paired.ties, paired.losses].map(|count| count.to_string());
+        [
+            vec![
+                entry.name.clone(),
+                format::signed(paired.mean_difference),
+                paired.interval_words(),
+                paired.p_words(),
+                holm,
+            ],
+            counts.into(),
+        ]
+        .concat()
+    };
+    let header = ["Arm", "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses"];
+    Table::new(
+        format!("Against {}, paired by task", comparison.baseline().name),
+        header,
+        1,
+        comparison.contrasts().map(row).collect(),
+    )
+}
+
+fn of_tasks(arms: &[NamedArm]) -> Table {
+    let by_task = Vec::from_iter(arms.iter().map(|it| it.arm.by_task()));
+    let row = |task: &&str| {
+        let mean = |trials: &Vec<&Trial>| score::mean(trials.iter().map(|it| it.reward.unwrap_or_default()));
+        [task.to_string()]
+            .into_iter()
+            .chain(by_task.iter().map(|arm| format::reward(arm.get(task).and_then(mean))))
+            .collect()
+    };
+    let tasks = BTreeSet::from_iter(by_task.iter().flat_map(|arm| arm.keys()));
+    let header = ["Task"].into_iter().chain(arms.iter().map(|it| it.name));
+    Table::new("Reward by task", header, 1, tasks.into_iter().map(row).collect())
+}
+
+fn markdown(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '<' => "&lt;".to_owned(),
+        '&' => "&amp;".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => format!("\\{c}"),
+        c => c.to_string(),
+    };
+    printable(text).chars().map(escaped).collect()
+}
+
+fn latex(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '&' | '%' | '$' | '#' | '_' | '{' | '}' => format!("\\{c}"),
+        // At the start of a row or an item, they would belong to the command before it.
+        '[' | ']' | '*' => format!("{{{c}}}"),
+        '\\' => "\\textbackslash{}".to_owned(),
+        '<' => "\\textless{}".to_owned(),
+        '>' => "\\textgreater{}".to_owned(),
+        '|' => "\\textbar{}".to_owned(),
+        '^' => "\\textasciicircum{}".to_owned(),
+        '~' => "\\textasciitilde{}".to_owned(),
+        '\u{fffd}' => "?".to_owned(),
+        c => c.to_string(),
+    };
+    String::from_iter(printable(text).chars().map(escaped)).replace("--", "-{}-")
+}

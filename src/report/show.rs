@@ -1,0 +1,222 @@
+//! Why one trial has its reward, on one screen.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::grader::GraderFiles;
+use super::progress::interim_rewards;
+use super::text::Lines;
+use super::trial::{Status, Trial};
+use super::{export, format};
+use crate::agent::{self, transcript};
+use crate::checkpoint::Verb;
+use crate::job::StoredJob;
+use crate::record::{CheckpointRecord, End, Owner, PlannedTrial, TrialRecord, is_full};
+
+const COMMANDS: usize = 5;
+const LINE_CHARS: usize = 160;
+const MESSAGE_CHARS: usize = 300;
+const LIST_ITEMS: usize = 8;
+
+pub struct Explanation<'a> {
+    planned: &'a PlannedTrial,
+    trial: Trial,
+    grader: GraderFiles,
+    /// Absent without a final checkpoint.
+    changes: Option<Changes>,
+    last_commands: Vec<String>,
+    last_message: Option<String>,
+    next: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Changes {
+    added: usize,
+    changed: usize,
+    deleted: usize,
+    /// The first few.
+    paths: Vec<String>,
+}
+
+impl<'a> Explanation<'a> {
+    /// `job_argument` is the job's folder as the user would type it.
+    pub fn read(job: &StoredJob, planned: &'a PlannedTrial, job_argument: &str) -> Self {
+        let trial = Trial::read(&job.dir, planned, job.dir.has_runner());
+        let changes = changes(job, planned);
+        let next = next_commands(&trial, planned, changes.is_some(), job_argument);
+        let wakes = Vec::from_iter(trial.record.iter().flat_map(TrialRecord::wakes));
+        let last_message = wakes.iter().rev().find_map(|wake| wake.last_message.clone());
+        let last_commands = last_commands(job, planned, trial.record.as_ref());
+        Self { planned, grader: GraderFiles::of(&trial), changes, last_commands, last_message, next, trial }
+    }
+
+    pub fn json(&self) -> String {
+        let (planned, trial) = (self.planned, &self.trial);
+        export::pretty(&json!({
+            "format": export::FORMAT,
+            "trial": planned.name,
+            "task": planned.task,
+            "arm": planned.arm,
+            "attempt": planned.attempt,
+            "status": trial.status,
+            "reward": trial.reward,
+            "rewards": trial.rewards,
+            "end": self.end(),
+            "agent_sec": trial.agent_sec(),
+            "exception": trial.exception,
+            "fault": self.fault(),
+            "interim_rewards": export::interim_rewards_json(trial),
+            "last_commands": self.last_commands,
+            "last_message": self.last_message,
+            "grader_output": self.grader.last_lines,
+            "failed_tests": self.grader.failed_tests,
+            "changes": self.changes,
+            "notes": trial.notes(),
+            "next": self.next,
+        }))
+    }
+
+    pub fn text(&self) -> String {
+        let (planned, trial, mut lines) = (self.planned, &self.trial, Lines::default());
+        lines
+            .line(format!("{}: task {}, arm {}, attempt {}", planned.name, planned.task, planned.arm, planned.attempt));
+        lines.gap();
+        let interim = Vec::from_iter(interim_rewards(trial).iter().map(|(_, reward)| format!("{reward:.2}")));
+        let failure = trial.exception.iter().flat_map(|failure| {
+            let fault = format!("{}, the {}'s fault", failure.class, format::words(Owner::of(&failure.class)));
+            let message =
+                Vec::from_iter(failure.message.lines().map(|line| format::shortened(line.trim(), 2 * LINE_CHARS)));
+            [vec![fault], message[..message.len().min(1)].to_vec(), last(message.get(1..).unwrap_or_default(), 6)]
+                .concat()
+        });
+        let short = |text: &String| format::shortened(text, LINE_CHARS);
+        let sections: [(&str, Vec<String>); 11] = [
+            ("Reward", vec![self.reward_words()]),
+            ("Agent's end", Vec::from_iter(self.end().map(|end| self.end_words(end)))),
+            ("Exception", failure.collect()),
+            ("Notes", last(trial.notes(), 3).iter().map(short).collect()),
+            ("Interim rewards", Vec::from_iter((!interim.is_empty()).then(|| latest(&interim, 16)))),
+            ("Last commands", self.last_commands.iter().map(|command| format!("$ {}", short(command))).collect()),
+            (
+                "Last message",
+                self.last_message.iter().map(|message| format::shortened(message, MESSAGE_CHARS)).collect(),
+            ),
+            ("Grader's output", self.grader.last_lines.iter().map(short).collect()),
+            (
+                "Failed tests",
+                Vec::from_iter(
+                    (!self.grader.failed_tests.is_empty())
+                        .then(|| first(&self.grader.failed_tests, self.grader.failed_tests.len())),
+                ),
+            ),
+            ("Files", self.changes.iter().map(Changes::words).collect()),
+            ("Next", self.next.clone()),
+        ];
+        for (label, section) in sections {
+            for (index, line) in section.iter().enumerate() {
+                lines.line(format!("{:<17}{line}", if index == 0 { label } else { "" }));
+            }
+        }
+        lines.finish()
+    }
+
+    fn end(&self) -> Option<&End> {
+        self.trial.record.as_ref()?.steps.last()?.agent_end.as_ref()
+    }
+
+    fn fault(&self) -> Option<Owner> {
+        Some(Owner::of(&self.trial.exception.as_ref()?.class))
+    }
+
+    fn reward_words(&self) -> String {
+        let trial = &self.trial;
+        let others = Vec::from_iter(
+            trial.rewards.iter().filter(|(key, _)| *key != "reward").map(|(key, value)| format!("{key:.40} {value}")),
+        );
+        match trial.status {
+            Status::Graded if others.is_empty() => format::reward(trial.reward),
+            Status::Graded => format!("{} ({})", format::reward(trial.reward), first(&others, others.len())),
+            Status::Error => "none, which counts as 0".to_owned(),
+            status => format!("none yet: the trial is {}", status.name()),
+        }
+    }
+
+    fn end_words(&self, end: &End) -> String {
+        let detail =
+            Some(format::shortened(&end.detail, LINE_CHARS)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+        let wakes =
+            self.trial.wakes().filter(|wakes| *wakes > 0).map(|wakes| format!(" and {}", format::count(wakes, "wake")));
+        let time = format::duration(self.trial.agent_sec());
+        format!("{}{}, after {time}{}", format::words(end.cause), detail.unwrap_or_default(), wakes.unwrap_or_default())
+    }
+}
+
+impl Changes {
+    fn words(&self) -> String {
+        let Self { added, changed, deleted, paths } = self;
+        match added + changed + deleted {
+            0 => "the agent changed none".to_owned(),
+            all => format!("{added} added, {changed} changed, {deleted} deleted: {}", first(paths, all)),
+        }
+    }
+}
+
+fn changes(job: &StoredJob, planned: &PlannedTrial) -> Option<Changes> {
+    let (work, mut changes) = (job.work(planned, CheckpointRecord::FINAL, false).ok()?, Changes::default());
+    for difference in work.differences().iter().filter(|it| !it.is_folder()) {
+        *match difference.verb {
+            Verb::Added => &mut changes.added,
+            Verb::Changed => &mut changes.changed,
+            Verb::Deleted => &mut changes.deleted,
+        } += 1;
+        if changes.paths.len() < LIST_ITEMS {
+            changes.paths.push(difference.path().to_string_lossy().into_owned());
+        }
+    }
+    Some(changes)
+}
+
+/// From the wakes' logs, because a record keeps only each wake's first commands.
+fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialRecord>) -> Vec<String> {
+    let (Some(record), Ok(arm)) = (record, job.arm(planned)) else { return Vec::new() };
+    let (dir, log_format, mut commands) = (job.dir.trial(&planned.name), agent::of(arm).log_format(), Vec::new());
+    for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))).rev() {
+        let logged = transcript::last_commands(&dir.wake(step.name.as_deref(), &wake.id), log_format, COMMANDS);
+        commands.splice(..0, if logged.is_empty() { wake.commands.clone() } else { logged });
+        if commands.len() >= COMMANDS {
+            break;
+        }
+    }
+    last(&commands, COMMANDS)
+}
+
+fn next_commands(trial: &Trial, planned: &PlannedTrial, has_checkpoint: bool, job: &str) -> Vec<String> {
+    let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+    let (name, task) = (quoted(&planned.name), quoted(&planned.task));
+    let (logs, shell) = (format!("logs {job} {name}"), has_checkpoint.then(|| format!("shell {job} {name}")));
+    let replace = |when: &str| format!("amend {job} --replace {task}   # {when}");
+    let commands = match (trial.status, trial.error().map(|failure| Owner::of(&failure.class))) {
+        (Status::Running, _) => vec![Some(format!("{logs} -f"))],
+        (Status::Pending | Status::Stopped, _) => vec![Some(format!("resume {job}"))],
+        (_, Some(Owner::Task)) => vec![shell, Some(replace("once the task is mended"))],
+        (_, Some(_)) => vec![Some(format!("amend {job} --rerun {name}"))],
+        _ if is_full(trial.reward) => vec![Some(logs)],
+        _ => vec![shell.or(Some(logs)), Some(replace("if you mend its tests"))],
+    };
+    commands.into_iter().flatten().map(|command| format!("lhtb-docker {command}")).collect()
+}
+
+fn last(items: &[String], count: usize) -> Vec<String> {
+    items[items.len().saturating_sub(count)..].to_vec()
+}
+
+fn latest(items: &[String], count: usize) -> String {
+    format!("{}{}", if items.len() > count { "… " } else { "" }, last(items, count).join(" "))
+}
+
+/// The start of a list that has `length` items in all.
+fn first(items: &[String], length: usize) -> String {
+    let shown = Vec::from_iter(items.iter().take(LIST_ITEMS).map(|item| format::shortened(item, 80)));
+    let more = Some(length - shown.len()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    shown.join(", ") + &more.unwrap_or_default()
+}
