@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::format::{self, count};
-use super::text::Lines;
+use super::lines::Lines;
 use crate::record::{AmendedTrial, Change, Fate, JobPlan, Spend};
 
 const TRIALS_SHOWN: usize = 12;

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::format;
 use super::job::{Arm, Job};
 use super::score::Score;
+use super::sheet::sheet;
 use super::table::Table;
-use super::{export, format};
 use crate::error::{Error, Result};
 
 const NO_VALUE: &str = "(none)";
@@ -105,7 +106,7 @@ impl Breakdown {
                 json!(score.solved.official),
             ]
         };
-        export::sheet([header].into_iter().chain(self.groups.iter().map(row)))
+        sheet([header].into_iter().chain(self.groups.iter().map(row)))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::text::Lines;
+use super::lines::Lines;
 use super::{export, format};
 use crate::checkpoint;
 use crate::error::Result;

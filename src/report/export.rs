@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::format;
 use super::job::{Arm, Job, Origin};
 use super::progress::interim_rewards;
 use super::score::Score;
+use super::sheet::sheet;
 use super::trial::Trial;
 use super::{Breakdown, rules};
 use crate::error::Result;
@@ -16,8 +16,6 @@ use crate::record::CheckpointRecord;
 /// The version of the JSON documents. Adding a field does not change it.
 pub const FORMAT: u32 = 1;
 
-/// Well under the 32,767 beyond which Excel breaks a row apart.
-const CELL_CHARS: usize = 4000;
 /// Of rewards and of metadata, each of which has a column.
 const MAX_KEYS: usize = 500;
 
@@ -145,25 +143,4 @@ pub fn pretty(document: &Value) -> String {
         if c.is_control() && c != '\n' { text += &format!("\\u{:04x}", u32::from(c)) } else { text.push(c) }
     }
     text
-}
-
-pub fn sheet(rows: impl Iterator<Item = Vec<Value>>) -> Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in rows {
-        writer.write_record(row.iter().map(cell))?;
-    }
-    Ok(String::from_utf8(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)?)
-}
-
-/// An apostrophe keeps a spreadsheet from taking text for a formula. Numbers stay numbers, also below zero.
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => {
-            let text = format::printable(&format::shortened(text, CELL_CHARS));
-            if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
-        }
-        Value::Array(_) | Value::Object(_) => cell(&Value::String(value.to_string())),
-        other => other.to_string(),
-    }
 }

@@ -2,8 +2,8 @@
 
 use super::format::{self, count};
 use super::job::Job;
+use super::lines::Lines;
 use super::pilot::{self, Estimate};
-use super::text::Lines;
 use super::trial::Trial;
 use crate::config::{Arm, Caps};
 use crate::error::{Error, Result};

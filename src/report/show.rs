@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::grader::GraderFiles;
+use super::lines::Lines;
 use super::progress::interim_rewards;
-use super::text::Lines;
 use super::trial::{Status, Trial};
 use super::{export, format};
 use crate::agent::{self, transcript};

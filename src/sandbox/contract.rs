@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::docker::{DockerSandboxes, Site};
+use super::interface::Fill;
 use super::memory::{Hooks, Machine, MemorySandboxes};
 use super::*;
 use crate::config::{Experiment, Overrides};
@@ -15,7 +16,7 @@ use crate::error::Kind;
 use crate::image::DEMO_BASE;
 use crate::record::{JobDir, TaskImages};
 use crate::task::{MAIN_SERVICE, Task};
-use crate::warden::{Command, Control, Exit, Op, Owner};
+use crate::warden::{Blob, Command, Control, Exit, Op, Owner, Reply};
 
 const TRIAL: &str = "contract";
 const LONG: Duration = Duration::from_secs(600);
@@ -221,6 +222,39 @@ async fn a_removed_container_cannot_be_adopted_and_only_what_is_named_is_removed
     assert_eq!(rig.sandbox.loss().await.unwrap(), Some(removed(MAIN_SERVICE)));
 }
 
+/// The replies to `request`, up to the one that ends them.
+async fn ask(browser: &mut Box<dyn Process>, request: Control) -> Vec<Reply> {
+    browser.send(request).await;
+    let mut replies = Vec::new();
+    loop {
+        match browser.next().await.unwrap() {
+            Reply::Surveyed { .. } | Reply::Alive => {}
+            Reply::Finished | Reply::Missing => return replies,
+            reply => replies.push(reply),
+        }
+    }
+}
+
+async fn a_browser_reads_and_deletes_and_a_stopped_service_takes_files(rig: &Rig) {
+    rig.output("mkdir -p /out ; echo kept > /out/kept ; echo gone > /out/gone").await;
+    let blobs = |path: &str| vec![Blob(path.as_bytes().into())];
+    let mut browser = rig.sandbox.browse(MAIN_SERVICE).await.unwrap().unwrap();
+    ask(&mut browser, Control::Delete { paths: blobs("/out/gone") }).await;
+    let listed = ask(&mut browser, Control::List { folders: blobs("/out") }).await;
+    assert!(matches!(&listed[..], [Reply::Nodes { nodes }] if nodes.len() == 1 && nodes[0].path.0 == b"/out/kept"));
+    let read = ask(&mut browser, Control::Read { paths: blobs("/out/kept") }).await;
+    assert!(matches!(&read[..], [Reply::Stdout { bytes }] if bytes.0 == b"kept\n"));
+    drop(browser);
+
+    rig.sandbox.stop("side").await.unwrap();
+    let fill: Fill = Box::new(|tar| tar.file("tmp/data", 0o644, b"from the host\n"));
+    rig.sandbox.upload_to_root("side", fill).await.unwrap();
+    let Adoption::Running { sandbox, restarted } = rig.adopt().await else { panic!("it is gone") };
+    assert_eq!(restarted, ["side"]);
+    let cat = sandbox.start_in("side", None, rig.command("cat /tmp/data")).await.unwrap();
+    assert_eq!(Output::of(cat).await.unwrap().stdout, b"from the host\n");
+}
+
 macro_rules! on_both {
     ($($test:ident,)*) => {
         mod on_docker {
@@ -248,4 +282,5 @@ on_both! {
     stilling_touches_only_the_agents_processes_and_empties_the_graders_folders,
     a_stopped_container_is_a_loss_and_is_adopted_with_its_files,
     a_removed_container_cannot_be_adopted_and_only_what_is_named_is_removed,
+    a_browser_reads_and_deletes_and_a_stopped_service_takes_files,
 }

@@ -3,18 +3,11 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Step, Task, tree};
+use super::{Needs, Step, Task, tree};
 use crate::error::{Context, Error, Result};
 use crate::syntax::read_text;
 
 const MAX_INSTRUCTION_BYTES: u64 = 4 << 20;
-
-/// The optional parts of a task that a job will use.
-#[derive(Clone, Copy, Debug)]
-pub struct Needs {
-    pub solution: bool,
-    pub tests: bool,
-}
 
 impl Task {
     pub fn check_files(&self, needs: Needs) -> Result<()> {

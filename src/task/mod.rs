@@ -3,6 +3,7 @@
 mod dataset;
 mod environment;
 mod files;
+mod fingerprint;
 mod layout;
 mod manifest;
 mod parts;
@@ -18,10 +19,10 @@ use std::time::Duration;
 pub use dataset::{discover, load_all};
 pub use environment::{Environment, Healthcheck, Network};
 pub use files::TaskFiles;
-pub use layout::Needs;
+pub use fingerprint::Fingerprint;
 pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
-pub use reader::{Digests, Reader};
-pub use tree::{Fingerprint, files};
+pub use reader::{Digests, Needs, Reader};
+pub use tree::files;
 
 pub type Metadata = BTreeMap<String, serde_json::Value>;
 

@@ -5,7 +5,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Needs;
+/// The optional parts of a task that a job will use.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub solution: bool,
+    pub tests: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Reader {

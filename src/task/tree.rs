@@ -1,30 +1,12 @@
-//! Lists and hashes a task's files.
+//! Lists a task's files.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use ignore::WalkBuilder;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use sha2::{Digest, Sha256};
 
-use super::manifest::{MANIFEST, MAX_BYTES};
-use super::{Digests, Needs, Reader, Task};
-use crate::error::{Context, Error, Result};
-use crate::syntax::read_text;
+use crate::error::{Context, Result};
 
 const IGNORE_FILE: &str = ".harborignore";
-
-/// Compiled once, because a trial checks its task's files before each use.
-static DEFAULT_IGNORES: LazyLock<Gitignore> = LazyLock::new(|| {
-    let mut builder = GitignoreBuilder::new("");
-    for pattern in ["__pycache__/", "*.pyc", ".DS_Store", "*.swp", "*.swo", "*~"] {
-        builder.add_line(None, pattern).expect("the pattern is valid");
-    }
-    builder.build().expect("the patterns are valid")
-});
 
 /// What to upload from a `tests/` or `solution/` tree: files, links and folders, relative to `dir`, parents first.
 ///
@@ -47,119 +29,4 @@ pub(super) fn walk(dir: &Path, honour_ignores: bool) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
-}
-
-/// A task's files as they were when a runner opened the job.
-#[derive(Debug)]
-pub struct Fingerprint {
-    files: BTreeMap<PathBuf, FileMark>,
-    manifest: toml::Table,
-}
-
-#[derive(Debug)]
-struct FileMark {
-    sha256: String,
-    /// While this stays the same, so does the content.
-    stamp: Stamp,
-}
-
-/// The inode, the size, and when the inode last changed, which no tool can set back.
-type Stamp = (u64, u64, i64, i64);
-
-impl Fingerprint {
-    /// `sha256:…` over the task's files, as in Harbor's locks.
-    pub fn digest(&self) -> String {
-        self.digest_of(|_| true, "")
-    }
-
-    pub fn digests(&self) -> Digests {
-        let of_reader = |reader| {
-            let keys = self.manifest.iter().filter(|(key, _)| Reader::of_key(key) == Some(reader));
-            let is_read = |path: &Path| path != Path::new(MANIFEST) && Reader::of_file(path) == Some(reader);
-            (reader, self.digest_of(is_read, &serde_json::json!(BTreeMap::from_iter(keys)).to_string()))
-        };
-        Reader::ALL.map(of_reader).into()
-    }
-
-    fn digest_of(&self, is_wanted: impl Fn(&Path) -> bool, preface: &str) -> String {
-        let mut files = Vec::from_iter(self.files.iter().filter(|(path, _)| is_wanted(path)));
-        files.sort_by_key(|(path, _)| path.as_os_str());
-        let mut digest = Sha256::new_with_prefix(preface);
-        for (path, FileMark { sha256, .. }) in files {
-            digest.update(path.as_os_str().as_encoded_bytes());
-            digest.update(format!("\0{sha256}\n"));
-        }
-        format!("sha256:{}", hex::encode(digest.finalize()))
-    }
-
-    /// Fails, naming a file, unless the files that `needs` covers are as they were. What is below `writable` may change.
-    pub fn check(&self, task: &Task, needs: Needs, writable: &[PathBuf]) -> Result<()> {
-        let present = BTreeSet::from_iter(task.digested_files()?);
-        for path in present.iter().chain(self.files.keys().filter(|path| !present.contains(*path))) {
-            let file = task.dir.join(path);
-            let change = match self.files.get(path) {
-                _ if writable.iter().any(|folder| file.starts_with(folder)) => continue,
-                _ if !Reader::of_file(path).is_some_and(|reader| reader.is_among(needs)) => continue,
-                None => "is new",
-                Some(_) if !present.contains(path) => "is gone",
-                Some(mark) if mark.stamp == stamp(&file)? || mark.sha256 == hash_file(&file)? => continue,
-                Some(_) => "was edited",
-            };
-            return Err(Error::input(format!("{} {change}", path.display()))
-                .context(format!("the files of the task {} have changed", task.dir.display()))
-                .hint(format!(
-                    "put them back and resume, or take them with `lhtb-docker amend JOB --replace {}`",
-                    task.dir_name
-                )));
-        }
-        Ok(())
-    }
-}
-
-fn stamp(path: &Path) -> Result<Stamp> {
-    let metadata = fs_err::metadata(path)?;
-    Ok((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
-}
-
-impl Task {
-    pub fn fingerprint(&self) -> Result<Fingerprint> {
-        let mark = |path: PathBuf| {
-            let file = self.dir.join(&path);
-            Ok((path, FileMark { stamp: stamp(&file)?, sha256: hash_file(&file)? }))
-        };
-        let files = self.digested_files()?.into_iter().map(mark).collect::<Result<_>>()?;
-        Ok(Fingerprint { files, manifest: read_text(&self.dir.join(MANIFEST), MAX_BYTES)?.parse()? })
-    }
-
-    fn digested_files(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = ["task.toml", "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
-        for tree in ["environment", "tests", "solution", "steps"] {
-            if self.dir.join(tree).is_dir() {
-                let listed = walk(&self.dir.join(tree), tree != "environment")?;
-                paths.extend(listed.iter().map(|path| Path::new(tree).join(path)));
-            }
-        }
-        let ignored = self.gitignore();
-        paths.retain(|path| {
-            self.dir.join(path).is_file() && !ignored.matched_path_or_any_parents(path, false).is_ignore()
-        });
-        Ok(paths)
-    }
-
-    fn gitignore(&self) -> Gitignore {
-        let path = self.dir.join(".gitignore");
-        // Like git, go on without a line that is no pattern.
-        if path.is_file() { Gitignore::new(path).0 } else { DEFAULT_IGNORES.clone() }
-    }
-}
-
-fn hash_file(path: &Path) -> Result<String> {
-    let mut file = fs_err::File::open(path)?;
-    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hash.finalize())),
-            length => hash.update(&buffer[..length]),
-        }
-    }
 }

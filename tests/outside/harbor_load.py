@@ -16,7 +16,8 @@ lock = JobLock.model_validate_json((job / "lock.json").read_text())
 totals = JobResult.model_validate_json((job / "result.json").read_text())
 
 trials = {}
-for folder in filter(Path.is_dir, job.iterdir()):
+folders = list(filter(Path.is_dir, job.iterdir()))
+for folder in folders:
     TrialConfig.model_validate_json((folder / "config.json").read_text())
     TrialLock.model_validate_json((folder / "lock.json").read_text())
     result = TrialResult.model_validate_json((folder / "result.json").read_text())
@@ -26,5 +27,5 @@ for folder in filter(Path.is_dir, job.iterdir()):
         "steps": [step.step_name for step in result.step_results or []],
         "input_tokens": result.compute_token_cost_totals()[0],
     }
-assert len(trials) == len(lock.trials) == totals.n_total_trials
+assert len(folders) == len(lock.trials) == totals.n_total_trials
 print(json.dumps(trials))

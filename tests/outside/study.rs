@@ -44,7 +44,7 @@ fn a_pilot_is_mended_and_grown_and_nothing_is_paid_for_twice() {
         finish(&mut provider.serve(scratch.command(&Vec::from_iter(words[1..].iter().map(String::as_str)))))
     };
 
-    next().exits(1).says("\n    Step 2/").says("\n    /bin/sh: line 1: tuoch: command not found\n");
+    next().exits(1).says("\n    Step ").says("/bin/sh: line 1: tuoch: command not found\n");
     next().exits(0).says("cat: anwser: No such file").says("1 added").says("/app/answer").says("--replace ledger");
     next().exits(0).says("SandboxBuildFailedError, the task's fault").says("tuoch: command not found");
 

@@ -263,7 +263,7 @@ fn compare_warns_when_more_than_the_agent_differs() {
         "the files of tasks: b",
         "images: a",
         "budget: 5400 s against 10800 s",
-        "conditions. Only in new: Feedback to the agent was diagnostic, and LHTB's is binary",
+        "conditions. Only in new: Feedback to the agent was diagnostic, not binary",
     ]
     .map(|what| format!("old and new differ in {what}"));
     let outcome = scratch.run(&["compare", "old", "new", "--json"]).exits(0);

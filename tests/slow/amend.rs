@@ -71,7 +71,7 @@ fn an_edited_solution_holds_no_model_back_and_a_new_arm_gets_the_programs_that_i
         .exits(0)
         .says("add the arm heartbeat");
     finish(&mut provider.serve(scratch.command(&["resume", "jobs/job"]))).exits(0);
-    assert_eq!(scratch.result_of_arm("task", "heartbeat")["verifier_result"]["rewards"], json!({"reward": 1}));
+    assert_eq!(scratch.result_of_arm("task", "heartbeat")["verifier_result"]["rewards"], json!({"reward": 1.0}));
     let tokens = scratch.json("jobs/job/result.json")["stats"]["n_input_tokens"].clone();
     assert_eq!(tokens, 100 * provider.requests().len());
 }

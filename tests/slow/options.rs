@@ -83,7 +83,7 @@ fn the_work_probe_is_last_on_the_path_and_a_shadowed_one_fails_the_set_up() {
          --executed-method-id b --change-reason faster --evidence-ref runs/1 --limit-seconds 60 -- true\n\
          /opt/lhtb/env/bin/python3 -I -c \"{CHECK_OBSERVATION}\""
     );
-    scratch.task("task", "[agent]\nuser = 'nobody'", &work, "[ -e /tmp/accepted ] && grep ':/lhtb/tools$' /tmp/path");
+    scratch.task("task", "[agent]\nuser = 65534", &work, "[ -e /tmp/accepted ] && grep ':/lhtb/tools$' /tmp/path");
     let shadow = format!("[environment]\nhealthcheck.command = 'cp /bin/true /usr/bin/{PROBE}'");
     scratch.task("shadowed", &shadow, "true", "true");
     let kwargs = "execution_observation: local_probe, task_entry: loopx-planned, turn_envelope: true";

@@ -13,7 +13,6 @@ use crate::agent::{Clock, Workplace};
 use crate::error::{Context, Result};
 use crate::gateway::Responses;
 use crate::record::End;
-use crate::sandbox::Output;
 use crate::warden::Op;
 
 const SET_UP_LIMIT: Duration = Duration::from_secs(120);
@@ -52,22 +51,26 @@ impl<'a> CodexRunner<'a> {
 
         let mut checks = Vec::new();
         for &program in [CODEX].iter().chain(more_programs) {
-            checks.push(self.require(vec![program, "--version"]));
+            checks.push(self.require(
+                vec![program, "--version"],
+                "the staged programs need an x86-64 image with glibc 2.28 or later",
+            ));
         }
-        let checked = futures::future::try_join_all(checks).await;
-        checked.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"))?;
+        futures::future::try_join_all(checks).await?;
         match &work.task.environment.skills_dir {
             Some(skills) => {
-                self.require(vec!["cp", "-R", "--", &format!("{skills}/."), &format!("{HOME}/skills")]).await
+                let (from, to) = (format!("{skills}/."), format!("{HOME}/skills"));
+                self.require(vec!["cp", "-R", "--", &from, &to], "check the task's `environment.skills_dir`").await
             }
             None => Ok(()),
         }
     }
 
-    async fn require(&self, argv: Vec<&str>) -> Result<()> {
+    /// `hint` is for a command that began and failed, not for a user whom the image lacks.
+    async fn require(&self, argv: Vec<&str>, hint: &str) -> Result<()> {
         let words = argv.iter().map(|&word| word.to_owned()).collect();
         let run = self.wakes.shell.run(Vec::new(), words, SET_UP_LIMIT).await;
-        run.and_then(Output::require_success)
+        run.and_then(|output| output.require_success().map_err(|error| error.hint(hint)))
             .context(|| format!("`{}` does not run as the agent's user", argv.join(" ")))
     }
 

@@ -1,6 +1,6 @@
 //! Works out what an amendment does to each trial. It writes nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::folder::{self, finish_amendment};
@@ -8,7 +8,6 @@ use crate::checkpoint;
 use crate::config::{Additions, Overrides, TaskRef};
 use crate::error::{Error, Result};
 use crate::job::claim::refuse_if_queued;
-use crate::job::plan::trial_name;
 use crate::job::{Request, Review, StoredJob};
 use crate::record::{
     AmendedTrial, Amendment, Change, CheckpointRecord, Fate, JobPlan, PlannedTask, PlannedTrial, RunnerLock,
@@ -29,10 +28,10 @@ pub struct Wishes {
 }
 
 pub struct Amending {
-    job: StoredJob,
+    pub(super) job: StoredJob,
     /// The job as it will be, with the tasks that get new files or new trials.
-    request: Request,
-    plan: JobPlan,
+    pub(super) request: Request,
+    pub(super) plan: JobPlan,
     changes: Vec<Change>,
     warnings: Vec<String>,
     _lock: RunnerLock,
@@ -183,67 +182,6 @@ impl Amending {
         self.note(format!("rerun {which}"), chosen.iter().map(|trial| (trial, Fate::RunAgain)))
     }
 
-    /// Adds those of `tasks` that are new, and plans every trial that the experiment now has and the plan lacks.
-    fn grow(&mut self, tasks: impl Iterator<Item = TaskRef>) -> Result<()> {
-        let is_planned = |name: &str| self.plan.trials.iter().any(|trial| trial.task == name);
-        let new_tasks = Vec::from_iter(tasks.filter(|task| !is_planned(&name_of(task))));
-        let (old, experiment) = (&self.job.experiment, &mut self.request.experiment);
-        let new_arms = Vec::from_iter(experiment.arms[old.arms.len()..].iter().map(|arm| arm.name.clone()));
-        let old_attempts = old.n_attempts;
-        if new_tasks.is_empty() && new_arms.is_empty() && experiment.n_attempts == old_attempts {
-            return Ok(());
-        }
-        experiment.tasks.extend(new_tasks);
-        let experiment = experiment.clone();
-
-        let known =
-            BTreeSet::from_iter(self.plan.trials.iter().map(|it| (it.task.clone(), it.arm.clone(), it.attempt)));
-        let mut by_reason = BTreeMap::<String, Vec<PlannedTrial>>::new();
-        for reference in &experiment.tasks {
-            let (task, is_new) = (name_of(reference), self.plan.trials.iter().all(|it| it.task_path != reference.path));
-            let task_digest = self.digest_for_new_trials(&task)?;
-            for (attempt, arm) in (1..=experiment.n_attempts)
-                .flat_map(|attempt| experiment.arms.iter().map(move |arm| (attempt, &arm.name)))
-            {
-                let reason = match (is_new, new_arms.contains(arm)) {
-                    _ if known.contains(&(task.clone(), arm.clone(), attempt)) => continue,
-                    (_, true) => format!("add the arm {arm}"),
-                    (true, _) => format!("add the task {task}"),
-                    _ => format!("raise the attempts from {old_attempts} to {}", experiment.n_attempts),
-                };
-                let (name, task, task_path, task_digest) =
-                    (trial_name(&task), task.clone(), reference.path.clone(), task_digest.clone());
-                by_reason.entry(reason).or_default().push(PlannedTrial {
-                    name,
-                    task,
-                    task_path,
-                    task_digest,
-                    arm: arm.clone(),
-                    attempt,
-                });
-            }
-        }
-        let mut added = Vec::new();
-        for (reason, trials) in by_reason {
-            self.note(reason, trials.iter().map(|trial| (trial, Fate::Added)))?;
-            added.extend(trials);
-        }
-        // A task's arms start together.
-        added.sort_by(|a, b| (a.attempt, &a.task).cmp(&(b.attempt, &b.task)));
-        self.plan.trials.extend(added);
-        Ok(())
-    }
-
-    fn digest_for_new_trials(&mut self, name: &str) -> Result<String> {
-        let task = self.load(name)?;
-        if let Some(planned) = self.plan.trials.iter().find(|trial| trial.task == name) {
-            return Ok(planned.task_digest.clone());
-        }
-        let fingerprint = task.fingerprint()?;
-        self.plan.tasks.insert(name.to_owned(), PlannedTask::new(&task, &fingerprint));
-        Ok(fingerprint.digest())
-    }
-
     fn check(&self, goes_beyond_reruns: bool) -> Result<()> {
         let job = self.job.dir.0.display();
         if self.plan.trials.is_empty() {
@@ -276,7 +214,7 @@ impl Amending {
         Ok((name.to_owned(), trials))
     }
 
-    fn load(&mut self, name: &str) -> Result<Task> {
+    pub(super) fn load(&mut self, name: &str) -> Result<Task> {
         let Request { experiment, tasks, .. } = &mut self.request;
         if let Some(loaded) = tasks.iter().find(|task| task.dir_name == name) {
             return Ok(loaded.clone());
@@ -299,7 +237,11 @@ impl Amending {
         Ok(())
     }
 
-    fn note<'a>(&mut self, what: String, fates: impl IntoIterator<Item = (&'a PlannedTrial, Fate)>) -> Result<()> {
+    pub(super) fn note<'a>(
+        &mut self,
+        what: String,
+        fates: impl IntoIterator<Item = (&'a PlannedTrial, Fate)>,
+    ) -> Result<()> {
         let amended = |(trial, fate): (&PlannedTrial, Fate)| {
             let reward = self.job.dir.trial(&trial.name).result()?.and_then(|result| result.reward());
             let spend = self.job.record(trial)?.total_spend();
@@ -311,6 +253,6 @@ impl Amending {
     }
 }
 
-fn name_of(task: &TaskRef) -> String {
+pub(super) fn name_of(task: &TaskRef) -> String {
     task.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod folder;
+mod grow;
 
 pub use draft::{Amending, Wishes};
 pub(super) use folder::finish_amendment;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Comparison, Entry, Pair, Paired};
 use crate::error::Result;
-use crate::report::text::Lines;
+use crate::report::lines::Lines;
+use crate::report::sheet::sheet;
 use crate::report::{Breakdown, export, format};
 
 pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
@@ -87,5 +88,5 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
         [json!(task)].into_iter().chain(rewards).chain(keys.iter().map(|key| metadata[key].clone())).collect()
     };
     let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys()).collect();
-    export::sheet([header].into_iter().chain(tasks.into_iter().map(row)))
+    sheet([header].into_iter().chain(tasks.into_iter().map(row)))
 }

@@ -219,6 +219,7 @@ impl Totals {
 fn parked_reason(job: &JobDir) -> Result<Option<String>> {
     let mut reasons = Vec::new();
     Event::read_all(&job.events_path(), |Event { trial, kind, .. }| match kind {
+        EventKind::JobParked { reason } if trial.is_none() => reasons = vec![(trial, reason)],
         EventKind::JobParked { reason } => reasons.push((trial, reason)),
         EventKind::JobStarted { .. } => reasons.retain(|(parked, _)| trial.is_some() && *parked != trial),
         _ => {}

@@ -2,7 +2,7 @@
 
 use super::board::Board;
 use crate::report::format;
-use crate::report::text::Lines;
+use crate::report::lines::Lines;
 
 pub fn job_list(boards: &[Board]) -> String {
     let row = |board: &Board| {
