@@ -51,7 +51,7 @@ impl CheckedProject {
         let host_reach = found(&[Verdict::HostReach, Verdict::WayOut]);
         if !request.is_preview() {
             if !request.allow_host_access {
-                refuse(host_reach.clone(), "it reaches the host", "pass --allow-host-access if you trust the task")?;
+                refuse(host_reach.clone(), "it reaches the host", "pass --allow-host-access if that is intended")?;
             }
             refuse(found(&[Verdict::Obstacle]), "it cannot start here", "`lhtb-docker render` shows the project")?;
         }

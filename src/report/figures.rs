@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 const WIDTH: f64 = 640.0;
 /// Of the plots. The arms' names stand in the margins.
 const LEFT: f64 = 64.0;
-const RIGHT: f64 = 450.0;
+const RIGHT: f64 = 440.0;
 const PLOT_HEIGHT: f64 = 220.0;
 const ROW: f64 = 22.0;
 const NAME_CHARS: usize = 22;
@@ -201,7 +201,7 @@ impl Canvas {
 
     fn legend(&mut self, plot: &Plot, arms: &[NamedArm], has_lines: bool) {
         for (index, arm) in arms.iter().enumerate() {
-            let (x, y) = (plot.right + 14.0, plot.top + ROW * (index as f64 + 0.5));
+            let (x, y) = (plot.right + 24.0, plot.top + ROW * (index as f64 + 0.5));
             if has_lines {
                 self.line(&format!("M{x} {y}h26"), colour(index), 1.6, DASHES[index % DASHES.len()]);
             }

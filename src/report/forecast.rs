@@ -123,8 +123,11 @@ fn likely(forecast: &Forecast, pilot: &Job) -> Result<Vec<(&'static str, String)
         None => "unknown; it takes two tasks or more, and a pilot whose rewards vary".to_owned(),
     };
     let graded = pilot.trials().filter(|trial| trial.reward.is_some()).count();
+    let untried = experiment.arms.iter().filter(|arm| !pilot.arms.iter().any(|tried| tried.settings.is_like(arm)));
+    let untried = format::some(&Vec::from_iter(untried.map(|arm| &arm.name)));
+    let caveat = if untried.is_empty() { String::new() } else { format!("; it did not try the settings of {untried}") };
     let facts = [
-        ("Pilot", Some(format!("{}, with {}", pilot.name, count(graded, "graded trial")))),
+        ("Pilot", Some(format!("{}, with {}{caveat}", pilot.name, count(graded, "graded trial")))),
         ("Likely time", Some(words(wall, time))),
         (
             "Likely tokens",

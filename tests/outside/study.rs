@@ -19,7 +19,7 @@ fn write_tasks(scratch: &Scratch) {
     scratch.task("solver", &toml("maths"), "touch done", "[ -e done ]");
     scratch.task("ledger", &toml("data"), "echo 42 > answer", "[ $(cat anwser) = 42 ]");
     scratch.task("parser", "", "true", "[ -e /built ]").write("tasks/parser/task.toml", toml("data"));
-    scratch.write("tasks/parser/environment/Dockerfile", format!("FROM {BASE_IMAGE}\nRUN seq 20; tuoch /built"));
+    scratch.write("tasks/parser/environment/Dockerfile", format!("FROM {BASE_IMAGE}\nRUN seq 20 >&2; tuoch /built"));
     scratch.task("router", &toml("maths"), "true", "false");
     std::fs::create_dir(scratch.path("more-tasks")).unwrap();
     std::fs::rename(scratch.path("tasks/router"), scratch.path("more-tasks/router")).unwrap();
@@ -65,7 +65,8 @@ fn a_pilot_is_mended_and_grown_and_nothing_is_paid_for_twice() {
         .says("16 (4 tasks, 2 arms, 2 attempts)")
         .says("40m 00s if every agent")
         .says("$80.00")
-        .says("Likely cost");
+        .says("Likely cost")
+        .says("did not try the settings of high\n");
     next().exits(0).says("add the arm high: 8 trials added").says("add the task router: 2").says("from 1 to 2: 3");
     next().exits(0).says("(high, attempt 2)  reward 1.000");
     next().exits(0).says("study  finished  16 of 16");

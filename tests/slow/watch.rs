@@ -48,7 +48,7 @@ fn a_job_can_be_watched_from_start_to_end() {
     assert_eq!(scratch.run(&["logs", "jobs/job", "long"]).exits(0).stdout, followed);
     scratch.run(&["logs", "jobs/job", "lo"]).exits(2).says("matches 2 trials");
     scratch.run(&["logs", "jobs/job", "absent"]).exits(2).says("name one of lo");
-    scratch.run(&["status", "jobs"]).exits(2).says("no plan.json");
+    scratch.run(&["status", "tasks"]).exits(2).says("no plan.json");
 
     let ended = status(&scratch);
     let totals = ["finished", "errors", "mean"].map(|key| &ended["totals"][key]);
