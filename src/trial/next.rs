@@ -195,6 +195,20 @@ mod tests {
     }
 
     #[test]
+    fn a_regrade_grades_the_earlier_checkpoints_that_are_due_and_then_the_step() {
+        let with_due = |due: &[&str]| {
+            let record = json!({
+                "steps": [StepRecord { agent_end: Some(End::new(Cause::Exited, "")), ..StepRecord::default() }],
+                "checkpoints": [{"name": "wake-1"}, {"name": "final"}],
+                "regrade": {"of_steps": ["final"], "due": due},
+            });
+            after(&serde_json::from_value(record).unwrap(), true)
+        };
+        assert_eq!(with_due(&["wake-1"]), Action::InSandbox(GradeCheckpoint("wake-1".to_owned())));
+        assert_eq!(with_due(&[]), Action::InSandbox(Collect));
+    }
+
+    #[test]
     fn only_a_full_reward_the_deadline_or_idleness_ends_the_loop() {
         let graded = |reward| phase(Cause::SchedulerStop, Some(reward));
         assert_eq!(after_phase(graded(Some(1.0)), 10.0, true), Err(Cause::Passed));

@@ -87,6 +87,8 @@ impl Recovery {
             return Err(Halt::ParkTrial(error));
         }
         trial.journal.note(format!("it went on after this fault: {:.500}", error.to_string()));
+        // The fault may have been a failed save. What is due next must follow from the disk too.
+        trial.journal.save(|_| {})?;
         tokio::time::sleep(PAUSE * (self.faults - 1)).await;
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::agent::simulated::TOKEN_VARIABLE;
 use crate::error::{Error, Result};
 use crate::gateway::Passes;
 use crate::gateway::simulated::SimulatedRequest;
-use crate::record::Usage;
+use crate::record::{JobDir, Usage};
 use crate::sandbox::Role;
 use crate::sandbox::memory::{Call, Hooks, World};
 use crate::task::MAIN_SERVICE;
@@ -94,6 +94,7 @@ pub struct RunnerLife {
 pub struct Faults(Mutex<State>);
 
 struct State {
+    dir: JobDir,
     random: fastrand::Rng,
     odds: Odds,
     began: Instant,
@@ -104,9 +105,9 @@ struct State {
 }
 
 impl Faults {
-    pub fn new(random: fastrand::Rng, odds: Odds) -> Self {
+    pub fn new(dir: JobDir, random: fastrand::Rng, odds: Odds) -> Self {
         let (began, life, history) = (Instant::now(), RunnerLife::default(), History::default());
-        Self(Mutex::new(State { random, odds, began, life, calls_to_fail: 0, is_engine_down: false, history }))
+        Self(Mutex::new(State { dir, random, odds, began, life, calls_to_fail: 0, is_engine_down: false, history }))
     }
 
     pub fn new_runner(&self) -> RunnerLife {
@@ -164,6 +165,16 @@ impl Faults {
         state.life.death.cancel();
         drop(state);
         unwind()
+    }
+
+    /// Otherwise a crash at this moment would make the next runner do the work again.
+    fn check_that_phase_is_on_disk(&self, trial: &str) {
+        let mut state = self.state();
+        let record = state.dir.trial(trial).state().unwrap().unwrap_or_default();
+        let phase = record.steps.last().and_then(|step| step.phases.last());
+        if phase.is_none_or(|phase| phase.end.is_some()) {
+            state.history.violations.push("the agent ran in a phase that was not on disk".to_owned());
+        }
     }
 
     fn pick_container(&self, world: &World, of_call: Option<&str>) -> Option<String> {
@@ -231,6 +242,7 @@ impl Hooks for Faults {
 
     /// `ask`. The oracle has no token, and needs no answer.
     async fn run_program(&self, trial: &str, env: &[(String, String)]) -> u64 {
+        self.check_that_phase_is_on_disk(trial);
         let Some((_, token)) = env.iter().find(|(name, _)| name == TOKEN_VARIABLE) else { return 0 };
         let passes = self.state().life.passes.clone();
         let Some(request) = SimulatedRequest::send(&passes, token).await else { return 1 };

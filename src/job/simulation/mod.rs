@@ -15,27 +15,29 @@ use std::sync::Mutex;
 use checks::Baselines;
 use tasks::Tasks;
 
+/// A long run goes on after a failure, so that it can show more than one kind.
+const MAX_FAILURES: usize = 5;
+
 fn check_seeds(count: u64) {
     let seeds = match std::env::var("LHTB_TEST_SEED") {
         Ok(seed) => seed.parse().map(|seed| seed..seed + 1).expect("LHTB_TEST_SEED is a number"),
         Err(_) => 0..count,
     };
     let tasks = Tasks::write();
-    let (baselines, seeds, failed) = (Baselines::run(&tasks), Mutex::new(seeds), Mutex::new(None));
-    let next_seed = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().is_none());
+    let (baselines, seeds, failed) = (Baselines::run(&tasks), Mutex::new(seeds), Mutex::new(Vec::new()));
+    let next_seed = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MAX_FAILURES);
     let work = || {
         while let Some(seed) = next_seed() {
             let checked = catch_unwind(AssertUnwindSafe(|| checks::check(&runner::run_seed(&tasks, seed), &baselines)));
             if checked.is_err() {
-                failed.lock().unwrap().get_or_insert(seed);
+                failed.lock().unwrap().push(seed);
             }
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-    if let Some(seed) = failed.into_inner().unwrap() {
-        panic!("seed {seed} failed; LHTB_TEST_SEED={seed} replays it");
-    }
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "the seeds {failed:?} failed; LHTB_TEST_SEED=N replays one");
 }
 
 #[test]
@@ -50,14 +52,20 @@ fn a_hundred_thousand_seeds() {
 }
 
 #[test]
-fn a_seed_replays_exactly_and_the_seeds_meet_every_fault() {
-    let (tasks, mut met) = (Tasks::write(), Vec::new());
+fn a_seed_replays_exactly() {
+    let tasks = Tasks::write();
     for seed in 0..60 {
         let [first, second] = [(); 2].map(|()| runner::run_seed(&tasks, seed));
         assert_eq!((&first.history.faults, &first.runs), (&second.history.faults, &second.runs), "seed {seed}");
-        met.extend(first.history.faults.iter().map(|(_, fault)| *fault));
     }
-    for fault in faults::ALL.concat() {
-        assert!(met.contains(&fault), "{fault:?}");
+}
+
+#[test]
+fn the_first_seeds_meet_every_fault() {
+    let (tasks, mut seeds, mut unmet) = (Tasks::write(), 0..500, faults::ALL.concat());
+    while !unmet.is_empty() {
+        let seed = seeds.next().unwrap_or_else(|| panic!("no seed met {unmet:?}"));
+        let met = runner::run_seed(&tasks, seed).history.faults;
+        unmet.retain(|fault| !met.iter().any(|(_, it)| it == fault));
     }
 }

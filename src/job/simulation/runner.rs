@@ -74,7 +74,7 @@ pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fast
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let (results, history, machine) = runtime.block_on(async {
-        let faults = Arc::new(Faults::new(random, odds));
+        let faults = Arc::new(Faults::new(dir.clone(), random, odds));
         let machine = Machine { world: Arc::default(), hooks: faults.clone() };
         let disk = faults.clone();
         simulated_disk::SYNC.set(Some(Box::new(move |file| disk.sync(file))));
@@ -106,7 +106,7 @@ fn experiment(tasks: &[Task], agent: &str) -> Experiment {
 
 /// Resumes the job in `dir` to its end, with no faults. Returns how many answers that took.
 pub async fn resume(dir: &JobDir) -> usize {
-    let faults = Arc::new(Faults::new(fastrand::Rng::with_seed(0), Odds::default()));
+    let faults = Arc::new(Faults::new(dir.clone(), fastrand::Rng::with_seed(0), Odds::default()));
     let machine = Machine { world: Arc::default(), hooks: faults.clone() };
     resume_until_done(|| Request::stored(dir.clone(), &Overrides::default()).unwrap(), &faults, &machine).await;
     faults.history().answers.len()
