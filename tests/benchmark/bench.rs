@@ -48,7 +48,7 @@ enum Goal {
 fn row(what: &str, value: f64, unit: &str, goal: Option<Goal>) {
     let verdict = |is_met| if is_met { "met" } else { "MISSED" };
     let goal = match goal {
-        Some(Goal::Under(most)) => format!("under {most}: {}", verdict(value < most)),
+        Some(Goal::Under(most)) => format!("under {most:.2}: {}", verdict(value < most)),
         Some(Goal::AtLeast(least)) => format!("at least {least}: {}", verdict(value >= least)),
         None => String::new(),
     };

@@ -24,20 +24,21 @@ pub fn measure() {
     let runs = Vec::from_iter((0..REPEATS).map(|_| two_checkpoints(&images, &name)));
     let of =
         |index: usize, key: &str| median(runs.iter().map(|(_, checkpoints)| checkpoints[index][key].as_f64().unwrap()));
-    let (commit, first) = (median(runs.iter().map(|(commit, _)| *commit)), of(0, "took_sec"));
+    let (commit, first) = (median(runs.iter().map(|(commit, _)| *commit)), of(1, "took_sec"));
     row("100 MB changed on an image of 1 GB: `docker commit`", commit, "s", None);
+    row("  the baseline, before the agent starts", of(0, "took_sec"), "s", None);
     row("  the first checkpoint", first, "s", Some(Goal::Under(commit)));
-    row("  a second, after 1 MB more", of(1, "took_sec"), "s", Some(Goal::Under(first / 3.0)));
-    row("  what that adds", of(1, "stored_bytes") / 1e6, "MB", Some(Goal::Under(2.0)));
+    row("  a second, after 1 MB more", of(2, "took_sec"), "s", Some(Goal::Under(first / 3.0)));
+    row("  what that adds", of(2, "stored_bytes") / 1e6, "MB", Some(Goal::Under(2.0)));
 
     let scratch = Scratch::new();
     scratch.task("task", "", &write(2000, "much"), "true");
     let peak = finish_for_peak_memory(Background::start(&mut scratch.job(&["--checkpoints", "final"])));
-    assert!(listed(&scratch)[0]["stored_bytes"].as_f64() > Some(2e9));
+    assert!(checkpoints(&scratch)[1]["stored_bytes"].as_f64() > Some(2e9));
     row("2 GB changed: the runner's peak memory", peak, "MiB", Some(Goal::Under(150.0)));
 }
 
-/// The seconds of `docker commit`, and the checkpoints.
+/// The seconds of `docker commit`, and the checkpoints, beginning with `start`.
 fn two_checkpoints(images: &Images, image: &str) -> (f64, Vec<Value>) {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
     let toml =
@@ -51,9 +52,9 @@ fn two_checkpoints(images: &Images, image: &str) -> (f64, Vec<Value>) {
     images.adopt(&committed);
     open_gate(&container);
     runner.wait().exits(0);
-    (commit, listed(&scratch))
+    (commit, checkpoints(&scratch))
 }
 
-fn listed(scratch: &Scratch) -> Vec<Value> {
-    scratch.run(&["checkpoints", "jobs/job", "--json"]).exits(0).json()["checkpoints"].as_array().unwrap().clone()
+fn checkpoints(scratch: &Scratch) -> Vec<Value> {
+    scratch.result("task")["lhtb_docker"]["checkpoints"].as_array().unwrap().clone()
 }
