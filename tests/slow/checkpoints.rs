@@ -62,7 +62,8 @@ fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job(
 fn checkpoints_within_a_wake_give_the_reward_over_time_and_hold_no_secret_and_nothing_of_the_graders() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
     let token = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n' | grep -m1 ^LHTB_WAKE_TOKEN= > token";
-    let first = format!("{token}; echo {KEY} > key; echo 0.5 > answer");
+    let first =
+        format!("{token}; echo {KEY} > key; mkdir -p /tests; echo 0.5 | tee answer /tests/own /logs/verifier/own");
     // It waits for a checkpoint by the clock to freeze it, which it notices when it is thawed.
     let second = format!(
         "{token}; echo 0.75 > answer; trap 'n=$((n+1))' CONT; until ((n > 1)); do sleep 0.2; done; echo 1 > answer"
@@ -79,6 +80,9 @@ fn checkpoints_within_a_wake_give_the_reward_over_time_and_hold_no_secret_and_no
     let mut has_masked_a_token = false;
     for name in checkpoints.iter().map(|checkpoint| checkpoint["name"].as_str().unwrap()) {
         scratch.run(&["files", "jobs/job", "task", "--at", name, "--all", "-o", name]).exits(0);
+        for folder in ["tests", "logs/verifier"] {
+            assert!(!scratch.path(name).join(folder).exists(), "{name} holds {folder}");
+        }
         for file in
             walkdir::WalkDir::new(scratch.path(name)).into_iter().flatten().filter(|it| it.file_type().is_file())
         {
