@@ -26,12 +26,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if !inner_jobs.is_empty() {
         return list(&inner_jobs, args.json).await;
     }
-    let plan = job.required_plan()?;
-    let board = Board::load(&job, &plan, has_in_queue(&plan).await)?;
+    let board = load_board(&job).await?;
     print_warnings(&board.warnings);
     let width = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
     let text = if args.json { format!("{:#}", board.json()) } else { status_lines(&board, width).join("\n") };
     print_answer(&(text + "\n")).map(|()| ExitCode::SUCCESS)
+}
+
+async fn load_board(job: &JobDir) -> Result<Board> {
+    let plan = job.required_plan()?;
+    Board::load(job, &plan, has_in_queue(&plan).await)
 }
 
 /// None if `folder` is a job itself.
@@ -45,11 +49,7 @@ fn jobs_in(folder: &JobDir) -> Vec<JobDir> {
 async fn list(jobs: &[JobDir], as_json: bool) -> Result<ExitCode> {
     let mut boards = Vec::new();
     for job in jobs {
-        let load = async {
-            let plan = job.required_plan()?;
-            Board::load(job, &plan, has_in_queue(&plan).await)
-        };
-        match load.await {
+        match load_board(job).await {
             Ok(board) => boards.push(board),
             Err(error) => print_warnings(&[error.to_string()]),
         }

@@ -105,7 +105,7 @@ impl Owner {
     /// What nobody else can be shown to own is the machine's.
     pub fn of(class: &str) -> Self {
         use ExceptionType::*;
-        let owners: [(Self, &[ExceptionType]); 5] = [
+        let owners: [(Self, &[ExceptionType]); 4] = [
             (
                 Self::Agent,
                 &[AgentTimeout, NonZeroAgentExit, ContextWindowExceeded, RequestRefused, TaskEntry, AgentNotStill],
@@ -119,11 +119,6 @@ impl Owner {
                     RewardFileNotFound,
                     RewardFileEmpty,
                     VerifierOutputParse,
-                ],
-            ),
-            (
-                Self::Task,
-                &[
                     SandboxBuildFailed,
                     EnvironmentStartTimeout,
                     Healthcheck,

@@ -98,7 +98,7 @@ fn of_arms(arms: &[NamedArm]) -> Table {
 
 fn of_contrasts(comparison: &Comparison) -> Table {
     let row = |(entry, paired): (&Entry, &Paired)| {
-        let holm = format::or_none((comparison.paired.len() > 1).then(|| paired.holm_words()));
+        let holm = comparison.holm_cell(paired);
         let counts = [paired.wins, paired.ties, paired.losses].map(|count| count.to_string());
         [
             vec![

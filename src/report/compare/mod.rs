@@ -64,6 +64,11 @@ impl<'a> Comparison<'a> {
         self.entries.iter().map(|entry| NamedArm { name: &entry.name, job: entry.job, arm: entry.arm }).collect()
     }
 
+    /// With one comparison there is nothing to adjust, and a table leaves the column out.
+    pub fn holm_cell(&self, paired: &Paired) -> String {
+        super::format::or_none((self.paired.len() > 1).then(|| paired.holm_words()))
+    }
+
     pub fn contrasts(&self) -> impl Iterator<Item = (&Entry<'a>, &Paired)> {
         self.entries[1..].iter().zip(&self.paired)
     }

@@ -35,7 +35,7 @@ pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
             format::signed(paired.mean_difference),
             paired.interval_words(),
             paired.p_words(),
-            format::or_none((comparison.paired.len() > 1).then(|| paired.holm_words())),
+            comparison.holm_cell(paired),
             paired.wins.to_string(),
             paired.ties.to_string(),
             paired.losses.to_string(),
