@@ -1,6 +1,7 @@
 //! What is said to a wake on its stdin, and what becomes of its output.
 
 use crate::error::Result;
+use crate::gateway::Said;
 use crate::record::{LogFile, Wake};
 use crate::warden::{Blob, Control};
 
@@ -14,6 +15,15 @@ pub trait Dialogue: Send {
     /// Takes a piece of stdout, adds the agent's events to `events`, and returns what to send in answer.
     fn hear(&mut self, stdout: &[u8], events: &mut LogFile) -> Result<Vec<Control>> {
         events.append(stdout).map(|()| Vec::new())
+    }
+
+    /// Whether its events are to come from the gateway, because the program has no log that we can read.
+    fn overhears(&self) -> bool {
+        false
+    }
+
+    fn overhear(&mut self, _said: Said, _events: &mut LogFile) -> Result<()> {
+        Ok(())
     }
 
     /// Whether the wake did anything. One that is answered and does nothing is idle.

@@ -6,24 +6,36 @@ use async_trait::async_trait;
 
 use super::transcript::LogFormat;
 use super::{Clock, Workplace};
-use crate::config::CheckpointRequest;
+use crate::config::{Arm, CheckpointRequest, Host};
+use crate::engine::Engine;
 use crate::error::Result;
-use crate::gateway::WireFormat;
-use crate::record::{AgentInfo, End, Phase, StepRecord, TrialDir};
-use crate::runtime::Part;
+use crate::fetch::Progress;
+use crate::record::{AgentIdentity, AgentInfo, End, Phase, StepRecord, TrialDir};
+use crate::runtime::{Part, Runtime};
 use crate::sandbox::Halt;
 
 #[async_trait]
 pub trait Agent: Send + Sync {
     // What it needs.
 
-    fn staged(&self) -> &'static [Part] {
-        &[]
+    /// In the task's container.
+    fn staged(&self) -> Vec<Part> {
+        Vec::new()
     }
 
-    /// The API through which it calls its model, if it calls one.
-    fn wire_format(&self) -> Option<&'static dyn WireFormat> {
-        None
+    /// In a container of ours beside it.
+    fn staged_in_bridge(&self) -> Vec<Part> {
+        Vec::new()
+    }
+
+    /// Finds what would fail in every trial, before any starts. Returns what its program says that it is.
+    async fn try_out(
+        &self,
+        _staged: (&Engine, &Runtime),
+        _settings: (&Arm, &Host),
+        _progress: Progress<'_>,
+    ) -> Result<Option<AgentIdentity>> {
+        Ok(None)
     }
 
     // Its set-up.
@@ -43,7 +55,17 @@ pub trait Agent: Send + Sync {
         &[]
     }
 
+    /// Whether a checkpoint within a wake holds what it needs to go on with that wake's conversation.
+    fn saves_its_conversation(&self) -> bool {
+        true
+    }
+
     // Its work.
+
+    /// Starts what it keeps outside the task's container, before that is thawed for a phase.
+    async fn get_ready(&self, _work: Workplace<'_>) -> Result<(), Halt> {
+        Ok(())
+    }
 
     /// Works on `instruction` in the journal's present phase, or goes on with that phase after a fault.
     async fn run_phase(&self, work: Workplace<'_>, clock: Clock, instruction: &str) -> Result<End, Halt>;

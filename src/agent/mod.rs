@@ -2,7 +2,10 @@
 
 mod clock;
 pub mod codex;
+mod command;
 mod dialogue;
+mod events;
+mod harbor;
 mod interface;
 pub mod loopx;
 mod nop;
@@ -16,10 +19,12 @@ mod shell;
 pub mod simulated;
 mod trajectory;
 pub mod transcript;
+mod variables;
 mod wake;
 mod workplace;
 
 pub use clock::Clock;
 pub use interface::Agent;
-pub use registry::{of, staged_parts, wire_formats};
-pub use workplace::{ModelAccess, Streaks, Workplace};
+pub use provider::ArmProvider;
+pub use registry::{of, staged_parts, try_out};
+pub use workplace::{Kept, ModelAccess, Streaks, Workplace};

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use crate::record::{Cause, End, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
+use crate::record::{Cause, End, Phase, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
 
 /// Failures in a row, of any of its programs, that end the agent's time.
 pub const MAX_FAILURES: u32 = 5;
+
+/// The default of `idle_wake_limit`.
+pub const IDLE_LIMIT: u32 = 4;
 
 #[derive(Debug, PartialEq)]
 pub enum Pace {
@@ -41,6 +44,22 @@ pub fn failure(wake: &Wake) -> End {
         _ => Cause::AgentFailed,
     };
     End { cause, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+}
+
+/// The end of a phase that was one run of a program.
+pub fn end_of_program(wake: &Wake) -> End {
+    match wake.outcome {
+        WakeOutcome::Failed => failure(wake),
+        _ => End { exit_status: Some(0), ..End::new(Cause::Exited, "") },
+    }
+}
+
+/// The end of the agent's time, if it has done no work in the last `limit` phases.
+pub fn idle_end(phases: &[Phase], limit: u32, has_worked: fn(&Wake) -> bool) -> Option<End> {
+    // A wake that the provider failed had no chance to work.
+    let was_idle = |wake: &Wake| (wake.planning || !has_worked(wake)) && wake.provider_failure.is_none();
+    let idle_phases = phases.iter().rev().take_while(|phase| phase.wakes.iter().all(was_idle)).count();
+    (idle_phases >= limit as usize).then(|| End::new(Cause::Idle, format!("{idle_phases} phases in a row ran no tool")))
 }
 
 /// The thread that can go on after `wakes`: the last in which the model answered, unless it can take no more.

@@ -34,7 +34,7 @@ pub async fn checkpoint_within(
     Ok(())
 }
 
-async fn set_deadline(process: &mut dyn Process, pass: Option<&Pass>, left: Duration) {
+pub async fn set_deadline(process: &mut dyn Process, pass: Option<&Pass>, left: Duration) {
     pass.inspect(|pass| pass.set_deadline(Instant::now() + left));
     process.send(Control::SetLimit { ms: left.as_micros().div_ceil(1000) as u64 }).await;
 }

@@ -1,5 +1,6 @@
-//! How far a provider's failure reaches: the wake, the trial or the job.
+//! How far a provider's failure reaches: the wake, the trial, the provider's arms or the job.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -7,9 +8,24 @@ use tokio::time::Instant;
 use crate::error::Error;
 use crate::gateway::{Facts, Passes};
 use crate::record::{ProviderFailure, Refusal};
+use crate::sandbox::Halt;
 
 /// By the last of so many, a new conversation has been tried twice.
 const MAX_TURNED_DOWN: usize = 3;
+
+#[derive(Clone)]
+pub struct ArmProvider {
+    pub arm: String,
+    pub passes: Arc<Passes>,
+    pub address: String,
+    /// Its name for the arm's model.
+    pub request_model: String,
+    /// Where the address and the key come from, for messages.
+    pub url_setting: String,
+    pub key_setting: String,
+    /// All that use it with this key.
+    pub arms: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct ProviderWatch {
@@ -31,26 +47,33 @@ impl ProviderWatch {
         }
     }
 
-    /// What every trial would meet, and none should be scored on.
-    pub fn reason_to_park_job(&self, facts: &Facts, outage_limit: Duration) -> Option<Error> {
+    /// What other trials would meet too, and none should be scored on.
+    pub fn reason_to_park_others(&self, facts: &Facts, provider: &ArmProvider, outage_limit: Duration) -> Option<Halt> {
         if facts.refusal == Some(Refusal::JobCap) {
             let error = Error::failed("the job has reached its cap on tokens or cost");
-            return Some(error.hint("resume it with a higher cap"));
+            return Some(Halt::ParkJob(error.hint("resume it with a higher cap")));
         }
-        let failure = facts.failure.as_ref()?;
-        let error = |what: &str, hint: &str| Some(Error::failed(&failure.message).context(what).hint(hint));
-        match failure.class {
-            ProviderFailure::Auth => error("the provider refused the key", "set OPENAI_API_KEY to a key that works"),
-            ProviderFailure::Quota => error("the provider's quota is spent", "raise the quota, or use another key"),
-            ProviderFailure::ModelNotFound => {
-                error("the provider does not offer the model", "check OPENAI_BASE_URL and the key's access")
+        let (failure, ArmProvider { url_setting, key_setting, .. }) = (facts.failure.as_ref()?, provider);
+        let (what, hint) = match failure.class {
+            ProviderFailure::Auth => {
+                ("the provider refused the key".to_owned(), format!("set {key_setting} to a key that works"))
             }
-            _ if self.failing_since(facts)?.elapsed() < outage_limit => None,
-            _ => error(
-                &format!("the provider has failed for {} s without a break", outage_limit.as_secs()),
-                "resume when it is back; LHTB_PROVIDER_OUTAGE_SEC sets this limit",
+            ProviderFailure::Quota => {
+                ("the provider's quota is spent".to_owned(), "raise the quota, or use another key".to_owned())
+            }
+            ProviderFailure::ModelNotFound => (
+                "the provider does not offer the model".to_owned(),
+                format!("check {url_setting} and the key's access"),
             ),
-        }
+            _ if self.failing_since(facts)?.elapsed() < outage_limit => return None,
+            _ => (
+                format!("the provider has failed for {} s without a break", outage_limit.as_secs()),
+                "resume when it is back; LHTB_PROVIDER_OUTAGE_SEC sets this limit".to_owned(),
+            ),
+        };
+        let is_about_the_model = failure.class == ProviderFailure::ModelNotFound;
+        let arms = if is_about_the_model { vec![provider.arm.clone()] } else { provider.arms.clone() };
+        Some(Halt::ParkArms(arms, Error::failed(&failure.message).context(what).hint(hint)))
     }
 
     /// A request that is turned down for an unknown reason is the agent's only if others are answered meanwhile.

@@ -1,13 +1,20 @@
 //! Every agent, by the type of its options. A new one gets a folder beside this file, and a line here.
 
+use std::collections::BTreeMap;
+
 use super::Agent;
 use super::codex::{Codex, CodexOptions};
+use super::command::OwnCommand;
+use super::harbor::{HarborAgent, HarborOptions};
 use super::loopx::Loopx;
 use super::nop::Nop;
 use super::oracle::Oracle;
-use crate::config::{AgentOptions, Arm, KnownAgent};
-use crate::gateway::WireFormat;
-use crate::runtime::Part;
+use crate::config::{AgentOptions, Arm, Host, KnownAgents};
+use crate::engine::Engine;
+use crate::error::{Context, Result};
+use crate::fetch::Progress;
+use crate::record::AgentIdentity;
+use crate::runtime::{Part, Runtime};
 
 /// Makes the agent, if the options are its own.
 struct Maker(fn(&dyn AgentOptions) -> Option<Box<dyn Agent>>);
@@ -16,12 +23,17 @@ inventory::collect!(Maker);
 
 macro_rules! register {
     ($options:ty, $make:expr) => {
-        inventory::submit!(KnownAgent(|| Box::<$options>::default()));
+        register!($options, $make, [<$options>::default()]);
+    };
+    ($options:ty, $make:expr, $defaults:expr) => {
+        inventory::submit!(KnownAgents(|| $defaults.into_iter().map(|options| Box::new(options) as _).collect()));
         inventory::submit!(Maker(|options| Some($make(options.downcast::<$options>()?.clone()))));
     };
 }
 
 register!(CodexOptions, codex_with_or_without_loopx);
+register!(HarborOptions, |options| Box::new(HarborAgent(options)), HarborOptions::of_each_agent());
+register!(OwnCommand, Box::new);
 register!(Nop, Box::new);
 register!(Oracle, Box::new);
 #[cfg(test)]
@@ -38,14 +50,27 @@ pub fn of(arm: &Arm) -> Box<dyn Agent> {
 
 /// What any of the arms needs staged.
 pub fn staged_parts(arms: &[Arm]) -> Vec<Part> {
-    let is_needed = |part: &Part| arms.iter().any(|arm| of(arm).staged().contains(part));
-    Part::ALL.into_iter().filter(is_needed).collect()
+    let mut parts = Vec::new();
+    for part in arms.iter().map(of).flat_map(|agent| [agent.staged_in_bridge(), agent.staged()].concat()) {
+        if !parts.contains(&part) {
+            parts.push(part);
+        }
+    }
+    parts
 }
 
-/// The APIs that the arms speak.
-pub fn wire_formats(arms: &[Arm]) -> Vec<&'static dyn WireFormat> {
-    let mut formats = Vec::from_iter(arms.iter().filter_map(|arm| of(arm).wire_format()));
-    formats.sort_by_key(|format| format.name());
-    formats.dedup_by_key(|format| format.name());
-    formats
+/// Finds what would fail in every trial of an arm. Returns what the programs say that they are, by the arm's name.
+pub async fn try_out(
+    engine: &Engine,
+    runtime: &Runtime,
+    (arms, host): (&[Arm], &Host),
+    progress: Progress<'_>,
+) -> Result<BTreeMap<String, AgentIdentity>> {
+    let mut identities = BTreeMap::new();
+    for arm in arms {
+        let tried = of(arm).try_out((engine, runtime), (arm, host), progress).await;
+        let identity = tried.context(|| format!("the arm `{}` cannot run", arm.name))?;
+        identities.extend(identity.map(|identity| (arm.name.clone(), identity)));
+    }
+    Ok(identities)
 }

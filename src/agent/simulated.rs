@@ -10,8 +10,7 @@ use super::pacing::failure;
 use super::shell::Shell;
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
 use super::{Agent, Clock, Workplace};
-use crate::config::AgentOptions;
-use crate::gateway::Responses;
+use crate::config::{AgentOptions, ApiFormat};
 use crate::record::{Cause, End, Phase, Wake, WakeOutcome};
 use crate::sandbox::Halt;
 use crate::syntax::Vars;
@@ -26,8 +25,8 @@ impl AgentOptions for Simulated {
         "simulated"
     }
 
-    fn calls_model(&self) -> bool {
-        true
+    fn api_formats(&self) -> &'static [ApiFormat] {
+        &[ApiFormat::Responses]
     }
 }
 
@@ -35,10 +34,10 @@ impl AgentOptions for Simulated {
 impl Agent for Simulated {
     async fn run_phase(&self, work: Workplace<'_>, clock: Clock, instruction: &str) -> Result<End, Halt> {
         let rules = WakeRules {
-            program: "the simulated agent",
-            wire_format: &Responses,
+            program: "the simulated agent".to_owned(),
             log_format: self.log_format(),
-            token_variable: TOKEN_VARIABLE,
+            token_variables: &[TOKEN_VARIABLE],
+            max_dead_ends: None,
             reserve: Duration::ZERO,
             cap: None,
             idle_limit: 1,

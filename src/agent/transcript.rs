@@ -3,6 +3,8 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::record::{Wake, head, tail};
 
 pub const FILE: &str = "events.jsonl";
@@ -36,7 +38,8 @@ pub enum LogEvent {
     Other,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tool {
     pub id: String,
     /// The agent's name for it, such as `command_execution` or `file_change`.

@@ -1,17 +1,19 @@
 //! Where an agent works, on what, and where that is written down.
 
+use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::pacing::Pacing;
-use super::provider::ProviderWatch;
+use super::provider::{ArmProvider, ProviderWatch};
 use crate::checkpoint::Checkpoints;
 use crate::config::{Arm, Experiment, Templates};
 use crate::error::{Error, Result};
-use crate::gateway::{Meter, Passes};
+use crate::gateway::Meter;
 use crate::record::{Journal, Spend};
 use crate::sandbox::Sandbox;
+use crate::syntax::Vars;
 use crate::task::{Step, Task, TaskFiles};
 use crate::warden::{ExitReport, Spare};
 
@@ -30,18 +32,16 @@ pub struct Workplace<'a> {
     /// Present when the arm calls a model.
     pub model: Option<&'a ModelAccess>,
     pub streaks: &'a Mutex<Streaks>,
+    pub kept: &'a Kept,
     pub checkpoints: &'a Checkpoints<'a>,
 }
 
 pub struct ModelAccess {
-    pub passes: Arc<Passes>,
     pub gateway: SocketAddr,
-    /// The provider's address, and its name for the arm's model.
-    pub provider: String,
-    pub request_model: String,
+    pub provider: ArmProvider,
     pub trial_meter: Arc<Meter>,
     pub job_meter: Arc<Meter>,
-    /// Unbroken provider failure for this long parks the job.
+    /// Unbroken provider failure for this long parks the arms that use that provider.
     pub outage_limit: Duration,
     pub idle_timeout: Duration,
 }
@@ -51,6 +51,20 @@ pub struct ModelAccess {
 pub struct Streaks {
     pub(super) pacing: Pacing,
     pub(super) provider: ProviderWatch,
+}
+
+/// What an agent keeps alive from one phase to the next. A fault drops it.
+#[derive(Default)]
+pub struct Kept(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Kept {
+    pub(super) fn take<T: Any>(&self) -> Option<T> {
+        self.0.lock().unwrap().take()?.downcast().ok().map(|kept| *kept)
+    }
+
+    pub(super) fn put(&self, kept: impl Any + Send) {
+        *self.0.lock().unwrap() = Some(Box::new(kept));
+    }
 }
 
 impl ModelAccess {
@@ -64,6 +78,11 @@ impl ModelAccess {
 impl<'a> Workplace<'a> {
     pub(super) fn model_access(&self) -> Result<&'a ModelAccess> {
         self.model.ok_or_else(|| Error::failed("the job has no gateway"))
+    }
+
+    /// What the task and the job give the agent, on top of the container's variables.
+    pub(super) fn agent_env(&self) -> Result<Vars> {
+        self.experiment.agent_env(self.arm, self.task, self.templates)
     }
 
     pub(super) fn user(&self) -> Option<&str> {

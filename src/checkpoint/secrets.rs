@@ -25,7 +25,7 @@ pub struct Mark {
 
 impl Secrets {
     pub fn of(experiment: &Experiment, task: &Task, host: &Host) -> Self {
-        Self { of_variables: experiment.secret_variables(task, host), of_runner: Vec::from_iter(host.secret_key()) }
+        Self { of_variables: experiment.secret_variables(task, host), of_runner: experiment.provider_keys(host) }
     }
 
     /// What can take the place of a mark's stars.

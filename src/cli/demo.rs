@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let default_name = || format!("demo__{}", chrono::Local::now().format("%Y-%m-%d__%H-%M-%S"));
     let flags = Overrides {
         paths: vec![tasks.clone()],
-        agent: Some("codex".to_owned()),
+        agents: vec!["codex".to_owned()],
         job: vec![
             Override::new("--jobs-dir", "jobs_dir", args.jobs_dir),
             Override::new("--job-name", "job_name", args.job_name.unwrap_or_else(default_name)),

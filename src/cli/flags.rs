@@ -37,7 +37,7 @@ pub struct HostFlags {
     /// Read variables from this file instead of ./.env
     #[arg(long, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
-    /// The provider's address [variable: OPENAI_BASE_URL]
+    /// The provider's address [variables: OPENAI_BASE_URL, and ANTHROPIC_BASE_URL for anthropic/ models]
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
 }
@@ -78,16 +78,26 @@ pub struct ScheduleFlags {
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Agent")]
 pub struct AgentFlags {
-    /// codex, oracle (the task's own solution) or nop [default: the job file's, or oracle]
-    #[arg(short, long, value_name = "NAME")]
-    pub agent: Option<String>,
+    /// codex, terminus-2, claude-code, mini-swe-agent, another of Harbor's, your own module:Class, command, oracle (the
+    /// task's own solution) or nop; repeat it for an arm with each [default: the job file's, or oracle]
+    #[arg(short, long, alias = "agent-import-path", value_name = "NAME")]
+    pub agent: Vec<String>,
+    /// A Python package that your agent's class needs, as pip names it
+    #[arg(long, value_name = "PACKAGE")]
+    with: Vec<String>,
+    /// The variable that holds the provider's key [default: OPENAI_API_KEY, or ANTHROPIC_API_KEY for anthropic/ models]
+    #[arg(long, value_name = "NAME")]
+    api_key_name: Option<String>,
+    /// The provider's API: openai_chat_completions, openai_responses or anthropic_messages [default: by the model]
+    #[arg(long, value_name = "FORMAT")]
+    api_format: Option<String>,
     /// The model, as PROVIDER/MODEL; repeat it for an arm with each [variable: MODEL_NAME]
     #[arg(short, long, value_name = "NAME")]
     pub model: Vec<String>,
     /// The reasoning effort, such as low, high or max [variable: REASONING_EFFORT]
     #[arg(long, value_name = "LEVEL")]
     effort: Option<String>,
-    /// An option of the codex agent, such as execution_mode=plain or iteration_context=resume
+    /// An option of the agent, such as execution_mode=plain for codex or max_turns=50 for terminus-2
     #[arg(long = "ak", alias = "agent-kwarg", value_name = "KEY=VALUE", value_parser = pair)]
     kwargs: Vec<(String, String)>,
     /// A variable for the agent
@@ -102,7 +112,7 @@ pub struct AgentFlags {
     /// A file to append to every instruction
     #[arg(long, value_name = "FILE")]
     extra_instruction_path: Vec<String>,
-    /// Answer Codex from a script, the built-in one or FILE: no provider, key or cost
+    /// Answer the agent from a script, the built-in one or FILE: no provider, key or cost
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "true")]
     pub scripted_model: Option<String>,
 }
@@ -313,15 +323,18 @@ impl EnvironmentFlags {
 impl JobFlags {
     pub fn overrides(&self) -> Overrides {
         let agent = &self.agent;
+        let packages = given([("--with", "with", list(&agent.with).filter(|_| !agent.with.is_empty()))]);
         Overrides {
-            agent: agent.agent.clone(),
+            agents: agent.agent.clone(),
             models: agent.model.clone(),
             job: [self.job_keys(), self.environment.job_keys(), self.schedule.overrides().job].concat(),
             arms: given([
                 ("--agent-timeout-sec", "override_timeout_sec", text(&agent.agent_timeout_sec)),
                 ("--ae", "env", table(&agent.agent_env)),
+                ("--api-key-name", "model_api_key_name", text(&agent.api_key_name)),
+                ("--api-format", "model_api_format", text(&agent.api_format)),
             ]),
-            kwargs: kwargs(&agent.effort, &agent.kwargs),
+            kwargs: [kwargs(&agent.effort, &agent.kwargs), packages].concat(),
             ..self.select.overrides()
         }
     }

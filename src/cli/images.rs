@@ -120,9 +120,9 @@ fn progress(line: &str) {
 }
 
 async fn runtime_row(engine: &Engine, host: &Host, build: bool) -> Result<RuntimeRow> {
-    let planned = Runtime::planned(host, &Part::ALL).await?;
+    let planned = Runtime::planned(host, &Part::OF_LOOPX).await?;
     let found = if build {
-        Some(Runtime::ensure(engine, host, &Part::ALL, &progress).await?)
+        Some(Runtime::ensure(engine, host, &Part::OF_LOOPX, &progress).await?)
     } else {
         planned.find(engine).await?
     };

@@ -39,7 +39,9 @@ pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> 
     let mut ready = Vec::new();
     if experiment.calls_model() {
         ready.push(format!("the network {}", network::ensure(engine, host).await?.name));
-        ready.push(Runtime::ensure(engine, host, &agent::staged_parts(&experiment.arms), &say).await?.describe());
+        let runtime = Runtime::ensure(engine, host, &agent::staged_parts(&experiment.arms), &say).await?;
+        agent::try_out(engine, &runtime, (&experiment.arms, host), &say).await?;
+        ready.push(runtime.describe());
     }
     let outcomes = images::obtain_all(&store, &wanted, &say).await;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).map(print_error).count();

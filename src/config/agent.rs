@@ -7,23 +7,37 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::{ApiFormat, Host, Secret};
 use crate::error::Result;
 use crate::syntax::Field;
 
 /// As in Harbor.
 const DEFAULT_AGENT: &str = "oracle";
+/// The name of the agent that runs a class of the user's, and the key that gives it that class.
+pub const OWN_CLASS: &str = "own-class";
+pub const IMPORT_PATH_KEY: &str = "import_path";
 
 /// The `kwargs` of one agent. They are stored beside its name, as serde writes them.
 pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
 
     /// The Harbor class that a job file may give in place of the name.
-    fn import_path(&self) -> Option<&'static str> {
+    fn import_path(&self) -> Option<&str> {
         None
     }
 
-    fn calls_model(&self) -> bool {
+    /// What it can speak to a model, the usual one first. Empty if it calls none.
+    fn api_formats(&self) -> &'static [ApiFormat] {
+        &[]
+    }
+
+    /// Whether its program may use any of those, whatever the arm's model and `model_api_format` are.
+    fn chooses_api_format(&self) -> bool {
         false
+    }
+
+    fn calls_model(&self) -> bool {
+        !self.api_formats().is_empty()
     }
 
     fn runs_solution(&self) -> bool {
@@ -33,6 +47,11 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
     /// The keys that `set` understands.
     fn keys(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// Whether `set` also takes other keys, for a program that checks them itself.
+    fn passes_other_keys_on(&self) -> bool {
+        false
     }
 
     /// Keys that stand for one setting, so that a source may give only one of them.
@@ -49,13 +68,18 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
         Ok(())
     }
 
+    /// Finds the user's files that the options name, unless that has been done. None may hold one of `keys`.
+    fn find_files(&mut self, _host: &Host, _keys: &[Secret]) -> Result<()> {
+        Ok(())
+    }
+
     /// The options as a job file would give them.
     fn kwargs(&self) -> Value {
         self.to_json()
     }
 
     /// For an agent that can work in several ways.
-    fn mode(&self) -> Option<&'static str> {
+    fn mode(&self) -> Option<&str> {
         None
     }
 }
@@ -81,19 +105,19 @@ impl<T: AgentOptions + Clone + Serialize + DeserializeOwned> Storable for T {
     }
 }
 
-/// Makes the default options of an agent. The agents lie above this module, and hand these in when the program links.
-pub struct KnownAgent(pub fn() -> Box<dyn AgentOptions>);
+/// Makes the default options of some agents. They lie above this module, and hand these in when the program links.
+pub struct KnownAgents(pub fn() -> Vec<Box<dyn AgentOptions>>);
 
-inventory::collect!(KnownAgent);
+inventory::collect!(KnownAgents);
 
 /// Every agent with its default options, by name.
 pub fn known_agents() -> Vec<Box<dyn AgentOptions>> {
-    let mut agents = Vec::from_iter(inventory::iter::<KnownAgent>.into_iter().map(|known| known.0()));
-    agents.sort_by_key(|agent| agent.name());
+    let mut agents = Vec::from_iter(inventory::iter::<KnownAgents>.into_iter().flat_map(|known| known.0()));
+    agents.sort_by(|one, other| one.name().cmp(other.name()));
     agents
 }
 
-fn named(name: &str) -> Option<Box<dyn AgentOptions>> {
+pub(super) fn named(name: &str) -> Option<Box<dyn AgentOptions>> {
     known_agents().into_iter().find(|agent| agent.name() == name)
 }
 

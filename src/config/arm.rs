@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentOptions, mask, seconds};
+use super::differences::differences;
+use super::{AgentOptions, ApiFormat, mask, seconds};
 use crate::task::{EnvTable, McpServer};
 
 /// The key of `kwargs` that names an arm.
@@ -21,6 +22,13 @@ pub struct Arm {
     pub agent: Box<dyn AgentOptions>,
     /// `provider/model`, or the model alone. An agent that calls a model always has one.
     pub model_name: Option<String>,
+    /// As it was written, with its templates. Like the key's name, it may change while a job runs.
+    #[serde(serialize_with = "mask::serialize_url", skip_serializing_if = "Option::is_none")]
+    pub base_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_api_key_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_api_format: Option<ApiFormat>,
     #[serde(serialize_with = "mask::serialize_env")]
     pub env: EnvTable,
     #[serde(rename = "override_timeout_sec", with = "seconds::optional")]
@@ -36,11 +44,18 @@ pub struct Arm {
 }
 
 impl Arm {
-    /// Whatever the two are named.
+    /// Whatever the two are named, and whichever provider serves them.
     pub fn is_like(&self, other: &Self) -> bool {
-        let nameless =
-            |arm: &Self| serde_json::json!(Self { name: String::new(), ignored_options: Vec::new(), ..arm.clone() });
-        nameless(self) == nameless(other)
+        let nameless = |arm: &Self| serde_json::json!(Self { name: String::new(), ..arm.clone() });
+        differences(&nameless(self), &nameless(other)).is_empty()
+    }
+
+    /// What it speaks to its provider, if it calls a model.
+    pub fn api_format(&self) -> Option<ApiFormat> {
+        let spoken = self.agent.api_formats();
+        let of_model =
+            Some(ApiFormat::Messages).filter(|it| self.provider() == Some("anthropic") && spoken.contains(it));
+        self.model_api_format.or(of_model).or(spoken.first().copied())
     }
 
     /// The part of `model_name` before its first slash.
@@ -61,7 +76,10 @@ impl Arm {
 
     /// What requests call the model, where nothing else is known: a vendor is part of the name, and a route is not.
     pub fn usual_request_model(&self) -> Option<&str> {
-        let is_routed = self.provider().is_some_and(|provider| ROUTES.contains(&provider));
+        let is_routed = match self.provider() {
+            Some("anthropic") => self.api_format() == Some(ApiFormat::Messages),
+            provider => provider.is_some_and(|provider| ROUTES.contains(&provider)),
+        };
         if is_routed { self.model() } else { self.model_name.as_deref() }
     }
 

@@ -4,145 +4,40 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::agent::known_agents;
 use super::arm::NAME_KEY;
-use super::fields::REMOVE;
+use super::arm_entry::{KEYS, agent_named, is_name_character, overlay, set_kwargs};
 use super::overrides::{ARM_VARIABLES, KWARG_VARIABLES, Override};
-use super::{AgentOptions, Arm, Host, Overrides, harbor, host, var};
+use super::{ApiFormat, Arm, Host, Overrides, Secret, harbor, host, provider, var};
 use crate::error::{Context, Error, Result};
-use crate::syntax::{Field, Table, Warnings};
-use crate::task::McpServer;
-
-const KEYS: &[&str] = &[
-    "name",
-    "import_path",
-    "model_name",
-    "kwargs",
-    "env",
-    "override_timeout_sec",
-    "override_setup_timeout_sec",
-    "max_timeout_sec",
-    "base_url",
-    "model_api_key_name",
-    "mcp_servers",
-];
-const UNSUPPORTED_KEYS: &[&str] = &[
-    "n_concurrent",
-    "concurrency_group",
-    "extra_allowed_hosts",
-    "model_api_format",
-    "skip_model_parsing",
-    "skills",
-    "resume_trajectory",
-    "load_trajectory",
-    "include_logs",
-    "exclude_logs",
-];
+use crate::syntax::{Field, Warnings};
 
 /// The model's name when a scripted run gives none.
 const SCRIPTED_MODEL: &str = "scripted";
 
-/// One entry of `agents`. Its `base_url` is the whole job's, since there is one gateway.
-pub(super) fn read(field: &Field, job_base_url: &mut Option<String>) -> Result<Arm> {
-    let table = field.table(&[KEYS, UNSUPPORTED_KEYS].concat())?;
-    table.refuse(UNSUPPORTED_KEYS, REMOVE)?;
-    table.get("model_api_key_name", |field| only(field, var::OPENAI_API_KEY))?;
-    if let Some(field) = table.field("base_url") {
-        let url = host::base_url(&field.name, &field.word()?)?;
-        if *job_base_url.get_or_insert_with(|| url.clone()) != url {
-            return Err(field.error("differs from another agent's, and a job has one provider"));
-        }
-    }
-    let agent = match table.get("import_path", agent_of_class)? {
-        Some(agent) => agent,
-        None => table.get("name", agent_named)?.unwrap_or_default(),
-    };
-    let mut arm = Arm { agent, ..Arm::default() };
-    overlay(&mut arm, &table)?;
-    let keys = [arm.agent.keys(), &[NAME_KEY]].concat();
-    let kwargs = table.table("kwargs", &keys)?;
-    let given: Vec<_> = keys.iter().filter_map(|key| Some((*key, kwargs.field(key)?))).collect();
-    set_kwargs(&mut arm, &given)?;
-    arm.ignored_options = kwargs.keys_other_than(&keys)?;
-    Ok(arm)
-}
-
-fn only(field: &Field, supported: &str) -> Result<()> {
-    if field.word()? == supported { Ok(()) } else { Err(field.expected(supported)) }
-}
-
-fn agent_named(field: &Field) -> Result<Box<dyn AgentOptions>> {
-    let agents = known_agents();
-    field.choice(&Vec::from_iter(agents.iter().map(|agent| (agent.name(), agent)))).cloned()
-}
-
-fn agent_of_class(field: &Field) -> Result<Box<dyn AgentOptions>> {
-    let (agents, class) = (known_agents(), field.word()?);
-    let classes = Vec::from_iter(agents.iter().filter_map(|agent| agent.import_path())).join(" or ");
-    agents.into_iter().find(|agent| agent.import_path() == Some(&class)).ok_or_else(|| field.expected(classes))
-}
-
-fn has_options(arm: &Arm) -> bool {
-    !arm.agent.keys().is_empty()
-}
-
-fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
-    table.set("model_name", &mut arm.model_name, |field| field.word().map(|name| name.trim().to_owned()))?;
-    table.set("override_timeout_sec", &mut arm.override_timeout, Field::timeout)?;
-    table.set("override_setup_timeout_sec", &mut arm.override_setup_timeout, Field::timeout)?;
-    table.set("max_timeout_sec", &mut arm.max_timeout, Field::timeout)?;
-    arm.env.extend(table.env("env")?);
-    arm.mcp_servers.extend(table.list("mcp_servers", McpServer::read)?);
-    Ok(())
-}
-
-/// The keys of one source: a job file's entry, the variables, or the flags.
-fn set_kwargs(arm: &mut Arm, given: &[(&str, Field)]) -> Result<()> {
-    let mut rivals = given.iter().filter(|(key, _)| arm.agent.rival_keys().contains(key));
-    if let Some((first_key, first)) = rivals.next()
-        && let Some((_, second)) = rivals.find(|(key, _)| key != first_key)
-    {
-        return Err(first.error(format!("and `{}` are both set", second.name)).hint("choose one of them"));
-    }
-    for (key, field) in given {
-        if *key == NAME_KEY {
-            arm.name = name(field)?;
-        } else {
-            arm.agent.set(key, field)?;
-        }
-    }
-    Ok(())
-}
-
-fn is_name_character(c: char) -> bool {
-    c.is_alphanumeric() || "._-".contains(c)
-}
-
-fn name(field: &Field) -> Result<String> {
-    let is_plain = |name: &String| name.len() <= 64 && name.chars().all(is_name_character) && !name.contains("__");
-    Some(field.folder_name()?).filter(is_plain).ok_or_else(|| field.expected("up to 64 letters, digits, `.` and `-`"))
-}
-
 /// Applies the variables and then the flags to the job file's arms, checks the result and names it.
 pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scripted: bool) -> Result<Vec<Arm>> {
-    let has_agent = !arms.is_empty() || flags.agent.is_some();
+    let has_agent = !arms.is_empty() || !flags.agents.is_empty();
     if arms.is_empty() {
         arms.push(Arm::default());
     }
-    if let Some(name) = &flags.agent {
-        replace_agent(&mut arms, name)?;
+    if !flags.agents.is_empty() {
+        arms = with_agents(&arms, &flags.agents)?;
     }
     let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
     let lone_model = (!has_agent && !flags.models.is_empty()).then_some("--model");
     if let Some(flag) = option.or(lone_model)
-        && !arms.iter().any(has_options)
+        && !arms.iter().any(|arm| arm.agent.calls_model())
     {
-        return Err(Error::input(format!("{flag} is for the codex agent, which this job lacks")).hint("pass -a codex"));
+        return Err(Error::input(format!("{flag} is for an agent that calls a model, which this job lacks"))
+            .hint("pass -a codex, or another such agent"));
     }
     for changes in [&Override::from_variables(host, ARM_VARIABLES), &flags.arms] {
         changes.iter().try_for_each(|change| override_key(&mut arms, change))?;
     }
-    for changes in [&Override::from_variables(host, KWARG_VARIABLES), &flags.kwargs] {
+    // Variables are set once for all kinds of job, so one that no arm knows is no mistake.
+    let mut of_variables = Override::from_variables(host, KWARG_VARIABLES);
+    of_variables.retain(|change| arms.iter().any(|arm| knows(arm, &change.key)));
+    for changes in [&of_variables, &flags.kwargs] {
         override_kwargs(&mut arms, changes)?;
     }
     match (flags.models.as_slice(), host::setting(&host.vars, var::MODEL_NAME)) {
@@ -150,9 +45,14 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
         ([], Some(model)) => arms = with_models(arms, var::MODEL_NAME, &[model.to_owned()])?,
         (models, _) => arms = with_models(arms, "--model", models)?,
     }
+    named_and_checked(arms, scripted, host)
+}
+
+fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<Vec<Arm>> {
     assign_names(&mut arms)?;
+    let keys = provider::keys(&arms, host);
     for arm in &mut arms {
-        check(arm, scripted).context(|| format!("the arm `{}` cannot run", arm.name))?;
+        check(arm, scripted, host, &keys).context(|| format!("the arm `{}` cannot run", arm.name))?;
     }
     Ok(arms)
 }
@@ -169,22 +69,26 @@ pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
     if !flags.models.is_empty() {
         arms = with_models(arms, "--model", &flags.models)?;
     }
-    assign_names(&mut arms)?;
-    for arm in &mut arms {
-        check(arm, false).context(|| format!("the arm `{}` cannot run", arm.name))?;
-    }
-    Ok(arms)
+    named_and_checked(arms, false, &flags.host()?)
 }
 
-/// Another agent keeps the job's timeouts and variables, so that `smoke -a oracle` runs the same job.
-fn replace_agent(arms: &mut Vec<Arm>, name: &str) -> Result<()> {
-    let agent = agent_named(&Field::new("--agent", &name.into(), &Warnings::default()))?;
+/// Another agent keeps the job's model, timeouts and variables, so that `smoke -a oracle` runs the same job.
+fn with_agents(arms: &[Arm], names: &[String]) -> Result<Vec<Arm>> {
     refuse_if_arms_differ(arms.iter(), "--agent", &["name"])?;
-    if arms[0].agent.name() != agent.name() {
-        arms.truncate(1);
-        arms[0] = Arm { name: String::new(), agent, model_name: None, ..arms[0].clone() };
+    refuse_if_arms_differ(arms.iter(), "--agent", &["import_path"])?;
+    let (first, mut chosen) = (&arms[0], Vec::new());
+    for name in names {
+        let agent = agent_named(&Field::new("--agent", &name.as_str().into(), &Warnings::default()))?;
+        if (agent.name(), agent.import_path()) == (first.agent.name(), first.agent.import_path()) {
+            chosen.extend_from_slice(arms);
+            continue;
+        }
+        let model_name = first.model_name.clone().filter(|_| agent.calls_model());
+        let model_api_format = first.model_api_format.filter(|format| agent.api_formats().contains(format));
+        let (name, ignored_options) = Default::default();
+        chosen.push(Arm { name, agent, model_name, model_api_format, ignored_options, ..first.clone() });
     }
-    Ok(())
+    Ok(chosen)
 }
 
 fn override_key(arms: &mut [Arm], change: &Override) -> Result<()> {
@@ -200,17 +104,38 @@ fn override_key(arms: &mut [Arm], change: &Override) -> Result<()> {
     arms.iter_mut().try_for_each(|arm| overlay(arm, &table)).context(|| format!("{} is not valid", change.origin))
 }
 
-fn override_kwargs(arms: &mut [Arm], changes: &[Override]) -> Result<()> {
-    let warnings = Warnings::default();
-    let mut given = Vec::new();
-    for Override { origin, key, value } in changes {
-        let rivals = arms.iter().map(|arm| arm.agent.rival_keys()).find(|rivals| rivals.contains(&key.as_str()));
-        for key in rivals.unwrap_or(&[key]) {
-            refuse_if_arms_differ(arms.iter().filter(|arm| has_options(arm)), origin, &["kwargs", key])?;
-        }
-        given.push((key.as_str(), Field::new(origin, value, &warnings)));
+fn knows(arm: &Arm, key: &str) -> bool {
+    key == NAME_KEY || arm.agent.keys().contains(&key)
+}
+
+/// Whether an option is for `arm`: it is for the arms that know it, or else for those that pass any on, or else for
+/// all, which then say that they do not know it.
+fn is_for(arm: &Arm, key: &str, all: &[Arm]) -> bool {
+    if all.iter().any(|arm| knows(arm, key)) {
+        return knows(arm, key);
     }
-    arms.iter_mut().try_for_each(|arm| set_kwargs(arm, &given))
+    arm.agent.passes_other_keys_on() || !all.iter().any(|arm| arm.agent.passes_other_keys_on())
+}
+
+fn override_kwargs(arms: &mut [Arm], changes: &[Override]) -> Result<()> {
+    let (all, warnings) = (arms.to_vec(), Warnings::default());
+    for Override { origin, key, .. } in changes {
+        let rivals = all.iter().map(|arm| arm.agent.rival_keys()).find(|rivals| rivals.contains(&key.as_str()));
+        for rival in rivals.unwrap_or(&[key]) {
+            let takers = all.iter().filter(|arm| arm.agent.calls_model() && is_for(arm, key, &all));
+            for agent in takers.clone().map(|arm| arm.agent.name()) {
+                let of_agent = takers.clone().filter(|arm| arm.agent.name() == agent);
+                refuse_if_arms_differ(of_agent, origin, &["kwargs", rival])?;
+            }
+        }
+    }
+    for arm in arms {
+        let own = changes.iter().filter(|change| is_for(arm, &change.key, &all));
+        let values = Vec::from_iter(own.map(|change| (change, change.value_for(knows(arm, &change.key)))));
+        let field = |change: &Override, value| (change.key.clone(), Field::new(&change.origin, value, &warnings));
+        set_kwargs(arm, &Vec::from_iter(values.iter().map(|(change, value)| field(change, value))))?;
+    }
+    Ok(())
 }
 
 /// Each arm that calls a model, once for each model.
@@ -253,7 +178,7 @@ pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
         return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
     }
-    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.name());
+    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.name()).to_owned();
     let traits = |arm: &Arm| {
         let option = |key| setting(arm, &["kwargs", key]).as_str().map(str::to_owned);
         [arm.model().map(str::to_owned), option("reasoning_effort"), option("iteration_context"), option("task_entry")]
@@ -262,7 +187,7 @@ pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     for (arm, (kind, own)) in arms.iter_mut().zip(&all).filter(|(arm, _)| arm.name.is_empty()) {
         let differs = |index: &usize| all.iter().any(|other| other.0 == *kind && other.1[*index] != own[*index]);
         let parts = (0..own.len()).filter(differs).filter_map(|index| own[index].as_deref());
-        let stem = plain(&Vec::from_iter([*kind].into_iter().chain(parts)).join("-"));
+        let stem = plain(&Vec::from_iter([kind.as_str()].into_iter().chain(parts)).join("-"));
         arm.name.clone_from(&stem);
         for number in 2.. {
             if taken.insert(arm.name.clone()) {
@@ -278,21 +203,31 @@ fn plain(name: &str) -> String {
     name.replace(|c| !is_name_character(c), "-")
 }
 
-pub(super) fn check(arm: &mut Arm, scripted: bool) -> Result<()> {
+/// `keys` are the providers', which must not reach the agent.
+pub(super) fn check(arm: &mut Arm, scripted: bool, host: &Host, keys: &[Secret]) -> Result<()> {
     arm.agent.check()?;
     if !arm.agent.calls_model() {
         return Ok(());
     }
-    if let Some(name) = [var::OPENAI_API_KEY, var::OPENAI_BASE_URL].into_iter().find(|name| arm.env.contains_key(*name))
-    {
-        return Err(Error::input(format!("its `env` sets {name}, but only the gateway talks to the provider"))
-            .hint(format!("remove it there, and set {name} in the environment or in .env")));
-    }
     if scripted {
         arm.model_name.get_or_insert_with(|| SCRIPTED_MODEL.to_owned());
+    }
+    let mut of_gateway = vec![var::OPENAI_API_KEY, var::OPENAI_BASE_URL, arm.key_name(host)];
+    if arm.agent.api_formats().contains(&ApiFormat::Messages) {
+        of_gateway.extend([var::ANTHROPIC_API_KEY, var::ANTHROPIC_BASE_URL, "ANTHROPIC_AUTH_TOKEN"]);
+    }
+    if let Some(name) = of_gateway.into_iter().find(|name| arm.env.contains_key(*name)) {
+        return Err(Error::input(format!("its `env` sets {name}, but only the gateway talks to the provider"))
+            .hint(format!("remove it there, and set {name} in the environment or in .env")));
     }
     if arm.model().is_none_or(str::is_empty) {
         return Err(Error::input("it has no model").hint("pass -m PROVIDER/MODEL, or set MODEL_NAME"));
     }
-    Ok(())
+    let spoken = arm.agent.api_formats();
+    if let Some(format) = arm.model_api_format.filter(|format| !spoken.contains(format)) {
+        let (agent, spoken, served) = (arm.agent.name(), ApiFormat::list(spoken, "or"), format.title());
+        let message = format!("{agent} and its provider share no format: it speaks {spoken}, and is given {served}");
+        return Err(Error::input(message).hint("correct or remove `model_api_format`; the gateway translates nothing"));
+    }
+    arm.agent.find_files(host, keys)
 }

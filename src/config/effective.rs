@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::provider::MIN_SECRET_LENGTH;
 use super::secret::is_secret;
 use super::template::Template;
 use super::{Arm, Experiment, Host, Price, Secret, Templates};
@@ -11,9 +12,6 @@ use crate::syntax::Vars;
 use crate::task::{Artifact, EnvTable, Environment, McpServer, Step, Task};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(360);
-
-/// Scrubbing a shorter value, such as the `4096` of `MAX_TOKENS`, would only damage logs.
-const MIN_SECRET_LENGTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -137,7 +135,7 @@ impl Experiment {
     /// What must not stay in the files of a trial of `task`, longest first.
     pub fn secrets(&self, task: &Task, host: &Host) -> Vec<Secret> {
         let of_variables = self.secret_variables(task, host).into_iter().map(|(_, secret)| secret);
-        let mut secrets = Vec::from_iter(of_variables.chain(host.secret_key()));
+        let mut secrets = Vec::from_iter(of_variables.chain(self.provider_keys(host)));
         secrets.sort_by(|a, b| (b.expose().len(), a.expose()).cmp(&(a.expose().len(), b.expose())));
         secrets.dedup();
         secrets
@@ -178,13 +176,6 @@ impl Experiment {
         });
         let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.calls_model());
         entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
-    }
-}
-
-impl Host {
-    /// The provider's key, unless it is too short to be a real one.
-    pub fn secret_key(&self) -> Option<Secret> {
-        self.api_key.clone().filter(|key| key.expose().len() >= MIN_SECRET_LENGTH)
     }
 }
 

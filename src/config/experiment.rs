@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::differences::differences;
 use super::mask;
 use super::secret::MASK;
 use super::{Arm, seconds};
@@ -183,11 +184,7 @@ impl Experiment {
 
     /// The settings in which two experiments differ, such as `arms[0].model_name`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let mut names = Vec::new();
-        compare("", &serde_json::json!(self), &serde_json::json!(other), &mut names);
-        // What is ignored changes nothing, and plans of format 1 do not list it.
-        names.retain(|name| !name.ends_with(".ignored_options"));
-        names
+        differences(&serde_json::json!(self), &serde_json::json!(other))
     }
 
     /// Fills in, from variables of the same names, the secrets that were masked when this was stored.
@@ -210,24 +207,6 @@ impl Experiment {
     pub(super) fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
         let of_arms = self.arms.iter_mut().map(|arm| &mut arm.env);
         of_arms.chain([&mut self.environment.env, &mut self.verifier.env])
-    }
-}
-
-fn compare(name: &str, ours: &Value, theirs: &Value, names: &mut Vec<String>) {
-    match (ours, theirs) {
-        _ if ours == theirs => {}
-        (Value::Object(a), Value::Object(b)) => {
-            let dot = if name.is_empty() { "" } else { "." };
-            for key in a.keys().chain(b.keys()).collect::<BTreeSet<_>>() {
-                compare(&format!("{name}{dot}{key}"), &ours[key], &theirs[key], names);
-            }
-        }
-        (Value::Array(a), Value::Array(b)) if name == "arms" && a.len() == b.len() => {
-            for (index, (a, b)) in a.iter().zip(b).enumerate() {
-                compare(&format!("{name}[{index}]"), a, b, names);
-            }
-        }
-        _ => names.push(name.to_owned()),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::job_file::Draft;
 use super::load::refer_to_host_secrets;
 use super::selection::{self, Source};
-use super::{Arm, Experiment, Host, Overrides, TaskRef, arms};
+use super::{Arm, Experiment, Host, Overrides, TaskRef, arms, provider};
 use crate::error::{Context, Error, Result};
 
 /// The settings of a job file that an amendment takes.
@@ -35,7 +35,7 @@ impl Additions {
         if !present.calls_model() {
             experiment.scripted_model = given.scripted_model.or(experiment.scripted_model);
         }
-        add_arms(&mut experiment, given.arms)?;
+        add_arms(&mut experiment, given.arms, host)?;
 
         if !flags.paths.is_empty() {
             sources = flags.paths.iter().map(|path| Source::at(path)).collect();
@@ -61,17 +61,22 @@ fn refuse_other_settings(present: &Experiment, given: &Experiment) -> Result<()>
 }
 
 /// A new arm that names no model or no time takes those on which the present arms agree.
-fn add_arms(experiment: &mut Experiment, given: Vec<Arm>) -> Result<()> {
+fn add_arms(experiment: &mut Experiment, given: Vec<Arm>, host: &Host) -> Result<()> {
     let (present, is_scripted) = (experiment.arms.clone(), experiment.scripted_model.is_some());
     let model = common(present.iter().filter(|arm| arm.agent.calls_model()).map(|arm| arm.model_name.clone()));
     let time = common(present.iter().map(|arm| arm.override_timeout));
+    let keys = provider::keys(&[present.as_slice(), &given].concat(), host);
     for mut arm in given {
         if arm.agent.calls_model() {
             arm.model_name = arm.model_name.or(model.clone().flatten());
         }
         arm.override_timeout = arm.override_timeout.or(time.flatten());
-        arms::check(&mut arm, is_scripted).context(|| "a new arm cannot run")?;
-        let is_known = |known: &Arm| known.is_like(&arm) && (arm.name.is_empty() || arm.name == known.name);
+        arms::check(&mut arm, is_scripted, host, &keys).context(|| "a new arm cannot run")?;
+        let is_known = |known: &Arm| {
+            let has_other_provider =
+                known.base_url.is_some() && arm.base_url.is_some() && known.base_url != arm.base_url;
+            known.is_like(&arm) && (arm.name == known.name || (arm.name.is_empty() && !has_other_provider))
+        };
         if !present.iter().any(is_known) {
             experiment.arms.push(arm);
         }

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::arm::NAME_KEY;
-use super::mask::masked;
+use super::mask::{masked, masked_url};
 use super::selection::folder_name;
-use super::{Arm, Experiment, Schedule, ScriptedModel, own_keys};
+use super::{Arm, Experiment, OWN_CLASS, Schedule, ScriptedModel, own_keys};
 use crate::task::Task;
 
 impl Experiment {
@@ -103,6 +103,9 @@ impl Arm {
     pub fn harbor_config(&self) -> Value {
         let mut config = agent(self);
         config["env"] = json!(masked(&self.env));
+        if let Some(url) = &self.base_url {
+            config["base_url"] = masked_url(url).into();
+        }
         config
     }
 }
@@ -112,8 +115,13 @@ pub(super) fn agent(arm: &Arm) -> Value {
     let mut kwargs = arm.agent.kwargs();
     kwargs[NAME_KEY] = arm.name.as_str().into();
     let seconds = |timeout: Option<std::time::Duration>| timeout.map(|timeout| timeout.as_secs_f64());
+    let is_own_class = arm.agent.name() == OWN_CLASS;
     json!({
-        "name": arm.agent.name(),
+        "name": (!is_own_class).then(|| arm.agent.name()),
+        "import_path": arm.agent.import_path().filter(|_| is_own_class),
+        "base_url": arm.base_url,
+        "model_api_key_name": arm.model_api_key_name,
+        "model_api_format": arm.model_api_format,
         "model_name": arm.model_name,
         "override_timeout_sec": seconds(arm.override_timeout),
         "override_setup_timeout_sec": seconds(arm.override_setup_timeout),

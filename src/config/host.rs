@@ -20,7 +20,7 @@ pub struct Host {
     pub vars: Vars,
     /// Without a trailing slash.
     pub base_url: Option<String>,
-    pub api_key: Option<Secret>,
+    pub anthropic_base_url: Option<String>,
     pub network_name: String,
     pub network_subnet: Option<Ipv4Net>,
     pub network_gateway: Option<Ipv4Addr>,
@@ -67,10 +67,7 @@ impl Host {
         if setting(&vars, var::CODEX_WIRE_API).is_some_and(|api| !api.eq_ignore_ascii_case("responses")) {
             return Err(Error::input("CODEX_WIRE_API must be `responses`, the only protocol that Codex speaks"));
         }
-        if setting(&vars, var::OPENAI_API_KEY).is_some_and(|key| !key.chars().all(|c| c.is_ascii_graphic())) {
-            return Err(Error::input("OPENAI_API_KEY holds a space or a character that is not ASCII")
-                .hint("copy the key again, with straight quotes or none"));
-        }
+        key(&vars, var::OPENAI_API_KEY)?;
         let network_name = text(var::LHTB_MODELONLY_NETWORK).unwrap_or_else(|| "lhtb-modelonly".to_owned());
         if !network_name.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !network_name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
@@ -90,7 +87,8 @@ impl Host {
         let base_url = setting(&vars, var::OPENAI_BASE_URL).map(|url| base_url(var::OPENAI_BASE_URL, url));
         Ok(Self {
             base_url: base_url.transpose()?,
-            api_key: text(var::OPENAI_API_KEY).map(Secret::new),
+            // Other programs read it too, so it is checked only by an arm that uses it.
+            anthropic_base_url: text(var::ANTHROPIC_BASE_URL),
             network_name,
             network_subnet: network_subnet.map(|subnet| subnet.trunc()),
             network_gateway,
@@ -109,14 +107,6 @@ impl Host {
         })
     }
 
-    /// Where the gateway forwards to.
-    pub fn require_base_url(&self) -> Result<&str> {
-        self.base_url.as_deref().ok_or_else(|| {
-            Error::input("OPENAI_BASE_URL is not set, so Codex has no model")
-                .hint("set it to the provider's address, which usually ends in /v1, or pass --scripted-model")
-        })
-    }
-
     /// The folder of LHTB's tasks, in a clone or in LoopX's wrapper around one.
     pub(super) fn lhtb_tasks(&self) -> Result<PathBuf> {
         let hint = "set LHTB_ROOT, in the environment or in .env, to your clone of LHTB";
@@ -132,13 +122,23 @@ pub(super) fn setting<'a>(vars: &'a Vars, name: &str) -> Option<&'a str> {
     vars.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
 }
 
+pub(super) fn key(vars: &Vars, name: &str) -> Result<Option<Secret>> {
+    match setting(vars, name) {
+        Some(key) if !key.chars().all(|c| c.is_ascii_graphic()) => {
+            Err(Error::input(format!("{name} holds a space or a character that is not ASCII"))
+                .hint("copy the key again, with straight quotes or none"))
+        }
+        key => Ok(key.map(Secret::new)),
+    }
+}
+
 fn parsed<T: FromStr>(vars: &Vars, name: &str, what: &str) -> Result<Option<T>> {
     let parse = |text: &str| text.parse().map_err(|_| Error::input(format!("{name} must be {what}, not {text:?}")));
     setting(vars, name).map(parse).transpose()
 }
 
 /// Absolute, with a leading `~` expanded: no shell has seen a path that was written in a file.
-pub(super) fn user_path(path: &str, vars: &Vars) -> Result<PathBuf> {
+pub fn user_path(path: &str, vars: &Vars) -> Result<PathBuf> {
     let expanded = match (Path::new(path).strip_prefix("~"), vars.get("HOME")) {
         (Ok(rest), Some(home)) => Path::new(home).join(rest),
         _ => PathBuf::from(path),

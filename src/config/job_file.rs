@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use super::fields::{REMOVE, file, path};
 use super::overrides::Override;
 use super::selection::Source;
-use super::{Experiment, Host, Schedule, arms, own_keys};
+use super::{Experiment, Host, Schedule, arm_entry, own_keys};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Table, Warnings, read_text, yaml};
 use crate::task::{Artifact, EnvTable, Environment};
@@ -89,7 +89,6 @@ pub(super) struct Draft<'a> {
     pub job_name: Option<String>,
     pub jobs_dir: Option<PathBuf>,
     pub quiet: bool,
-    pub base_url: Option<String>,
     pub sources: Vec<Source>,
     pub instruction_files: Vec<String>,
     pub warnings: Vec<String>,
@@ -104,7 +103,6 @@ impl<'a> Draft<'a> {
             job_name: None,
             jobs_dir: None,
             quiet: false,
-            base_url: None,
             sources: Vec::new(),
             instruction_files: Vec::new(),
             warnings: Vec::new(),
@@ -168,8 +166,7 @@ impl<'a> Draft<'a> {
 
         self.read_environment(&root.table("environment", ENVIRONMENT_KEYS)?)?;
         self.read_verifier(&root.table("verifier", VERIFIER_KEYS)?)?;
-        let arms = root.list("agents", |field| arms::read(field, &mut self.base_url))?;
-        self.experiment.arms.extend(arms);
+        self.experiment.arms.extend(root.list("agents", arm_entry::read)?);
         self.sources.extend(root.list("datasets", Source::read_dataset)?);
         self.sources.extend(root.list("tasks", Source::read_task)?);
         own_keys::read(root, host, &mut self.experiment, &mut self.schedule)

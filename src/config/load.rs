@@ -67,7 +67,7 @@ pub fn load_without_tasks(flags: &Overrides, host: &Host) -> Result<(Experiment,
     Ok((draft.experiment, draft.warnings))
 }
 
-pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
+pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
     let mut flags = flags.clone();
     let mut draft = Draft::new(&host);
     if entry != Entry::Run && flags.job_files.is_empty() {
@@ -86,8 +86,9 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result
     draft.apply(&Override::from_variables(&host, &[SCHEDULE_VARIABLES, EXPERIMENT_VARIABLES].concat()))?;
     draft.apply(&flags.job)?;
 
-    let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, base_url, sources, .. } = draft;
+    let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, sources, .. } = draft;
     experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
+    flags.base_url.iter().try_for_each(|url| experiment.replace_base_url(url))?;
     experiment.extra_instructions.splice(..0, draft.instruction_files);
     refer_to_host_secrets(&mut experiment, &host);
     schedule.check(&experiment)?;
@@ -98,7 +99,6 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result
     let mut warnings = [host.warnings.clone(), draft.warnings, selection.warnings].concat();
     warnings.extend(notes(&experiment, &selection.unfiltered, &host));
     warnings.extend(tasks.iter().flat_map(|task| task.warnings.iter().cloned()));
-    host.base_url = host.base_url.or(base_url);
     Ok(Loaded {
         job_name: job_name.unwrap_or_else(|| default_job_name(&entry)),
         jobs_dir: jobs_dir.map_or_else(|| std::path::absolute("jobs"), Ok)?,
@@ -131,7 +131,7 @@ pub(super) fn refer_to_host_secrets(experiment: &mut Experiment, host: &Host) {
 }
 
 fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(experiment.replaced_address(host));
     if host::setting(&host.vars, var::RUNNER_RESTARTS).is_some_and(|restarts| restarts != "0") {
         notes.push(
             "RUNNER_RESTARTS has no effect: if the runner dies, its trials wait in their containers, and \

@@ -19,3 +19,17 @@ pub fn masked(env: &EnvTable) -> EnvTable {
 pub fn serialize_env<S: Serializer>(env: &EnvTable, serializer: S) -> Result<S::Ok, S::Error> {
     masked(env).serialize(serializer)
 }
+
+/// An address may hold a secret in its password or its query. A template in their place only names one.
+pub fn masked_url(written: &str) -> &str {
+    let holds = |value: &str| !value.is_empty() && !value.starts_with('$');
+    let has_secret = reqwest::Url::parse(written).is_ok_and(|url| {
+        url.password().is_some_and(holds)
+            || url.query_pairs().any(|(name, value)| name != "api-version" && holds(&value))
+    });
+    if has_secret { MASK } else { written }
+}
+
+pub fn serialize_url<S: Serializer>(url: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    url.as_deref().map(masked_url).serialize(serializer)
+}

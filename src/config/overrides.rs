@@ -21,7 +21,7 @@ pub struct Overrides {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub n_tasks: Option<usize>,
-    pub agent: Option<String>,
+    pub agents: Vec<String>,
     pub models: Vec<String>,
     /// Keys of the job file, dotted: `verifier.disable`.
     pub job: Vec<Override>,
@@ -51,6 +51,7 @@ pub(super) const EXPERIMENT_VARIABLES: &[(&str, &str)] =
 pub(super) const ARM_VARIABLES: &[(&str, &str)] = &[(var::AGENT_TIMEOUT_SEC, "override_timeout_sec")];
 pub(super) const KWARG_VARIABLES: &[(&str, &str)] = &[
     (var::REASONING_EFFORT, "reasoning_effort"),
+    (var::HB_CONTINUE_MODE, "continue_mode"),
     (var::LOOPX_EXECUTION_MODE, "execution_mode"),
     (var::LOOPX_ITERATION_CONTEXT, "iteration_context"),
     (var::LOOPX_TASK_ENTRY, "task_entry"),
@@ -68,6 +69,7 @@ impl Overrides {
         let mut host = Host::load(self.env_file.as_deref(), &self.ignored_variables)?;
         if let Some(url) = &self.base_url {
             host.base_url = Some(host::base_url("--base-url", url)?);
+            host.anthropic_base_url.clone_from(&host.base_url);
         }
         Ok(host)
     }
@@ -80,6 +82,17 @@ impl Override {
 
     pub(super) fn from_variables(host: &Host, variables: &[(&str, &str)]) -> Vec<Self> {
         variables.iter().filter_map(|(name, key)| Some(Self::new(*name, *key, setting(&host.vars, name)?))).collect()
+    }
+
+    /// An agent reads text by itself for the keys that it knows. For others, text is JSON if it can be, as in Harbor.
+    pub(super) fn value_for(&self, is_known_key: bool) -> Value {
+        match self.value.as_str().filter(|_| !is_known_key).map(str::trim) {
+            Some("True") => true.into(),
+            Some("False") => false.into(),
+            Some("None") => Value::Null,
+            Some(text) => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+            None => self.value.clone(),
+        }
     }
 
     /// The document that holds only this key.

@@ -11,6 +11,7 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Engine, Labels, call, classify, found, labels, repeat};
+use crate::compose::NO_DNS;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -31,6 +32,8 @@ pub struct ToolContainer {
     pub labels: Labels,
     /// Volume names and where they are mounted, writable.
     pub volumes: Vec<(String, String)>,
+    /// The ID of the one network that it joins. No outside name resolves there.
+    pub network: Option<String>,
     /// Joins this container's network namespace, with `NET_ADMIN`.
     pub administer_network_of: Option<String>,
     /// Runs as root with `DAC_OVERRIDE`, and without the image's healthcheck.
@@ -42,6 +45,7 @@ impl Engine {
     pub async fn create_tool_container(&self, tool: &ToolContainer) -> Result<String> {
         let joined = tool.administer_network_of.as_ref();
         let capabilities = [joined.map(|_| "NET_ADMIN"), tool.reads_every_file.then_some("DAC_OVERRIDE")];
+        let network = joined.map(|id| format!("container:{id}")).or(tool.network.clone());
         let no_healthcheck = || HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() };
         let body = ContainerCreateBody {
             user: tool.reads_every_file.then(|| "0:0".to_owned()),
@@ -52,7 +56,8 @@ impl Engine {
             labels: labels::to_api(&tool.labels),
             host_config: Some(HostConfig {
                 binds: Some(tool.volumes.iter().map(|(volume, target)| format!("{volume}:{target}")).collect()),
-                network_mode: Some(joined.map_or("none".to_owned(), |id| format!("container:{id}"))),
+                network_mode: Some(network.unwrap_or_else(|| "none".to_owned())),
+                dns: tool.network.as_ref().map(|_| vec![NO_DNS.to_owned()]),
                 cap_drop: Some(vec!["ALL".to_owned()]),
                 cap_add: Some(capabilities.into_iter().flatten().map(str::to_owned).collect()),
                 ..Default::default()
@@ -61,6 +66,17 @@ impl Engine {
         };
         // If only the answer was lost, the twin never starts, and its labels have it removed.
         Ok(call(|| self.docker.create_container(None, body.clone())).await?.id)
+    }
+
+    /// Runs a tool's container to its end and removes it. Returns its exit status and the last `lines` of its output.
+    pub async fn run_tool_container(&self, id: &str, patience: Duration, lines: u32) -> Result<(i64, String)> {
+        let run = async {
+            self.start_container(id).await?;
+            let status = tokio::time::timeout(patience, self.wait_container(id)).await??;
+            Ok((status, self.log_tail(id, lines).await?))
+        };
+        let outcome = run.await;
+        self.remove_container(id).await.and(outcome)
     }
 
     pub async fn start_container(&self, id: &str) -> Result<()> {

@@ -48,7 +48,7 @@ pub fn packages(sets: &[&str]) -> Vec<Package> {
 pub struct Target {
     pub folder: PathBuf,
     /// The path that `folder` will have in a container.
-    pub prefix: &'static str,
+    pub prefix: String,
     /// Says, by its path in the package, whether a file is wanted.
     pub keep: fn(&str) -> bool,
 }

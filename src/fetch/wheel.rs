@@ -1,60 +1,126 @@
-//! Downloads pinned wheels with pip, so that the user's index, proxy and certificate settings apply.
+//! Downloads wheels with pip, so that the user's index, proxy and certificate settings apply.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use tokio::process::Command;
+
 use super::{Cache, Progress, blocking};
 use crate::error::{Context, Error, Result};
 
+/// Wheels are chosen for the oldest system that they must run on, not for the host.
+const NEWEST_GLIBC_MINOR: u32 = 28;
+
 #[derive(Clone, Copy)]
 pub struct Wheel {
-    pub project: &'static str,
-    pub version: &'static str,
-    /// The Python, ABI and platform tags that end the file's name.
-    pub tags: &'static str,
+    file_name: &'static str,
     pub sha256: &'static str,
 }
 
 impl Wheel {
-    /// Unpacks the wheel into `folder`. `python` is the root of the Python whose pip downloads it.
-    pub async fn unpack(self, cache: &Cache, python: &Path, folder: &Path, progress: Progress<'_>) -> Result<()> {
-        let file_name = format!("{}-{}-{}.whl", self.project.replace('-', "_"), self.version, self.tags);
-        let archive = match cache.verified(&file_name, self.sha256).await? {
-            Some(archive) => archive,
-            None => {
-                progress(&format!("downloading {} {}", self.project, self.version));
-                self.download(cache, python, &file_name).await.context(|| format!("cannot download {file_name}"))?
-            }
-        };
-        let folder = folder.to_owned();
-        blocking(move || Ok(zip::ZipArchive::new(fs_err::File::open(archive)?)?.extract(folder)?)).await
+    pub fn project(&self) -> &'static str {
+        self.file_name.split('-').next().unwrap_or_default()
     }
 
-    async fn download(self, cache: &Cache, python: &Path, file_name: &str) -> Result<PathBuf> {
-        let scratch = tempfile::tempdir_in(cache.downloads())?;
+    pub fn version(&self) -> &'static str {
+        self.file_name.split('-').nth(1).unwrap_or_default()
+    }
+
+    fn pin(&self) -> String {
+        format!("{}=={}", self.project(), self.version())
+    }
+}
+
+/// The wheels of `wheels.txt` that belong to `set`.
+pub fn wheels(set: &str) -> Vec<Wheel> {
+    let rows = include_str!("wheels.txt").lines().filter(|line| !line.starts_with('#'));
+    rows.filter_map(|row| {
+        let [file_name, sha256, member_of] = row.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("a row of wheels.txt has three fields: {row}")
+        };
+        (member_of == set).then_some(Wheel { file_name, sha256 })
+    })
+    .collect()
+}
+
+pub struct Pip<'a> {
+    pub cache: &'a Cache,
+    /// The root of the Python whose pip this is.
+    pub python: PathBuf,
+    pub progress: Progress<'a>,
+}
+
+impl Pip<'_> {
+    /// Unpacks pinned wheels into `folder`.
+    pub async fn unpack(&self, wheels: &[Wheel], folder: &Path) -> Result<()> {
+        let mut missing = Vec::new();
+        for wheel in wheels {
+            missing.extend(self.cache.verified(wheel.file_name, wheel.sha256).await?.is_none().then_some(*wheel));
+        }
+        match missing[..] {
+            [] => {}
+            [wheel] => {
+                (self.progress)(&format!("downloading {} {}", wheel.project().replace('_', "-"), wheel.version()));
+                self.download(&missing).await.context(|| format!("cannot download {}", wheel.file_name))?;
+            }
+            _ => {
+                (self.progress)(&format!("downloading {} Python packages", missing.len()));
+                self.download(&missing).await.context(|| "cannot download the Python packages")?;
+            }
+        }
+        let archives = Vec::from_iter(wheels.iter().map(|wheel| self.cache.downloads().join(wheel.file_name)));
+        let folder = folder.to_owned();
+        let unpack = move |archive| Ok(zip::ZipArchive::new(fs_err::File::open(archive)?)?.extract(&folder)?);
+        blocking(move || archives.into_iter().try_for_each(unpack)).await
+    }
+
+    /// Installs `requirements` and what they need in `folder`, in versions that go with the wheels of `beside`.
+    pub async fn install(&self, requirements: &[String], beside: &[Wheel], folder: &Path) -> Result<()> {
+        (self.progress)(&format!("installing {}", requirements.join(", ")));
+        let constraints = tempfile::NamedTempFile::new()?;
+        fs_err::write(&constraints, Vec::from_iter(beside.iter().map(Wheel::pin)).join("\n"))?;
+        let mut pip = self.command("install");
+        pip.args(["--no-compile", "--constraint"]).arg(constraints.path()).arg("--target").arg(folder);
+        let hint = "each package needs a wheel for Python 3.12 that goes with Harbor's own packages";
+        run(pip.arg("--").args(requirements)).await.map_err(|error| error.hint(hint))
+    }
+
+    async fn download(&self, wheels: &[Wheel]) -> Result<()> {
+        let downloads = self.cache.downloads();
+        let scratch = tempfile::tempdir_in(&downloads)?;
         let requirements = scratch.path().join("requirements.txt");
-        fs_err::write(&requirements, format!("{}=={} --hash=sha256:{}\n", self.project, self.version, self.sha256))?;
-        let mut pip = tokio::process::Command::new(python.join("bin/python3"));
+        let lines = wheels.iter().map(|wheel| format!("{} --hash=sha256:{}\n", wheel.pin(), wheel.sha256));
+        fs_err::write(&requirements, String::from_iter(lines))?;
+        let mut pip = self.command("download");
+        pip.args(["--no-deps", "--require-hashes", "--requirement"]).arg(&requirements);
+        let hint = format!("set PIP_INDEX_URL to a mirror, or put the file in {}", downloads.display());
+        run(pip.arg("--dest").arg(scratch.path())).await.map_err(|error| error.hint(hint))?;
+        for wheel in wheels {
+            fs_err::rename(scratch.path().join(wheel.file_name), downloads.join(wheel.file_name))?;
+        }
+        Ok(())
+    }
+
+    fn command(&self, action: &str) -> Command {
+        let mut pip = Command::new(self.python.join("bin/python3"));
         pip.args(["-I", "-B"]);
-        match bundled_pip(python) {
+        match bundled_pip(&self.python) {
             Some(wheel) => pip.arg(wheel.join("pip")),
             None => pip.args(["-m", "pip"]),
         };
-        pip.args(["download", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check", "--no-deps"])
-            .args(["--only-binary=:all:", "--require-hashes", "--requirement"])
-            .arg(&requirements)
-            .arg("--dest")
-            .arg(scratch.path());
-        let output = pip.stdin(Stdio::null()).kill_on_drop(true).output().await?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            let hint = format!("set PIP_INDEX_URL to a mirror, or put the file in {}", cache.downloads().display());
-            return Err(Error::failed(format!("pip: {}", complaint.trim())).hint(hint));
-        }
-        let archive = cache.downloads().join(file_name);
-        fs_err::rename(scratch.path().join(file_name), &archive)?;
-        Ok(archive)
+        pip.args([action, "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]);
+        pip.args(["--only-binary=:all:", "--python-version=3.12", "--platform=manylinux2014_x86_64"]);
+        pip.args((5..=NEWEST_GLIBC_MINOR).rev().map(|minor| format!("--platform=manylinux_2_{minor}_x86_64")));
+        pip
     }
+}
+
+async fn run(pip: &mut Command) -> Result<()> {
+    let output = pip.stdin(Stdio::null()).kill_on_drop(true).output().await?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(Error::failed(format!("pip: {}", String::from_utf8_lossy(&output.stderr).trim())))
 }
 
 /// The wheel of pip that the standard library carries. It runs as it is.

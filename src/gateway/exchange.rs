@@ -1,6 +1,7 @@
 //! One forwarded request: what is seen of it goes into its wake's facts, and it is charged exactly once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -19,13 +20,15 @@ pub(super) struct Exchange {
     /// Whether the provider is known to have taken the request up.
     has_begun: bool,
     has_ended: bool,
+    /// A client that gives up after so long without a word was failed by the provider.
+    pub patience: Duration,
 }
 
 impl Exchange {
     pub fn begin(grant: Arc<Grant>, request_bytes: usize) -> Self {
         let started = Instant::now();
         let number = grant.open_request(request_bytes, started);
-        Self { grant, number, started, has_begun: false, has_ended: false }
+        Self { grant, number, started, has_begun: false, has_ended: false, patience: Duration::MAX }
     }
 
     pub fn note(&mut self, seen: Vec<Seen>) {
@@ -36,6 +39,8 @@ impl Exchange {
                     self.grant.note_output(self.number, bytes);
                 }
                 Seen::ToolCall => self.grant.facts().tool_calls += 1,
+                Seen::Said(said) => self.grant.transcribe(said),
+                Seen::Id(id) => drop(self.grant.own_answers.lock().unwrap().insert(id)),
                 Seen::Model(name) => {
                     let models = &mut self.grant.facts().models;
                     models.extend((models.len() < MAX_MODELS).then_some(name));
@@ -67,6 +72,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if !self.has_begun && self.started.elapsed() >= self.patience {
+            self.fail(Failure::silence(self.patience));
+        }
         self.grant.settle(self.number, Bill::Unknown);
     }
 }

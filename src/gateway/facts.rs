@@ -32,11 +32,23 @@ pub struct Facts {
     pub refusal: Option<Refusal>,
     /// The answers came from the scripted model.
     pub scripted: bool,
+    /// Requests that were turned away or turned down for their text, less one for each answer since.
+    dead_ends: u32,
+    max_dead_ends: Option<u32>,
     last_failure: Option<Instant>,
     last_refusal: Option<Instant>,
 }
 
 impl Facts {
+    pub(super) fn new(max_dead_ends: Option<u32>) -> Self {
+        Self { max_dead_ends, ..Self::default() }
+    }
+
+    /// Whether the agent keeps sending what cannot be answered. From then on nothing is forwarded, and the failure stays.
+    pub fn is_stuck(&self) -> bool {
+        self.max_dead_ends.is_some_and(|most| self.dead_ends >= most)
+    }
+
     pub(super) fn note_request(&mut self, now: Instant) -> u64 {
         self.requests += 1;
         self.last_request = Some(now);
@@ -45,6 +57,10 @@ impl Facts {
 
     pub(super) fn note_answer(&mut self, started: Instant) {
         self.answered += 1;
+        if self.is_stuck() {
+            return;
+        }
+        self.dead_ends = self.dead_ends.saturating_sub(1);
         if let Some(failed) = self.last_failure.take() {
             self.time_lost += started.saturating_duration_since(failed);
         }
@@ -56,6 +72,7 @@ impl Facts {
 
     pub(super) fn note_failure(&mut self, failure: Failure, started: Instant, now: Instant) {
         if failure.class.ends_conversation() {
+            self.dead_ends += 1;
             (self.last_failure, self.failing_since) = (None, None);
         } else {
             self.time_lost += now.saturating_duration_since(self.last_failure.replace(now).unwrap_or(started));
@@ -65,6 +82,7 @@ impl Facts {
     }
 
     pub(super) fn note_refusal(&mut self, refusal: Refusal, now: Instant) {
+        self.dead_ends = self.dead_ends.saturating_add(1);
         (self.refusal, self.last_refusal) = (Some(refusal), Some(now));
     }
 }

@@ -50,6 +50,10 @@ impl Failure {
         Self { class, status: None, message, retry_after: None, is_silence: false }
     }
 
+    pub(super) fn silence(length: Duration) -> Self {
+        Self { is_silence: true, ..Self::outage(&format!("the provider was silent for {length:?}")) }
+    }
+
     /// An answer that a filter or a limit ended early. It was billed, and the same conversation would meet it again.
     pub(super) fn cut_short(reason: &str) -> Self {
         Self { class: ProviderFailure::Refused, ..Self::outage(&format!("the answer was cut short: {reason}")) }

@@ -1,17 +1,18 @@
 //! One wake's right to use the model: its token, its terms and its end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::future::BoxFuture;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::billing::{self, Size};
 use super::facts::Facts;
 use super::meter::Meter;
-use super::wire::WireFormat;
-use crate::config::Price;
+use super::wire::Said;
+use crate::config::{ApiFormat, Price};
 use crate::record::{Refusal, Usage};
 
 /// More than Codex and its sub-agents use. Further requests wait, which bounds the runner's memory.
@@ -22,20 +23,29 @@ pub type Admission = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Refusal>> + S
 
 #[derive(Clone)]
 pub struct Terms {
+    /// From [`new_token`]. A program that outlasts its wakes keeps one for all of them.
+    pub token: String,
     /// Until [`Pass::set_deadline`] moves it.
     pub deadline: Instant,
-    pub format: &'static dyn WireFormat,
+    pub formats: &'static [ApiFormat],
     /// The only model that may be asked for, as requests name it.
     pub model: String,
     /// Checked in order before each request, and all charged after it.
     pub meters: Vec<Arc<Meter>>,
     pub price: Option<Price>,
     pub admission: Option<Admission>,
+    /// See [`Facts::is_stuck`].
+    pub max_dead_ends: Option<u32>,
+    /// Gets what the model says, and what its tools gave.
+    pub transcript: Option<UnboundedSender<Said>>,
+}
+
+pub fn new_token() -> String {
+    format!("lhtb-{}", uuid::Uuid::new_v4().simple())
 }
 
 /// Dropping it, or reaching its deadline, ends the token and the requests in flight.
 pub struct Pass {
-    token: String,
     grant: Arc<Grant>,
     passes: Arc<Passes>,
     deadline: watch::Sender<Instant>,
@@ -44,7 +54,7 @@ pub struct Pass {
 impl Pass {
     /// What the agent sends in place of the key.
     pub fn token(&self) -> &str {
-        &self.token
+        &self.grant.terms.token
     }
 
     pub fn set_deadline(&self, deadline: Instant) {
@@ -69,13 +79,13 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        self.passes.by_token.lock().unwrap().remove(&self.token);
+        self.passes.by_token.lock().unwrap().remove(self.token());
         let cut_off = Vec::from_iter(self.grant.unbilled.lock().unwrap().keys().copied());
         cut_off.into_iter().for_each(|request| self.grant.settle(request, Bill::Unknown));
     }
 }
 
-/// The passes that are valid now.
+/// The passes to one provider that are valid now.
 #[derive(Default)]
 pub struct Passes {
     by_token: Mutex<HashMap<String, Arc<Grant>>>,
@@ -87,18 +97,19 @@ type LastAnswer = Arc<Mutex<Option<Instant>>>;
 
 impl Passes {
     pub fn issue(self: &Arc<Self>, terms: Terms) -> Pass {
-        let token = format!("lhtb-{}", uuid::Uuid::new_v4().simple());
         let (sender, deadline) = watch::channel(terms.deadline);
         let grant = Arc::new(Grant {
+            facts: Mutex::new(Facts::new(terms.max_dead_ends)),
             terms,
             slots: Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT)),
-            facts: Mutex::default(),
+            own_answers: Mutex::default(),
+            open_calls: Mutex::default(),
             unbilled: Mutex::default(),
             last_answer: self.last_answer.clone(),
             deadline,
         });
-        self.by_token.lock().unwrap().insert(token.clone(), grant.clone());
-        Pass { token, grant, passes: self.clone(), deadline: sender }
+        self.by_token.lock().unwrap().insert(grant.terms.token.clone(), grant.clone());
+        Pass { grant, passes: self.clone(), deadline: sender }
     }
 
     /// Whether the provider has answered any wake since `instant`.
@@ -115,6 +126,9 @@ impl Passes {
 pub(super) struct Grant {
     pub terms: Terms,
     pub slots: Arc<Semaphore>,
+    pub own_answers: Mutex<HashSet<String>>,
+    /// The tool calls that the transcript has no result of. Each request repeats all the earlier results.
+    open_calls: Mutex<HashSet<String>>,
     facts: Mutex<Facts>,
     /// By the request's number.
     unbilled: Mutex<HashMap<u64, Size>>,
@@ -166,6 +180,21 @@ impl Grant {
     pub fn note_answer(&self, started: Instant) {
         self.facts().note_answer(started);
         *self.last_answer.lock().unwrap() = Some(Instant::now());
+    }
+
+    pub fn transcribe(&self, said: Said) {
+        let Some(transcript) = &self.terms.transcript else { return };
+        let mut open_calls = self.open_calls.lock().unwrap();
+        match &said {
+            Said::Call { id, .. } => drop(open_calls.insert(id.clone())),
+            Said::Result { id, .. } if !open_calls.remove(id) => return,
+            _ => {}
+        }
+        let _ = transcript.send(said);
+    }
+
+    pub fn awaits_results(&self) -> bool {
+        !self.open_calls.lock().unwrap().is_empty()
     }
 
     pub fn note_output(&self, request: u64, bytes: usize) {

@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::header::{CONTENT_TYPE, HeaderMap};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -12,98 +14,136 @@ use tokio::time::Instant;
 
 use super::exchange::Exchange;
 use super::failure::Failure;
+use super::formats::{at_path, wire_format};
 use super::pass::{Grant, Passes};
+use super::reader::{EventFilter, Reader, parse};
 use super::redact::{Redactor, echoes};
-use super::responses::Responses;
 use super::scripted::MARK_HEADER;
 use super::server::{self, MAX_REQUEST_BYTES, Request, Response, Server};
 use super::upstream::{Provider, Upstream};
-use super::wire::{AnswerReader, Denial, WireFormat};
+use super::wire::{Admitted, Allowed, Denial, WireFormat};
+use crate::config::ApiFormat;
 use crate::error::{Context, Result};
 use crate::record::Refusal;
+
+/// An answer that is not streamed says nothing until it is whole, so it may take this many times the idle limit.
+const WHOLE_ANSWER_FACTOR: u32 = 12;
 
 /// Serves until it is dropped.
 pub struct Gateway {
     server: Server,
-    pub passes: Arc<Passes>,
+    relays: Arc<Vec<Arc<Relay>>>,
 }
 
 impl Gateway {
     /// Port 0 takes a free port.
-    pub async fn start(bind: SocketAddr, upstream: Upstream) -> Result<Self> {
-        let passes = Arc::new(Passes::default());
-        let relay = Arc::new(Relay { provider: upstream.provider()?, passes: passes.clone() });
-        let server = Server::start(bind, move |request| relay.clone().answer(request));
-        Ok(Self { server: server.await.context(|| "cannot start the model gateway")?, passes })
+    pub async fn start<'a>(bind: SocketAddr, upstreams: impl IntoIterator<Item = &'a Upstream>) -> Result<Self> {
+        let mut relays = Vec::<Arc<Relay>>::new();
+        for upstream in upstreams {
+            if !relays.iter().any(|relay| relay.upstream.is_same_account(upstream)) {
+                let (provider, upstream) = (upstream.provider()?, upstream.clone());
+                relays.push(Arc::new(Relay { upstream, provider, passes: Arc::default() }));
+            }
+        }
+        let relays = Arc::new(relays);
+        let of_server = relays.clone();
+        let server = Server::start(bind, move |request| answer(of_server.clone(), request));
+        Ok(Self { server: server.await.context(|| "cannot start the model gateway")?, relays })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.server.address
     }
+
+    /// A pass from here leads to `upstream`, and to no other.
+    pub fn passes_to(&self, upstream: &Upstream) -> Arc<Passes> {
+        let relay = self.relays.iter().find(|relay| relay.upstream.is_same_account(upstream));
+        relay.expect("the gateway was started with it").passes.clone()
+    }
 }
 
+async fn answer(relays: Arc<Vec<Arc<Relay>>>, request: Request) -> Response {
+    if request.method() == Method::GET && request.uri() == "/health" {
+        return server::json(StatusCode::OK, &json!({"ok": true}));
+    }
+    let format = at_path(request.uri().path()).map_or(wire_format(ApiFormat::Responses), |(format, _)| format);
+    let find = |token: &str| relays.iter().find_map(|relay| Some((relay.clone(), relay.passes.find(token)?)));
+    let Some((relay, grant)) = server::keys(request.headers()).find_map(find) else {
+        return refuse(format, format.final_status(), "the token is unknown, or its wake has ended");
+    };
+    if grant.facts().is_stuck() {
+        return refuse(format, format.final_status(), "too many of this wake's requests have been turned down");
+    }
+    let outcome = grant.while_valid(relay.forward(&grant, request)).await;
+    outcome.unwrap_or_else(|| Err(Refusal::Deadline.into())).unwrap_or_else(|denial| {
+        tracing::debug!(denial.reason, "the gateway refused a request");
+        grant.facts().note_refusal(denial.refusal, Instant::now());
+        let is_about_the_request = matches!(denial.refusal, Refusal::Path | Refusal::HostedTool);
+        refuse(
+            format,
+            if is_about_the_request { StatusCode::BAD_REQUEST } else { format.final_status() },
+            &denial.reason,
+        )
+    })
+}
+
+/// The way to one provider, with one key.
 struct Relay {
+    upstream: Upstream,
     provider: Provider,
     passes: Arc<Passes>,
 }
 
-impl Relay {
-    async fn answer(self: Arc<Self>, request: Request) -> Response {
-        if request.method() == Method::GET && request.uri() == "/health" {
-            return server::json(StatusCode::OK, &json!({"ok": true}));
-        }
-        let Some(grant) = server::bearer(request.headers()).and_then(|token| self.passes.find(token)) else {
-            return refuse(&Responses, "the token is unknown, or its wake has ended");
-        };
-        let outcome = grant.while_valid(self.forward(&grant, request)).await;
-        outcome.unwrap_or_else(|| Err(Refusal::Deadline.into())).unwrap_or_else(|denial| {
-            tracing::debug!(denial.reason, "the gateway refused a request");
-            grant.facts().note_refusal(denial.refusal, Instant::now());
-            refuse(grant.terms.format, &denial.reason)
-        })
-    }
+/// What watches one response on its way back.
+struct Watch {
+    reader: Reader,
+    filter: Option<EventFilter>,
+    exchange: Exchange,
+    /// The longest silence that is no outage.
+    patience: Duration,
+}
 
+impl Relay {
     async fn forward(self: Arc<Self>, grant: &Arc<Grant>, request: Request) -> Result<Response, Denial> {
         let (head, body) = request.into_parts();
-        let format = grant.terms.format;
-        let is_asked = |path: &&&str| head.method == Method::POST && head.uri == *format!("/v1{path}");
-        let Some(path) = format.paths().iter().find(is_asked) else {
-            let paths = format.paths().join(" and /v1");
-            return Err(Denial::unsupported(format!("only POST /v1{paths} are forwarded")));
-        };
+        let (format, path) = allowed_path(&head, grant.terms.formats)?;
         let slot = grant.slots.clone().acquire_owned().await;
         let body = server::read_body(body).await.ok_or_else(|| {
             Denial::unsupported(format!("the body is incomplete or larger than {} MiB", MAX_REQUEST_BYTES >> 20))
         })?;
-        let reader = format.check_request(&body, &grant.terms.model)?;
+        let Admitted { streams, answer, usage_request } = check(format, &body, grant)?;
         grant.permit().await?;
 
-        let mut exchange = Exchange::begin(grant.clone(), body.len());
-        let request = self.provider.request(Method::POST, path).headers(only(format.request_headers(), &head.headers));
-        let response =
-            match self.provider.wait(request.header(CONTENT_TYPE, "application/json").body(body).send()).await {
-                Ok(response) => response,
-                Err(failure) => {
-                    let body = format.error_body("provider_unreachable", &failure.message);
-                    exchange.fail(failure);
-                    return Ok(server::json(StatusCode::BAD_GATEWAY, &body));
-                }
-            };
-        grant.facts().scripted |= response.headers().contains_key(MARK_HEADER);
-        let status = response.status();
-        let mut headers = only(format.response_headers(), response.headers());
-        for &name in format.response_headers() {
-            if headers.get(name).is_some_and(|value| echoes(self.provider.key.expose(), value.as_bytes())) {
-                headers.remove(name);
-            }
+        let target = head.uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
+        let request =
+            self.provider.request(format.api(), Method::POST, &target).header(CONTENT_TYPE, "application/json");
+        let request = request.headers(only(format.request_headers(), &head.headers));
+        if format.free_paths().contains(&path) {
+            return Ok(self.forward_unmetered(format, request.body(body)).await);
         }
+        let mut exchange = Exchange::begin(grant.clone(), body.len());
+        exchange.patience = self.provider.idle_timeout;
+        let patience = self.provider.idle_timeout * if streams { 1 } else { WHOLE_ANSWER_FACTOR };
+        let filter = usage_request.as_ref().map(|asked| EventFilter::new(asked.is_added));
+        let request = request.body(usage_request.map_or(body, |asked| asked.body.into()));
+        let response = match self.provider.wait_for(patience, request.send()).await {
+            Ok(response) => response,
+            Err(failure) => {
+                let answer = unreachable(format, &failure);
+                exchange.fail(failure);
+                return Ok(answer);
+            }
+        };
+        grant.facts().scripted |= response.headers().contains_key(MARK_HEADER);
+        let (status, headers) = (response.status(), self.headers_for_client(format, &response));
         let mut answer = if status.is_success() {
+            let watch = Watch { reader: Reader::new(answer, streams), filter, exchange, patience };
             let (sender, mut receiver) = mpsc::channel(1);
             let grant = grant.clone();
             // A task of its own, so that the end of the pass also cuts off a client that has stopped reading.
             tokio::spawn(async move {
                 tokio::select! {
-                    _ = grant.while_valid(self.stream(response, reader, exchange, &sender)) => {}
+                    _ = grant.while_valid(self.stream(response, watch, &sender)) => {}
                     () = sender.closed() => {}
                 }
                 drop(slot);
@@ -118,17 +158,34 @@ impl Relay {
         Ok(answer)
     }
 
+    /// Its answer is short, and says nothing about the wake.
+    async fn forward_unmetered(&self, format: &dyn WireFormat, request: reqwest::RequestBuilder) -> Response {
+        let response = match self.provider.wait(request.send()).await {
+            Ok(response) => response,
+            Err(failure) => return unreachable(format, &failure),
+        };
+        let (status, headers) = (response.status(), self.headers_for_client(format, &response));
+        let mut answer = server::whole(status, self.provider.read_error(response).await.1);
+        *answer.headers_mut() = headers;
+        answer
+    }
+
+    fn headers_for_client(&self, format: &dyn WireFormat, response: &reqwest::Response) -> HeaderMap {
+        let mut headers = only(format.response_headers(), response.headers());
+        for &name in format.response_headers() {
+            if headers.get(name).is_some_and(|value| echoes(self.provider.key.expose(), value.as_bytes())) {
+                headers.remove(name);
+            }
+        }
+        headers
+    }
+
     /// Each chunk is recorded before it is passed on, so the facts are complete by the time that the agent exits.
-    async fn stream(
-        &self,
-        mut response: reqwest::Response,
-        mut reader: Box<dyn AnswerReader>,
-        mut exchange: Exchange,
-        client: &mpsc::Sender<Bytes>,
-    ) {
+    async fn stream(&self, mut response: reqwest::Response, watch: Watch, client: &mpsc::Sender<Bytes>) {
+        let Watch { mut reader, mut filter, mut exchange, patience } = watch;
         let mut redactor = Redactor::for_answer(self.provider.key.expose());
         loop {
-            let chunk = match self.provider.wait(response.chunk()).await {
+            let mut chunk = match self.provider.wait_for(patience, response.chunk()).await {
                 Ok(Some(chunk)) => redactor.push(&chunk),
                 Ok(None) => break,
                 Err(failure) => return exchange.fail(failure),
@@ -137,6 +194,7 @@ impl Relay {
                 Ok(seen) => exchange.note(seen),
                 Err(failure) => return exchange.fail(failure),
             }
+            filter.iter_mut().for_each(|filter| chunk = filter.push(&chunk));
             if client.send(chunk.into()).await.is_err() {
                 return;
             }
@@ -144,14 +202,42 @@ impl Relay {
         exchange.note(reader.finish());
         exchange.fail(Failure::outage("the response ended before it was complete"));
         drop(exchange);
-        client.send(redactor.finish().into()).await.ok();
+        let held = [filter.map(EventFilter::finish).unwrap_or_default(), redactor.finish()].concat();
+        client.send(held.into()).await.ok();
     }
 }
 
-/// Codex retries every other error status, 401 and 403 included.
-fn refuse(format: &dyn WireFormat, reason: &str) -> Response {
+fn allowed_path(head: &Parts, formats: &[ApiFormat]) -> Result<(&'static dyn WireFormat, &'static str), Denial> {
+    let is_allowed = |(format, _): &(&dyn WireFormat, _)| {
+        let has_known_query = head.uri.query().is_none() || head.uri.query() == format.query();
+        head.method == Method::POST && formats.contains(&format.api()) && has_known_query
+    };
+    at_path(head.uri.path()).filter(is_allowed).ok_or_else(|| {
+        let paths = Vec::from_iter(formats.iter().flat_map(|&api| wire_format(api).paths()).copied());
+        Denial::unsupported(format!("only POST /v1{} are forwarded", paths.join(" and /v1")))
+    })
+}
+
+/// Also gives the transcript what the request says of the model's last tool calls.
+fn check(format: &dyn WireFormat, body: &[u8], grant: &Grant) -> Result<Admitted, Denial> {
+    let own_answers = grant.own_answers.lock().unwrap();
+    let admitted = format.check_request(body, &Allowed { model: &grant.terms.model, own_answers: &own_answers })?;
+    if grant.awaits_results() {
+        format.tool_results(&parse(body)).into_iter().for_each(|result| grant.transcribe(result));
+    }
+    Ok(admitted)
+}
+
+fn unreachable(format: &dyn WireFormat, failure: &Failure) -> Response {
+    server::json(StatusCode::BAD_GATEWAY, &format.error_body("provider_unreachable", &failure.message))
+}
+
+fn refuse(format: &dyn WireFormat, status: StatusCode, reason: &str) -> Response {
     let body = format.error_body("gateway_refusal", &format!("refused by the gateway: {reason}"));
-    server::json(StatusCode::BAD_REQUEST, &body)
+    let mut response = server::json(status, &body);
+    // Claude Code tries again after any status, unless it is told not to.
+    response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    response
 }
 
 fn only(names: &[&'static str], headers: &HeaderMap) -> HeaderMap {

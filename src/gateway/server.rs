@@ -86,8 +86,11 @@ pub async fn read_body(body: Incoming) -> Option<Bytes> {
     Some(Limited::new(body, MAX_REQUEST_BYTES).collect().await.ok()?.to_bytes())
 }
 
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
+/// What a request gives as its key, in OpenAI's header and in Anthropic's.
+pub fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
+    bearer.into_iter().chain(text("x-api-key"))
 }
 
 pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response {

@@ -1,49 +1,111 @@
-//! Where a job's requests go: to the user's provider, or to a scripted model in this process.
+//! Where each arm's requests go: to its provider, or to a scripted model in this process.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use reqwest::Url;
+
 use super::scripted::{Script, ScriptedModel};
-use super::{Endpoint, Upstream, WireFormat, check_endpoint};
-use crate::config::{self, Experiment, Host, Schedule, Secret};
-use crate::error::Result;
+use super::{Endpoint, Upstream, check_endpoint};
+use crate::config::{self, ApiFormat, Arm, Experiment, Host, ProviderAddress, Schedule, Secret};
+use crate::error::{Error, Kind, Result};
 
 /// Sent when there is no key, as to a provider that adds its own.
 const NO_KEY: &str = "no-key-is-set";
 
 pub struct ModelSource {
-    pub upstream: Upstream,
+    /// Of each arm that calls a model, by its name.
+    pub upstreams: BTreeMap<String, Upstream>,
     scripted: Option<ScriptedModel>,
 }
 
 impl ModelSource {
     pub async fn of(experiment: &Experiment, schedule: &Schedule, host: &Host) -> Result<Self> {
-        let upstream = |base_url, key: Option<Secret>| Upstream {
-            base_url,
-            key: key.unwrap_or_else(|| Secret::new(NO_KEY)),
-            idle_timeout: schedule.model_idle_timeout,
-        };
         let script = match &experiment.scripted_model {
-            Some(config::ScriptedModel::File(path)) => Script::load(path)?,
-            Some(config::ScriptedModel::Builtin) => Script::default(),
-            None => {
-                let upstream = upstream(host.require_base_url()?.to_owned(), host.api_key.clone());
-                return Ok(Self { upstream, scripted: None });
-            }
+            Some(config::ScriptedModel::File(path)) => Some(Script::load(path)?),
+            Some(config::ScriptedModel::Builtin) => Some(Script::default()),
+            None => None,
         };
-        let model = ScriptedModel::start(script, (Ipv4Addr::LOCALHOST, 0).into()).await?;
-        Ok(Self { upstream: upstream(model.base_url(), host.api_key.clone()), scripted: Some(model) })
-    }
-
-    /// What results call the provider.
-    pub fn address(&self) -> String {
-        if self.scripted.is_some() { "scripted".to_owned() } else { self.upstream.address() }
-    }
-
-    /// One endpoint for each of `formats`, and none for the scripted model, which needs no check.
-    pub async fn check(&self, formats: &[&'static dyn WireFormat]) -> Result<Vec<Endpoint>> {
-        if self.scripted.is_some() {
-            return Ok(Vec::new());
+        let scripted = match script {
+            Some(script) => Some(ScriptedModel::start(script, (Ipv4Addr::LOCALHOST, 0).into()).await?),
+            None => None,
+        };
+        let mut upstreams = BTreeMap::new();
+        for arm in experiment.model_arms() {
+            let (address, key) = match &scripted {
+                Some(model) => {
+                    let address = ProviderAddress { base_url: model.base_url(), setting: "--scripted-model".into() };
+                    (address, arm.key(host).ok().flatten())
+                }
+                None => (experiment.provider_address(arm, host)?, arm.key(host)?),
+            };
+            let speaks_messages = arm.api_format() == Some(ApiFormat::Messages);
+            let upstream = Upstream {
+                base_url: if speaks_messages { with_version(&address.base_url) } else { address.base_url },
+                key: key.unwrap_or_else(|| Secret::new(NO_KEY)),
+                url_setting: address.setting,
+                key_setting: arm.key_name(host).to_owned(),
+                idle_timeout: schedule.model_idle_timeout,
+            };
+            upstreams.insert(arm.name.clone(), upstream);
         }
-        futures::future::try_join_all(formats.iter().map(|&format| check_endpoint(&self.upstream, format))).await
+        Ok(Self { upstreams, scripted })
     }
+
+    /// What results call the arm's provider.
+    pub fn address(&self, arm: &str) -> String {
+        if self.scripted.is_some() { "scripted".to_owned() } else { self.upstreams[arm].address() }
+    }
+
+    /// By the arm's name. Empty for the scripted model, which needs no check. Arms that would ask the same ask once.
+    pub async fn check(&self, experiment: &Experiment) -> BTreeMap<String, Result<Endpoint>> {
+        let question = |arm: &Arm| (&self.upstreams[&arm.name], usable_formats(arm));
+        let arms = Vec::from_iter(experiment.model_arms().filter(|_| self.scripted.is_none()));
+        let first_alike = |arm: &Arm| arms.iter().position(|other| question(other) == question(arm));
+        let asking = arms.iter().enumerate().filter(|(index, arm)| first_alike(arm) == Some(*index));
+        let answers = asking.map(async |(index, arm)| (Some(index), check_arm(arm, question(arm).0).await));
+        let answers = BTreeMap::from_iter(futures::future::join_all(answers).await);
+        arms.iter().map(|arm| (arm.name.clone(), answers[&first_alike(arm)].clone())).collect()
+    }
+}
+
+/// The address of a Messages API is usually written without its `/v1`.
+fn with_version(base_url: &str) -> String {
+    let Ok(mut url) = Url::parse(base_url) else { return base_url.to_owned() };
+    url.set_path(&format!("{}/v1", url.path().trim_end_matches('/').trim_end_matches("/v1")));
+    url.into()
+}
+
+/// Those of which the provider must serve one, the likeliest first.
+fn usable_formats(arm: &Arm) -> Vec<ApiFormat> {
+    let is_open = arm.agent.chooses_api_format() && arm.model_api_format.is_none();
+    let others = arm.agent.api_formats().iter().filter(|&&format| is_open && Some(format) != arm.api_format());
+    arm.api_format().into_iter().chain(others.copied()).collect()
+}
+
+async fn check_arm(arm: &Arm, upstream: &Upstream) -> Result<Endpoint> {
+    let (usable, mut not_served) = (usable_formats(arm), None);
+    for &format in &usable {
+        match check_endpoint(upstream, format).await {
+            Err(error) if error.kind == Kind::NotFound => drop(not_served.get_or_insert(error)),
+            outcome => return outcome,
+        }
+    }
+    let error = not_served.expect("the arm calls a model").with_kind(Kind::Failed);
+    let mut served = Vec::new();
+    for format in ApiFormat::ALL.into_iter().filter(|format| !usable.contains(format)) {
+        served.extend(check_endpoint(upstream, format).await.is_ok().then_some(format));
+    }
+    if served.is_empty() {
+        return Err(error);
+    }
+    let can_switch = served.iter().any(|format| arm.agent.api_formats().contains(format));
+    let hint = if can_switch {
+        "name one of those with --api-format, or with the arm's `model_api_format`"
+    } else {
+        "use a provider that serves the agent's format, or a proxy that translates: the gateway does not"
+    };
+    let (spoken, served) = (ApiFormat::list(&usable, "or"), ApiFormat::list(&served, "and"));
+    let message = format!("the agent and its provider share no format: it speaks {spoken}, and {served} is served");
+    Err(Error { hint: Some(hint.to_owned()), ..error.context(message) })
 }

@@ -42,7 +42,7 @@ pub async fn ensure(engine: &Engine, progress: Progress<'_>) -> Result<ImageFact
     }
     progress(&format!("assembling {DEMO_BASE}"));
     let root = workshop.folder().to_owned();
-    let target = conda::Target { folder: root.join("usr"), prefix: "/usr", keep: is_needed };
+    let target = conda::Target { folder: root.join("usr"), prefix: "/usr".to_owned(), keep: is_needed };
     conda::install(&cache, &conda::packages(&["base"]), target, progress).await?;
     let files = blocking(move || lay_out(&root)).await?;
     let labels = format!("LABEL {SHARED_LABEL}=base {CONTENT_LABEL}={}", content_hash());

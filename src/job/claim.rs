@@ -54,8 +54,21 @@ impl Request {
                 plan.tasks.entry(task.dir_name.clone()).or_insert_with(|| PlannedTask::new(task, fingerprint));
             }
         }
+        self.update_providers(&mut plan);
         let plan = JobPlan { schedule: serde_json::json!(self.schedule), ..plan };
         Ok(Claim { plan, resumed: true, locks, fingerprints, held })
+    }
+
+    /// How an arm reaches its provider may change between runners, and the next one is to find it.
+    fn update_providers(&self, plan: &mut JobPlan) {
+        let stored_arms = plan.experiment["arms"].as_array_mut().into_iter().flatten();
+        for (stored, arm) in stored_arms.filter_map(|stored| stored.as_object_mut()).zip(&self.experiment.arms) {
+            let now = serde_json::json!(arm);
+            for key in ["base_url", "model_api_key_name"] {
+                stored.remove(key);
+                stored.extend(now.get(key).map(|value| (key.to_owned(), value.clone())));
+            }
+        }
     }
 
     fn lock(&self) -> Result<Vec<RunnerLock>> {

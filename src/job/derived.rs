@@ -85,8 +85,10 @@ impl StoredJob {
 
     pub(super) fn derived_plan(&self, request: &Request, derived: Derived) -> Result<JobPlan> {
         let plan = request.new_plan(&request.fingerprints()?)?;
-        let Provenance { runtime, runtime_volume, runtime_parts, request_models, .. } = self.plan.provenance.clone();
-        let provenance = Provenance { runtime, runtime_volume, runtime_parts, request_models, ..plan.provenance };
+        let Provenance { runtime, runtime_volume, runtime_parts, request_models, agents, .. } =
+            self.plan.provenance.clone();
+        let provenance =
+            Provenance { runtime, runtime_volume, runtime_parts, request_models, agents, ..plan.provenance };
         Ok(JobPlan { images: self.agent_images(request), provenance, derived: Some(derived), ..plan })
     }
 

@@ -33,6 +33,8 @@ struct Dispatch {
     running: HashMap<Id, (usize, Limits)>,
     /// Cancelled by a signal, or when a trial meets what every trial would.
     stop: CancellationToken,
+    /// Its children, by the arm's name. One is cancelled when a trial meets what all of that arm's would.
+    arm_stops: HashMap<String, CancellationToken>,
     reason_to_park: Option<Error>,
     /// Why single trials are left without a result.
     parked_trials: Vec<Error>,
@@ -58,6 +60,7 @@ impl Job {
             trials: JoinSet::new(),
             running: HashMap::new(),
             stop: signal.child_token(),
+            arm_stops: HashMap::new(),
             reason_to_park: None,
             parked_trials: Vec::new(),
             parked_in_a_row: 0,
@@ -75,6 +78,9 @@ impl Dispatch {
             if self.job.owns(&name) {
                 self.leave_for_a_resume(name, reason);
             }
+        }
+        for (arm, reason) in self.job.held_arms.clone() {
+            self.announce_held(&arm, &reason);
         }
         let stop = self.stop.clone();
         let mut give_up = std::pin::pin!(async {
@@ -123,10 +129,13 @@ impl Dispatch {
 
     /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
     fn start_trials(&mut self) -> Result<()> {
-        self.job.provider_fault.clone().map_or(Ok(()), Err)?;
         while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
             let Job { context, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
+            if self.job.held_arms.contains_key(&planned.arm) {
+                self.queue.pop_front();
+                continue;
+            }
             let limits = context.experiment.limits(&subject(&context.experiment, tasks, planned).0.environment);
             if !has_room(&context.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
                 break;
@@ -140,7 +149,8 @@ impl Dispatch {
                     Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap")
                 })?;
             }
-            let (context, plan, tasks, stop) = (context.clone(), plan.clone(), tasks.clone(), self.stop.clone());
+            let stop = self.arm_stops.entry(planned.arm.clone()).or_insert_with(|| self.stop.child_token()).clone();
+            let (context, plan, tasks) = (context.clone(), plan.clone(), tasks.clone());
             let trial = self.trials.spawn(async move {
                 let planned = &plan.trials[index];
                 let (task, arm) = subject(&context.experiment, &tasks, planned);
@@ -164,16 +174,55 @@ impl Dispatch {
                 self.job.ledger.add(&result);
             }
             Err(Halt::Interrupted) => {}
-            Err(Halt::ParkJob(error)) => {
-                self.reason_to_park.get_or_insert(error);
-                self.stop.cancel();
-            }
+            Err(Halt::ParkJob(error)) => self.park(error),
+            Err(Halt::ParkArms(arms, error)) => self.hold(arms, error),
             Err(halt) => {
                 // One that an earlier runner left is no news, and must not keep the others from ever starting.
                 self.parked_in_a_row += usize::from(!self.job.ledger.started.contains(&name));
                 self.leave_for_a_resume(name, halt.into_error());
             }
         }
+    }
+
+    fn park(&mut self, error: Error) {
+        self.reason_to_park.get_or_insert(error);
+        self.stop.cancel();
+    }
+
+    /// Parks the arms' trials, and starts no more of them. The other arms go on.
+    fn hold(&mut self, arms: Vec<String>, error: Error) {
+        let newly_held = Vec::from_iter(arms.into_iter().filter(|arm| !self.job.held_arms.contains_key(arm)));
+        self.job.held_arms.extend(newly_held.iter().map(|arm| (arm.clone(), error.clone())));
+        for arm in &newly_held {
+            self.arm_stops.get(arm).inspect(|stop| stop.cancel());
+            self.announce_held(arm, &error);
+        }
+        if self.are_all_arms_held() {
+            self.park(error);
+        }
+    }
+
+    fn are_all_arms_held(&self) -> bool {
+        self.job.context.experiment.arms.iter().all(|arm| self.job.held_arms.contains_key(&arm.name))
+    }
+
+    fn announce_held(&mut self, arm: &str, reason: &Error) {
+        if !self.are_all_arms_held() {
+            self.announce(EventKind::Note { text: format!("the arm {arm} is left for a resume: {reason}") });
+        }
+    }
+
+    /// Of the first held arm in which this runner has a trial without a result.
+    fn halt_of_held_arm(&self) -> Option<Halt> {
+        let job = &self.job;
+        let mut waiting =
+            job.plan.trials.iter().filter(|it| job.owns(&it.name) && !job.ledger.finished.contains(&it.name));
+        let (arm, reason) = waiting.find_map(|trial| job.held_arms.get_key_value(&trial.arm))?;
+        if self.are_all_arms_held() {
+            return Some(Halt::ParkJob(reason.clone()));
+        }
+        let reason = reason.clone().context(format!("the arm {arm} has trials without a result"));
+        Some(Halt::ParkArms(job.held_arms.keys().cloned().collect(), reason))
     }
 
     fn leave_for_a_resume(&mut self, name: String, error: Error) {
@@ -190,12 +239,9 @@ impl Dispatch {
             return Ok(job.ledger.failed.iter().filter(|name| job.owns(name)).count());
         }
         let is_signalled = self.stop.is_cancelled() && self.reason_to_park.is_none();
-        match (self.reason_to_park.take().or(obstacle), self.parked_trials.first()) {
-            _ if is_signalled => Err(Halt::Interrupted),
-            (Some(reason), _) => Err(Halt::ParkJob(reason)),
-            (None, Some(reason)) => Err(Halt::ParkTrial(reason.clone())),
-            (None, None) => Err(Halt::Interrupted),
-        }
+        let of_job = self.reason_to_park.take().or(obstacle).map(Halt::ParkJob);
+        let of_trial = self.parked_trials.first().cloned().map(Halt::ParkTrial);
+        Err(of_job.or(self.halt_of_held_arm()).or(of_trial).filter(|_| !is_signalled).unwrap_or(Halt::Interrupted))
     }
 
     /// Under Slurm, what the other trials spend counts against the job's caps here too.

@@ -3,7 +3,7 @@
 use super::derived::NewFolder;
 use super::{Request, StoredJob};
 use crate::agent;
-use crate::config::{Arm, Experiment, Overrides, arms_of_fork};
+use crate::config::{Arm, Experiment, OWN_CLASS, Overrides, arms_of_fork};
 use crate::error::{Context, Error, Result};
 use crate::record::{Derivation, Derived, JobDir, JobPlan, PlannedTrial};
 use crate::trial::seed_fork;
@@ -19,7 +19,10 @@ impl Fork<'_> {
     /// Writes the job to `dir`, unless anything stands in its way.
     pub fn write(&self, dir: JobDir, flags: &Overrides) -> Result<Request> {
         let Self { parent, trial, .. } = self;
-        let (checkpoint, _) = parent.checkpoint(trial, self.point)?;
+        let (checkpoint, snapshot) = parent.checkpoint(trial, self.point)?;
+        if snapshot.log_bytes().is_some() {
+            require_saved_conversation(parent.arm(trial)?, &checkpoint.name)?;
+        }
         let request = Request::like(&parent.plan, self.experiment(flags)?, dir, flags)?;
         let request = Request { runs_agents: true, ..request };
         request.check_budgets()?;
@@ -59,6 +62,16 @@ impl Fork<'_> {
             None => Ok(()),
         }
     }
+}
+
+/// For a checkpoint that was taken within a wake.
+fn require_saved_conversation(arm: &Arm, checkpoint: &str) -> Result<()> {
+    if agent::of(arm).saves_its_conversation() {
+        return Ok(());
+    }
+    let name = arm.agent.import_path().filter(|_| arm.agent.name() == OWN_CLASS).unwrap_or(arm.agent.name());
+    Err(Error::input(format!("{checkpoint} was taken within a wake, and the conversation of {name} cannot be saved"))
+        .hint("pass --at with a checkpoint between two phases; `lhtb-docker checkpoints` lists them"))
 }
 
 fn check_options(parent: &Arm, fork: &Arm) -> Result<()> {

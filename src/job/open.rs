@@ -26,8 +26,8 @@ pub struct Job {
     pub(super) events: UnboundedReceiver<Event>,
     pub(super) ledger: Ledger,
     pub(super) resumed: bool,
-    /// Why no trial may start.
-    pub(super) provider_fault: Option<Error>,
+    /// Why no trial of an arm may run, by its name.
+    pub(super) held_arms: BTreeMap<String, Error>,
     /// The trials that wait for their task to be mended or amended, each with the reason.
     pub(super) held: BTreeMap<String, Error>,
     /// See [`Request::only_trial`].
@@ -55,7 +55,7 @@ impl Job {
     pub(super) fn new(request: Request, claim: Claim, ledger: Ledger, services: Services) -> Result<Self> {
         let Request { dir, experiment, schedule, host, tasks, only_trial, .. } = request;
         let Claim { plan, resumed, locks, fingerprints, held } = claim;
-        let Services { sandboxes, model, provider_fault, servers } = services;
+        let Services { sandboxes, model, provider_faults, servers } = services;
         if only_trial.is_some() {
             add_to_shared_plan(&dir, &plan)?;
         } else {
@@ -72,7 +72,7 @@ impl Job {
             events,
             ledger,
             resumed,
-            provider_fault,
+            held_arms: provider_faults,
             held: held.trials,
             only_trial,
             _locks: locks,

@@ -31,6 +31,7 @@ impl<'a> Regrade<'a> {
         };
         plan.trials = parent.plan.trials.iter().filter_map(under_its_old_name).collect();
         plan.provenance.providers = parent.plan.provenance.providers.clone();
+        plan.provenance.arm_providers = parent.plan.provenance.arm_providers.clone();
         Ok(Self { request, parent, plan, point })
     }
 

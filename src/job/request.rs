@@ -84,6 +84,7 @@ impl Request {
     ) -> Result<Self> {
         let host = flags.host()?;
         experiment.restore_secrets(&host.vars)?;
+        flags.base_url.iter().try_for_each(|url| experiment.replace_base_url(url))?;
         let schedule = Schedule::deserialize(&plan.schedule).context(|| unreadable(&dir))?;
         let schedule = schedule.overridden(flags, &host, &experiment)?;
         let (tasks, broken_tasks, runs_agents) = (Vec::new(), BTreeMap::new(), !plan.is_regrade());
@@ -144,7 +145,10 @@ impl Request {
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
     pub fn review(&self) -> Result<Review> {
         if self.calls_model() && self.experiment.scripted_model.is_none() {
-            self.host.require_base_url()?;
+            for arm in self.experiment.model_arms() {
+                self.experiment.provider_address(arm, &self.host)?;
+                arm.key(&self.host)?;
+            }
         }
         self.review_tasks()
     }

@@ -1,10 +1,11 @@
-//! What a job's trials run on: Docker, the runtime, and the gateway with its provider.
+//! What a job's trials run on: Docker, the runtime, and the gateway with its providers.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use super::{Request, provider};
-use crate::agent;
+use crate::agent::{self, ArmProvider};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
@@ -19,8 +20,8 @@ use crate::trial::ModelService;
 pub struct Services {
     pub sandboxes: Arc<dyn Sandboxes>,
     pub model: Option<ModelService>,
-    /// Why no trial may start.
-    pub provider_fault: Option<Error>,
+    /// Why no trial of an arm may start, by its name.
+    pub provider_faults: BTreeMap<String, Error>,
     /// They serve for as long as they are kept.
     pub servers: Option<(Gateway, ModelSource)>,
 }
@@ -42,38 +43,61 @@ impl Services {
                 // The agent's work may link to the programs that it was given.
                 docker.runtime = Runtime::of_job(engine, &site.warden, &plan.provenance).await?.unwrap_or_default();
             }
-            return Ok(Self { sandboxes: Arc::new(docker), model: None, provider_fault: None, servers: None });
+            return Ok(Self {
+                sandboxes: Arc::new(docker),
+                model: None,
+                provider_faults: BTreeMap::new(),
+                servers: None,
+            });
         };
         let source = ModelSource::of(experiment, schedule, host).await?;
-        let provider_fault = provider::settle(&source, experiment, &mut plan.provenance, progress).await.err();
+        let provider_faults = provider::settle(&source, experiment, &mut plan.provenance, progress).await;
         docker.runtime = runtime(&site, request, &mut plan.provenance, progress).await?;
+        plan.provenance
+            .agents
+            .extend(agent::try_out(engine, &docker.runtime, (&experiment.arms, host), progress).await?);
 
         let network = network::ensure(engine, host).await?;
         network.check_bind(host)?;
-        let gateway = Gateway::start(network.bind_address(host), source.upstream.clone()).await?;
+        let gateway = Gateway::start(network.bind_address(host), source.upstreams.values()).await?;
         let address = SocketAddrV4::new(network.gateway, gateway.address().port());
         docker.model_route = Some(ModelRoute { network_id: network.id, subnet: network.subnet, gateway: address });
         let model = ModelService {
-            passes: gateway.passes.clone(),
             gateway: gateway.address(),
             job_meter: Meter::new(spent, schedule.job_caps, Refusal::JobCap),
-            provider: source.address(),
-            request_models: plan.provenance.request_models.clone(),
+            providers: arm_providers(&source, &gateway, &plan.provenance),
         };
-        Ok(Self { sandboxes: Arc::new(docker), model: Some(model), provider_fault, servers: Some((gateway, source)) })
+        Ok(Self { sandboxes: Arc::new(docker), model: Some(model), provider_faults, servers: Some((gateway, source)) })
     }
+}
+
+fn arm_providers(source: &ModelSource, gateway: &Gateway, recorded: &Provenance) -> BTreeMap<String, ArmProvider> {
+    let providers = source.upstreams.iter().map(|(arm, upstream)| {
+        let sharers = source.upstreams.iter().filter(|(_, other)| other.is_same_account(upstream));
+        let provider = ArmProvider {
+            arm: arm.clone(),
+            passes: gateway.passes_to(upstream),
+            address: source.address(arm),
+            request_model: recorded.arm_providers[arm].request_model.clone(),
+            url_setting: upstream.url_setting.clone(),
+            key_setting: upstream.key_setting.clone(),
+            arms: sharers.map(|(arm, _)| arm.clone()).collect(),
+        };
+        (arm.clone(), provider)
+    });
+    providers.collect()
 }
 
 /// A job keeps the programs that it began with, whatever the settings and this release would now give it.
 async fn runtime(site: &Site, request: &Request, recorded: &mut Provenance, progress: Progress<'_>) -> Result<Runtime> {
     let mut parts = agent::staged_parts(&request.experiment.arms);
     if let Some(mut runtime) = Runtime::of_job(&site.engine, &site.warden, recorded).await? {
-        // An arm that was added may need more. A runtime of format 1 has everything.
-        parts.retain(|part| !runtime.parts.is_empty() && !runtime.parts.contains_key(part.name()));
+        // An arm that was added may need more.
+        parts.retain(|part| !runtime.versions.contains_key(&part.name()));
         if !parts.is_empty() {
             let more = Runtime::ensure(&site.engine, &request.host, &parts, progress).await?;
-            runtime.parts.extend(more.parts);
-            recorded.runtime.extend(more.versions);
+            recorded.runtime.extend(more.versions.clone());
+            runtime.add(&site.engine, &site.warden, more).await?;
             recorded.runtime_parts = runtime.parts.clone();
         }
         return Ok(runtime);

@@ -17,7 +17,7 @@ pub struct Throwaway {
     sandboxes: DockerSandboxes,
     request: Request,
     trial: String,
-    staged: &'static [Part],
+    staged: Vec<Part>,
 }
 
 /// The main container, as the agent had it.
@@ -57,7 +57,7 @@ impl Throwaway {
             task,
             images: &self.sandboxes.images(task, build_log.path()).await?,
             warden_volume: self.sandboxes.warden_volume().to_owned(),
-            purpose: Purpose::Agent { staged: self.staged, calls_model: false },
+            purpose: Purpose::Agent { staged: &self.staged, calls_model: false },
         };
         let started = sandbox::start_in_time(&self.sandboxes, &spec, experiment.build_timeout(task), &|| {});
         let fresh = started.await.map_err(Halt::into_error)?;

@@ -74,7 +74,8 @@ pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[
         .arg(folder.join("element.sh"))
         .args(command)
         .arg(&dir.0)
-        .envs(host.base_url.iter().map(|url| (var::OPENAI_BASE_URL, url)));
+        .envs(host.base_url.iter().map(|url| (var::OPENAI_BASE_URL, url)))
+        .envs(host.anthropic_base_url.iter().map(|url| (var::ANTHROPIC_BASE_URL, url)));
     let array = run(&mut sbatch).await?.split(';').next().unwrap_or_default().trim().to_owned();
 
     let release = async {

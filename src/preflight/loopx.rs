@@ -59,13 +59,13 @@ async fn require(engine: &Engine, runtime: &Runtime, image: &str, need: &Need) -
     if help.split_whitespace().any(|word| word.trim_end_matches(',') == flag) {
         return Ok(());
     }
-    Err(Error::failed(format!("LoopX {} has no {flag}", runtime.versions[Part::Loopx.name()]))
+    Err(Error::failed(format!("LoopX {} has no {flag}", runtime.versions[&Part::Loopx.name()]))
         .hint("use a newer checkout, or unset LOOPX_SRC_DIR"))
 }
 
 /// Asking takes two seconds, and a volume's name fixes its content, so the answer is kept.
 async fn help(engine: &Engine, runtime: &Runtime, image: &str, command: &str) -> Result<String> {
-    let kept = Cache::open()?.logs().join(format!("{}-{command}.json", runtime.parts[Part::Loopx.name()]));
+    let kept = Cache::open()?.logs().join(format!("{}-{command}.json", runtime.parts[&Part::Loopx.name()]));
     if let Ok(Some(help)) = crate::record::read_json(&kept) {
         return Ok(help);
     }
@@ -73,23 +73,16 @@ async fn help(engine: &Engine, runtime: &Runtime, image: &str, command: &str) ->
         image: image.to_owned(),
         command: [LOOPX, command, "--help"].map(str::to_owned).into(),
         labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
-        volumes: runtime
-            .mounts(&Part::ALL)
-            .into_iter()
-            .map(|(volume, place)| (volume, format!("{place}:ro")))
-            .collect(),
+        volumes: runtime.read_only_mounts(&Part::OF_LOOPX),
         ..ToolContainer::default()
     };
     let id = engine.create_tool_container(&container).await?;
-    let asked = async {
-        engine.start_container(&id).await?;
-        let status = tokio::time::timeout(PATIENCE, engine.wait_container(&id)).await??;
-        let output = engine.log_tail(&id, MAX_HELP_LINES).await?;
-        if status == 0 { Ok(output) } else { Err(Error::failed(crate::record::tail(output.trim()))) }
+    let help = match engine.run_tool_container(&id, PATIENCE, MAX_HELP_LINES).await {
+        Ok((0, output)) => Ok(output),
+        Ok((_, output)) => Err(Error::failed(crate::record::tail(output.trim()))),
+        Err(error) => Err(error),
     };
-    let help =
-        asked.await.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"));
-    engine.remove_container(&id).await?;
+    let help = help.map_err(|error| error.hint("the staged programs need an x86-64 image with glibc 2.28 or later"));
     let help = help.context(|| "LoopX does not run in the first task's image")?;
     kept.parent().map_or(Ok(()), fs_err::create_dir_all)?;
     crate::record::write_json(&kept, &help)?;

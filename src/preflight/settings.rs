@@ -1,9 +1,8 @@
-//! The checks that need no engine: the tasks, their Compose files, and the model endpoint.
+//! The checks that need no engine: the tasks, their Compose files, and the providers.
 
 use std::collections::BTreeSet;
 
 use super::{Finding, Preflight, codex};
-use crate::agent;
 use crate::error::Result;
 use crate::gateway::{KeyCheck, ModelSource};
 use crate::job::Request;
@@ -25,7 +24,7 @@ impl Preflight {
         if experiment.calls_model() {
             findings.extend(codex::check(&self.request));
             findings.extend(self.request.check_budgets().err().map(|error| Finding::failed("clock", error)));
-            findings.push(self.endpoint().await.unwrap_or_else(|error| Finding::failed("model", error)));
+            findings.extend(self.endpoints().await.unwrap_or_else(|error| vec![Finding::failed("model", error)]));
         }
         findings
     }
@@ -65,18 +64,33 @@ impl Preflight {
         )
     }
 
-    async fn endpoint(&self) -> Result<Finding> {
+    /// One finding for each provider that fares differently.
+    async fn endpoints(&self) -> Result<Vec<Finding>> {
         let Request { experiment, schedule, host, .. } = &self.request;
         let source = ModelSource::of(experiment, schedule, host).await?;
-        let Some(endpoint) = source.check(&agent::wire_formats(&experiment.arms)).await?.pop() else {
-            return Ok(Finding::of("model", Ok("scripted: no provider is called".to_owned())));
-        };
-        let address = source.address();
-        Ok(match endpoint.key {
-            KeyCheck::Accepted => Finding::of("model", Ok(format!("{address} answers, and accepts the key"))),
-            KeyCheck::Untested(why) => {
-                Finding::warning("model", format!("{address} answers, but the key is untested: {why}"), None)
+        let endpoints = source.check(experiment).await;
+        if endpoints.is_empty() {
+            return Ok(vec![Finding::of("model", Ok("scripted: no provider is called".to_owned()))]);
+        }
+        let mut groups = Vec::<(Finding, Vec<String>)>::new();
+        for (arm, endpoint) in endpoints {
+            let address = source.address(&arm);
+            let finding = match endpoint.map(|endpoint| endpoint.key) {
+                Ok(KeyCheck::Accepted) => Finding::of("model", Ok(format!("{address} answers, and accepts the key"))),
+                Ok(KeyCheck::Untested(why)) => {
+                    Finding::warning("model", format!("{address} answers, but the key is untested: {why}"), None)
+                }
+                Err(error) => Finding::failed("model", error),
+            };
+            match groups.iter_mut().find(|(known, _)| (&known.message, &known.fix) == (&finding.message, &finding.fix))
+            {
+                Some((_, arms)) => arms.push(arm),
+                None => groups.push((finding, vec![arm])),
             }
-        })
+        }
+        if groups.len() > 1 {
+            groups.iter_mut().for_each(|(finding, arms)| finding.message += &format!(", for {}", arms.join(", ")));
+        }
+        Ok(groups.into_iter().map(|(finding, _)| finding).collect())
     }
 }

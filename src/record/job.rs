@@ -197,9 +197,36 @@ pub struct Provenance {
     pub providers: Vec<String>,
     /// What requests call each of the arms' models.
     pub request_models: BTreeMap<String, String>,
+    /// Those two for each arm, by its name. Empty in a job of a release that had one provider for all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub arm_providers: BTreeMap<String, ArmProviders>,
+    /// What each of Harbor's classes says that it is, by the arm's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents: BTreeMap<String, AgentIdentity>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ArmProviders {
+    pub addresses: Vec<String>,
+    pub request_model: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentIdentity {
+    pub name: String,
+    pub version: Option<String>,
 }
 
 impl Provenance {
+    /// The address of each provider that the arm has used, in order.
+    pub fn providers_of(&self, arm: &str) -> &[String] {
+        match self.arm_providers.get(arm) {
+            Some(own) => &own.addresses,
+            None if self.arm_providers.is_empty() => &self.providers,
+            None => &[],
+        }
+    }
+
     /// Whether `versions` agree with ours on each program that both have. A job of format 1 lists unused ones too.
     pub fn has_same_programs(&self, versions: &BTreeMap<String, String>) -> bool {
         let in_both = |program: &&String| versions.contains_key(*program);

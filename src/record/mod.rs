@@ -34,7 +34,8 @@ pub use exception::{Exception, ExceptionType, Owner};
 pub use excerpt::{head, tail};
 pub use folder::{JobDir, TrialDir};
 pub use job::{
-    Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTask, PlannedTrial, Provenance, TaskImages,
+    AgentIdentity, ArmProviders, Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTask,
+    PlannedTrial, Provenance, TaskImages,
 };
 pub use journal::Journal;
 pub use live::{Live, Stage};

@@ -304,6 +304,9 @@ pub enum Cause {
     /// The agent's command ended by itself.
     #[serde(rename = "exited")]
     Exited,
+    /// The shell that the agent types into has ended.
+    #[serde(rename = "shell_ended")]
+    ShellEnded,
     #[serde(rename = "out_of_memory")]
     OutOfMemory,
     #[serde(rename = "container_died")]

@@ -112,7 +112,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
     if let Origin::Ours(provenance) = &job.origin
         && arm.settings.agent.calls_model()
     {
-        providers.extend(provenance.providers.iter().map(String::as_str));
+        providers.extend(provenance.providers_of(&arm.name).iter().map(String::as_str));
     }
     let models = BTreeSet::from_iter(arm.providers().into_values().flatten());
     let list = |names: BTreeSet<&str>| Vec::from_iter(names).join(", ");

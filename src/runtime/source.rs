@@ -8,24 +8,11 @@ use super::program::{numbers, version_of};
 use crate::config::Host;
 use crate::engine::Tree;
 use crate::error::{Error, Kind, Result};
-use crate::fetch::wheel::Wheel;
+use crate::fetch::wheel::wheels;
 use crate::fetch::{conda, short_hash};
 
 /// Raise this when the same parts are laid out differently, so that old volumes are not reused.
 const LAYOUT: &str = "3";
-
-pub const CODEX: Wheel = Wheel {
-    project: "openai-codex-cli-bin",
-    version: "0.169.0",
-    tags: "py3-none-manylinux_2_17_x86_64",
-    sha256: "8e0a30a55b05a44f2a8228afca04bbc5e231592be375d2f98fc99eb24bd1ebb5",
-};
-pub const LOOPX: Wheel = Wheel {
-    project: "loopx",
-    version: "2.1.1",
-    tags: "py3-none-any",
-    sha256: "8eecdfe048528c9d6bac790a2f76bcca24cc1555d9bab5925476628a79b924b0",
-};
 
 const SIDECAR: &str = "codex-code-mode-host";
 const MIN_PYTHON: &str = "3.11";
@@ -51,29 +38,36 @@ impl PartSource {
             Part::Python => (read_supplied("LOOPX_PORTABLE_PYTHON", &host.portable_python, python)?, None),
             Part::Node => (read_supplied("LOOPX_NODE_DIR", &host.node_dir, node)?, None),
             Part::Loopx => loopx(host)?.unzip(),
+            _ => (None, None),
         };
         let mut inputs = vec![LAYOUT.to_owned(), commit.clone().unwrap_or_default()];
-        match (&supplied, part) {
-            (Some(files), _) => inputs.push(files.hash()?),
-            (None, Part::Codex) => inputs.push(CODEX.sha256.to_owned()),
-            (None, Part::Loopx) => inputs.push(LOOPX.sha256.to_owned()),
-            (None, Part::Python | Part::Node) => {
-                inputs.extend(conda::packages(&[part.name()]).iter().map(|package| package.sha256.to_owned()));
-            }
+        match &supplied {
+            Some(files) => inputs.push(files.hash()?),
+            None => inputs.extend(pinned_sums(&part).into_iter().map(str::to_owned)),
         }
-        // It is compiled for one Python.
-        if part == Part::Loopx {
-            inputs.push(Self::check(Part::Python, host)?.volume);
+        // It is compiled for one Python, or chosen to go with Harbor's packages.
+        match part {
+            Part::Loopx => inputs.push(Self::check(Part::Python, host)?.volume),
+            Part::MiniSweAgent | Part::Packages(_) => inputs.push(Self::check(Part::Harbor, host)?.volume),
+            _ => {}
         }
-        Ok(Self { part, supplied, commit, volume: format!("lhtb-{}-{}", part.name(), short_hash(inputs)) })
+        let volume = format!("lhtb-{}-{}", part.name(), short_hash(inputs));
+        Ok(Self { part, supplied, commit, volume })
     }
+}
+
+fn pinned_sums(part: &Part) -> Vec<&'static str> {
+    let conda_set = if *part == Part::Harbor { Part::Python.name() } else { part.name() };
+    let of_conda = conda::packages(&[&conda_set]).into_iter().map(|package| package.sha256);
+    of_conda.chain(wheels(&part.name()).into_iter().map(|wheel| wheel.sha256)).collect()
 }
 
 fn loopx(host: &Host) -> Result<Option<(Tree, String)>> {
     let expected_commit = host.loopx_expected_commit.as_deref();
     if host.loopx_src_dir.is_none() && expected_commit.is_some() {
+        let pinned = wheels(&Part::Loopx.name())[0].version();
         return Err(Error::input("LOOPX_EXPECTED_COMMIT is set, but LOOPX_SRC_DIR is not")
-            .hint(format!("set LOOPX_SRC_DIR to the checkout, or unset both to use LoopX {}", LOOPX.version)));
+            .hint(format!("set LOOPX_SRC_DIR to the checkout, or unset both to use LoopX {pinned}")));
     }
     read_supplied("LOOPX_SRC_DIR", &host.loopx_src_dir, |folder| super::checkout::read(folder, expected_commit))
 }

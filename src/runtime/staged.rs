@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::assemble::{self, Assembly, Versions};
+use super::assemble::{self, Versions};
+use super::loopx;
 use super::part::{MOUNT, Part};
 use super::source::PartSource;
 use super::volume::Volume;
 use super::warden::Warden;
+use super::workbench::Workbench;
 use crate::config::Host;
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
@@ -56,11 +58,28 @@ impl Runtime {
         let Some(volume) = recorded.runtime_volume.clone() else { return Ok(None) };
         let runtime = Self { volume, parts: recorded.runtime_parts.clone(), versions: Versions::new() };
         let found = runtime.find(engine).await?;
-        if found.is_some() && runtime.parts.is_empty() {
+        let is_of_format_1 = runtime.parts.is_empty() && found.as_ref().is_some_and(|it| !it.versions.is_empty());
+        if is_of_format_1 {
             let volume = Volume { engine, name: &runtime.volume, image: &warden.image_id };
-            volume.add_once("path-folders", assemble::additions_to_format_1()).await?;
+            volume.add_once("path-folders", loopx::additions_to_format_1()).await?;
         }
         Ok(found)
+    }
+
+    /// Takes in more parts. The frame of an earlier release has no place for some.
+    pub async fn add(&mut self, engine: &Engine, warden: &Warden, more: Self) -> Result<()> {
+        if more.volume != self.volume {
+            let frame = Volume { engine, name: &self.volume, image: &warden.image_id };
+            frame.add_once(&more.volume, assemble::places()).await?;
+        }
+        self.parts.extend(more.parts);
+        self.versions.extend(more.versions);
+        Ok(())
+    }
+
+    /// As `mounts`, for a container of our own.
+    pub fn read_only_mounts(&self, parts: &[Part]) -> Vec<(String, String)> {
+        self.mounts(parts).into_iter().map(|(volume, place)| (volume, format!("{place}:ro"))).collect()
     }
 
     /// Each volume and its place, in a container that needs `parts`. A job that runs no agent may have no runtime.
@@ -70,8 +89,8 @@ impl Runtime {
         }
         let mut mounts = vec![(self.volume.clone(), MOUNT.to_owned())];
         for part in parts {
-            let volume = self.parts.get(part.name());
-            mounts.extend(volume.map(|volume| (volume.clone(), format!("{MOUNT}/{}", part.folder()))));
+            let volume = self.parts.get(&part.name());
+            mounts.extend(volume.map(|volume| (volume.clone(), part.path())));
         }
         mounts
     }
@@ -79,17 +98,18 @@ impl Runtime {
     /// Such as `Codex 0.169.0, Python 3.12.15`.
     pub fn describe(&self) -> String {
         let describe = |part: &Part| {
-            let version = self.versions.get(part.name())?;
+            let version = self.versions.get(&part.name())?;
             let commit = self.versions.get(&format!("{}_commit", part.name())).map(|commit| format!(" ({commit})"));
             Some(format!("{} {version}{}", part.title(), commit.unwrap_or_default()))
         };
-        Vec::from_iter(Part::ALL.iter().filter_map(describe)).join(", ")
+        let programs = Vec::from_iter(Part::PROGRAMS.iter().filter_map(describe));
+        if programs.is_empty() { "no program of ours".to_owned() } else { programs.join(", ") }
     }
 
     fn of(sources: &[Arc<PartSource>]) -> Result<Self> {
         Ok(Self {
             volume: format!("lhtb-runtime-{}", short_hash([assemble::frame().hash()?])),
-            parts: sources.iter().map(|source| (source.part.name().to_owned(), source.volume.clone())).collect(),
+            parts: sources.iter().map(|source| (source.part.name(), source.volume.clone())).collect(),
             versions: Versions::new(),
         })
     }
@@ -117,7 +137,7 @@ async fn make(
     if frame.marker::<Versions>().await?.is_none() {
         frame.fill(assemble::frame(), &Versions::new()).await?;
     }
-    let assembly = Assembly { cache: &cache, host, root: lock.folder(), progress };
+    let bench = Workbench { cache: &cache, host, root: lock.folder(), progress };
     for source in sources {
         let (volume, title) = (Volume { engine, name: &source.volume, image: &image }, source.part.title());
         if volume.marker::<Versions>().await?.is_some() {
@@ -125,7 +145,7 @@ async fn make(
         }
         progress(&format!("assembling {title}"));
         let (files, versions) =
-            assembly.assemble(source.clone()).await.context(|| format!("cannot prepare {title}"))?;
+            assemble::assemble(&bench, source.clone()).await.context(|| format!("cannot prepare {title}"))?;
         // Another user of the engine has another cache, and so another lock.
         if volume.marker::<Versions>().await?.is_none() {
             volume.fill(files, &versions).await?;

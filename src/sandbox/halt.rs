@@ -11,6 +11,8 @@ pub enum Halt {
     Machine(Error),
     /// It will not pass by itself, and is no verdict. This trial waits for a `resume`.
     ParkTrial(Error),
+    /// Every trial of these arms would meet it. They wait for a `resume`, and the other arms go on.
+    ParkArms(Vec<String>, Error),
     /// Every trial would meet it. The job waits for a `resume`.
     ParkJob(Error),
     /// The end of an attempt. It takes evidence, so no conversion leads here.
@@ -26,7 +28,8 @@ impl Halt {
     pub fn into_error(self) -> Error {
         match self {
             Self::Interrupted => Error::failed("interrupted"),
-            Self::Machine(error) | Self::ParkTrial(error) | Self::ParkJob(error) | Self::Verdict(_, error) => error,
+            Self::Machine(error) | Self::ParkTrial(error) | Self::ParkJob(error) => error,
+            Self::ParkArms(_, error) | Self::Verdict(_, error) => error,
         }
     }
 

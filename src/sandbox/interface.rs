@@ -18,6 +18,9 @@ use crate::warden::{Command, Control, Op, Reply, Spare};
 /// By number, because an image need not have a passwd file.
 pub(super) const ROOT: &str = "0:0";
 
+/// Stands for the bridge's container where a service is named. No service can have this name.
+pub const BRIDGE: &str = "the bridge";
+
 /// Writes a tar. It is called again if the transfer has to be repeated.
 pub type Fill = Box<dyn Fn(&mut Archive) -> Result<()> + Send + Sync>;
 
@@ -118,6 +121,10 @@ pub trait Sandbox: Send + Sync + 'static {
     /// Starts `command` in a sidecar, in that one's working directory.
     async fn start_in(&self, service: &str, user: Option<&str>, command: Command) -> Result<Box<dyn Process>>;
 
+    /// Does `before` and then starts `command` in a new container of ours, which has `parts` and reaches only the
+    /// gateway. It replaces an earlier one, is known as [`BRIDGE`] to transfers, and is removed with the sandbox.
+    async fn start_bridge(&self, parts: &[Part], before: Vec<Op>, command: Command) -> Result<Box<dyn Process>>;
+
     /// Does `ops` in the main container, and returns their answers. They must do no harm if they are done twice.
     async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>>;
 
@@ -178,6 +185,9 @@ pub trait Process: Send {
     /// The next reply. A warden that was killed or stopped reads as an `Ended` that says so, and a stream that was
     /// lost in any other way is an error. Cancel safe.
     async fn next(&mut self) -> Result<Reply>;
+
+    /// Returns once the command has started or failed to, so that freezing the agent cannot miss it.
+    async fn wait_for_start(&mut self) {}
 }
 
 impl Purpose<'_> {

@@ -149,6 +149,15 @@ impl<'a> Field<'a> {
         items.iter().enumerate().map(item).map(|field| read(&field)).collect()
     }
 
+    /// A command as a list, or as that list's JSON text, which is how variables carry it.
+    pub fn argv(&self) -> Result<Vec<String>> {
+        let words = match self.value.as_str() {
+            Some(json) => serde_json::from_str(json).ok(),
+            None => Some(self.list(Self::text)?),
+        };
+        words.ok_or_else(|| self.expected("a list such as [\"pytest\", \"-q\"]").hint("no shell reads this command"))
+    }
+
     /// The entries of a table whose keys are the author's to choose.
     pub fn entries(&self) -> Result<Vec<(String, Self)>> {
         let entries = match self.value {

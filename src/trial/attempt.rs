@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::Trial;
-use crate::agent::{Streaks, Workplace};
+use crate::agent::{Kept, Streaks, Workplace};
 use crate::checkpoint::Checkpoints;
 use crate::error::Result;
 use crate::grading::{Artifacts, Grader, Verdict};
@@ -21,13 +21,23 @@ pub struct Attempt<'a> {
     /// Present between the collection of a step's artifacts and the first run of its tests.
     pub ready_for_tests: Option<StillSandbox>,
     pub streaks: Mutex<Streaks>,
+    pub kept: Kept,
     pub checkpoints: Checkpoints<'a>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(trial: &'a Trial<'a>, sandbox: Arc<dyn Sandbox>, images: TaskImages) -> Self {
         let checkpoints = Checkpoints::new(&trial.policy, &trial.journal, sandbox.clone());
-        Self { trial, sandbox, images, checkpoints, frozen: None, ready_for_tests: None, streaks: Mutex::default() }
+        Self {
+            trial,
+            sandbox,
+            images,
+            checkpoints,
+            frozen: None,
+            ready_for_tests: None,
+            streaks: Mutex::default(),
+            kept: Kept::default(),
+        }
     }
 
     /// Puts the fence for `network` in place, and only then lets a frozen agent run. Returns the fence's rules.
@@ -53,6 +63,7 @@ impl<'a> Attempt<'a> {
             spare: &trial.spare,
             model: trial.model.as_ref(),
             streaks: &self.streaks,
+            kept: &self.kept,
             checkpoints: &self.checkpoints,
         }
     }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::agent::ArmProvider;
 use crate::config::{Experiment, Host, Schedule};
-use crate::gateway::{Meter, Passes};
+use crate::gateway::Meter;
 use crate::record::{Event, JobDir};
 use crate::sandbox::Sandboxes;
 use crate::task::Fingerprint;
@@ -26,13 +27,10 @@ pub struct JobContext {
     pub events: UnboundedSender<Event>,
 }
 
-/// The job's gateway, and the provider behind it.
+/// The job's gateway, and the providers behind it.
 pub struct ModelService {
-    pub passes: Arc<Passes>,
     pub gateway: SocketAddr,
     pub job_meter: Arc<Meter>,
-    /// The provider's address.
-    pub provider: String,
-    /// What requests call each of the arms' models.
-    pub request_models: BTreeMap<String, String>,
+    /// By the arm's name.
+    pub providers: BTreeMap<String, ArmProvider>,
 }

@@ -6,11 +6,8 @@ use crate::checkpoint::{Point, due_for_step};
 use crate::error::{Kind, Result};
 use crate::grading::{Artifacts, Verdict};
 use crate::record::{Exception, ExceptionType, Span, Stage, headline};
-use crate::sandbox::paths::{AGENT_LOGS, SOLUTION_LOG};
+use crate::sandbox::paths::{AGENT_LOGS, OUR_AGENT_FILES};
 use crate::sandbox::{Filter, Halt, StillSandbox};
-
-/// What the runner itself writes in a step's `agent` folder.
-const OUR_AGENT_FILES: [&str; 4] = ["wakes", "trajectory.json", "exit-code.txt", SOLUTION_LOG];
 
 /// The tests may change the workspace, so this is done once, before their first run.
 pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {

@@ -49,7 +49,11 @@ impl TrialFiles {
             "path": task_path,
         });
 
-        let version = plan.provenance.runtime.get(arm.agent.name()).unwrap_or(&plan.provenance.lhtb_docker);
+        let (provenance, identity) = (&plan.provenance, plan.provenance.agents.get(&arm.name));
+        let name = identity.map_or(arm.agent.name(), |identity| &identity.name);
+        let otherwise =
+            identity.map_or(provenance.lhtb_docker.as_str(), |it| it.version.as_deref().unwrap_or("unknown"));
+        let version = provenance.runtime.get(arm.agent.name()).map_or(otherwise, String::as_str);
         let model_info =
             arm.model().map(|name| ModelInfo { name: name.into(), provider: arm.provider().map(Into::into) });
         let uri = std::path::absolute(&dir.0).ok().and_then(|path| reqwest::Url::from_file_path(path).ok());
@@ -61,7 +65,7 @@ impl TrialFiles {
             source: task.source.clone(),
             task_checksum: planned.task_digest.trim_start_matches("sha256:").to_owned(),
             config,
-            agent_info: AgentInfo { name: arm.agent.name().into(), version: version.clone(), model_info },
+            agent_info: AgentInfo { name: name.into(), version: version.into(), model_info },
             verifier_environment_mode: mode.map(Into::into),
             ..TrialResult::default()
         };

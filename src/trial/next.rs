@@ -92,6 +92,7 @@ fn is_a_submission(cause: Cause) -> bool {
     matches!(
         cause,
         Cause::Exited
+            | Cause::ShellEnded
             | Cause::PhaseTimeout
             | Cause::SchedulerStop
             | Cause::SchedulerUnchanged

@@ -16,6 +16,7 @@ const AGENT_HAS_RUN: &str = "a frozen process of the agent's ran during an inter
 
 pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    trial.agent.get_ready(attempt.workplace()).await?;
     // It comes before the clock's start, so that the first fence and a resume's thaw are not charged to the agent.
     let fence = attempt.release(trial.step().agent.network).await?;
     journal.set(|record| record.fence = fence);

@@ -101,6 +101,6 @@ async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
 
 pub fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
     let (name, warden_volume) = trial.journal.read(|record| (record.project.clone(), record.warden_volume.clone()));
-    let purpose = Purpose::Agent { staged: trial.agent.staged(), calls_model: trial.model.is_some() };
+    let purpose = Purpose::Agent { staged: &trial.staged, calls_model: trial.model.is_some() };
     SandboxSpec { trial: trial.name, name, task: trial.task, images, warden_volume, purpose }
 }

@@ -10,6 +10,7 @@ use crate::gateway::Meter;
 use crate::record::{
     End, FORMAT, Journal, Live, Phase, Preparation, Refusal, Scrubber, Span, Spend, StepRecord, TrialRecord,
 };
+use crate::runtime::Part;
 use crate::sandbox::Exemptions;
 use crate::task::{Step, Task, TaskFiles};
 use crate::warden::Spare;
@@ -21,6 +22,7 @@ pub struct Trial<'a> {
     pub(super) files: TaskFiles<'a>,
     pub(super) arm: &'a Arm,
     pub(super) agent: Box<dyn Agent>,
+    pub(super) staged: Vec<Part>,
     /// Present when the arm calls a model.
     pub(super) model: Option<ModelAccess>,
     /// The agent's processes that run on even when it is frozen or ended.
@@ -42,6 +44,7 @@ impl<'a> Trial<'a> {
             (agent::of(arm), Spare { all: false, commands: job.experiment.spared_commands(task).to_vec() });
         let mut trial = Self {
             policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
+            staged: agent.staged(),
             job,
             name,
             task,
@@ -71,10 +74,8 @@ impl<'a> Trial<'a> {
         let service = self.job.model.as_ref().filter(|_| self.arm.agent.calls_model())?;
         let (schedule, spent) = (&self.job.schedule, self.journal.read(TrialRecord::total_spend));
         Some(ModelAccess {
-            passes: service.passes.clone(),
             gateway: service.gateway,
-            provider: service.provider.clone(),
-            request_model: service.request_models[self.arm.model_name.as_deref().unwrap_or_default()].clone(),
+            provider: service.providers[&self.arm.name].clone(),
             trial_meter: Meter::new(spent, schedule.trial_caps, Refusal::TrialCap),
             job_meter: service.job_meter.clone(),
             outage_limit: schedule.provider_outage_limit,

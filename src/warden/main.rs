@@ -25,15 +25,15 @@ use std::time::Duration;
 
 use link::Link;
 use protocol::{IDLE, LASTING, Op, Reply};
-
-/// A container that a killed runner has left then stops by itself.
-const IDLE_SEC: u64 = 3600;
 use wire::Wire;
+
+/// With no other warden in it after so long, a container that a killed runner has left stops by itself.
+const IDLE_SEC: u64 = 3600;
 
 fn main() -> ExitCode {
     sys::shield();
     if std::env::args().nth(1).is_some_and(|argument| argument == IDLE) {
-        std::thread::sleep(Duration::from_secs(IDLE_SEC));
+        idle();
         return ExitCode::SUCCESS;
     }
     // A fence's container has no stdin, so its request comes as one hexadecimal argument and its answer is its status.
@@ -49,6 +49,15 @@ fn main() -> ExitCode {
         Err(error) => Reply::Failed { message: error.to_string() },
     });
     ExitCode::SUCCESS
+}
+
+fn idle() {
+    loop {
+        std::thread::sleep(Duration::from_secs(IDLE_SEC));
+        if !process::Table::read().is_ok_and(|table| table.processes.iter().any(|it| it.is_warden() && !it.is_this())) {
+            return;
+        }
+    }
 }
 
 fn perform_argument(hex: &str) -> io::Result<()> {

@@ -67,6 +67,8 @@ wire! {
         grace_ms: u64,
         /// A file for both output streams, which are relayed otherwise. An agent's is relayed too, as stdout.
         log: Option<String>,
+        /// Relays stderr as part of stdout, in the order of writing.
+        merge_output: bool,
         owner: Owner,
         leave: Leave,
         /// What to leave running when the agent is frozen because the runner has gone.

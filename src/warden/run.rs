@@ -68,6 +68,9 @@ fn spawn(command: &Command) -> io::Result<Child> {
         }
         None => child.stdout(Stdio::piped()).stderr(Stdio::piped()),
     };
+    if command.merge_output {
+        sys::merge_output(&mut child);
+    }
     command.open_files.inspect(|&(soft, hard)| sys::limit_open_files(soft, hard));
     sys::separate(&mut child, process::mark(command.owner));
     child.spawn()

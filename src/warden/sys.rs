@@ -31,6 +31,7 @@ struct PollFd {
 unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn setsid() -> c_int;
+    safe fn dup2(from: c_int, to: c_int) -> c_int;
     pub safe fn geteuid() -> u32;
     safe fn setfsuid(uid: u32) -> c_int;
     safe fn setfsgid(gid: u32) -> c_int;
@@ -71,6 +72,13 @@ pub fn separate(command: &mut Command, mark: Option<u64>) {
         if unsafe { setrlimit(RLIMIT_LOCKS, &[mark, mark]) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     };
     // SAFETY: `prepare` makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Gives the command one pipe for both of its output streams.
+pub fn merge_output(command: &mut Command) {
+    let prepare = || if dup2(1, 2) < 0 { Err(io::Error::last_os_error()) } else { Ok(()) };
+    // SAFETY: `prepare` makes only a system call, which is safe between fork and exec.
     unsafe { command.pre_exec(prepare) };
 }
 

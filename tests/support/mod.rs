@@ -78,7 +78,18 @@ impl Scratch {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(PROGRAM);
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
-        let settings = ["LHTB_", "LOOPX_", "OPENAI_", "CODEX_", "HB_", "MODEL_NAME", "CONCURRENCY", "AGENT_TIMEOUT"];
+        let settings = [
+            "LHTB_",
+            "LOOPX_",
+            "OPENAI_",
+            "ANTHROPIC_",
+            "PYTHONPATH",
+            "CODEX_",
+            "HB_",
+            "MODEL_NAME",
+            "CONCURRENCY",
+            "AGENT_TIMEOUT",
+        ];
         for (name, _) in std::env::vars().filter(|(name, _)| settings.iter().any(|prefix| name.starts_with(prefix))) {
             command.env_remove(name);
         }

@@ -19,15 +19,14 @@ pub use options::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, 
 pub use runner::CodexRunner;
 
 use self::program::{OWN_FOLDER, SESSIONS, TASK_DOCUMENT};
-use super::pacing::failure;
+use super::pacing::{end_of_program, idle_end};
 use super::shell::write_file;
 use super::transcript::LogFormat;
 use super::wake::Stop;
 use super::{Agent, Clock, Workplace, trajectory};
 use crate::config::CheckpointRequest;
 use crate::error::Result;
-use crate::gateway::{Responses, WireFormat};
-use crate::record::{AgentInfo, Cause, End, ExceptionType, Phase, StepRecord, TrialDir, Wake, WakeOutcome};
+use crate::record::{AgentInfo, Cause, End, ExceptionType, Phase, StepRecord, TrialDir};
 use crate::runtime::Part;
 use crate::sandbox::{Blame, Halt};
 
@@ -40,12 +39,8 @@ pub struct Codex(pub CodexOptions);
 
 #[async_trait]
 impl Agent for Codex {
-    fn staged(&self) -> &'static [Part] {
-        &[Part::Codex]
-    }
-
-    fn wire_format(&self) -> Option<&'static dyn WireFormat> {
-        Some(&Responses)
+    fn staged(&self) -> Vec<Part> {
+        vec![Part::Codex]
     }
 
     async fn set_up(&self, work: Workplace<'_>) -> Result<(), Halt> {
@@ -71,9 +66,7 @@ impl Agent for Codex {
     }
 
     fn idle_end(&self, phases: &[Phase]) -> Option<End> {
-        let idle_phases = phases.iter().rev().take_while(|phase| phase.wakes.iter().all(was_idle)).count();
-        let end = End::new(Cause::Idle, format!("{idle_phases} phases in a row ran no tool"));
-        (idle_phases >= self.0.idle_wake_limit as usize).then_some(end)
+        idle_end(phases, self.0.idle_wake_limit, has_run_a_tool)
     }
 
     fn fixed_options(&self) -> &'static [&'static str] {
@@ -103,11 +96,7 @@ impl Agent for Codex {
 
 async fn run_plain(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
     let prepare = || runner.exec(instruction.to_owned(), runner.interrupted_thread(), &[]);
-    let end_of = |_: &ExecDialogue, wake: &Wake| match wake.outcome {
-        WakeOutcome::Failed => failure(wake),
-        _ => End { exit_status: Some(0), ..End::new(Cause::Exited, "") },
-    };
-    runner.wakes.run_as_phase(prepare, end_of).await
+    runner.wakes.run_as_phase(prepare, |_, wake| end_of_program(wake)).await
 }
 
 async fn run_goal(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, Stop> {
@@ -129,15 +118,10 @@ async fn pursue_task(runner: &CodexRunner<'_>, instruction: &str) -> Result<End,
     runner.pursue_goal(&objective, &[write_file(TASK_DOCUMENT, instruction)]).await
 }
 
-/// A wake that the provider failed had no chance to work.
-fn was_idle(wake: &Wake) -> bool {
-    (wake.planning || !has_run_a_tool(wake)) && wake.provider_failure.is_none()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::ProviderFailure;
+    use crate::record::{ProviderFailure, Wake};
 
     #[test]
     fn only_idle_phases_in_a_row_end_the_agents_time() {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::{AgentOptions, CheckpointRequest, Storable, seconds};
+use crate::agent::pacing::IDLE_LIMIT;
+use crate::config::{AgentOptions, ApiFormat, CheckpointRequest, Storable, seconds};
 use crate::error::{Error, Result};
 use crate::syntax::Field;
 
@@ -186,7 +187,7 @@ impl Default for CodexOptions {
             checkpoint_request: None,
             phase_timeout: None,
             wake_timeout: None,
-            idle_wake_limit: 4,
+            idle_wake_limit: IDLE_LIMIT,
             stated_goals: None,
         }
     }
@@ -201,8 +202,8 @@ impl AgentOptions for CodexOptions {
         Some("benchmark.runtime.harbor:BenchmarkCodex")
     }
 
-    fn calls_model(&self) -> bool {
-        true
+    fn api_formats(&self) -> &'static [ApiFormat] {
+        &[ApiFormat::Responses]
     }
 
     fn keys(&self) -> &'static [&'static str] {
@@ -251,7 +252,7 @@ impl AgentOptions for CodexOptions {
             // The ranges are those that LoopX accepts.
             "replan_after_todos" => self.replan = ReplanCadence::Todos(field.whole(1..=5)?),
             "replan_after_turns" => self.replan = ReplanCadence::Turns(field.whole(1..=6)?),
-            "validation_command" => self.validation_command = argv(field)?,
+            "validation_command" => self.validation_command = field.argv()?,
             "planning_timeout_sec" => self.planning_timeout = field.timeout()?,
             "planning_guidance" => self.planning_guidance = Some(field.word()?),
             "provider_request_admission" => self.provider_request_admission = field.boolean()?,
@@ -335,13 +336,4 @@ impl AgentOptions for CodexOptions {
             None => Ok(()),
         }
     }
-}
-
-/// A list, or its JSON text as variables and flags carry it.
-fn argv(field: &Field) -> Result<Vec<String>> {
-    let words = match field.value.as_str() {
-        Some(json) => serde_json::from_str(json).ok(),
-        None => Some(field.list(Field::text)?),
-    };
-    words.ok_or_else(|| field.expected("a list such as [\"pytest\", \"-q\"]").hint("no shell reads this command"))
 }

@@ -11,7 +11,6 @@ use crate::agent::shell::{Shell, write_file};
 use crate::agent::wake::{Stop, WakeRules, WakeSpec, Wakes};
 use crate::agent::{Clock, Workplace};
 use crate::error::{Context, Result};
-use crate::gateway::Responses;
 use crate::record::End;
 use crate::warden::Op;
 
@@ -27,14 +26,14 @@ pub struct CodexRunner<'a> {
 
 impl<'a> CodexRunner<'a> {
     pub fn new(work: Workplace<'a>, options: &'a CodexOptions, clock: Clock, extras: &Extras) -> Result<Self> {
-        let of_agent = work.experiment.agent_env(work.arm, work.task, work.templates)?;
+        let of_agent = work.agent_env()?;
         let gateway = work.model_access()?.gateway.ip();
         let Environment { variables, policy } = Environment::new(work.sandbox.env(), of_agent, gateway, extras);
         let rules = WakeRules {
-            program: "Codex",
-            wire_format: &Responses,
+            program: "Codex".to_owned(),
             log_format: read_event,
-            token_variable: TOKEN_VARIABLE,
+            token_variables: &[TOKEN_VARIABLE],
+            max_dead_ends: None,
             reserve: options.execution_mode.reserve(),
             cap: options.wake_timeout,
             idle_limit: options.idle_wake_limit,
@@ -78,7 +77,7 @@ impl<'a> CodexRunner<'a> {
     pub fn config(&self, goals: bool) -> Result<toml::Table> {
         let (Workplace { experiment, arm, task, templates, .. }, model) = (self.wakes.work, self.wakes.model);
         let mut config =
-            program::settings(&model.request_model, self.options, goals, model.gateway, model.idle_timeout);
+            program::settings(&model.provider.request_model, self.options, goals, model.gateway, model.idle_timeout);
         config.insert("shell_environment_policy".to_owned(), self.shell_policy.clone().into());
         config.insert("mcp_servers".to_owned(), program::mcp_settings(&experiment.mcp_servers(arm, task, templates)?));
         Ok(config)

@@ -30,7 +30,6 @@ use super::wake::Stop;
 use super::{Agent, Clock, Workplace};
 use crate::config::CheckpointRequest;
 use crate::error::Result;
-use crate::gateway::WireFormat;
 use crate::record::{AgentInfo, End, ExceptionType, Phase, StepRecord, TrialDir};
 use crate::runtime::Part;
 use crate::sandbox::{Blame, Halt};
@@ -39,12 +38,8 @@ pub struct Loopx(pub Codex);
 
 #[async_trait]
 impl Agent for Loopx {
-    fn staged(&self) -> &'static [Part] {
-        &[Part::Codex, Part::Python, Part::Node, Part::Loopx]
-    }
-
-    fn wire_format(&self) -> Option<&'static dyn WireFormat> {
-        self.0.wire_format()
+    fn staged(&self) -> Vec<Part> {
+        Part::OF_LOOPX.into()
     }
 
     async fn set_up(&self, work: Workplace<'_>) -> Result<(), Halt> {

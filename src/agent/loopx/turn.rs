@@ -81,7 +81,7 @@ fn argv(codex: &CodexRunner, turn: &PendingTurn, relay: &str) -> Vec<String> {
         wakes.clock.left().as_secs().clamp(1, 86_400)
     );
     let validation = json!(options.validation_command).to_string();
-    let model = &wakes.model.request_model;
+    let model = &wakes.model.provider.request_model;
     let mut verbatim = vec!["--project", wakes.work.sandbox.workdir(), "--codex-model", model];
     verbatim.extend(["--validation-command-json", &validation]);
     verbatim.extend(options.reasoning_effort.iter().flat_map(|effort| ["--codex-reasoning-effort", effort]));

@@ -4,20 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use super::spec::{AskAdmission, Lookout, WakeRules, WakeSpec};
 use crate::agent::dialogue::Dialogue;
-use crate::agent::pause::{checkpoint_within, point_by_time};
+use crate::agent::pause::{checkpoint_within, point_by_time, set_deadline};
 use crate::agent::shell::Shell;
 use crate::agent::{Clock, ModelAccess, Workplace, transcript};
 use crate::checkpoint::Point;
 use crate::config::Secret;
 use crate::error::{Error, Kind, Result};
-use crate::gateway::{Admission, Facts, Pass, Terms};
+use crate::gateway::{Admission, Facts, Pass, Said, Terms, new_token};
 use crate::record::{LogFile, Refusal, tail};
-use crate::sandbox::Process;
+use crate::sandbox::{Halt, Process};
 use crate::warden::{Control, Exit, ExitReport, Reply};
 
 /// Time for the program to end its own commands after an interrupt.
@@ -38,6 +38,7 @@ enum Heard {
     Nothing,
     FromProgram(Result<Reply>),
     FromLookout(Reply),
+    AtGateway(Said),
 }
 
 impl Program<'_> {
@@ -49,25 +50,39 @@ impl Program<'_> {
         dialogue: &mut impl Dialogue,
     ) -> Result<(ExitReport, String, Facts)> {
         let (fault_sender, mut faults) = unbounded_channel();
-        let pass = self.model.passes.issue(Terms {
+        let (said_sender, said) = unbounded_channel();
+        let pass = self.model.provider.passes.issue(Terms {
+            token: spec.running.as_ref().map_or_else(new_token, |running| running.token.clone()),
             deadline: Instant::now() + self.clock.left(),
-            format: self.rules.wire_format,
-            model: self.model.request_model.clone(),
+            formats: self.work.arm.agent.api_formats(),
+            model: self.model.provider.request_model.clone(),
             meters: vec![self.model.job_meter.clone(), self.model.trial_meter.clone()],
             price: self.work.experiment.price(self.work.arm),
             admission: spec.admission.map(|ask| admission(ask, self.clock.clone(), fault_sender)),
+            max_dead_ends: self.rules.max_dead_ends,
+            transcript: dialogue.overhears().then_some(said_sender),
         });
-        let mut command = shell.command(spec.argv, self.clock.left());
-        command.env.push((self.rules.token_variable.to_owned(), pass.token().to_owned()));
-        command.grace_ms = INTERRUPT_GRACE_MS;
-        let mut process = self.work.sandbox.start(self.work.user(), spec.files, command).await?;
+        let mut started;
+        let process = match spec.running {
+            Some(running) => {
+                set_deadline(running.process, None, self.clock.left()).await;
+                running.process
+            }
+            None => {
+                let mut command = shell.command(spec.argv, self.clock.left());
+                command.env.extend(self.rules.token_variables.iter().map(|&name| (name.into(), pass.token().into())));
+                command.grace_ms = INTERRUPT_GRACE_MS;
+                started = self.work.sandbox.start(self.work.user(), spec.files, command).await?;
+                &mut *started
+            }
+        };
         for control in dialogue.open(&spec.prompt) {
             process.send(control).await;
         }
         let (report, stderr) = tokio::select! {
             biased;
             Some(fault) = faults.recv() => return Err(fault),
-            ended = self.follow(&mut *process, &pass, dialogue, spec.lookout) => ended?,
+            ended = self.follow(process, (&pass, said), dialogue, spec.lookout) => ended?,
         };
         let facts = pass.close();
         self.book(&facts);
@@ -77,7 +92,7 @@ impl Program<'_> {
     async fn follow(
         &self,
         process: &mut dyn Process,
-        pass: &Pass,
+        (pass, mut said): (&Pass, UnboundedReceiver<Said>),
         dialogue: &mut impl Dialogue,
         mut lookout: Option<&mut dyn Lookout>,
     ) -> Result<(ExitReport, String)> {
@@ -93,13 +108,15 @@ impl Program<'_> {
                 biased;
                 _ = look.tick() => Heard::Nothing,
                 Some(reply) = async { Some(lookout.as_mut()?.listen().await) } => Heard::FromLookout(reply?),
+                Some(said) = said.recv() => Heard::AtGateway(said),
                 reply = process.next() => Heard::FromProgram(reply),
             };
             match heard {
                 Heard::Nothing => {
                     let facts = pass.facts();
                     self.book(&facts);
-                    if !is_stopping && reason_to_park_job(self.work, self.model, &facts).is_some() {
+                    let must_stop = facts.is_stuck() || reason_to_park_others(self.work, self.model, &facts).is_some();
+                    if must_stop && !is_stopping {
                         is_stopping = true;
                         process.send(Control::Stop).await;
                     }
@@ -114,6 +131,7 @@ impl Program<'_> {
                         lookout.release().await;
                     }
                 }
+                Heard::AtGateway(said) => dialogue.overhear(said, &mut events)?,
                 Heard::FromProgram(Ok(Reply::Stdout { bytes })) => {
                     for control in dialogue.hear(&bytes.0, &mut events)? {
                         process.send(control).await;
@@ -147,7 +165,11 @@ impl Program<'_> {
         self.model.book_spend(journal, facts.in_flight);
         journal.set(|record| {
             record.scripted_model |= facts.scripted;
-            record.providers.entry(self.model.provider.clone()).or_default().extend(facts.models.iter().cloned());
+            record
+                .providers
+                .entry(self.model.provider.address.clone())
+                .or_default()
+                .extend(facts.models.iter().cloned());
         });
         if let Some(instant) = facts.last_request {
             journal.set_live(|live| live.last_request_at = Some(chrono::Utc::now() - instant.elapsed()));
@@ -155,8 +177,8 @@ impl Program<'_> {
     }
 }
 
-pub fn reason_to_park_job(work: Workplace, model: &ModelAccess, facts: &Facts) -> Option<Error> {
-    work.streaks.lock().unwrap().provider.reason_to_park_job(facts, model.outage_limit)
+pub fn reason_to_park_others(work: Workplace, model: &ModelAccess, facts: &Facts) -> Option<Halt> {
+    work.streaks.lock().unwrap().provider.reason_to_park_others(facts, &model.provider, model.outage_limit)
 }
 
 /// A fault of the machine goes to `faults`, because it may have frozen the wake.

@@ -9,18 +9,19 @@ use futures::future::BoxFuture;
 use crate::agent::transcript::LogFormat;
 use crate::checkpoint::Point;
 use crate::error::Result;
-use crate::gateway::WireFormat;
 use crate::record::Refusal;
+use crate::sandbox::Process;
 use crate::warden::{Op, Reply};
 
 /// What is the same for all of an agent's wakes.
 pub struct WakeRules {
     /// The program's name, for messages.
-    pub program: &'static str,
-    pub wire_format: &'static dyn WireFormat,
+    pub program: String,
     pub log_format: LogFormat,
-    /// The variable that gets the wake's token.
-    pub token_variable: &'static str,
+    /// The variables that get the wake's token.
+    pub token_variables: &'static [&'static str],
+    /// So many requests that cannot be answered end the wake of a program that does not give up by itself.
+    pub max_dead_ends: Option<u32>,
     pub reserve: Duration,
     pub cap: Option<Duration>,
     /// This many idle wakes in a row end the agent's time.
@@ -40,6 +41,15 @@ pub struct WakeSpec<'a> {
     pub planning_limit: Option<Duration>,
     pub admission: Option<AskAdmission>,
     pub lookout: Option<&'a mut dyn Lookout>,
+    /// Takes the place of `argv` and `files`.
+    pub running: Option<Running<'a>>,
+}
+
+/// A program that outlasts its wakes. Its `Ended` is the end of one of them.
+pub struct Running<'a> {
+    pub process: &'a mut (dyn Process + 'static),
+    /// It is valid only during a wake.
+    pub token: String,
 }
 
 /// A process beside the wake that notices when a checkpoint is due, and holds the agent at that point.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::program::{Program, reason_to_park_job};
+use super::program::{Program, reason_to_park_others};
 use super::spec::{WakeRules, WakeSpec};
 use super::stop::Stop;
 use crate::agent::clock::{Bound, Clock, WakeLimit};
@@ -81,19 +81,31 @@ impl<'a> Wakes<'a> {
         end_of: impl Fn(&D, &Wake) -> End,
     ) -> Result<End, Stop> {
         loop {
-            let (spec, mut dialogue) = prepare()?;
-            let ended = self.run_unsaved(spec, &mut dialogue).await?;
-            if self.earns_another_try(&ended.wake) {
-                self.save(&ended.wake)?;
-                self.pace(&ended).await?;
-                continue;
+            let (spec, dialogue) = prepare()?;
+            if let Some(end) = self.try_as_phase(spec, dialogue, &end_of).await? {
+                return Ok(end);
             }
-            let end = ended.timeout().unwrap_or_else(|| end_of(&dialogue, &ended.wake));
-            // Saved together, or a crash between the two would have the work done and paid for again.
-            self.work.journal.set_phase(|phase| phase.finish(end.clone()));
-            self.save(&ended.wake)?;
-            return Ok(end);
         }
+    }
+
+    /// One try of such a phase. `None` if another is to follow.
+    pub async fn try_as_phase<D: Dialogue>(
+        &self,
+        spec: WakeSpec<'_>,
+        mut dialogue: D,
+        end_of: impl Fn(&D, &Wake) -> End,
+    ) -> Result<Option<End>, Stop> {
+        let ended = self.run_unsaved(spec, &mut dialogue).await?;
+        if self.earns_another_try(&ended.wake) {
+            self.save(&ended.wake)?;
+            self.pace(&ended).await?;
+            return Ok(None);
+        }
+        let end = ended.timeout().unwrap_or_else(|| end_of(&dialogue, &ended.wake));
+        // Saved together, or a crash between the two would have the work done and paid for again.
+        self.work.journal.set_phase(|phase| phase.finish(end.clone()));
+        self.save(&ended.wake)?;
+        Ok(Some(end))
     }
 
     /// Takes the checkpoint that is due, backs off after a wake that got nowhere, and ends the phase when its time or
@@ -202,10 +214,10 @@ impl<'a> Wakes<'a> {
 
     /// After a wake that began at `began`.
     fn reason_to_park(&self, facts: &Facts, began: Instant) -> Option<Halt> {
-        let of_job = reason_to_park_job(self.work, self.model, facts).map(Halt::ParkJob);
+        let with_others = reason_to_park_others(self.work, self.model, facts);
         let watch = &mut self.work.streaks.lock().unwrap().provider;
         watch.add_wake(facts, began);
-        of_job.or_else(|| watch.reason_to_park_trial(facts, &self.model.passes).map(Halt::ParkTrial))
+        with_others.or_else(|| watch.reason_to_park_trial(facts, &self.model.provider.passes).map(Halt::ParkTrial))
     }
 
     fn note_remarks(&self, wake: &Wake) {

@@ -3,9 +3,11 @@
 mod answer;
 mod request;
 
+use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::wire::{AnswerReader, Denial, WireFormat};
+use super::wire::{Admitted, Allowed, Denial, Said, WireFormat, items, text_of};
+use crate::config::ApiFormat;
 
 const REQUEST_HEADERS: [&str; 15] = [
     "accept",
@@ -31,8 +33,8 @@ const RESPONSE_HEADERS: [&str; 6] =
 pub struct Responses;
 
 impl WireFormat for Responses {
-    fn name(&self) -> &'static str {
-        "Responses"
+    fn api(&self) -> ApiFormat {
+        ApiFormat::Responses
     }
 
     fn paths(&self) -> &'static [&'static str] {
@@ -47,12 +49,23 @@ impl WireFormat for Responses {
         &RESPONSE_HEADERS
     }
 
-    fn check_request(&self, body: &[u8], model: &str) -> Result<Box<dyn AnswerReader>, Denial> {
-        let body = request::check(body, model)?;
-        Ok(Box::new(answer::Reader::new(body.stream)))
+    fn check_request(&self, body: &[u8], allowed: &Allowed) -> Result<Admitted, Denial> {
+        let streams = request::check(body, allowed)?;
+        Ok(Admitted { streams, answer: Box::<answer::Response>::default(), usage_request: None })
+    }
+
+    fn tool_results(&self, request: &Value) -> Vec<Said> {
+        let is_result = |item: &&Value| item["type"].as_str().is_some_and(|kind| kind.ends_with("_call_output"));
+        let results = items(&request["input"]).iter().filter(is_result);
+        results.map(|item| Said::Result { id: text_of(&item["call_id"]), output: text_of(&item["output"]) }).collect()
     }
 
     fn error_body(&self, code: &str, message: &str) -> Value {
         json!({"error": {"type": code, "code": code, "message": message}})
+    }
+
+    /// Codex tries again after every other error status, 401 and 403 included.
+    fn final_status(&self) -> StatusCode {
+        StatusCode::BAD_REQUEST
     }
 }

@@ -1,28 +1,25 @@
 //! Decides which requests may leave: those for the arm's model that make the provider fetch and run nothing.
-//!
-//! The body is forwarded as it came. Reading it into derived types refuses a repeated key, which the provider
-//! might resolve differently than we would.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::gateway::wire::Denial;
+use crate::config::ApiFormat;
+use crate::gateway::wire::{Allowed, Denial, read_request, refuse_fields};
 
-/// Tools that Codex runs in the container. Any other kind is taken to run at the provider.
+/// Tools that the agent runs in the container. Any other kind is taken to run at the provider.
 const LOCAL_TOOLS: [&str; 5] = ["function", "custom", "namespace", "local_shell", "apply_patch"];
 
 #[derive(Deserialize)]
-pub struct Body {
+struct Body {
     model: String,
-    #[serde(default)]
-    pub stream: bool,
+    stream: Option<bool>,
     tools: Option<Vec<Tool>>,
     input: Option<Content>,
     instructions: Option<Content>,
     background: Option<bool>,
     prompt: Option<IgnoredAny>,
     conversation: Option<IgnoredAny>,
-    previous_response_id: Option<IgnoredAny>,
+    previous_response_id: Option<String>,
     plugins: Option<IgnoredAny>,
     web_search_options: Option<IgnoredAny>,
 }
@@ -54,27 +51,22 @@ struct Item {
     file_id: Option<IgnoredAny>,
 }
 
-pub fn check(body: &[u8], model: &str) -> Result<Body, Denial> {
-    let body: Body = serde_json::from_slice(body)
-        .map_err(|error| Denial::unsupported(format!("the body is not a Responses request: {error}")))?;
-    if body.model != model {
-        return Err(Denial::unsupported(format!("this trial may only use the model {model}")));
-    }
+/// Returns whether the request asks for a stream.
+pub fn check(body: &[u8], allowed: &Allowed) -> Result<bool, Denial> {
+    let body: Body = read_request(body, ApiFormat::Responses)?;
+    allowed.check_model(&body.model)?;
     // Stored prompts and conversations can carry tools, and a background response outlives its wake.
-    let provider_side = [
+    refuse_fields(&[
         ("background", body.background == Some(true)),
         ("prompt", body.prompt.is_some()),
         ("conversation", body.conversation.is_some()),
-        ("previous_response_id", body.previous_response_id.is_some()),
+        ("previous_response_id", body.previous_response_id.is_some_and(|id| !allowed.own_answers.contains(&id))),
         ("plugins", body.plugins.is_some()),
         ("web_search_options", body.web_search_options.is_some()),
-    ];
-    if let Some((field, _)) = provider_side.iter().find(|(_, used)| *used) {
-        return Err(Denial::hosted(&format!("the field {field}")));
-    }
+    ])?;
     body.tools.iter().flatten().try_for_each(check_tool)?;
     body.input.iter().chain(&body.instructions).try_for_each(check_content)?;
-    Ok(body)
+    Ok(body.stream == Some(true))
 }
 
 fn check_tool(tool: &Tool) -> Result<(), Denial> {

@@ -2,6 +2,8 @@
 # The scripted agent without LoopX: runs the task's marked blocks. $1 is the prompt, in base64.
 prompt=$(base64 -d <<<"$1")
 task=/lhtb/control/task.md progress=/lhtb/control/scripted-progress.json
+# Only Codex has that folder.
+[[ -d /lhtb/control ]] || progress=/logs/agent/scripted-progress.json
 kinds=() blocks=() finished=0
 
 read_blocks() {

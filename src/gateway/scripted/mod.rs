@@ -1,6 +1,10 @@
-//! A stand-in for the model provider. It makes the real Codex run real commands, and plays faults on request.
+//! A stand-in for the model provider. It makes real agents run real commands, and plays faults on request.
 
-mod conversation;
+mod answer;
+mod codex;
+mod command;
+mod history;
+mod others;
 mod script;
 
 use std::io::Write;
@@ -18,9 +22,10 @@ use serde_json::{Value, json};
 
 pub use script::Script;
 
-use super::responses::Responses;
+use super::formats::{at_path, wire_format};
 use super::server::{self, Request, Response, Server};
 use super::wire::WireFormat;
+use crate::config::ApiFormat;
 use crate::error::{Context, Result};
 use script::{Play, ScriptedFault};
 
@@ -63,51 +68,53 @@ impl Player {
     }
 
     fn respond(&self, head: &Parts, body: &Value) -> Response {
+        let is_served = |api| self.script.formats.as_ref().is_none_or(|served| served.contains(&api));
+        let route = at_path(head.uri.path()).filter(|(format, _)| is_served(format.api()));
+        let format = route.map_or(wire_format(ApiFormat::Responses), |(format, _)| format);
         let is_model_request = head.method == Method::POST && body["model"].is_string();
         if is_model_request && let Err(failure) = self.log(head, body) {
-            return error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", &failure.to_string());
+            return error(format, StatusCode::INTERNAL_SERVER_ERROR, "server_error", &failure.to_string());
         }
-        if self.script.key.as_deref().is_some_and(|key| server::bearer(&head.headers) != Some(key)) {
-            return bad_key(head);
+        if self.script.key.as_deref().is_some_and(|key| server::keys(&head.headers).all(|given| given != key)) {
+            return bad_key(format, head);
         }
-        match head.uri.path() {
-            "/v1/models" => server::json(StatusCode::OK, &json!({"object": "list", "data": []})),
-            "/v1/responses" if self.script.firewall.as_ref().is_some_and(|text| body.to_string().contains(text)) => {
-                page(StatusCode::FORBIDDEN)
+        let is_blocked = self.script.firewall.as_ref().is_some_and(|text| body.to_string().contains(text));
+        match route {
+            None if head.uri.path() == "/v1/models" => {
+                server::json(StatusCode::OK, &json!({"object": "list", "data": []}))
             }
-            "/v1/responses" if is_model_request => self.play(head, body),
-            "/v1/responses" => error(StatusCode::BAD_REQUEST, "invalid_request_error", "no model is named"),
-            _ => error(StatusCode::NOT_FOUND, "not_found", "no such path"),
+            None => error(format, StatusCode::NOT_FOUND, "not_found", "no such path"),
+            Some(_) if is_blocked => page(StatusCode::FORBIDDEN),
+            Some(_) if !is_model_request => {
+                error(format, StatusCode::BAD_REQUEST, "invalid_request_error", "no model is named")
+            }
+            Some((_, path)) if format.free_paths().contains(&path) => {
+                server::json(StatusCode::OK, &json!({"input_tokens": 100}))
+            }
+            Some((_, path)) if path == format.paths()[0] => self.play(format, head, body),
+            Some(_) => error(format, StatusCode::NOT_FOUND, "not_found", "no such path"),
         }
     }
 
-    fn play(&self, head: &Parts, body: &Value) -> Response {
-        let number = self.requests.fetch_add(1, Ordering::Relaxed);
-        let id = format!("resp_{number}");
-        let created = json!({"type": "response.created", "response": {"id": id}});
-        let ScriptedFault { play, retry_after, .. } = self.script.fault(number);
+    fn play(&self, format: &dyn WireFormat, head: &Parts, body: &Value) -> Response {
+        let ScriptedFault { play, retry_after, .. } = self.script.fault(self.requests.fetch_add(1, Ordering::Relaxed));
+        let answer = answer::answer(format.api(), body, &self.script, play != Play::NoUsage);
+        let (whole, start) = match body["stream"].as_bool() {
+            Some(true) => (Vec::from_iter(answer.events.iter().map(event)), event(&answer.events[0])),
+            _ => (vec![answer.document.to_string().into()], Bytes::from("{")),
+        };
         let mut response = match play {
-            Play::Answer | Play::NoUsage => {
-                let item = conversation::next_item(body, &self.script);
-                let usage = json!({
-                    "input_tokens": 100, "input_tokens_details": {"cached_tokens": 40},
-                    "output_tokens": 20, "output_tokens_details": {"reasoning_tokens": 5},
-                    "total_tokens": 120,
-                });
-                let done = json!({"type": "response.output_item.done", "item": item});
-                let usage = (play == Play::Answer).then_some(usage);
-                let response = json!({"id": id, "model": body["model"], "usage": usage});
-                let completed = json!({"type": "response.completed", "response": response});
-                self.events(stream::iter([created, done, completed]))
+            Play::Answer | Play::NoUsage => self.paced(body, stream::iter(whole)),
+            Play::DroppedStream => self.paced(body, stream::iter([start])),
+            Play::SilentStream => self.paced(body, stream::iter([start]).chain(stream::pending())),
+            Play::RateLimit => {
+                error(format, StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "Too many requests.")
             }
-            Play::DroppedStream => self.events(stream::iter([created])),
-            Play::SilentStream => self.events(stream::iter([created]).chain(stream::pending())),
-            Play::RateLimit => error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "Too many requests."),
-            Play::SpentQuota => error(StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", "No quota is left."),
-            Play::ServerError => error(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "Scripted outage."),
-            Play::BadKey => bad_key(head),
-            Play::FullContext => error(StatusCode::BAD_REQUEST, "context_length_exceeded", "Too long."),
-            Play::Filtered => error(StatusCode::BAD_REQUEST, "content_filter", "The text was filtered."),
+            Play::SpentQuota => error(format, StatusCode::TOO_MANY_REQUESTS, "insufficient_quota", "No quota is left."),
+            Play::ServerError => error(format, StatusCode::INTERNAL_SERVER_ERROR, "server_error", "Scripted outage."),
+            Play::BadKey => bad_key(format, head),
+            Play::FullContext => full_context(format),
+            Play::Filtered => error(format, StatusCode::BAD_REQUEST, "content_filter", "The text was filtered."),
             Play::WebPage => page(StatusCode::OK),
         };
         if let Some(seconds) = retry_after {
@@ -116,13 +123,14 @@ impl Player {
         response
     }
 
-    fn events(&self, events: impl Stream<Item = Value> + Send + 'static) -> Response {
+    fn paced(&self, request: &Value, pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
         let pace = Duration::from_millis(self.script.pace_ms.into());
-        let mut response = server::streamed(events.then(move |event| async move {
+        let mut response = server::streamed(pieces.then(move |piece| async move {
             tokio::time::sleep(pace).await;
-            Bytes::from(format!("data: {event}\n\n"))
+            piece
         }));
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        let content_type = if request["stream"] == true { "text/event-stream" } else { "application/json" };
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         response
     }
 
@@ -132,6 +140,8 @@ impl Player {
         let line = json!({
             "thread_id": header("thread-id"),
             "authorization": header(AUTHORIZATION.as_str()),
+            "x-api-key": header("x-api-key"),
+            "path": head.uri.path(),
             "headers": head.headers.keys().map(|name| name.as_str()).collect::<Vec<_>>(),
             "body": body,
         });
@@ -139,8 +149,23 @@ impl Player {
     }
 }
 
-fn error(status: StatusCode, code: &str, message: &str) -> Response {
-    server::json(status, &Responses.error_body(code, message))
+/// Anthropic's clients go by an event's name.
+fn event(data: &Value) -> Bytes {
+    let name = data["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
+    format!("{name}data: {}\n\n", data.as_str().map_or_else(|| data.to_string(), str::to_owned)).into()
+}
+
+fn error(format: &dyn WireFormat, status: StatusCode, code: &str, message: &str) -> Response {
+    server::json(status, &format.error_body(code, message))
+}
+
+/// Agents know it by its words.
+fn full_context(format: &dyn WireFormat) -> Response {
+    let (code, message) = match format.api() {
+        ApiFormat::Messages => ("invalid_request_error", "prompt is too long: 300000 tokens > 200000 maximum"),
+        _ => ("context_length_exceeded", "This model's maximum context length is 200000 tokens."),
+    };
+    error(format, StatusCode::BAD_REQUEST, code, message)
 }
 
 fn page(status: StatusCode) -> Response {
@@ -150,7 +175,7 @@ fn page(status: StatusCode) -> Response {
 }
 
 /// Repeats the key, as careless providers do, so that a run can show that it goes no further.
-fn bad_key(head: &Parts) -> Response {
-    let message = format!("Incorrect API key: {}", server::bearer(&head.headers).unwrap_or_default());
-    error(StatusCode::UNAUTHORIZED, "invalid_api_key", &message)
+fn bad_key(format: &dyn WireFormat, head: &Parts) -> Response {
+    let message = format!("Incorrect API key: {}", server::keys(&head.headers).next().unwrap_or_default());
+    error(format, StatusCode::UNAUTHORIZED, "invalid_api_key", &message)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::config::ApiFormat;
 use crate::error::{Error, Result};
 use crate::syntax::read_text;
 
@@ -21,6 +22,8 @@ pub struct Script {
     pub idle: bool,
     /// The only key that is accepted.
     pub key: Option<String>,
+    /// The only APIs that are served.
+    pub formats: Option<Vec<ApiFormat>>,
     /// The pause before each streamed event.
     pub pace_ms: u32,
     /// What the requests meet, in order. After the last entry they are answered.

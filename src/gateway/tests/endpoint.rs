@@ -5,9 +5,9 @@ use super::*;
 #[tokio::test]
 async fn the_right_key_passes_and_a_wrong_one_is_named_but_not_shown() {
     let (_model, right) = scripted(&format!("key: {KEY}")).await;
-    assert_eq!(check_endpoint(&right, &Responses).await.unwrap().key, KeyCheck::Accepted);
+    assert_eq!(check_endpoint(&right, ApiFormat::Responses).await.unwrap().key, KeyCheck::Accepted);
     let (_model, wrong) = scripted("key: another").await;
-    let error = check_endpoint(&wrong, &Responses).await.unwrap_err();
+    let error = check_endpoint(&wrong, ApiFormat::Responses).await.unwrap_err();
     assert!(error.message.contains("refuses the key") && !error.to_string().contains(KEY), "{error}");
 }
 
@@ -28,13 +28,13 @@ async fn the_key_is_good_only_where_it_makes_a_difference_and_an_open_model_list
             if head.uri == "/v1/models" {
                 return server::json(StatusCode::OK, &json!({"data": [{"id": MODEL}]}));
             }
-            let status = if server::bearer(&head.headers).is_some() { with_key } else { without_key };
+            let status = if server::keys(&head.headers).next().is_some() { with_key } else { without_key };
             let mut page = server::whole(StatusCode::from_u16(status).unwrap(), "");
             page.headers_mut().insert("content-type", "text/html".parse().unwrap());
             page
         })
         .await;
-        let outcome = check_endpoint(&mock.upstream, &Responses).await;
+        let outcome = check_endpoint(&mock.upstream, ApiFormat::Responses).await;
         assert!(format!("{outcome:?}").contains(verdict), "{with_key}, {without_key}: {outcome:?}");
         assert!(outcome.iter().all(|endpoint| endpoint.models == [MODEL]));
         assert!(mock.received.lock().unwrap().iter().all(|(_, body)| body.is_empty() || body == "{}"));
@@ -57,7 +57,7 @@ async fn a_closed_port_and_bad_settings_are_errors() {
         (upstream("localhost:8000/v1".into()), "OPENAI_BASE_URL"),
         (Upstream { key: Secret::new("sk-a\nb"), ..closed }, "OPENAI_API_KEY"),
     ] {
-        let error = check_endpoint(&upstream, &Responses).await.unwrap_err();
+        let error = check_endpoint(&upstream, ApiFormat::Responses).await.unwrap_err();
         assert!(error.message.contains(named), "{error}");
     }
 }

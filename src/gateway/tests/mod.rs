@@ -3,6 +3,7 @@
 mod billing;
 mod endpoint;
 mod faults;
+mod formats;
 mod guards;
 
 use std::net::SocketAddr;
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 use super::scripted::{Script, ScriptedModel};
 use super::server::{self, Response, Server};
 use super::*;
-use crate::config::{Caps, Price, Secret};
+use crate::config::{ApiFormat, Caps, Price, Secret};
 use crate::record::{ProviderFailure, Refusal, Spend, Usage};
 
 const KEY: &str = "sk-test-0123456789abcdef";
@@ -31,17 +32,21 @@ fn loopback() -> SocketAddr {
 }
 
 fn upstream(base_url: String) -> Upstream {
-    Upstream { base_url, key: Secret::new(KEY), idle_timeout: LONG }
+    let (url_setting, key_setting) = ("OPENAI_BASE_URL".to_owned(), "OPENAI_API_KEY".to_owned());
+    Upstream { base_url, key: Secret::new(KEY), url_setting, key_setting, idle_timeout: LONG }
 }
 
 fn terms() -> Terms {
     Terms {
         deadline: Instant::now() + LONG,
-        format: &Responses,
+        token: new_token(),
+        formats: &[ApiFormat::Responses],
         model: MODEL.into(),
         meters: Vec::new(),
         price: None,
         admission: None,
+        max_dead_ends: None,
+        transcript: None,
     }
 }
 
@@ -94,20 +99,33 @@ fn client() -> reqwest::Client {
     builder.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(60)).build().unwrap()
 }
 
-async fn gateway(upstream: &Upstream) -> Gateway {
-    Gateway::start(loopback(), upstream.clone()).await.unwrap()
+/// A gateway to one provider.
+struct OneWay {
+    gateway: Gateway,
+    passes: Arc<Passes>,
 }
 
-fn post(gateway: &Gateway, token: &str, path: &str) -> reqwest::RequestBuilder {
+impl OneWay {
+    fn address(&self) -> SocketAddr {
+        self.gateway.address()
+    }
+}
+
+async fn gateway(upstream: &Upstream) -> OneWay {
+    let gateway = Gateway::start(loopback(), [upstream]).await.unwrap();
+    OneWay { passes: gateway.passes_to(upstream), gateway }
+}
+
+fn post(gateway: &OneWay, token: &str, path: &str) -> reqwest::RequestBuilder {
     client().post(format!("http://{}{path}", gateway.address())).bearer_auth(token)
 }
 
-async fn send(gateway: &Gateway, token: &str, body: String) -> (u16, String) {
+async fn send(gateway: &OneWay, token: &str, body: String) -> (u16, String) {
     let response = post(gateway, token, "/v1/responses").body(body).send().await.unwrap();
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
-async fn ask(gateway: &Gateway, pass: &Pass) -> (u16, String) {
+async fn ask(gateway: &OneWay, pass: &Pass) -> (u16, String) {
     send(gateway, pass.token(), question().to_string()).await
 }
 
@@ -156,7 +174,7 @@ async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() 
     let (head, received) = mock.received.lock().unwrap().remove(0);
     assert_eq!(head.uri, "/v1/responses/compact?api-version=1");
     assert_eq!(received, body);
-    assert_eq!(server::bearer(&head.headers), Some(KEY));
+    assert_eq!(server::keys(&head.headers).next(), Some(KEY));
     assert!(head.headers["thread-id"] == "t1" && !head.headers.contains_key("openai-project"));
     let facts = pass.facts();
     assert_eq!((facts.answered, facts.spend.usage.input_tokens, facts.scripted), (1, 9, false));

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::faults::{Faults, History, Odds, RunnerLife};
 use super::tasks::Tasks;
+use crate::agent::ArmProvider;
 use crate::config::{Arm, Experiment, Host, Overrides, Schedule, TaskRef};
 use crate::gateway::Meter;
 use crate::job::ledger::Ledger;
@@ -147,14 +148,22 @@ async fn resume_until_done(
 async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) -> Result<usize, Halt> {
     let claim = request.claim().await?;
     let ledger = Ledger::read(&request.dir, &claim.plan, &request.experiment)?;
-    let model = ModelService {
+    let arms = Vec::from_iter(request.experiment.model_arms().map(|arm| arm.name.clone()));
+    let provider = |arm: &String| ArmProvider {
+        arm: arm.clone(),
         passes: life.passes.clone(),
+        address: String::new(),
+        request_model: MODEL.to_owned(),
+        url_setting: String::new(),
+        key_setting: String::new(),
+        arms: arms.clone(),
+    };
+    let model = ModelService {
         gateway: (Ipv4Addr::LOCALHOST, 0).into(),
         job_meter: Meter::new(ledger.spend(), request.schedule.job_caps, Refusal::JobCap),
-        provider: "simulated".to_owned(),
-        request_models: BTreeMap::from([(MODEL.to_owned(), MODEL.to_owned())]),
+        providers: arms.iter().map(|arm| (arm.clone(), provider(arm))).collect(),
     };
     let sandboxes = Arc::new(MemorySandboxes(machine.clone()));
-    let services = Services { sandboxes, model: Some(model), provider_fault: None, servers: None };
+    let services = Services { sandboxes, model: Some(model), provider_faults: BTreeMap::new(), servers: None };
     Job::new(request, claim, ledger, services)?.run(&life.signal, unbounded_channel().0).await
 }

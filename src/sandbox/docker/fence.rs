@@ -63,6 +63,10 @@ impl Fence {
         Ok(if targets.iter().any(|container| is_main(container)) { describe(&main_rules, open) } else { Vec::new() })
     }
 
+    pub async fn put_around_bridge(&self, container: &str) -> Result<()> {
+        self.load(container, Op::Fence { rules: rules(false, self.route.as_ref(), &[]), open: false }).await
+    }
+
     async fn load(&self, container: &str, fence: Op) -> Result<()> {
         let engine = &self.containers.engine;
         let mut request = Vec::new();

@@ -1,6 +1,7 @@
 //! Sandboxes as Compose projects on a Docker engine.
 
 mod blueprint;
+mod bridge;
 mod containers;
 mod fence;
 mod image_tests;

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
+use super::bridge::Bridge;
 use super::containers::{Containers, WARDEN};
 use super::fence::Fence;
 use super::image_tests;
@@ -17,7 +18,8 @@ use super::session::Session;
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::record::ServiceReadBack;
-use crate::sandbox::interface::{Fill, ROOT};
+use crate::runtime::{Part, Runtime};
+use crate::sandbox::interface::{BRIDGE, Fill, ROOT};
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
 use crate::sandbox::unpack::unpack;
 use crate::sandbox::{Areas, Filter, Halt, Loss, LossKind, Process, Sandbox, Unpacked};
@@ -30,6 +32,7 @@ const HOUSEKEEPING_TRIES: usize = 3;
 pub struct DockerSandbox {
     containers: Arc<Containers>,
     fence: Fence,
+    bridge: Bridge,
     workdir: String,
     /// Read when it is first needed.
     image_tests: OnceCell<Option<Arc<File>>>,
@@ -38,10 +41,17 @@ pub struct DockerSandbox {
 }
 
 impl DockerSandbox {
-    pub fn new(fence: Fence, workdir: Option<String>) -> Self {
+    pub fn new(fence: Fence, runtime: Runtime, workdir: Option<String>) -> Self {
         let containers = fence.containers.clone();
         let workdir = workdir.unwrap_or_else(|| containers.project.main_facts().workdir.clone());
-        Self { containers, fence, workdir, image_tests: OnceCell::new(), readers: Mutex::default() }
+        Self {
+            containers,
+            fence,
+            bridge: Bridge::new(runtime),
+            workdir,
+            image_tests: OnceCell::new(),
+            readers: Mutex::default(),
+        }
     }
 
     /// Fences new containers, and makes the folders that tasks expect.
@@ -86,6 +96,13 @@ impl DockerSandbox {
 
     fn service(&self, name: &str) -> Result<&ServiceFacts> {
         self.containers.project.facts(name).ok_or_else(|| Error::rejected(format!("the task has no service {name}")))
+    }
+
+    fn container_for_transfer(&self, service: &str) -> Result<String> {
+        match service {
+            BRIDGE => self.bridge.container().ok_or_else(|| Error::failed("the bridge does not run")),
+            service => Ok(self.service(service)?.id.clone()),
+        }
     }
 
     /// A sidecar gets its warden only when it needs one. Returns false if the sidecar does not run.
@@ -135,6 +152,11 @@ impl Sandbox for DockerSandbox {
         Ok(Box::new(Session::open(&self.containers, (&facts.id, WARDEN), user, &[Op::Outlast, run]).await?))
     }
 
+    async fn start_bridge(&self, parts: &[Part], mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
+        before.push(Op::Run { command });
+        Ok(Box::new(self.bridge.start(&self.fence, parts, &before).await?))
+    }
+
     async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>> {
         let mut tries = 0;
         loop {
@@ -158,8 +180,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
-        let (container, target) = (&self.service(service.unwrap_or(MAIN_SERVICE))?.id, target.to_owned());
-        self.containers.engine.download(container, source, move |tar| unpack(tar, &target, &filter)).await
+        let (container, target) = (self.container_for_transfer(service.unwrap_or(MAIN_SERVICE))?, target.to_owned());
+        self.containers.engine.download(&container, source, move |tar| unpack(tar, &target, &filter)).await
     }
 
     fn areas(&self) -> Areas {
@@ -203,7 +225,7 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()> {
-        self.containers.engine.upload(&self.service(service)?.id, "/", fill).await
+        self.containers.engine.upload(&self.container_for_transfer(service)?, "/", fill).await
     }
 
     async fn image_has_tests(&self) -> Result<bool> {
@@ -251,7 +273,9 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn remove(&self) -> Result<()> {
-        self.containers.project.remove().await
+        let Containers { engine, project, .. } = &*self.containers;
+        let bridge = self.bridge.container();
+        tokio::try_join!(project.remove(), try_join_all(bridge.iter().map(|id| engine.remove_container(id)))).map(drop)
     }
 }
 

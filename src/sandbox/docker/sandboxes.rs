@@ -132,7 +132,7 @@ impl DockerSandboxes {
             route: self.route(spec),
             fenced: Mutex::new(fenced),
         };
-        DockerSandbox::new(fence, environment(spec).workdir.clone())
+        DockerSandbox::new(fence, self.runtime.clone(), environment(spec).workdir.clone())
     }
 
     async fn take_over(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {

@@ -39,6 +39,7 @@ pub struct Session {
     /// For the debug log: the command's first two words, and when it started.
     command: String,
     started: Instant,
+    has_started: bool,
 }
 
 impl Session {
@@ -73,6 +74,7 @@ impl Session {
             inquiry: None,
             command: name,
             started,
+            has_started: false,
         };
         session.write(&ops.to_vec().message()).await;
         Ok(session)
@@ -141,6 +143,19 @@ impl Process for Session {
         self.write(&control.message()).await;
     }
 
+    async fn wait_for_start(&mut self) {
+        let pulse = Reply::Alive.message();
+        while !self.has_started && self.inquiry.is_none() {
+            if self.received.starts_with(&pulse) {
+                self.received.advance(pulse.len());
+            } else if self.received.len() >= pulse.len() {
+                return;
+            } else {
+                self.receive().await;
+            }
+        }
+    }
+
     async fn next(&mut self) -> Result<Reply> {
         loop {
             if let Some(inquiry) = &mut self.inquiry {
@@ -151,7 +166,7 @@ impl Process for Session {
             match self.take_reply()? {
                 None => self.receive().await,
                 Some(Reply::Alive) => {}
-                Some(Reply::Started) => self.started = Instant::now(),
+                Some(Reply::Started) => (self.started, self.has_started) = (Instant::now(), true),
                 Some(Reply::Failed { message }) => return Err(failure_of_warden(message)),
                 // The end of a container kills its processes one by one, and a warden may live to report that.
                 Some(Reply::Ended { report }) if report.exit.status() == Some(KILLED) => {

@@ -166,6 +166,10 @@ impl Sandbox for MemorySandbox {
         Ok(Box::new(MemoryProcess::start(&self.machine, self.id_of(service)?, command).await?))
     }
 
+    async fn start_bridge(&self, _: &[crate::runtime::Part], _: Vec<Op>, _: Command) -> Result<Box<dyn Process>> {
+        Err(Error::rejected("a sandbox in memory runs no Python"))
+    }
+
     async fn perform(&self, _: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>> {
         self.in_container(MAIN_SERVICE, |main| Ok(ops.into_iter().filter_map(|op| main.perform(op)).collect())).await
     }

@@ -1,20 +1,14 @@
-//! Chooses the scripted model's next output from a request's history alone, so it survives restarts and resumes.
+//! Chooses what the scripted model says next to Codex, from a request's history alone, so it survives restarts and resumes.
 //!
 //! A prompt starts one shell command. The model polls it to its end, makes the tool call that its output asks for,
 //! if any, and answers with its last line.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
+use super::command::command;
 use super::script::Script;
+use crate::gateway::wire::text_of;
 
-const AGENT: &str = include_str!("agent.sh");
-/// Python is staged only with LoopX.
-const LOOPX_AGENT: &str = include_str!("loopx_agent.py");
-/// One of these is in each prompt that LoopX writes.
-const LOOPX_MARKS: [&str; 4] = ["$loopx\n", "\nTurn request:\n", "LOOPX_TURN=", " --begin-turn"];
-const PYTHON: &str = "/opt/lhtb/env/bin/python3";
 /// Starts an output line of the form `@tool NAME JSON`.
 const TOOL_LINE: &str = "@tool ";
 const FURTHER_CALL: &str = "further_";
@@ -82,27 +76,6 @@ fn prompt(history: &[Value]) -> String {
     }
 }
 
-fn text_of(content: &Value) -> String {
-    match content {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
-        text => text.as_str().unwrap_or_default().to_owned(),
-    }
-}
-
-/// Codex's tool takes shell code and nothing else, so the prompt has to be quoted into it.
-fn command(script: &Script, prompt: &str) -> String {
-    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    // Encoded, so that a task which searches the process list for its own words does not find the agent.
-    let encoded = BASE64.encode(prompt);
-    match &script.command {
-        Some(command) => format!("printf %s {} | {{\n{command}\n}}", quote(prompt)),
-        None if LOOPX_MARKS.iter().any(|mark| prompt.contains(mark)) => {
-            format!("{PYTHON} -I -c {} {encoded}", quote(LOOPX_AGENT))
-        }
-        None => format!("bash -c {} agent {encoded}", quote(AGENT)),
-    }
-}
-
 fn tool_line(line: &str) -> Option<(&str, Value)> {
     let (name, arguments) = line.strip_prefix(TOOL_LINE)?.split_once(' ')?;
     Some((name, serde_json::from_str(arguments).ok()?))
@@ -140,6 +113,9 @@ impl Poll {
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD as BASE64;
+
     use super::*;
 
     fn user(text: &str) -> Value {
@@ -191,13 +167,5 @@ mod tests {
         let objective = json!({"type": "function_call_output", "name": "goal_objective", "output": "Do it."});
         let mut history = vec![objective, user(&format!("{GOAL_TURN}\nContinue."))];
         assert!(step(&mut history, None).contains(&BASE64.encode(format!("{GOAL_TURN}\nDo it."))));
-    }
-
-    #[test]
-    fn a_command_gets_the_prompt_as_text() {
-        let prompt = "it's $(echo no) `echo no` \\n %s\n\"é\"";
-        let script = Script { command: Some("cat # a comment".into()), ..Script::default() };
-        let run = std::process::Command::new("sh").args(["-c", &command(&script, prompt)]).output().unwrap();
-        assert_eq!(String::from_utf8(run.stdout).unwrap(), prompt);
     }
 }

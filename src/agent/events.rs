@@ -1,0 +1,105 @@
+//! The `events.jsonl` of an agent whose own log we do not read. It is written from what the gateway and the bridge see.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::transcript::{LogEvent, Tool};
+use crate::error::Result;
+use crate::gateway::Said;
+use crate::record::{Journal, LogFile, Refusal, Wake, WakeOutcome};
+
+/// Requests that cannot be answered, after which such an agent is stopped. Terminus-2 needs three to get over one.
+pub const MAX_DEAD_ENDS: u32 = 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Thread {
+        id: String,
+    },
+    Message {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
+    ToolStarted(Tool),
+    ToolEnded(Tool),
+    Error {
+        message: String,
+    },
+    ShellEnded,
+    /// A change to what the agent needs to go on with its conversation. Only it knows what that means.
+    State {
+        change: Value,
+    },
+}
+
+impl Event {
+    pub fn line(&self) -> Vec<u8> {
+        (serde_json::json!(self).to_string() + "\n").into_bytes()
+    }
+}
+
+pub fn read_event(line: &str) -> Option<LogEvent> {
+    Some(match serde_json::from_str(line).ok()? {
+        Event::Thread { id } => LogEvent::ThreadStarted(id),
+        Event::Message { text } => LogEvent::Message(text),
+        Event::Reasoning { text } => LogEvent::Reasoning(text),
+        Event::ToolStarted(tool) => LogEvent::ToolStarted(tool),
+        Event::ToolEnded(tool) => LogEvent::ToolEnded(tool),
+        Event::Error { message } => LogEvent::Error(message),
+        Event::ShellEnded => LogEvent::Warning("the agent's shell has ended".to_owned()),
+        Event::State { .. } => LogEvent::Other,
+    })
+}
+
+/// Turns what the gateway sees into events.
+#[derive(Default)]
+pub struct Transcriber {
+    open_calls: HashMap<String, Tool>,
+}
+
+impl Transcriber {
+    pub fn write(&mut self, said: Said, events: &mut LogFile) -> Result<()> {
+        self.event(said).map_or(Ok(()), |event| events.append(&event.line()))
+    }
+
+    fn event(&mut self, said: Said) -> Option<Event> {
+        Some(match said {
+            Said::Text(text) => Event::Message { text },
+            Said::Reasoning(text) => Event::Reasoning { text },
+            Said::Call { id, name, arguments } => {
+                let command = serde_json::from_str::<Value>(&arguments).ok();
+                let command = command.and_then(|arguments| arguments["command"].as_str().map(str::to_owned));
+                let (is_command, input) = (command.is_some(), command.unwrap_or(arguments));
+                let tool = Tool { id: id.clone(), kind: name, is_command, input, ..Tool::default() };
+                self.open_calls.insert(id, tool.clone());
+                Event::ToolStarted(tool)
+            }
+            Said::Result { id, output } => Event::ToolEnded(Tool { output, ..self.open_calls.remove(&id)? }),
+        })
+    }
+}
+
+/// A program of the user's may have nothing to ask, and may take a cap for the end of its work. Its status says neither.
+pub fn correct_clean_exit(wake: &mut Wake) {
+    match wake.refusal {
+        _ if wake.exit_status != Some(0) => {}
+        Some(Refusal::TrialCap | Refusal::JobCap) => wake.outcome = WakeOutcome::Failed,
+        None if wake.requests == 0 && wake.outcome == WakeOutcome::Failed => {
+            (wake.outcome, wake.error) = (WakeOutcome::Idle, None);
+        }
+        _ => {}
+    }
+}
+
+/// For an agent that is about to begin its phase again, because it cannot go on with a conversation.
+pub fn note_lost_conversation(journal: &Journal) {
+    if let Some(id) = journal.phase(|phase| phase.wakes.last().filter(|it| it.was_answered()).map(|it| it.id.clone())) {
+        journal
+            .note(format!("wake {id} was cut short, and the agent began a new conversation on the files that it left"));
+    }
+}

@@ -1,0 +1,49 @@
+"""Runs one of Harbor's agent classes for the runner. Given a file with a `build` order, it only tries that."""
+
+import asyncio
+import json
+import os
+import site
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lhtb_bridge.channel import Channel
+
+if TYPE_CHECKING:
+    from lhtb_bridge.driver import Driver
+
+
+def build(order: dict[str, Any], channel: Channel) -> "Driver":
+    os.environ.update(order["variables"])
+    sys.path[1:1] = order["own_modules"]
+    for folder in order["own_packages"]:
+        site.addsitedir(folder)
+    # Imported only now, because LiteLLM reads its variables as it loads.
+    from lhtb_bridge.drivers import driver_for
+
+    return driver_for(order, channel)
+
+
+async def serve(channel: Channel) -> None:
+    order = await channel.next_order()
+    with channel.errand() as outcome:
+        driver = build(order, channel)
+        outcome["about"] = driver.about()
+    while outcome.get("about"):
+        order = await channel.next_order()
+        with channel.errand():
+            await channel.until_cancelled(driver.set_up(order) if order["order"] == "set_up" else driver.run(order))
+
+
+async def main() -> None:
+    channel = Channel()
+    if len(sys.argv) == 1:
+        channel.listen()
+        await serve(channel)
+        return
+    with channel.errand() as outcome:
+        outcome["about"] = build(json.loads(Path(sys.argv[1]).read_bytes()), channel).about()
+
+
+asyncio.run(main())

@@ -1,0 +1,214 @@
+//! Which of Harbor's classes an arm runs, and with which `kwargs`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::sources::modules_of;
+use crate::agent::pacing::IDLE_LIMIT;
+use crate::config::{AgentOptions, ApiFormat, Host, IMPORT_PATH_KEY, OWN_CLASS, OwnFiles, Secret, user_path};
+use crate::error::Result;
+use crate::runtime::Part;
+use crate::syntax::Field;
+
+pub const TERMINUS: &str = "terminus-2";
+pub const CLAUDE_CODE: &str = "claude-code";
+pub const MINI_SWE_AGENT: &str = "mini-swe-agent";
+
+/// Those whose programs are staged, each with its class.
+const STAGED: [(&str, &str); 3] = [
+    (TERMINUS, "harbor.agents.terminus_2.terminus_2:Terminus2"),
+    (CLAUDE_CODE, "harbor.agents.installed.claude_code:ClaudeCode"),
+    (MINI_SWE_AGENT, "harbor.agents.installed.mini_swe_agent:MiniSweAgent"),
+];
+/// The others of the pinned Harbor, but for `codex`, `oracle` and `nop`, which are ours.
+const OTHERS: &str = "acp aider antigravity-cli antigravity-sdk cline-cli code-puppy computer-1 copilot-cli cortex-code \
+    cursor-cli deerflow devin dspy-rlm eve fabric fx fx-dev gemini-cli goose grok-build hermes junie kimi-cli kimi-code \
+    langgraph mcode mimo muse-code nemo-agent openclaw opencode opencode-v2 openhands openhands-sdk pi qwen-coder \
+    rovodev-cli strands swe-agent trae-agent vibe";
+
+/// The keys that are the runner's. The class gets all others.
+const KEYS: &[&str] = &["with", "continue_mode", "idle_wake_limit"];
+/// At any depth, these would give the class a key or lead it past the gateway.
+const PROVIDER_KEYS: [&str; 3] = ["api_key", "api_base", "base_url"];
+/// Where the files that `kwargs` name are among the agent's own.
+const KWARG_FILES: &str = ".kwargs";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HarborOptions {
+    pub name: String,
+    /// Of a class of the user's.
+    pub import_path: Option<String>,
+    pub kwargs: Map<String, Value>,
+    /// What pip is asked for.
+    pub with: Vec<String>,
+    /// Whether rejected work goes on in the conversation that led to it.
+    pub same_conversation: bool,
+    pub idle_wake_limit: u32,
+    pub files: Option<OwnFiles>,
+    /// Whether `files` may be out of date.
+    #[serde(skip)]
+    is_changed: bool,
+}
+
+impl HarborOptions {
+    pub fn of_each_agent() -> impl Iterator<Item = Self> {
+        let names = STAGED.into_iter().map(|(name, _)| name).chain(OTHERS.split_whitespace()).chain([OWN_CLASS]);
+        names.map(|name| Self {
+            name: name.to_owned(),
+            import_path: None,
+            kwargs: Map::new(),
+            with: Vec::new(),
+            same_conversation: false,
+            idle_wake_limit: IDLE_LIMIT,
+            files: None,
+            is_changed: false,
+        })
+    }
+
+    /// The program that is staged, so that the class need not install it. Another version it has to install.
+    pub fn staged_program(&self) -> Option<Part> {
+        let installs = self.kwargs.contains_key("version") || self.kwargs.get("skip_install") == Some(&json!(false));
+        match self.name.as_str() {
+            CLAUDE_CODE if !installs => Some(Part::ClaudeCode),
+            MINI_SWE_AGENT if !installs => Some(Part::MiniSweAgent),
+            _ => None,
+        }
+    }
+
+    /// As the class gets them, with the files that they name at their staged places.
+    pub fn kwargs_of_class(&self) -> Map<String, Value> {
+        let mut kwargs = self.kwargs.clone();
+        if self.staged_program().is_some() {
+            kwargs.insert("skip_install".to_owned(), true.into());
+        }
+        let Some(files) = &self.files else { return kwargs };
+        for place in files.sources.keys() {
+            if let [KWARG_FILES, key, _] = Vec::from_iter(place.split('/'))[..] {
+                kwargs.insert(key.to_owned(), format!("{}/{place}", Part::Files(files.clone()).path()).into());
+            }
+        }
+        kwargs
+    }
+
+    fn set_kwarg(&mut self, key: &str, field: &Field) -> Result<()> {
+        let value =
+            serde_json::to_value(field.value).map_err(|_| field.expected("text, a number, a list or a table"))?;
+        if let Some(found) = provider_key_in(&json!({key: value})) {
+            return Err(field
+                .error(format!("sets `{found}`, but only the gateway talks to the provider"))
+                .hint("use the arm's `base_url` and `model_api_key_name`, or --base-url and --api-key-name"));
+        }
+        self.kwargs.insert(key.to_owned(), value);
+        Ok(())
+    }
+}
+
+impl AgentOptions for HarborOptions {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn import_path(&self) -> Option<&str> {
+        self.import_path.as_deref().or(STAGED.iter().find(|(name, _)| *name == self.name).map(|(_, class)| *class))
+    }
+
+    fn api_formats(&self) -> &'static [ApiFormat] {
+        if self.name == CLAUDE_CODE {
+            &[ApiFormat::Messages]
+        } else if self.kwargs.get("use_responses_api") == Some(&json!(true)) {
+            &[ApiFormat::Responses]
+        } else {
+            &ApiFormat::ALL
+        }
+    }
+
+    fn chooses_api_format(&self) -> bool {
+        STAGED.iter().all(|(name, _)| *name != self.name)
+    }
+
+    fn keys(&self) -> &'static [&'static str] {
+        KEYS
+    }
+
+    fn passes_other_keys_on(&self) -> bool {
+        true
+    }
+
+    fn set(&mut self, key: &str, field: &Field) -> Result<()> {
+        self.is_changed = true;
+        match key {
+            IMPORT_PATH_KEY if self.name == OWN_CLASS => self.import_path = Some(import_path(field)?),
+            "with" if field.value.is_string() => self.with = vec![requirement(field)?],
+            "with" => self.with = field.list(requirement)?,
+            "continue_mode" => {
+                self.same_conversation = field.choice(&[("same-conversation", true), ("new-conversation", false)])?;
+            }
+            "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
+            _ => self.set_kwarg(key, field)?,
+        }
+        Ok(())
+    }
+
+    fn find_files(&mut self, host: &Host, keys: &[Secret]) -> Result<()> {
+        if !std::mem::take(&mut self.is_changed) {
+            return Ok(());
+        }
+        let mut sources = match &self.import_path {
+            Some(class) => modules_of(class, host, !self.with.is_empty())?,
+            None => BTreeMap::new(),
+        };
+        let may_name_a_file = |key: &str| key == "config" || key.ends_with("_path") || key.ends_with("_file");
+        for (key, value) in self.kwargs.iter().filter(|(key, _)| may_name_a_file(key) && !key.contains('/')) {
+            // Anything else may be a path in the container, or no path at all.
+            let file = value.as_str().and_then(|text| user_path(text, &host.vars).ok()).filter(|path| path.is_file());
+            if let Some((file, name)) = file.as_ref().and_then(|file| Some((file, file.file_name()?.to_str()?))) {
+                sources.insert(format!("{KWARG_FILES}/{key}/{name}"), file.clone());
+            }
+        }
+        self.files = if sources.is_empty() { None } else { Some(OwnFiles::read(sources, keys)?) };
+        Ok(())
+    }
+
+    fn kwargs(&self) -> Value {
+        let mut kwargs = json!(self.kwargs);
+        if !self.with.is_empty() {
+            kwargs["with"] = json!(self.with);
+        }
+        if self.same_conversation {
+            kwargs["continue_mode"] = "same_conversation".into();
+        }
+        if self.idle_wake_limit != IDLE_LIMIT {
+            kwargs["idle_wake_limit"] = self.idle_wake_limit.into();
+        }
+        kwargs
+    }
+}
+
+fn import_path(field: &Field) -> Result<String> {
+    let written = field.word()?.trim().to_owned();
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    match written.split_once(':') {
+        Some((module, class)) if module.split('.').all(is_name) && !module.ends_with(".py") && is_name(class) => {
+            Ok(written)
+        }
+        _ => Err(field.expected("module:Class").hint("for the class MyAgent in my/agent.py, write my.agent:MyAgent")),
+    }
+}
+
+/// A project of the index, with extras and versions. A path or an address could change without the job's knowing.
+fn requirement(field: &Field) -> Result<String> {
+    let written = field.word()?.trim().to_owned();
+    let is_plain = written.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && written.chars().all(|c| c.is_ascii_alphanumeric() || "._-[],<>=!~*+ ".contains(c))
+        && ![".whl", ".tar.gz", ".zip", ".txt"].iter().any(|ending| written.ends_with(ending));
+    if is_plain { Ok(written) } else { Err(field.expected("a package such as httpx or 'rich>=13'")) }
+}
+
+fn provider_key_in(value: &Value) -> Option<&str> {
+    let mut entries = value.as_object()?.iter().filter(|(_, inner)| !inner.is_null());
+    entries.find_map(|(key, inner)| {
+        PROVIDER_KEYS.contains(&key.as_str()).then_some(key.as_str()).or(provider_key_in(inner))
+    })
+}

@@ -1,0 +1,35 @@
+//! The variables by which a program in the task's container finds its tools and the gateway.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::syntax::Vars;
+
+/// What the engine gives a container whose image sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
+/// Where the providers' own libraries look for a key.
+pub const KEY_VARIABLES: &[&str] = &["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
+
+pub fn path_in(variables: &Vars) -> &str {
+    variables.get("PATH").map_or(DEFAULT_PATH, String::as_str)
+}
+
+/// What keeps requests to the gateway from a proxy that `variables` name. Empty if they name none.
+pub fn past_the_proxy(variables: &Vars, gateway: IpAddr) -> Vars {
+    let is_proxy = |name: &str| ["http_proxy", "all_proxy"].contains(&name.to_lowercase().as_str());
+    if !variables.iter().any(|(name, value)| is_proxy(name) && !value.is_empty()) {
+        return Vars::new();
+    }
+    let others = NO_PROXY.iter().find_map(|name| variables.get(*name));
+    let direct = others.map_or(gateway.to_string(), |others| format!("{gateway},{others}"));
+    NO_PROXY.map(|name| (name.to_owned(), direct.clone())).into()
+}
+
+/// The gateway's address, as the providers' own libraries and LiteLLM read it.
+pub fn gateway_addresses(gateway: SocketAddr) -> Vars {
+    Vars::from([
+        ("OPENAI_BASE_URL".to_owned(), format!("http://{gateway}/v1")),
+        ("OPENAI_API_BASE".to_owned(), format!("http://{gateway}/v1")),
+        ("ANTHROPIC_BASE_URL".to_owned(), format!("http://{gateway}")),
+    ])
+}
