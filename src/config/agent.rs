@@ -26,6 +26,12 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
         None
     }
 
+    /// What people call it.
+    fn title(&self) -> &str {
+        let class = self.import_path().and_then(|path| path.rsplit(':').next());
+        class.filter(|_| self.name() == OWN_CLASS).unwrap_or(self.name())
+    }
+
     /// What it can speak to a model, the usual one first. Empty if it calls none.
     fn api_formats(&self) -> &'static [ApiFormat] {
         &[]

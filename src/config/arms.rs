@@ -178,7 +178,7 @@ pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
         return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
     }
-    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.name()).to_owned();
+    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.title()).to_owned();
     let traits = |arm: &Arm| {
         let option = |key| setting(arm, &["kwargs", key]).as_str().map(str::to_owned);
         [arm.model().map(str::to_owned), option("reasoning_effort"), option("iteration_context"), option("task_entry")]

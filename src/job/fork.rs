@@ -3,7 +3,7 @@
 use super::derived::NewFolder;
 use super::{Request, StoredJob};
 use crate::agent;
-use crate::config::{Arm, Experiment, OWN_CLASS, Overrides, arms_of_fork};
+use crate::config::{Arm, Experiment, Overrides, arms_of_fork};
 use crate::error::{Context, Error, Result};
 use crate::record::{Derivation, Derived, JobDir, JobPlan, PlannedTrial};
 use crate::trial::seed_fork;
@@ -69,7 +69,7 @@ fn require_saved_conversation(arm: &Arm, checkpoint: &str) -> Result<()> {
     if agent::of(arm).saves_its_conversation() {
         return Ok(());
     }
-    let name = arm.agent.import_path().filter(|_| arm.agent.name() == OWN_CLASS).unwrap_or(arm.agent.name());
+    let name = arm.agent.title();
     Err(Error::input(format!("{checkpoint} was taken within a wake, and the conversation of {name} cannot be saved"))
         .hint("pass --at with a checkpoint between two phases; `lhtb-docker checkpoints` lists them"))
 }

@@ -40,7 +40,7 @@ pub fn tests_run_again(failure: &Exception, runs: u32, max_retries: u32) -> bool
 
 fn type_of_end(record: &TrialRecord, cause: Cause) -> Option<ExceptionType> {
     let has_started = record.wakes().any(|wake| wake.outcome != WakeOutcome::BudgetExhausted);
-    let has_worked = record.wakes().any(|wake| wake.was_answered() && !wake.planning);
+    let has_worked = record.wakes().any(|wake| (wake.was_answered() || wake.tool_calls > 0) && !wake.planning);
     Some(match cause {
         Cause::ContextWindow => ExceptionType::ContextWindowExceeded,
         Cause::BudgetExhausted | Cause::PhaseTimeout if !has_started => ExceptionType::BudgetTooShort,

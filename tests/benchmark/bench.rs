@@ -1,6 +1,7 @@
 //! The figures in `docs/benchmarks.md`: `cargo bench`, or `cargo bench --bench benchmark -- NAME` for one group.
 #![allow(clippy::print_stdout)]
 
+mod bridge;
 mod checkpoints;
 mod floor;
 mod streaming;
@@ -18,12 +19,13 @@ const REPEATS: usize = 3;
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let groups: [(_, fn()); 5] = [
+    let groups: [(_, fn()); 6] = [
         ("throughput", throughput::measure),
         ("streaming", streaming::measure),
         ("timeline", timeline::measure),
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),
+        ("bridge", bridge::measure),
     ];
     let cores = std::thread::available_parallelism().unwrap();
     println!("{cores} cores, Docker {}", support::docker(&["info", "--format", "{{.ServerVersion}} on {{.Driver}}"]));

@@ -28,13 +28,18 @@ async fn trial(client: &Client, network: &str, task: &Path) {
         let mut archive = tar::Builder::new(Vec::new());
         archive.append_dir_all(folder, task.join(folder)).unwrap();
         send(call(Method::PUT, format!("{container}/archive?path=/")).body(archive.into_inner().unwrap())).await;
-        let exec = json!({"Cmd": ["bash", "-c", script], "AttachStdout": true, "AttachStderr": true});
-        let exec = id(call(Method::POST, format!("{container}/exec")).json(&exec)).await;
-        send(call(Method::POST, format!("/exec/{exec}/start")).json(&json!({}))).await;
+        exec(client, &container, script).await;
     }
     let reward = send(call(Method::GET, format!("{container}/archive?path=/logs/verifier/reward.txt"))).await;
     send(call(Method::DELETE, format!("{container}?force=true"))).await;
     assert!(reward[512..].starts_with(b"1\n"));
+}
+
+/// `container` is its path in the engine's API.
+pub async fn exec(client: &Client, container: &str, script: &str) {
+    let exec = json!({"Cmd": ["bash", "-c", script], "AttachStdout": true, "AttachStderr": true});
+    let exec = id(client.post(format!("http://engine{container}/exec")).json(&exec)).await;
+    send(client.post(format!("http://engine/exec/{exec}/start")).json(&json!({}))).await;
 }
 
 async fn send(request: RequestBuilder) -> Vec<u8> {

@@ -13,7 +13,7 @@ use crate::support::{Background, Scratch, finish, wait_for};
 
 const LOOPX_JOB: &str = "heartbeat-generic-cli.yaml";
 
-fn harbor(scratch: &Scratch, program: &str) -> Command {
+pub fn harbor(scratch: &Scratch, program: &str) -> Command {
     let mut command = Command::new(located("LHTB_TEST_HARBOR_BIN").join(program));
     command.current_dir(scratch.path("")).env("HOME", scratch.path("home"));
     command.env("HARBOR_TELEMETRY", "off").env("LITELLM_LOCAL_MODEL_COST_MAP", "True");

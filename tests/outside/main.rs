@@ -13,6 +13,7 @@ mod slurm;
 mod study;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminus;
 mod upgrade;
 
 /// A path that `.ci/run` gives in a variable.

@@ -112,11 +112,12 @@ fn through_terminal(history: &History, script: &Script) -> String {
     )
 }
 
-/// Encoded, because a shell at a terminal gives tabs and other characters a meaning.
+/// Encoded, because a shell at a terminal gives tabs and other characters a meaning. The mark becomes the shell's
+/// prompt, because Terminus-2 may show the model no more than the screen's last line.
 fn keystrokes(code: &str, mark: &str) -> String {
     let encoded = BASE64.encode(code);
     let lines = Vec::from_iter(encoded.as_bytes().chunks(TYPED_LINE_BYTES).map(String::from_utf8_lossy)).join("\n");
-    format!("bash -c \"$(echo '{lines}' | base64 -d)\"; printf '\\nended-%s\\n' {mark}\n")
+    format!("bash -c \"$(echo '{lines}' | base64 -d)\"; PS1=ended-'{mark} '\n")
 }
 
 fn memo_in(answer: &str) -> Option<&str> {

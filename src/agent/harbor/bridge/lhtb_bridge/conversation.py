@@ -19,7 +19,8 @@ class Conversation:
     @classmethod
     def replay(cls, changes: list[Message]) -> "Conversation":
         """A change counts once its last line is there, which a killed runner may not have written."""
-        conversation, messages = cls(), []
+        conversation = cls()
+        messages: list[Any] = []
         for change in changes:
             if "add" in change:
                 messages[change["at"] :] = [change["add"]]

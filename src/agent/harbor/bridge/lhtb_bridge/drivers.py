@@ -20,7 +20,7 @@ class InstalledDriver(Driver):
     async def set_up(self, order: Message) -> None:
         if order["again"]:
             # What it installed is among the container's files.
-            self.agent._skip_install = True  # type: ignore[attr-defined]
+            self.agent._skip_install = True
         await super().set_up(order)
 
 

@@ -73,7 +73,8 @@ class TaskEnvironment(BaseEnvironment):
         return ExecResult(stdout=answer["output"] or None, return_code=answer["status"])
 
     async def _succeeds_as_root(self, *words: str) -> bool:
-        return (await self._exec(shlex.join(words), None, None, None, "root")).return_code == 0
+        result = await self._exec(shlex.join(words), None, None, None, "root")
+        return not result.return_code
 
     async def _upload(self, source: Path | str, folder: str, name: str) -> None:
         source = Path(source).resolve(strict=True)

@@ -1,0 +1,149 @@
+//! The user's own class and command, and the bridge under them.
+
+use serde_json::json;
+
+use crate::six::{assert_full_reward, containers};
+use crate::support::provider::{KEY, Provider};
+use crate::support::trial::{GATE, agent_end, each, exception, open_gate, wakes};
+use crate::support::{BASE_IMAGE, Background, Scratch, docker, finish};
+
+const SCRIPTED: [&str; 3] = ["--scripted-model", "-m", "openai/test-model"];
+
+fn with_classes() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("library/my_agent.py", include_str!("my_agent.py")).write("probes.py", include_str!("probes.py"));
+    scratch.write("stage/ask.sh", include_str!("stage/ask.sh"));
+    scratch
+}
+
+fn job(scratch: &Scratch, args: &[&str]) -> std::process::Command {
+    let mut job = scratch.job(&[&SCRIPTED, args].concat());
+    job.env("PYTHONPATH", scratch.path("library"));
+    job
+}
+
+#[test]
+fn the_manual_shows_the_class_that_these_tests_run() {
+    assert!(include_str!("../../docs/agents.md").contains(include_str!("my_agent.py")));
+}
+
+#[test]
+fn a_class_gets_its_options_and_packages_and_every_call_of_harbors_interface() {
+    let scratch = with_classes();
+    scratch.task("task", "", "", "[ -e done ]").write("notes.txt", "notes");
+    let options = ["--ak", "count=3", "--ak", "notes_path=notes.txt", "--ae", "A=${TEXT}", "--with", "cowsay==6.1"];
+    finish(job(&scratch, &[&["-a", "probes:Calls"][..], &options].concat()).env("TEXT", "${a}")).exits(0);
+    let result = scratch.result("task");
+    assert_eq!(exception(&result), "", "{}", scratch.read(scratch.trial("task").join("agent/wakes/0001/stderr.txt")));
+    scratch.assert_reward("task", 1.0);
+    assert_eq!(json!([result["agent_info"]["name"], result["agent_info"]["version"]]), json!(["my-agent", "1"]));
+    assert!(scratch.trial("task").join("agent/down/folder/in/it's é").is_file());
+}
+
+#[test]
+fn the_work_of_a_class_that_raises_exits_or_hangs_is_graded_as_it_stood() {
+    let scratch = with_classes();
+    // The deaf class has 10 s more to hear of its deadline, and its child must not.
+    scratch.task("task", "[agent]\ntimeout_sec = 10", "", "[ -e done ] || [ $(cat last) -lt 15 ]");
+    finish(&mut job(&scratch, &["-a", "probes:Raises", "-a", "probes:Exits", "-a", "probes:Deaf"])).exits(0);
+    let mut ends = Vec::new();
+    for trial in scratch.trials("task") {
+        let result = scratch.json(trial.join("result.json"));
+        assert_full_reward(&trial.to_string_lossy(), &result);
+        let end = agent_end(&result);
+        ends.push(format!(
+            "{} {} {}",
+            end["cause"],
+            end["exit_status"],
+            end["detail"].to_string().contains("a slip of")
+        ));
+    }
+    ends.sort();
+    assert_eq!(ends, [r#""agent_failed" 1 true"#, r#""agent_failed" 5 false"#, r#""timeout" null false"#]);
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_lost_bridge_is_the_machines_fault_and_a_changed_class_does_not_join_its_job() {
+    let scratch = with_classes();
+    scratch.task("task", "", &format!("{GATE}; touch done"), "[ -e done ]");
+    let mut runner = Background::start(&mut job(&scratch, &["-a", "my_agent:MyAgent"]));
+    let main = scratch.at_gate("task", &mut runner);
+    docker(&["rm", "--force", &containers(&scratch, "lhtb-docker.role=bridge")[0]]);
+    crate::support::wait_for("a new bridge", || containers(&scratch, "lhtb-docker.role=bridge").pop());
+    open_gate(&main);
+    runner.wait().exits(0);
+    scratch.assert_reward("task", 1.0);
+    assert_eq!(each(&wakes(&scratch.result("task")), "/outcome"), json!(["interrupted", "completed"]));
+
+    scratch.write("library/my_agent.py", include_str!("my_agent.py").replace("shell code", "bash"));
+    finish(&mut job(&scratch, &["-a", "my_agent:MyAgent"])).exits(2).says("digest");
+}
+
+#[test]
+fn what_a_class_lacks_or_must_not_bring_is_named_before_any_trial() {
+    let scratch = with_classes();
+    scratch
+        .task("task", "", "", "true")
+        .write("needy.py", "import not_installed_here")
+        .write("plain.py", "class A: ...");
+    scratch.write("leaky.py", format!("KEY = '{KEY}'"));
+    for (class, named) in [
+        ("needy:A", "--with"),
+        ("plain:A", "BaseAgent"),
+        ("probes:Absent", "Absent"),
+        ("absent:A", "PYTHONPATH"),
+        ("leaky:A", "holds a provider's key"),
+    ] {
+        finish(job(&scratch, &["-a", class]).env("OPENAI_API_KEY", KEY)).exits(2).says(named);
+    }
+    finish(&mut job(&scratch, &["-a", "command", "--ak", r#"command=["ls"]"#, "--ak", "stage=."]))
+        .exits(2)
+        .says("tests");
+    assert!(scratch.trials("task").is_empty());
+}
+
+#[test]
+fn a_command_gets_the_prompt_the_gateway_and_a_folder_that_it_cannot_change() {
+    let scratch = with_classes();
+    let code = "cat > prompt; touch /opt/lhtb/stage/x || echo $OPENAI_MODEL $ANTHROPIC_MODEL $1 > seen; \
+                curl -f -H \"x-api-key: $ANTHROPIC_API_KEY\" $ANTHROPIC_BASE_URL/v1/messages \
+                -d '{\"model\": \"test-model\", \"messages\": []}'";
+    let check = "grep 'Do this' prompt && [ \"$(cat seen)\" = 'test-model test-model $(x);' ]";
+    scratch.task("task", "", "", check);
+    let command = format!("command={}", json!(["bash", "-c", code, "-", "$(x);"]));
+    finish(&mut job(&scratch, &["-a", "command", "--ak", &command, "--ak", "stage=stage"])).exits(0);
+    scratch.assert_reward("task", 1.0);
+    assert_eq!(each(&wakes(&scratch.result("task")), "/answered"), json!([1]));
+}
+
+#[test]
+fn a_dead_provider_holds_back_only_its_own_arm_and_one_with_no_shared_format_is_named() {
+    let scratch = with_classes();
+    scratch.task("one", "", "true", "true").task("two", "", "true", "true");
+    let (dead, healthy) = (Provider::start("faults: [{play: spent-quota, forever: true}]"), Provider::start(""));
+    let arm = |name: &str, url: &str| json!({"name": "command", "model_name": "m", "base_url": url, "kwargs": {"arm": name, "command": ["ask.sh"], "stage": "stage"}});
+    scratch.write("arms.json", json!({"agents": [arm("dead", &dead.url), arm("healthy", &healthy.url)]}).to_string());
+    finish(&mut scratch.job(&["-c", "arms.json", "-n", "1"])).exits(1).says("quota");
+    let outcomes = crate::support::trial::outcomes(&scratch, "jobs/job");
+    assert!(outcomes.len() == 4 && outcomes.iter().all(|it| (it[1] == "healthy") == (it[3] == 1.0)), "{outcomes:?}");
+    assert_eq!(dead.requests().len(), 1);
+
+    let chat_only = Provider::start("formats: [openai_chat_completions]");
+    let preflight = ["preflight", "-p", "tasks", "-a", "claude-code", "-m", "m", "--base-url", &chat_only.url];
+    scratch.run(&preflight).exits(1).says("share no format: it speaks Messages, and Chat Completions is served");
+}
+
+#[test]
+fn claude_code_does_not_outlive_its_result() {
+    let scratch = Scratch::new();
+    // With a version, the image's own program runs. This one stays as Claude Code does that waits for a background task.
+    let claude = "#!/bin/bash\n[ $1 = --version ] && echo 1.0.0 && exit\n\
+                  touch done; echo '{\"is_error\":false,\"type\":\"result\"}'; sleep 3000\n";
+    scratch.task("task", "", "", "[ -e done ]").write("tasks/task/task.toml", "[agent]\ntimeout_sec = 120");
+    scratch.write("tasks/task/environment/claude", claude);
+    scratch.write("tasks/task/environment/Dockerfile", format!("FROM {BASE_IMAGE}\nCOPY claude /usr/local/bin/"));
+    finish(&mut job(&scratch, &["-a", "claude-code", "--ak", "version=1.0.0", "--ak", "skip_install=true"])).exits(0);
+    scratch.assert_reward("task", 1.0);
+    assert_eq!(agent_end(&scratch.result("task"))["cause"], "exited");
+}

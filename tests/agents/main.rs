@@ -1,0 +1,9 @@
+//! Every agent under the same fence, clock and grader: `cargo test --test agents`. Only the model is a stand-in.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod classes;
+mod six;
+mod table;
+mod terminus;
