@@ -15,19 +15,25 @@ pub struct Shell {
     user: Option<String>,
     variables: Vars,
     spare: Spare,
+    leave: Leave,
 }
 
 impl Shell {
     pub fn new(work: Workplace, variables: Vars) -> Self {
         let user = work.user().map(str::to_owned);
-        Self { sandbox: work.sandbox.clone(), user, variables, spare: work.spare.clone() }
+        Self { sandbox: work.sandbox.clone(), user, variables, spare: work.spare.clone(), leave: Leave::Detached }
+    }
+
+    /// For a program that, unlike Codex, gives its commands no sessions of their own.
+    pub fn leaving_everything(self) -> Self {
+        Self { leave: Leave::Everything, ..self }
     }
 
     pub fn command(&self, argv: Vec<String>, limit: Duration) -> Command {
         Command {
             env: self.variables.clone().into_iter().collect(),
             owner: Owner::Agent,
-            leave: Leave::Detached,
+            leave: self.leave,
             spare: self.spare.clone(),
             ..self.sandbox.command(argv, limit)
         }

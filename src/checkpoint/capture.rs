@@ -91,7 +91,15 @@ impl Capture<'_, '_> {
         self.read_files(&mut pending, &mut browser).await?;
         let entries = self.finish(pending);
         let (service, container_id, image_id) = (service.clone(), container_id.clone(), image_id.clone());
-        self.captured.manifest.services.push(ServiceFiles { service, container_id, image_id, entries, deleted });
+        let image_content = container.image_content.clone();
+        self.captured.manifest.services.push(ServiceFiles {
+            service,
+            container_id,
+            image_id,
+            image_content,
+            entries,
+            deleted,
+        });
         Ok(())
     }
 

@@ -25,6 +25,8 @@ pub struct ServiceFiles {
     /// The `ctime` of an entry means something only in this container.
     pub container_id: String,
     pub image_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_content: Option<String>,
     /// By path, so a folder comes before what is in it.
     pub entries: Vec<Entry>,
     /// The image's paths that are gone, without what was below them. By path.
@@ -159,6 +161,7 @@ impl ServiceFiles {
         service: String::new(),
         container_id: String::new(),
         image_id: String::new(),
+        image_content: None,
         entries: Vec::new(),
         deleted: Vec::new(),
     };

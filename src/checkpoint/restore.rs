@@ -18,7 +18,7 @@ use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::engine::{Archive, Attributes};
 use crate::error::{Context, Error, Result};
-use crate::record::{CheckpointRecord, while_others_run};
+use crate::record::{CheckpointRecord, ServiceReadBack, while_others_run};
 use crate::sandbox::{Adoption, Sandbox, SandboxSpec, Sandboxes};
 
 /// How long an entrypoint gets to end the work that it had ended in the original.
@@ -67,7 +67,7 @@ pub async fn restore(
             Adoption::Running { sandbox, .. } => sandbox,
             Adoption::Gone(loss) => return Err(loss.to_error()),
         };
-        sandbox.fence(spec.task.environment.network).await?;
+        sandbox.fence(&spec.network).await?;
     }
     Ok(Restored { sandbox, notes })
 }
@@ -119,7 +119,10 @@ fn notes(sandbox: &dyn Sandbox, snapshot: &Snapshot, secrets: &Secrets) -> Vec<S
     let (containers, mut notes) = (sandbox.read_back(), BTreeSet::new());
     for files in &snapshot.manifest.services {
         let service = &files.service;
-        if containers.iter().any(|it| it.service == *service && it.image_id != files.image_id) {
+        let has_its_image = |it: &ServiceReadBack| {
+            it.image_id == files.image_id || (it.image_content.is_some() && it.image_content == files.image_content)
+        };
+        if containers.iter().any(|it| it.service == *service && !has_its_image(it)) {
             notes.insert(format!("its checkpoint was restored onto another build of the image of {service}"));
         }
         let marks = files.entries.iter().flat_map(|entry| &entry.content).flat_map(|content| &content.secrets);

@@ -100,6 +100,9 @@ pub struct AgentFlags {
     /// An option of the agent, such as execution_mode=plain for codex or max_turns=50 for terminus-2
     #[arg(long = "ak", alias = "agent-kwarg", value_name = "KEY=VALUE", value_parser = pair)]
     kwargs: Vec<(String, String)>,
+    /// Let the agent reach this host, in tasks with no internet
+    #[arg(long, value_name = "HOST")]
+    allow_agent_host: Vec<String>,
     /// A variable for the agent
     #[arg(long = "ae", alias = "agent-env", value_name = "NAME=VALUE", value_parser = pair)]
     agent_env: Vec<(String, String)>,
@@ -167,6 +170,9 @@ pub struct EnvironmentFlags {
     /// Let tasks reach the host: privileges, devices, published ports, binds outside the task
     #[arg(long)]
     allow_host_access: bool,
+    /// Let tasks with no internet reach this host, such as example.org, *.example.org or 10.0.0.0/8
+    #[arg(long, value_name = "HOST")]
+    allow_environment_host: Vec<String>,
     /// Accepted as in Harbor: containers are always removed; `shell` opens one again from a checkpoint
     #[arg(long, alias = "delete")]
     no_delete: bool,
@@ -181,6 +187,9 @@ struct GradingFlags {
     /// A variable for the verifier
     #[arg(long = "ve", alias = "verifier-env", value_name = "NAME=VALUE", value_parser = pair)]
     verifier_env: Vec<(String, String)>,
+    /// Let the tests reach this host, in tasks with no internet
+    #[arg(long, value_name = "HOST")]
+    allow_verifier_host: Vec<String>,
     /// Run the agent, and grade nothing
     #[arg(long)]
     disable_verification: bool,
@@ -315,6 +324,7 @@ impl EnvironmentFlags {
             ("--memory", "environment.memory_enforcement_policy", text(&self.memory)),
             ("--mounts", "environment.mounts", self.mounts.clone()),
             ("--extra-docker-compose", "environment.extra_docker_compose", list(&self.extra_docker_compose)),
+            ("--allow-environment-host", "environment.extra_allowed_hosts", list(&self.allow_environment_host)),
             ("--allow-host-access", "lhtb_docker.allow_host_access", switch(self.allow_host_access)),
         ])
     }
@@ -331,6 +341,7 @@ impl JobFlags {
             arms: given([
                 ("--agent-timeout-sec", "override_timeout_sec", text(&agent.agent_timeout_sec)),
                 ("--ae", "env", table(&agent.agent_env)),
+                ("--allow-agent-host", "extra_allowed_hosts", list(&agent.allow_agent_host)),
                 ("--api-key-name", "model_api_key_name", text(&agent.api_key_name)),
                 ("--api-format", "model_api_format", text(&agent.api_format)),
             ]),
@@ -357,6 +368,7 @@ impl JobFlags {
             ("--agent-setup-timeout-multiplier", "agent_setup_timeout_multiplier", text(setup)),
             ("--environment-build-timeout-multiplier", "environment_build_timeout_multiplier", text(build)),
             ("--ve", "verifier.env", table(&grading.verifier_env)),
+            ("--allow-verifier-host", "verifier.extra_allowed_hosts", list(&grading.allow_verifier_host)),
             ("--disable-verification", "verifier.disable", switch(grading.disable_verification)),
             ("--artifact", "artifacts", list(&grading.artifact)),
             ("--keep-services", "lhtb_docker.keep_services", switch(grading.keep_services)),

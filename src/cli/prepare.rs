@@ -37,8 +37,10 @@ pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> 
     let wanted = images::of_job(&store, experiment, host, tasks)?;
     Site::prepare(engine).await?;
     let mut ready = Vec::new();
-    if experiment.calls_model() {
+    if experiment.calls_model() || request.has_allowlist() {
         ready.push(format!("the network {}", network::ensure(engine, host).await?.name));
+    }
+    if experiment.calls_model() {
         let runtime = Runtime::ensure(engine, host, &agent::staged_parts(&experiment.arms), &say).await?;
         agent::try_out(engine, &runtime, (&experiment.arms, host), &say).await?;
         ready.push(runtime.describe());

@@ -33,6 +33,9 @@ enum Place {
 pub struct ElementArgs {
     /// The job's folder
     job: PathBuf,
+    /// The place in the job's plan of the array's element 0
+    #[arg(long, default_value_t = 0)]
+    first: usize,
     #[command(flatten)]
     host: HostFlags,
 }
@@ -52,12 +55,10 @@ impl PlaceFlags {
         }
         let (dir, at_once) = (request.dir.clone(), request.schedule.concurrency);
         match slurm::submit(request, &command, &self.sbatch).await? {
-            Some(slurm::Submitted { array, trials }) => {
-                println!("{array}");
-                say(&format!(
-                    "Slurm has {} as the array {array}, to run {at_once} at once (-n).",
-                    count(trials, "trial")
-                ));
+            Some(slurm::Submitted { arrays, trials }) => {
+                println!("{}", arrays.join("\n"));
+                let array = format!("array{} {}", if arrays.len() > 1 { "s" } else { "" }, arrays.join(", then "));
+                say(&format!("Slurm has {} as the {array}, to run {at_once} at once (-n).", count(trials, "trial")));
                 say(&format!("To watch them: lhtb-docker status {}", as_argument(&dir.0)));
             }
             None => summarise(&dir)?,
@@ -66,15 +67,20 @@ impl PlaceFlags {
     }
 }
 
-pub async fn run_element(ElementArgs { job, host }: ElementArgs) -> Result<ExitCode> {
+pub async fn run_element(ElementArgs { job, first, host }: ElementArgs) -> Result<ExitCode> {
     let index: Option<usize> = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|id| id.parse().ok());
-    let index = index.ok_or_else(|| Error::input("only Slurm runs this command").hint("use `run --on slurm`"))?;
+    let index =
+        first + index.ok_or_else(|| Error::input("only Slurm runs this command").hint("use `run --on slurm`"))?;
     let dir = JobDir(job);
     let plan = dir.required_plan()?;
     let interrupt = on_interrupt()?;
-    let opened = async { open(Request::stored_trial(dir.clone(), &host.overrides(), index)?, &interrupt).await }.await;
+    let opened = async {
+        let request = Request::stored_trial(dir.clone(), &host.overrides(), index)?;
+        slurm::require_gpus(&request, index, &plan)?;
+        open(request, &interrupt).await
+    };
     // Nobody reads this element's output unless `status` says that something is wrong.
-    let opened = opened.inspect_err(|error| {
+    let opened = opened.await.inspect_err(|error| {
         let trial = plan.trials.get(index).map(|planned| planned.name.clone());
         Event::now(trial, EventKind::JobParked { reason: error.to_string() }).append_to(&dir.events_path());
     });

@@ -153,6 +153,13 @@ impl Stack<'_> {
                 ..DeviceRequest::default()
             });
         }
+        // Docker runs outside Slurm's control groups, and would give out the node's first GPUs.
+        let gpus = main.gpus.iter_mut().chain(&mut main.deploy.resources.reservations.devices);
+        for request in gpus.filter(|_| !self.request.host.gpu_ids.is_empty()) {
+            let wanted = request.count.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
+            (request.count, request.device_ids) =
+                (None, self.request.host.gpu_ids.iter().take(wanted).cloned().collect());
+        }
         if main.restart.take().is_some_and(|policy| policy != "no") {
             self.warnings.push("`services.main.restart` is ignored: the agent's container is never restarted".into());
         }

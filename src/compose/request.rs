@@ -40,7 +40,11 @@ impl Request<'_> {
     }
 
     pub(super) fn has_offline_phase(&self) -> bool {
-        self.phases.contains(&Network::Offline)
+        self.phases.iter().any(|network| *network != Network::Public)
+    }
+
+    pub(super) fn uses_gateway(&self) -> bool {
+        self.calls_model || self.phases.iter().any(Network::is_allowlist)
     }
 
     pub(super) fn is_preview(&self) -> bool {

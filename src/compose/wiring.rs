@@ -62,14 +62,14 @@ fn connect_main(main: &mut Service, asked: &Service, sidecar_on_default: bool, r
     } else if sidecar_on_default {
         main.networks.entry(DEFAULT_NETWORK.to_owned()).or_default();
     }
-    if !request.calls_model {
+    if !request.uses_gateway() {
         main.networks.remove(MODEL_NETWORK);
     }
     match main.network_mode.as_deref() {
         None | Some("none") => main.network_mode = main.networks.is_empty().then(|| "none".to_owned()),
         // The policy has the better words for these.
         Some("host" | "bridge") if request.has_offline_phase() => main.networks.clear(),
-        Some(mode) if request.calls_model => {
+        Some(mode) if request.uses_gateway() => {
             return Err(Error::input(format!(
                 "`services.main.network_mode` is {mode}, so the agent cannot join the model-only network"
             ))

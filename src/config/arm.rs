@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::differences::differences;
 use super::{AgentOptions, ApiFormat, mask, seconds};
-use crate::task::{EnvTable, McpServer};
+use crate::task::{AllowedHost, EnvTable, McpServer};
 
 /// The key of `kwargs` that names an arm.
 pub(super) const NAME_KEY: &str = "arm";
@@ -38,6 +38,8 @@ pub struct Arm {
     #[serde(rename = "override_setup_timeout_sec", with = "seconds::optional")]
     pub override_setup_timeout: Option<Duration>,
     pub mcp_servers: Vec<McpServer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra_allowed_hosts: Vec<AllowedHost>,
     /// The keys of the job file's `kwargs` that the agent does not know.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_options: Vec<String>,

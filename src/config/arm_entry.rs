@@ -6,7 +6,7 @@ use super::fields::REMOVE;
 use super::{AgentOptions, ApiFormat, Arm, IMPORT_PATH_KEY, OWN_CLASS, host};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
-use crate::task::McpServer;
+use crate::task::{AllowedHost, McpServer};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -21,11 +21,11 @@ pub(super) const KEYS: &[&str] = &[
     "model_api_key_name",
     "model_api_format",
     "mcp_servers",
+    "extra_allowed_hosts",
 ];
 const UNSUPPORTED_KEYS: &[&str] = &[
     "n_concurrent",
     "concurrency_group",
-    "extra_allowed_hosts",
     "skip_model_parsing",
     "skills",
     "resume_trajectory",
@@ -87,6 +87,7 @@ pub(super) fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
     table.set("override_timeout_sec", &mut arm.override_timeout, Field::timeout)?;
     table.set("override_setup_timeout_sec", &mut arm.override_setup_timeout, Field::timeout)?;
     table.set("max_timeout_sec", &mut arm.max_timeout, Field::timeout)?;
+    arm.extra_allowed_hosts.extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
     arm.env.extend(table.env("env")?);
     arm.mcp_servers.extend(table.list("mcp_servers", McpServer::read)?);
     Ok(())

@@ -14,7 +14,7 @@ use super::{Arm, seconds};
 use crate::error::{Error, Result};
 use crate::record::Usage;
 use crate::syntax::Vars;
-use crate::task::{self, Artifact, EnvTable, Needs, Task};
+use crate::task::{self, AllowedHost, Artifact, EnvTable, Needs, Task};
 
 /// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub struct EnvironmentOverrides {
     pub mounts: Vec<Value>,
     /// Absolute.
     pub extra_docker_compose: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra_allowed_hosts: Vec<AllowedHost>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +78,8 @@ pub struct VerifierOverrides {
     #[serde(serialize_with = "mask::serialize_env")]
     pub env: EnvTable,
     pub disable: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra_allowed_hosts: Vec<AllowedHost>,
     #[serde(rename = "override_timeout_sec", with = "seconds::optional")]
     pub override_timeout: Option<Duration>,
     #[serde(rename = "max_timeout_sec", with = "seconds::optional")]

@@ -65,6 +65,7 @@ impl Experiment {
             "override_gpus": environment.override_gpus,
             "mounts": environment.mounts,
             "extra_docker_compose": Vec::from_iter(environment.extra_docker_compose.iter().map(|path| text(path))),
+            "extra_allowed_hosts": environment.extra_allowed_hosts,
             "env": masked(&environment.env),
         });
         config["verifier"] = json!(self.verifier);
@@ -129,6 +130,7 @@ pub(super) fn agent(arm: &Arm) -> Value {
         "kwargs": kwargs,
         "env": arm.env,
         "mcp_servers": arm.mcp_servers,
+        "extra_allowed_hosts": arm.extra_allowed_hosts,
     })
 }
 

@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 use crate::syntax::{Vars, dotenv, keys};
 
 const ENV_FILE: &str = ".env";
+/// Unlike `CUDA_VISIBLE_DEVICES`, it has the node's own numbers, which are those that Docker knows.
+const SLURM_GPUS: &str = "SLURM_JOB_GPUS";
 
 /// It has no `Debug`, because `vars` holds secrets.
 #[derive(Clone)]
@@ -25,6 +27,10 @@ pub struct Host {
     pub network_subnet: Option<Ipv4Net>,
     pub network_gateway: Option<Ipv4Addr>,
     pub gateway_port: Option<u16>,
+    /// `None` is the first that works.
+    pub gateway_route: Option<GatewayRoute>,
+    /// The GPUs that Slurm has given this process.
+    pub gpu_ids: Vec<String>,
     pub platform: String,
     pub codex_bin: Option<PathBuf>,
     pub portable_python: Option<PathBuf>,
@@ -35,6 +41,14 @@ pub struct Host {
     pub nbody_verifier_image: Option<String>,
     pub lhtb_root: Option<PathBuf>,
     pub warnings: Vec<String>,
+}
+
+/// Who listens for the gateway on the model-only network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GatewayRoute {
+    /// The runner itself.
+    Bind,
+    Relay,
 }
 
 impl Host {
@@ -93,6 +107,8 @@ impl Host {
             network_subnet: network_subnet.map(|subnet| subnet.trunc()),
             network_gateway,
             gateway_port: parsed(&vars, var::LHTB_GATEWAY_PORT, "a port number")?.filter(|port| *port != 0),
+            gateway_route: gateway_route(&vars)?,
+            gpu_ids: setting(&vars, SLURM_GPUS).into_iter().flat_map(|ids| ids.split(',')).map(str::to_owned).collect(),
             platform: text(var::DOCKER_DEFAULT_PLATFORM).unwrap_or_else(|| "linux/amd64".to_owned()),
             codex_bin: path(var::CODEX_BIN)?,
             portable_python: path(var::LOOPX_PORTABLE_PYTHON)?,
@@ -129,6 +145,15 @@ pub(super) fn key(vars: &Vars, name: &str) -> Result<Option<Secret>> {
                 .hint("copy the key again, with straight quotes or none"))
         }
         key => Ok(key.map(Secret::new)),
+    }
+}
+
+fn gateway_route(vars: &Vars) -> Result<Option<GatewayRoute>> {
+    match setting(vars, var::LHTB_GATEWAY_ROUTE).map(str::to_lowercase).as_deref() {
+        None | Some("auto") => Ok(None),
+        Some("bind") => Ok(Some(GatewayRoute::Bind)),
+        Some("relay") => Ok(Some(GatewayRoute::Relay)),
+        Some(other) => Err(Error::input(format!("LHTB_GATEWAY_ROUTE must be auto, bind or relay, not {other:?}"))),
     }
 }
 

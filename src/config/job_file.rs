@@ -10,7 +10,7 @@ use super::selection::Source;
 use super::{Experiment, Host, Schedule, arm_entry, own_keys};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Table, Warnings, read_text, yaml};
-use crate::task::{Artifact, EnvTable, Environment};
+use crate::task::{AllowedHost, Artifact, EnvTable, Environment};
 
 const KEYS: &[&str] = &[
     "schema_version",
@@ -174,7 +174,10 @@ impl<'a> Draft<'a> {
 
     fn read_environment(&mut self, table: &Table) -> Result<()> {
         let (host, overrides) = (self.host, &mut self.experiment.environment);
-        table.refuse(&["import_path", "stream", "override_tpu", "kwargs", "extra_allowed_hosts"], REMOVE)?;
+        table.refuse(&["import_path", "stream", "override_tpu", "kwargs"], REMOVE)?;
+        overrides
+            .extra_allowed_hosts
+            .extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
         table.get("type", |field| field.choice(&[("docker", ())]))?;
         // Either way containers go and images stay, as with Harbor's `delete: false`.
         table.get("delete", Field::boolean)?;
@@ -197,7 +200,10 @@ impl<'a> Draft<'a> {
 
     fn read_verifier(&mut self, table: &Table) -> Result<()> {
         let overrides = &mut self.experiment.verifier;
-        table.refuse(&["extra_allowed_hosts", "include_logs", "exclude_logs", "import_path", "kwargs"], REMOVE)?;
+        table.refuse(&["include_logs", "exclude_logs", "import_path", "kwargs"], REMOVE)?;
+        overrides
+            .extra_allowed_hosts
+            .extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
         table.set("override_timeout_sec", &mut overrides.override_timeout, Field::timeout)?;
         table.set("max_timeout_sec", &mut overrides.max_timeout, Field::timeout)?;
         table.set("disable", &mut overrides.disable, Field::boolean)?;

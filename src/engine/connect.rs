@@ -1,35 +1,30 @@
-//! Finds the engine that the user's Docker CLI would use, and agrees on an API version with it.
+//! Connects to the engine, agrees on an API version with it, and learns what kind of engine it is.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bollard::{API_DEFAULT_VERSION, Docker};
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use bollard::models::{SystemInfo, SystemVersion};
 
-use super::{Engine, EngineInfo, call, classify};
+use super::endpoint::{self, Endpoint};
+use super::{CONTAINERD_STORE, Engine, EngineInfo, call};
 use crate::error::{Context, Error, Result};
 
 /// Minor API versions: Docker 20.10 speaks at most 1.41, and Docker 29 at least 1.44.
 const OLDEST_API: u32 = 41;
 const PREFERRED_API: u32 = 44;
-const CALL_TIMEOUT_SEC: u64 = 120;
-
-/// What the engine's machine has to offer.
-pub struct Capacity {
-    pub cpus: u64,
-    pub memory_bytes: u64,
-    pub data_dir: PathBuf,
-}
+const SHORT_CALL: Duration = Duration::from_secs(15);
 
 impl Engine {
     pub async fn connect() -> Result<Self> {
-        let (endpoint, docker) = resolve()?;
-        let impatient = docker.clone().with_timeout(Duration::from_secs(15));
-        let version = call(|| impatient.version()).await.context(|| format!("cannot use Docker at {endpoint}"))?;
-        let release = version.version.unwrap_or_default();
+        let endpoint = endpoint::find()?;
+        let unusable = || format!("cannot use Docker at {}", endpoint.host);
+        let (docker, tunnel) = endpoint.open().await.context(unusable)?;
+        let impatient = docker.clone().with_timeout(SHORT_CALL);
+        let version = call(|| impatient.version()).await;
+        let version = version.map_err(|error| endpoint.explain(error)).context(unusable)?;
+        refuse_podman(&version, &endpoint)?;
         let minor =
             choose_api(version.min_api_version.as_deref(), version.api_version.as_deref()).ok_or_else(|| {
+                let release = version.version.as_deref().unwrap_or_default();
                 Error::failed(format!("Docker {release} is too old")).hint("install Docker 20.10 or later")
             })?;
         // bollard 0.21 leaves the version out of the path, and each engine would answer in its own dialect.
@@ -39,30 +34,47 @@ impl Engine {
             *request.uri_mut() = hyper::Uri::from_parts(parts).expect("only the path's prefix changed");
             request
         });
-        let info = EngineInfo {
-            endpoint,
-            version: release,
-            api_version: format!("1.{minor}"),
-            kernel: version.kernel_version.unwrap_or_default(),
-            os: version.os.unwrap_or_default(),
-            architecture: version.arch.unwrap_or_default(),
-        };
-        Ok(Self { docker, info })
+        let system = call(|| docker.info()).await.context(unusable)?;
+        Ok(Self { docker, info: describe(&endpoint, minor, version, system), _tunnel: tunnel.map(Into::into) })
     }
 
     /// Fails if the engine does not answer.
     pub async fn ping(&self) -> Result<()> {
-        let impatient = self.docker.clone().with_timeout(Duration::from_secs(15));
+        let impatient = self.docker.clone().with_timeout(SHORT_CALL);
         call(|| impatient.ping()).await.map(drop)
     }
+}
 
-    pub async fn capacity(&self) -> Result<Capacity> {
-        let info = call(|| self.docker.info()).await?;
-        Ok(Capacity {
-            cpus: info.ncpu.unwrap_or(1).unsigned_abs(),
-            memory_bytes: info.mem_total.unwrap_or_default().unsigned_abs(),
-            data_dir: info.docker_root_dir.unwrap_or_default().into(),
-        })
+fn refuse_podman(version: &SystemVersion, endpoint: &Endpoint) -> Result<()> {
+    if version.components.iter().flatten().all(|component| !component.name.contains("Podman")) {
+        return Ok(());
+    }
+    let reason = "it drops a network's `enable_icc` without an error, so its networks cannot be proved closed";
+    Err(Error::input(format!("the engine at {} is Podman, which is not supported: {reason}", endpoint.host))
+        .hint("use Docker 20.10 or later, which may be rootless; DOCKER_HOST chooses the engine"))
+}
+
+fn describe(endpoint: &Endpoint, api_minor: u32, version: SystemVersion, system: SystemInfo) -> EngineInfo {
+    let uses_containerd = system.driver_status.iter().flatten().flatten().any(|word| word.starts_with("io.containerd"));
+    let has_our_name = system.name.as_deref() == rustix::system::uname().nodename().to_str().ok();
+    let its_time = system.system_time.and_then(|time| chrono::DateTime::parse_from_rfc3339(&time).ok());
+    // Docker Desktop's engine runs in a virtual machine, under a name of its own.
+    let is_local = endpoint.is_socket() && has_our_name;
+    EngineInfo {
+        endpoint: endpoint.host.clone(),
+        version: version.version.unwrap_or_default(),
+        api_version: format!("1.{api_minor}"),
+        kernel: version.kernel_version.unwrap_or_default(),
+        os: version.os.unwrap_or_default(),
+        architecture: version.arch.unwrap_or_default(),
+        store: if uses_containerd { CONTAINERD_STORE.to_owned() } else { system.driver.unwrap_or_default() },
+        is_rootless: system.security_options.iter().flatten().any(|option| option == "name=rootless"),
+        is_local,
+        cpus: system.ncpu.unwrap_or(1).unsigned_abs(),
+        memory_bytes: system.mem_total.unwrap_or_default().unsigned_abs(),
+        data_dir: system.docker_root_dir.unwrap_or_default().into(),
+        default_registry: system.index_server_address.unwrap_or_default(),
+        clock_lead: its_time.filter(|_| !is_local).map(|time| time.to_utc() - chrono::Utc::now()).unwrap_or_default(),
     }
 }
 
@@ -74,47 +86,6 @@ fn choose_api(oldest: Option<&str>, newest: Option<&str>) -> Option<u32> {
     let minor = |version: Option<&str>| version?.strip_prefix("1.")?.parse::<u32>().ok();
     let newest = minor(newest).filter(|&newest| newest >= OLDEST_API)?;
     Some(PREFERRED_API.min(newest).max(minor(oldest).unwrap_or(OLDEST_API)))
-}
-
-/// `DOCKER_HOST`, then `DOCKER_CONTEXT`, then the current context, then the default socket.
-fn resolve() -> Result<(String, Docker)> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let config = variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")));
-    let config = config.unwrap_or_default();
-    let context = variable("DOCKER_CONTEXT")
-        .or_else(|| Some(read_json(&config.join("config.json")).ok()?["currentContext"].as_str()?.to_owned()))
-        .filter(|name| !name.is_empty() && name != "default");
-    let (host, certificates) = match (variable("DOCKER_HOST"), context) {
-        (Some(host), _) => (host, None),
-        (None, Some(name)) => context_endpoint(&config, &name)?,
-        (None, None) => ("unix:///var/run/docker.sock".to_owned(), None),
-    };
-    if host.starts_with("ssh://") {
-        return Err(Error::input(format!("{host} is reached over ssh")).hint("run lhtb-docker on the engine's host"));
-    }
-    let docker = match certificates {
-        Some(dir) => {
-            let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|file| dir.join(file));
-            Docker::connect_with_ssl(&host, &key, &cert, &ca, CALL_TIMEOUT_SEC, API_DEFAULT_VERSION)
-        }
-        None => Docker::connect_with_host(&host),
-    };
-    let docker = docker.map_err(classify).context(|| format!("cannot use Docker at {host}"))?;
-    Ok((host, docker))
-}
-
-fn context_endpoint(config: &Path, name: &str) -> Result<(String, Option<PathBuf>)> {
-    let id = hex::encode(Sha256::digest(name));
-    let meta = read_json(&config.join("contexts/meta").join(&id).join("meta.json")).ok();
-    let host = meta.as_ref().and_then(|meta| meta["Endpoints"]["docker"]["Host"].as_str()).ok_or_else(|| {
-        Error::input(format!("there is no Docker context named {name}")).hint("`docker context ls` lists the contexts")
-    })?;
-    let certificates = config.join("contexts/tls").join(id).join("docker");
-    Ok((host.to_owned(), certificates.is_dir().then_some(certificates)))
-}
-
-fn read_json(path: &Path) -> Result<Value> {
-    Ok(serde_json::from_slice(&fs_err::read(path)?)?)
 }
 
 #[cfg(test)]

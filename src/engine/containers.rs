@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
 use bollard::query_parameters::{
-    EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions, StopContainerOptions, TopOptions,
+    ContainerArchiveInfoOptions, EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions,
+    StopContainerOptions, TopOptions,
 };
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Engine, Labels, call, classify, found, labels, repeat};
+use super::{Engine, Labels, Limits, call, classify, found, labels, repeat};
 use crate::compose::NO_DNS;
 use crate::error::{Error, Result};
 
@@ -38,6 +39,13 @@ pub struct ToolContainer {
     pub administer_network_of: Option<String>,
     /// Runs as root with `DAC_OVERRIDE`, and without the image's healthcheck.
     pub reads_every_file: bool,
+    /// Has the network of the engine's machine.
+    pub on_engines_network: bool,
+    /// A path of the engine's machine, and where it is mounted, read-only. It must exist.
+    pub bind: Option<(String, String)>,
+    pub limits: Limits,
+    /// Is for `run_attached`: its streams go to no log, and it is removed when it ends.
+    pub is_attached: bool,
 }
 
 impl Engine {
@@ -46,17 +54,37 @@ impl Engine {
         let joined = tool.administer_network_of.as_ref();
         let capabilities = [joined.map(|_| "NET_ADMIN"), tool.reads_every_file.then_some("DAC_OVERRIDE")];
         let network = joined.map(|id| format!("container:{id}")).or(tool.network.clone());
+        let host = tool.on_engines_network.then(|| "host".to_owned());
+        let bind = tool.bind.clone().map(|(source, target)| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(source),
+            target: Some(target),
+            read_only: Some(true),
+            ..Default::default()
+        });
+        // The engine's default may be one that cannot be read back.
+        let log =
+            |is_off| HostConfigLogConfig { typ: Some(if is_off { "none" } else { "json-file" }.into()), config: None };
         let no_healthcheck = || HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() };
         let body = ContainerCreateBody {
             user: tool.reads_every_file.then(|| "0:0".to_owned()),
             working_dir: tool.reads_every_file.then(|| "/".to_owned()),
             healthcheck: tool.reads_every_file.then(no_healthcheck),
+            open_stdin: Some(tool.is_attached),
+            stdin_once: Some(tool.is_attached),
             image: Some(tool.image.clone()),
             entrypoint: Some(tool.command.clone()),
             labels: labels::to_api(&tool.labels),
             host_config: Some(HostConfig {
                 binds: Some(tool.volumes.iter().map(|(volume, target)| format!("{volume}:{target}")).collect()),
-                network_mode: Some(network.unwrap_or_else(|| "none".to_owned())),
+                mounts: Some(bind.into_iter().collect()),
+                // An engine that remaps users gives the host's network only with the host's users.
+                userns_mode: host.clone(),
+                network_mode: Some(network.or(host).unwrap_or_else(|| "none".to_owned())),
+                nano_cpus: Some(tool.limits.nano_cpus),
+                memory: Some(tool.limits.memory_bytes),
+                auto_remove: Some(tool.is_attached),
+                log_config: Some(log(tool.is_attached)),
                 dns: tool.network.as_ref().map(|_| vec![NO_DNS.to_owned()]),
                 cap_drop: Some(vec!["ALL".to_owned()]),
                 cap_add: Some(capabilities.into_iter().flatten().map(str::to_owned).collect()),
@@ -77,6 +105,14 @@ impl Engine {
         };
         let outcome = run.await;
         self.remove_container(id).await.and(outcome)
+    }
+
+    /// The size of what is at `path` in a container, and its last change in seconds since 1970.
+    pub async fn size_and_time(&self, id: &str, path: &str) -> Result<(u64, Option<i64>)> {
+        let options = ContainerArchiveInfoOptions { path: path.to_owned() };
+        let stat = call(|| self.docker.get_container_archive_info(id, Some(options.clone()))).await?;
+        let changed = stat.modification_time.and_then(|time| chrono::DateTime::parse_from_rfc3339(&time).ok());
+        Ok((stat.size.unsigned_abs(), changed.map(|time| time.timestamp())))
     }
 
     pub async fn start_container(&self, id: &str) -> Result<()> {
@@ -109,7 +145,7 @@ impl Engine {
         let filters = [("container", id), ("event", "kill")].map(|(key, value)| (key.into(), vec![value.into()]));
         let options = EventsOptions {
             since: Some(since.format("%s%.9f").to_string()),
-            until: Some(chrono::Utc::now().format("%s%.9f").to_string()),
+            until: Some(self.now().format("%s%.9f").to_string()),
             filters: Some(HashMap::from(filters)),
         };
         let events: Vec<_> = call(|| self.docker.events(Some(options.clone())).try_collect()).await?;

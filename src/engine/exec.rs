@@ -4,12 +4,13 @@ use std::pin::Pin;
 
 use bollard::container::LogOutput;
 use bollard::exec::{CreateExecOptions, ResizeExecOptions, StartExecOptions, StartExecResults};
+use bollard::query_parameters::AttachContainerOptions;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use super::{Engine, call, classify, repeat};
+use super::{Engine, ToolContainer, call, classify, repeat};
 use crate::error::{Error, Result};
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -52,6 +53,21 @@ impl Engine {
         self.attach(container, options).await
     }
 
+    /// Starts a container with the streams of its first process attached. The `id` is the container's.
+    pub async fn run_attached(&self, tool: ToolContainer) -> Result<Exec> {
+        let id = self.create_tool_container(&ToolContainer { is_attached: true, ..tool }).await?;
+        let options =
+            AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let started = async {
+            let streams = self.docker.attach_container(&id, Some(options)).await.map_err(classify)?;
+            self.start_container(&id).await.map(|()| streams)
+        };
+        match started.await {
+            Ok(streams) => Ok(Exec { id, stdin: streams.input, output: streams.output.map(piece_of_output).boxed() }),
+            Err(error) => self.remove_container(&id).await.and(Err(error)),
+        }
+    }
+
     pub async fn resize_terminal(&self, exec: &str, (rows, columns): (u16, u16)) -> Result<()> {
         self.docker.resize_exec(exec, ResizeExecOptions { height: rows, width: columns }).await.map_err(classify)
     }
@@ -83,10 +99,13 @@ impl Engine {
         else {
             return Err(Error::failed("the engine did not attach to the command"));
         };
-        let output = output.map(|chunk| match chunk.map_err(classify)? {
-            LogOutput::StdOut { message } | LogOutput::Console { message } => Ok(ExecOutput::Stdout(message)),
-            other => Ok(ExecOutput::Stderr(other.into_bytes())),
-        });
-        Ok(Exec { id: exec.id, stdin: input, output: output.boxed() })
+        Ok(Exec { id: exec.id, stdin: input, output: output.map(piece_of_output).boxed() })
+    }
+}
+
+fn piece_of_output(chunk: Result<LogOutput, bollard::errors::Error>) -> Result<ExecOutput> {
+    match chunk.map_err(classify)? {
+        LogOutput::StdOut { message } | LogOutput::Console { message } => Ok(ExecOutput::Stdout(message)),
+        other => Ok(ExecOutput::Stderr(other.into_bytes())),
     }
 }

@@ -1,9 +1,15 @@
 //! Inspects, pulls, imports and tags images, and asks registries through the engine.
 
+use std::path::Path;
+
 use bollard::auth::DockerCredentials;
+use bollard::models::ImageInspect;
 use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
 use docker_credential::DockerCredential;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::archive::streamed;
 use super::{Engine, Labels, Tree, call, classify, found};
@@ -12,7 +18,10 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct ImageFacts {
     pub id: String,
-    /// `NAME@DIGEST` for each repository that the image was pulled from or pushed to.
+    /// A digest of its layers and settings. Unlike its ID, this is the same under both of Docker's image stores.
+    pub content: String,
+    /// `NAME@DIGEST` for each repository that the image was pulled from or pushed to. The containerd store has one for
+    /// every name, also of an image that no registry holds.
     pub repo_digests: Vec<String>,
     pub os: String,
     pub architecture: String,
@@ -25,8 +34,10 @@ pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
 impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<ImageFacts>> {
         Ok(found(call(|| self.docker.inspect_image(name)).await)?.map(|image| {
+            let content = content_digest(&image);
             let config = image.config.unwrap_or_default();
             ImageFacts {
+                content,
                 id: image.id.unwrap_or_default(),
                 repo_digests: image.repo_digests.unwrap_or_default(),
                 os: image.os.unwrap_or_default(),
@@ -34,6 +45,27 @@ impl Engine {
                 labels: config.labels.into_iter().flatten().collect(),
             }
         }))
+    }
+
+    /// Whether `id` is the ID that `image` has under the other store. This reads the whole image, which takes time.
+    pub async fn is_also_known_as(&self, image: &ImageFacts, id: &str) -> Result<bool> {
+        if !self.info.uses_containerd_store() {
+            return Ok(false);
+        }
+        // The old store's ID is the digest of the image's config, which is among the files of its export.
+        let config = Path::new("blobs").join(id.replace(':', "/"));
+        let docker = self.patient();
+        let export = docker.export_image(&image.id).map_err(std::io::Error::other).boxed();
+        let mut archive = tar::Archive::new(SyncIoBridge::new(StreamReader::new(export)));
+        let look = move || {
+            for entry in archive.entries()? {
+                if entry?.path()? == config {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        tokio::task::spawn_blocking(look).await?
     }
 
     /// The image that a pull, build or import has just made.
@@ -88,7 +120,7 @@ impl Engine {
 
     /// What `docker login` saved. Without it the request is anonymous, which is enough for a public image.
     async fn credentials(&self, registry: Option<&str>) -> Result<Option<DockerCredentials>> {
-        let default = call(|| self.docker.info()).await?.index_server_address.unwrap_or_default();
+        let default = self.info.default_registry.clone();
         let server = registry.filter(|host| !default.contains(&format!(".{host}/"))).map_or(default, str::to_owned);
         let serveraddress = Some(server.clone());
         // A credential helper is a program, and may be slow.
@@ -105,4 +137,30 @@ impl Engine {
             },
         }))
     }
+}
+
+/// Engines differ in whether they give a setting that is empty, and in the order of those that are sets.
+fn content_digest(image: &ImageInspect) -> String {
+    const SETTINGS: [&str; 11] = [
+        "User",
+        "Env",
+        "Entrypoint",
+        "Cmd",
+        "WorkingDir",
+        "Volumes",
+        "ExposedPorts",
+        "Labels",
+        "Healthcheck",
+        "StopSignal",
+        "Shell",
+    ];
+    let mut config = image.config.clone().unwrap_or_default();
+    config.volumes.iter_mut().chain(&mut config.exposed_ports).for_each(|set| set.sort());
+    let config = json!(config);
+    let is_empty = |value: &Value| [json!(null), json!(""), json!([]), json!({})].contains(value);
+    let settings = SETTINGS.map(|name| Some(&config[name]).filter(|value| !is_empty(value)));
+    let layers = image.root_fs.as_ref().and_then(|root| root.layers.as_ref());
+    let mut content = json!([image.os, image.architecture, layers, settings]);
+    content.sort_all_objects();
+    format!("sha256:{}", hex::encode(Sha256::digest(content.to_string())))
 }

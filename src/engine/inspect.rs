@@ -148,7 +148,9 @@ fn mounts(points: Vec<api::MountPoint>, host: &api::HostConfig, of_image: &[Stri
         if is_anonymous && !asked_for(path) && of_image.iter().any(|it| Path::new("/").join(it) == path) {
             return None;
         }
-        let source = point.name.or(point.source).filter(|source| !source.is_empty() && !is_anonymous);
+        // Docker Desktop reports the source of a bind as its virtual machine sees it.
+        let path_on_host = point.source.map(|path| path.strip_prefix("/host_mnt").map(str::to_owned).unwrap_or(path));
+        let source = point.name.or(path_on_host).filter(|source| !source.is_empty() && !is_anonymous);
         Some(describe_mount(&kind, source.as_deref(), &target, point.rw == Some(false)))
     };
     let tmpfs = host.tmpfs.iter().flatten().map(|(target, _)| describe_mount("tmpfs", None, target, false));

@@ -4,16 +4,20 @@ mod archive;
 mod build;
 mod connect;
 mod containers;
+mod endpoint;
 mod exec;
 mod images;
 mod inspect;
 mod labels;
 mod networks;
 mod service;
+mod ssh;
 mod tree;
 mod unused;
 mod volumes;
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
@@ -22,7 +26,6 @@ use futures::TryFutureExt;
 
 pub use archive::{Archive, Attributes, copy_entries};
 pub use build::{NewImage, STEP};
-pub use connect::Capacity;
 pub use containers::ContainerState;
 pub use containers::ToolContainer;
 pub use exec::{Exec, ExecOutput, UsersCommand};
@@ -36,11 +39,14 @@ pub use labels::{
 pub use networks::{Network, NewNetwork};
 pub use service::{Limits, NewService};
 pub use tree::Tree;
+pub use unused::RELAY;
 
 use crate::error::{Error, Kind, Result};
 
 /// For calls whose answer comes only after the work: uploads, pulls, builds and removals.
 const SLOW_CALL: Duration = Duration::from_secs(3600);
+
+const CONTAINERD_STORE: &str = "containerd";
 
 /// Between the tries of a call.
 const PAUSES_MS: [u64; 3] = [100, 400, 1500];
@@ -49,6 +55,7 @@ const PAUSES_MS: [u64; 3] = [100, 400, 1500];
 pub struct Engine {
     docker: Docker,
     pub info: EngineInfo,
+    _tunnel: Option<Arc<ssh::Tunnel>>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,9 +66,39 @@ pub struct EngineInfo {
     pub kernel: String,
     pub os: String,
     pub architecture: String,
+    /// Where it keeps images: `containerd`, or the name of a storage driver.
+    pub store: String,
+    pub is_rootless: bool,
+    /// Whether it runs on this machine, as far as its address and its name tell.
+    pub is_local: bool,
+    pub cpus: u64,
+    pub memory_bytes: u64,
+    /// On its own machine.
+    pub data_dir: PathBuf,
+    /// The address under which `docker login` knows its default registry.
+    default_registry: String,
+    /// How far its clock is ahead of ours.
+    clock_lead: chrono::TimeDelta,
+}
+
+impl EngineInfo {
+    pub fn uses_containerd_store(&self) -> bool {
+        self.store == CONTAINERD_STORE
+    }
+
+    pub fn is_older_than(&self, major: u32, minor: u32) -> bool {
+        let mut numbers =
+            self.version.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse::<u32>().ok());
+        numbers.next().zip(numbers.next()).is_some_and(|version| version < (major, minor))
+    }
 }
 
 impl Engine {
+    /// By the engine's clock.
+    fn now(&self) -> chrono::DateTime<chrono::Utc> {
+        chrono::Utc::now() + self.info.clock_lead
+    }
+
     fn patient(&self) -> Docker {
         self.docker.clone().with_timeout(SLOW_CALL)
     }

@@ -10,7 +10,9 @@ use crate::error::{Context, Result};
 
 /// The values of [`SHARED_LABEL`] on tool containers, with the seconds that each may take.
 /// Anybody's container inherits the other values from our images.
-const CHORES: [(&str, i64); 2] = [("reader", 60), ("filler", SLOW_CALL.as_secs() as i64)];
+const CHORES: [(&str, i64); 4] = [("reader", 60), ("filler", SLOW_CALL.as_secs() as i64), ("class", 600), (RELAY, 60)];
+/// One that has started removes itself.
+pub const RELAY: &str = "relay";
 /// An image that a user builds on one of ours inherits the label, but has another name.
 const IMAGE_PREFIX: &str = "lhtb-docker/";
 
@@ -19,10 +21,12 @@ impl Engine {
     pub async fn abandoned_tool_containers(&self) -> Result<Labelled> {
         let options = ListContainersOptions { all: true, filters: Some(filters(&shared())), ..Default::default() };
         let containers = call(|| self.docker.list_containers(Some(options.clone()))).await?;
-        let now = chrono::Utc::now().timestamp();
+        let now = self.now().timestamp();
         let abandoned = containers.into_iter().filter_map(|container| {
             let found = object(container.id.clone(), container.id.map(|id| format!("{id:.12}")), container.labels);
-            is_abandoned(&found.labels, now - container.created?).then_some(found)
+            let is_at_work = container.state.is_some_and(|state| state.as_ref() == "running")
+                && found.labels.get(SHARED_LABEL).is_some_and(|chore| chore == RELAY);
+            (is_abandoned(&found.labels, now - container.created?) && !is_at_work).then_some(found)
         });
         Ok(Labelled { containers: abandoned.collect(), ..Labelled::default() })
     }

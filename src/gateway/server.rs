@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt};
@@ -17,11 +16,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::Value;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::JoinSet;
 
 use crate::error::{Context, Result};
+use crate::network::{Connection, Door, Port};
 
 /// Above what providers accept, even for a history full of images.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -29,51 +29,48 @@ pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 pub const MAX_CONNECTIONS_PER_PEER: usize = 128;
 
 pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub type Response = hyper::Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
-/// Dropping it closes the port and every connection.
+/// Dropping it closes every connection.
 pub struct Server {
-    pub address: SocketAddr,
-    accepting: JoinHandle<()>,
+    pub door: Door,
+    _serving: JoinSet<()>,
 }
 
 impl Server {
-    pub async fn start<A>(bind: SocketAddr, answer: impl Fn(Request) -> A + Clone + Send + 'static) -> Result<Self>
+    /// A request has its sender's address among its extensions.
+    pub fn new<A>(answer: impl Fn(Request) -> A + Clone + Send + 'static) -> Self
     where
         A: Future<Output = Response> + Send + 'static,
     {
-        let listener = TcpListener::bind(bind).await.context(|| format!("cannot listen on {bind}"))?;
-        Ok(Self { address: listener.local_addr()?, accepting: tokio::spawn(accept(listener, answer)) })
+        let (door, incoming) = unbounded_channel();
+        Self { door, _serving: JoinSet::from_iter([serve(incoming, answer)]) }
+    }
+
+    pub async fn listen(&self, address: SocketAddr) -> Result<Port> {
+        Port::open(address, self.door.clone()).await.context(|| format!("cannot listen on {address}"))
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.accepting.abort();
-    }
-}
-
-async fn accept<A>(listener: TcpListener, answer: impl Fn(Request) -> A + Clone + Send + 'static)
+async fn serve<A>(mut incoming: UnboundedReceiver<Connection>, answer: impl Fn(Request) -> A + Clone + Send + 'static)
 where
     A: Future<Output = Response> + Send + 'static,
 {
     let mut connections = JoinSet::new();
     let mut peers = HashMap::<IpAddr, Arc<Semaphore>>::new();
-    loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            // A shortage of descriptors passes; giving up would cut off every trial.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+    while let Some(Connection { stream, peer }) = incoming.recv().await {
         while connections.try_join_next().is_some() {}
-        let slots = peers.entry(peer.ip()).or_insert_with(|| Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_PEER)));
-        let (Ok(slot), Ok(())) = (slots.clone().try_acquire_owned(), stream.set_nodelay(true)) else { continue };
+        let slots = peers.entry(peer).or_insert_with(|| Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_PEER)));
+        let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
         let answer = answer.clone();
-        let service = service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
+        let service = service_fn(move |mut request: Request| {
+            request.extensions_mut().insert(peer);
+            answer(request).map(Ok::<_, Infallible>)
+        });
         connections.spawn(async move {
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).keep_alive(false);
-            if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
+            if let Err(error) = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await {
                 tracing::debug!(%peer, %error, "a connection ended early");
             }
             drop(slot);
@@ -94,7 +91,7 @@ pub fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 }
 
 pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
+    let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *response.status_mut() = status;
     response
 }

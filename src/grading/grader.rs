@@ -103,6 +103,7 @@ impl Grader<'_> {
             images: self.images,
             warden_volume: self.sandboxes.warden_volume().to_owned(),
             purpose: Purpose::SeparateVerifier(self.step),
+            network: self.experiment.verifier_environment_network(self.files.task, self.step),
         }
     }
 
@@ -139,7 +140,9 @@ impl Grader<'_> {
 
     async fn run_tests(&self, sandbox: &dyn Sandbox, logs: &Path, agent_returns: bool) -> Result<Verdict, Halt> {
         let (settings, limit) = (&self.step.verifier, self.experiment.verifier_timeout(self.step));
-        sandbox.fence(settings.network).await?;
+        let network = self.experiment.verifier_network(self.files.task, self.step);
+        sandbox.fence(&network).await?;
+        let way = if network.is_allowlist() { sandbox.watch_way().await? } else { Default::default() };
         let command = Command {
             env: self.experiment.verifier_env(self.files.task, self.step, self.templates)?.into_iter().collect(),
             log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
@@ -162,6 +165,7 @@ impl Grader<'_> {
         // A lost container can fail the tests, and cannot pass them.
         if !is_full(verdict.as_ref().ok().and_then(headline)) {
             sandbox.check_intact().await?;
+            way.confirm().await?;
         }
         Ok(verdict)
     }

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use super::context::{Plan, Upload};
 use super::log::Log;
 use super::{Check, Image, Status, Store};
-use crate::engine::{Labels, NewImage, SHARED_LABEL};
+use crate::engine::{EngineInfo, Labels, NewImage, SHARED_LABEL};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{blocking, short_hash};
 
@@ -22,7 +22,7 @@ impl Store {
             }
         }
         // This also reads the context, so that a fault in it shows even while a base is missing.
-        let (name, _) = self.name(plan, &bases).await?;
+        let (name, _, _) = self.name(plan, &bases).await?;
         let built = if bases.len() == plan.needs.images.len() { self.engine.image(&name).await? } else { None };
         let status = built.map_or(Status::WillBuild, |facts| Status::Present(Image::new(facts, &name, None)));
         Ok(Check { status, warnings })
@@ -33,10 +33,11 @@ impl Store {
         for base in &plan.needs.images {
             bases.push(self.obtain_named(base, log).await.context(|| unusable(base))?);
         }
-        let (name, upload) = self.name(plan, &bases).await?;
+        let (name, inputs, upload) = self.name(plan, &bases).await?;
+        let built_image = |facts| Image { inputs: Some(inputs), ..Image::new(facts, &name, None) };
         let _turn = self.turn(&name).await;
         if let Some(facts) = self.engine.image(&name).await? {
-            return Ok(Image::new(facts, &name, None));
+            return Ok(built_image(facts));
         }
 
         log.line(&format!("building {name}"));
@@ -58,8 +59,10 @@ impl Store {
             labels: Labels::from([(SHARED_LABEL.to_owned(), "build".to_owned())]),
             buildkit: plan.needs.buildkit || !upload.hides_dockerfile,
         };
+        let uses_buildkit = image.buildkit;
         let built = self.engine.build_image(image, &|line| log.line(line)).await;
-        let id = built.map_err(|error| self.blame_heredocs(plan, error))?;
+        let id =
+            built.map_err(|error| with_known_fault(&self.engine.info, (plan.needs.heredocs, uses_buildkit), error))?;
 
         // The builder found each base by its name. Our name is given only if those still are the images that we hashed.
         for base in &bases {
@@ -70,32 +73,48 @@ impl Store {
             }
         }
         self.engine.tag_image(&id, &name).await?;
-        Ok(Image::new(self.engine.new_image(&name).await?, &name, None))
+        Ok(built_image(self.engine.new_image(&name).await?))
     }
 
-    /// An older builder takes a here-document's lines for instructions, and says only that it knows none such.
-    fn blame_heredocs(&self, plan: &Plan, error: Error) -> Error {
-        let version = &self.engine.info.version;
-        let is_too_old = version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|it: u32| it < 23);
-        if !(plan.needs.heredocs && is_too_old) {
-            return error;
-        }
-        error
-            .context(format!("its Dockerfile has heredocs, which need Docker 23 or later, and this is {version}"))
-            .hint("use a newer engine, or put each heredoc's text into a file and COPY that")
-    }
-
-    async fn name(&self, plan: &Plan, bases: &[Image]) -> Result<(String, Upload)> {
-        let bases: Vec<_> = bases.iter().map(|base| base.digest.as_ref().unwrap_or(&base.id)).collect();
-        let settings = serde_json::to_string(&(&self.platform, bases, &plan.args, &plan.target))?;
+    /// With a digest of its inputs that is the same on every engine.
+    async fn name(&self, plan: &Plan, bases: &[Image]) -> Result<(String, String, Upload)> {
+        let settings = |identity: fn(&Image) -> &String| {
+            serde_json::to_string(&(
+                &self.platform,
+                Vec::from_iter(bases.iter().map(identity)),
+                &plan.args,
+                &plan.target,
+            ))
+        };
+        let on_this_engine = settings(|base| base.digest.as_ref().unwrap_or(&base.id))?;
+        let on_any_engine = settings(|base| base.inputs.as_ref().unwrap_or(&base.content))?;
         let plan = plan.clone();
         blocking(move || {
             let upload = plan.upload()?;
-            let hash = short_hash([&settings, &upload.dockerfile, &upload.files.hash()?]);
-            Ok((format!("{}:{hash}", plan.repository), upload))
+            let files = upload.files.hash()?;
+            let [tag, inputs] = [on_this_engine, on_any_engine].map(|it| short_hash([&it, &upload.dockerfile, &files]));
+            Ok((format!("{}:{tag}", plan.repository), inputs, upload))
         })
         .await
     }
+}
+
+/// Some engines fail a sound build, and do not say why.
+fn with_known_fault(engine: &EngineInfo, (has_heredocs, uses_buildkit): (bool, bool), error: Error) -> Error {
+    let version = &engine.version;
+    if has_heredocs && engine.is_older_than(23, 0) {
+        return error
+            .context(format!("its Dockerfile has heredocs, which need Docker 23 or later, and this is {version}"))
+            .hint("use a newer engine, or put each heredoc's text into a file and COPY that");
+    }
+    if uses_buildkit && engine.uses_containerd_store() && engine.is_older_than(27, 5) {
+        return error
+            .context(format!(
+                "it needs BuildKit, which fails on the containerd store before Docker 27.5, and this is {version}"
+            ))
+            .hint("use a newer engine, or turn `containerd-snapshotter` off in its daemon.json");
+    }
+    error
 }
 
 fn unusable(base: &str) -> String {

@@ -22,7 +22,7 @@ const ETC: &[(&str, &str)] = &[
     ("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
 ];
 
-fn content_hash() -> String {
+pub(super) fn content_hash() -> String {
     let sums = conda::packages(&["base"]).into_iter().map(|package| package.sha256);
     short_hash(sums.chain([LAYOUT]).chain(SETTINGS.iter().copied()).chain(ETC.iter().map(|(_, text)| *text)))
 }

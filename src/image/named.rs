@@ -43,7 +43,7 @@ impl Store {
         let mut warnings = Vec::new();
         let status = match self.locate(&reference, &mut warnings).await? {
             Location::Present(facts) | Location::Untagged(facts) => {
-                Status::Present(self.accept(facts, name, &reference)?)
+                Status::Present(self.accept(facts, name, &reference, false)?)
             }
             Location::Absent(_) => {
                 let digest = self.registries.digest(&reference).await;
@@ -66,7 +66,7 @@ impl Store {
             return Ok(Image::new(demo::ensure(&self.engine, &|line| log.line(line)).await?, name, None));
         }
         let facts = match self.locate(&reference, &mut Vec::new()).await? {
-            Location::Present(facts) => return self.accept(facts, name, &reference),
+            Location::Present(facts) => return self.accept(facts, name, &reference, false),
             Location::Untagged(facts) => facts,
             Location::Absent(digest) => {
                 let wanted = digest.map_or_else(|| reference.tagged(), |digest| reference.at(&digest));
@@ -79,7 +79,7 @@ impl Store {
         if reference.digest.is_none() {
             self.engine.tag_image(&facts.id, &reference.tagged()).await?;
         }
-        self.accept(facts, name, &reference)
+        self.accept(facts, name, &reference, true)
     }
 
     async fn by_id(&self, id: &str) -> Result<Image> {
@@ -87,7 +87,7 @@ impl Store {
         Ok(Image::new(facts, id, None))
     }
 
-    fn accept(&self, facts: ImageFacts, name: &str, reference: &Reference) -> Result<Image> {
+    fn accept(&self, facts: ImageFacts, name: &str, reference: &Reference, is_pulled: bool) -> Result<Image> {
         if !self.platform.split('/').take(2).eq([facts.os.as_str(), facts.architecture.as_str()]) {
             return Err(Error::rejected(format!(
                 "it is for {}/{}, not {}",
@@ -98,7 +98,8 @@ impl Store {
         // An image can have several digests in one repository.
         let digests = reference.digests_among(&facts.repo_digests);
         let wanted = reference.digest.as_deref().or_else(|| self.pins.get(&reference.tagged())?.0.digest.as_deref());
-        let digest = wanted.filter(|wanted| digests.contains(wanted)).or(digests.first().copied()).map(str::to_owned);
+        let any = digests.first().copied().filter(|_| is_pulled || !self.engine.info.uses_containerd_store());
+        let digest = wanted.filter(|wanted| digests.contains(wanted)).or(any).map(str::to_owned);
         Ok(Image::new(facts, name, digest))
     }
 
@@ -119,8 +120,7 @@ impl Store {
             ))
             .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
         };
-        let local_digests =
-            local.as_ref().map(|facts| reference.digests_among(&facts.repo_digests)).unwrap_or_default();
+        let local_digests = self.digests_in_registry(reference, local.as_ref(), pin.digest.as_deref()).await;
 
         // An image that was built or loaded here is nothing that a registry knows.
         let Some(digest) = pin.digest.as_deref().filter(|_| local.is_none() || !local_digests.is_empty()) else {
@@ -133,19 +133,19 @@ impl Store {
             })?;
             if origin != LOCK_FILE {
                 warnings.push(format!("{name} has no digest to compare with its default pin, and is used as it is"));
-            } else if pin.id.as_ref() != Some(&facts.id) {
+            } else if !self.is_image(&facts, pin.id.as_deref(), pin.content.as_deref()).await? {
                 return Err(moved("the engine", &facts.id));
             }
             return Ok(Location::Present(facts));
         };
 
-        let tag_holds = local_digests.contains(&digest);
+        let tag_holds = local_digests.iter().any(|local| local == digest);
         let pinned = if tag_holds { local.clone() } else { self.engine.image(&reference.at(digest)).await? };
         match self.registries.digest(reference).await {
             Ok(now) if now != digest => return Err(moved("the registry", &now)),
             Ok(_) => {}
             Err(error) if error.kind == Kind::EngineLost => return Err(error),
-            Err(_) if local.is_some() && !tag_holds => return Err(moved("the engine", local_digests[0])),
+            Err(_) if local.is_some() && !tag_holds => return Err(moved("the engine", &local_digests[0])),
             Err(error) => warnings.push(format!("cannot ask the registry whether {name} has moved: {error}")),
         }
         Ok(match pinned {
@@ -153,6 +153,35 @@ impl Store {
             Some(facts) => Location::Untagged(facts),
             None => Location::Absent(Some(digest.to_owned())),
         })
+    }
+
+    /// Whether `facts` are those of an image that was recorded so, perhaps on another engine.
+    pub async fn is_image(&self, facts: &ImageFacts, id: Option<&str>, content: Option<&str>) -> Result<bool> {
+        match (id, content) {
+            (Some(id), _) if id == facts.id => Ok(true),
+            (_, Some(content)) => Ok(content == facts.content),
+            (Some(id), None) => self.engine.is_also_known_as(facts, id).await,
+            (None, None) => Ok(false),
+        }
+    }
+
+    /// The digests under which a local image came from a registry. The containerd store gives one to every image, so
+    /// there it counts only if it is the `pinned` one or the registry knows it.
+    async fn digests_in_registry(
+        &self,
+        reference: &Reference,
+        local: Option<&ImageFacts>,
+        pinned: Option<&str>,
+    ) -> Vec<String> {
+        let mut digests = Vec::new();
+        for digest in local.iter().flat_map(|facts| reference.digests_among(&facts.repo_digests)) {
+            let by_digest = Reference { digest: Some(digest.to_owned()), ..reference.clone() };
+            let is_trusted = !self.engine.info.uses_containerd_store() || pinned == Some(digest);
+            if is_trusted || self.registries.digest(&by_digest).await.is_ok() {
+                digests.push(digest.to_owned());
+            }
+        }
+        digests
     }
 
     async fn local(&self, name: &str) -> Result<Option<ImageFacts>> {
@@ -183,25 +212,29 @@ impl Store {
     async fn pin_tag(&self, reference: &Reference) -> Result<Pinned> {
         let name = reference.tagged();
         let local = self.local(&name).await?;
-        let local_digests =
-            local.as_ref().map(|facts| reference.digests_among(&facts.repo_digests)).unwrap_or_default();
+        let local_digests = self.digests_in_registry(reference, local.as_ref(), None).await;
         let mut warning = None;
         let pin = match &local {
-            Some(facts) if local_digests.is_empty() => Pin { digest: None, id: Some(facts.id.clone()) },
+            Some(facts) if local_digests.is_empty() => {
+                Pin { digest: None, id: Some(facts.id.clone()), content: Some(facts.content.clone()) }
+            }
             _ => {
                 let digest = match (self.registries.digest(reference).await, local_digests.first()) {
                     (Ok(digest), _) => digest,
                     (Err(error), Some(digest)) => {
                         warning = Some(format!("{name} is pinned as it was last pulled: {error}"));
-                        (*digest).to_owned()
+                        digest.clone()
                     }
                     (Err(error), None) => return Err(error.hint(PULL_HINT)),
                 };
-                let id = self.engine.image(&reference.at(&digest)).await?.map(|facts| facts.id);
-                Pin { digest: Some(digest), id }
+                let (id, content) =
+                    self.engine.image(&reference.at(&digest)).await?.map(|it| (it.id, it.content)).unzip();
+                Pin { digest: Some(digest), id, content }
             }
         };
-        let earlier = self.pins.get(&name).map(|(earlier, _)| earlier.identity().to_owned());
+        let is_another = |earlier: &&Pin| earlier.content.is_none() || earlier.content != pin.content;
+        let earlier =
+            self.pins.get(&name).map(|(earlier, _)| earlier).filter(is_another).map(|it| it.identity().to_owned());
         let identity = pin.identity().to_owned();
         Ok(Pinned { name, replaces: earlier.filter(|earlier| *earlier != identity), identity, warning, pin })
     }

@@ -22,8 +22,10 @@ const HEADER: &str = "# Written by `lhtb-docker images pin`. Commit it to keep r
 pub struct Pin {
     /// The manifest digest in the image's registry. A local image has none.
     pub digest: Option<String>,
-    /// The image ID, which also survives `docker save` and `docker load`.
+    /// The image ID, which survives `docker save` and `docker load` within one kind of image store.
     pub id: Option<String>,
+    /// What the image holds, which survives them between the two kinds too. Older lock files lack it.
+    pub content: Option<String>,
 }
 
 impl Pin {
@@ -92,7 +94,9 @@ fn parse(text: &str) -> Result<BTreeMap<String, Pin>> {
     }
     let mut pins = BTreeMap::new();
     for (name, pin) in toml::from_str::<LockFile>(text)?.images {
-        if pin.identity().is_empty() || !pin.digest.iter().chain(&pin.id).all(|value| is_digest(value)) {
+        if pin.identity().is_empty()
+            || !pin.digest.iter().chain(&pin.id).chain(&pin.content).all(|value| is_digest(value))
+        {
             return Err(Error::input(format!("{name} needs a `digest` or an `id`: sha256: and 64 hexadecimal digits")));
         }
         if pins.insert(Reference::parse(&name)?.tagged(), pin).is_some() {
@@ -109,7 +113,7 @@ mod tests {
     const SHIPPED: &str = "zli12321/lhtb-nbody-accel-iterative:20260615";
 
     fn pin(digit: &str) -> Pin {
-        Pin { digest: Some(format!("sha256:{}", digit.repeat(64))), id: None }
+        Pin { digest: Some(format!("sha256:{}", digit.repeat(64))), id: None, content: None }
     }
 
     fn load(text: &str) -> Result<Pins> {

@@ -1,7 +1,6 @@
 //! Runs a job's trials, as many at once as there is room for, until all have a result or the job is parked.
 
 use std::collections::{HashMap, VecDeque};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
@@ -40,7 +39,6 @@ struct Dispatch {
     parked_trials: Vec<Error>,
     /// How many trials that this runner began were left so since the last one finished.
     parked_in_a_row: usize,
-    data_folder: PathBuf,
     display: UnboundedSender<Event>,
     is_saved: bool,
 }
@@ -54,7 +52,6 @@ impl Job {
         let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| is_due(&trials[index].name)));
         queue.sort_by_key(|&index| !ledger.begun.contains(&trials[index].name));
         let dispatch = Dispatch {
-            data_folder: self.context.sandboxes.data_folder().await.map_err(Halt::ParkJob)?,
             job: self,
             queue: queue.into(),
             trials: JoinSet::new(),
@@ -89,7 +86,7 @@ impl Dispatch {
         });
         let mut save = tokio::time::interval(SAVE);
         let obstacle = loop {
-            let obstacle = self.start_trials().err();
+            let obstacle = self.start_trials().await.err();
             if self.trials.is_empty() {
                 break obstacle;
             }
@@ -128,7 +125,7 @@ impl Dispatch {
     }
 
     /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
-    fn start_trials(&mut self) -> Result<()> {
+    async fn start_trials(&mut self) -> Result<()> {
         while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
             let Job { context, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
@@ -144,7 +141,8 @@ impl Dispatch {
                 return Err(latest.clone().context(format!("{MAX_PARKED_IN_A_ROW} trials in a row were parked")));
             }
             if !ledger.begun.contains(&planned.name) {
-                check_disk(&[&context.job_dir.0, &self.data_folder], context.schedule.min_free_disk_mb)?;
+                check_disk(&[&context.job_dir.0], context.schedule.min_free_disk_mb)?;
+                context.sandboxes.check_disk(context.schedule.min_free_disk_mb).await?;
                 context.model.as_ref().map_or(Ok(()), |model| model.job_meter.check()).map_err(|_| {
                     Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap")
                 })?;

@@ -10,11 +10,10 @@ use super::Request;
 use super::claim::{Claim, add_to_shared_plan};
 use super::harbor_files::write_job_files;
 use super::ledger::Ledger;
-use super::services::Services;
+use super::services::{Servers, Services};
 use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labels};
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
-use crate::gateway::{Gateway, ModelSource};
 use crate::record::{Event, JobDir, JobPlan, Provenance, RunnerLock, write_json};
 use crate::task::Task;
 use crate::trial::JobContext;
@@ -33,7 +32,7 @@ pub struct Job {
     /// See [`Request::only_trial`].
     pub(super) only_trial: Option<String>,
     _locks: Vec<RunnerLock>,
-    _servers: Option<(Gateway, ModelSource)>,
+    _servers: Servers,
 }
 
 impl Job {
@@ -106,6 +105,7 @@ fn provenance(engine: &Engine, inherited: Provenance) -> Provenance {
         engine: engine.info.version.clone(),
         engine_api: engine.info.api_version.clone(),
         kernel: engine.info.kernel.clone(),
+        store: engine.info.store.clone(),
         ..inherited
     }
 }

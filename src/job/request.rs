@@ -8,9 +8,11 @@ use serde::Deserialize;
 use crate::agent;
 use crate::compose::CheckedProject;
 use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
+use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::record::{JobDir, JobPlan, Shard};
-use crate::sandbox::docker::Blueprint;
+use crate::runtime::Warden;
+use crate::sandbox::docker::{Blueprint, check_binds};
 use crate::task::{self, Fingerprint, Task};
 
 pub struct Request {
@@ -140,6 +142,23 @@ impl Request {
             task.steps.iter().filter(|step| step.verifier.separate.is_some() && !experiment.verifier.disable);
         let verifiers = separate.map(|step| Blueprint::verifier(task, step, experiment, host, templates));
         [agent].into_iter().chain(verifiers).map(|blueprint| Ok(blueprint?.project)).collect()
+    }
+
+    pub fn has_allowlist(&self) -> bool {
+        self.tasks.iter().any(|task| self.experiment.has_allowlist(task))
+    }
+
+    /// Fails if a task binds files that an engine on another machine does not see.
+    pub async fn check_binds(&self, engine: &Engine, warden: &Warden) -> Result<()> {
+        for task in self.tasks.iter().filter(|_| !engine.info.is_local) {
+            // A task that cannot be read is reported where it is run.
+            for project in self.projects(task).unwrap_or_default() {
+                check_binds(engine, warden, &project)
+                    .await
+                    .context(|| format!("the task {} cannot run", task.dir_name))?;
+            }
+        }
+        Ok(())
     }
 
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.

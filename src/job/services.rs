@@ -1,7 +1,6 @@
 //! What a job's trials run on: Docker, the runtime, and the gateway with its providers.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use super::{Request, provider};
@@ -10,11 +9,10 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
 use crate::gateway::{Gateway, Meter, ModelSource};
-use crate::network;
 use crate::record::{JobPlan, Provenance, Refusal, Spend};
 use crate::runtime::Runtime;
 use crate::sandbox::Sandboxes;
-use crate::sandbox::docker::{DockerSandboxes, ModelRoute, Site};
+use crate::sandbox::docker::{DockerSandboxes, Site};
 use crate::trial::ModelService;
 
 pub struct Services {
@@ -22,8 +20,14 @@ pub struct Services {
     pub model: Option<ModelService>,
     /// Why no trial of an arm may start, by its name.
     pub provider_faults: BTreeMap<String, Error>,
-    /// They serve for as long as they are kept.
-    pub servers: Option<(Gateway, ModelSource)>,
+    pub servers: Servers,
+}
+
+/// They serve for as long as they are kept.
+#[derive(Default)]
+pub struct Servers {
+    _gateway: Option<Gateway>,
+    _source: Option<ModelSource>,
 }
 
 impl Services {
@@ -38,36 +42,37 @@ impl Services {
         let Request { experiment, schedule, host, dir, .. } = request;
         let site = Site::prepare(engine).await?;
         let mut docker = DockerSandboxes::new(site.clone(), (experiment, host), (plan.id, dir), plan.images.clone())?;
+        if spent.is_some() {
+            request.check_binds(engine, &site.warden).await?;
+        }
         let Some(spent) = spent.filter(|_| request.calls_model()) else {
             if !request.runs_agents {
                 // The agent's work may link to the programs that it was given.
                 docker.runtime = Runtime::of_job(engine, &site.warden, &plan.provenance).await?.unwrap_or_default();
             }
-            return Ok(Self {
-                sandboxes: Arc::new(docker),
-                model: None,
-                provider_faults: BTreeMap::new(),
-                servers: None,
-            });
+            let gateway = Gateway::start([])?;
+            if spent.is_some() && request.has_allowlist() {
+                docker.gateway = Some(site.open_way_to(&gateway, host).await?);
+            }
+            let (sandboxes, servers) = (Arc::new(docker), Servers { _gateway: Some(gateway), _source: None });
+            return Ok(Self { sandboxes, model: None, provider_faults: BTreeMap::new(), servers });
         };
         let source = ModelSource::of(experiment, schedule, host).await?;
         let provider_faults = provider::settle(&source, experiment, &mut plan.provenance, progress).await;
         docker.runtime = runtime(&site, request, &mut plan.provenance, progress).await?;
-        plan.provenance
-            .agents
-            .extend(agent::try_out(engine, &docker.runtime, (&experiment.arms, host), progress).await?);
+        let identities = agent::try_out(engine, &docker.runtime, (&experiment.arms, host), progress).await?;
+        plan.provenance.agents.extend(identities);
 
-        let network = network::ensure(engine, host).await?;
-        network.check_bind(host)?;
-        let gateway = Gateway::start(network.bind_address(host), source.upstreams.values()).await?;
-        let address = SocketAddrV4::new(network.gateway, gateway.address().port());
-        docker.model_route = Some(ModelRoute { network_id: network.id, subnet: network.subnet, gateway: address });
+        let gateway = Gateway::start(source.upstreams.values())?;
+        let access = site.open_way_to(&gateway, host).await?;
         let model = ModelService {
-            gateway: gateway.address(),
+            gateway: access.way.address.into(),
             job_meter: Meter::new(spent, schedule.job_caps, Refusal::JobCap),
             providers: arm_providers(&source, &gateway, &plan.provenance),
         };
-        Ok(Self { sandboxes: Arc::new(docker), model: Some(model), provider_faults, servers: Some((gateway, source)) })
+        docker.gateway = Some(access);
+        let servers = Servers { _gateway: Some(gateway), _source: Some(source) };
+        Ok(Self { sandboxes: Arc::new(docker), model: Some(model), provider_faults, servers })
     }
 }
 

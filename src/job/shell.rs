@@ -6,6 +6,7 @@ use crate::checkpoint::{self, Secrets, Snapshot};
 use crate::config::Overrides;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::gateway::Gateway;
 use crate::record::{CheckpointRecord, PlannedTrial};
 use crate::runtime::{Part, Runtime};
 use crate::sandbox::docker::{DockerSandboxes, Site};
@@ -18,6 +19,7 @@ pub struct Throwaway {
     request: Request,
     trial: String,
     staged: Vec<Part>,
+    _gateway: Gateway,
 }
 
 /// The main container, as the agent had it.
@@ -40,10 +42,25 @@ impl Throwaway {
         let runtime = Runtime::of_job(&engine, &site.warden, &job.plan.provenance).await?;
         // Under an ID of its own, no runner of the job takes these containers for its trial's.
         let owner = (uuid::Uuid::new_v4(), &request.dir);
-        let mut sandboxes =
-            DockerSandboxes::new(site, (&request.experiment, &request.host), owner, job.agent_images(&request))?;
+        let mut sandboxes = DockerSandboxes::new(
+            site.clone(),
+            (&request.experiment, &request.host),
+            owner,
+            job.agent_images(&request),
+        )?;
         sandboxes.runtime = runtime.unwrap_or_default();
-        Ok(Self { engine, sandboxes, request, trial: trial.name.clone(), staged: agent::of(job.arm(trial)?).staged() })
+        let gateway = Gateway::start([])?;
+        if request.has_allowlist() {
+            sandboxes.gateway = Some(site.open_way_to(&gateway, &request.host).await?);
+        }
+        Ok(Self {
+            engine,
+            sandboxes,
+            request,
+            trial: trial.name.clone(),
+            staged: agent::of(job.arm(trial)?).staged(),
+            _gateway: gateway,
+        })
     }
 
     /// The caller removes the containers, also after a failure.
@@ -58,6 +75,7 @@ impl Throwaway {
             images: &self.sandboxes.images(task, build_log.path()).await?,
             warden_volume: self.sandboxes.warden_volume().to_owned(),
             purpose: Purpose::Agent { staged: &self.staged, calls_model: false },
+            network: experiment.environment_network(task),
         };
         let started = sandbox::start_in_time(&self.sandboxes, &spec, experiment.build_timeout(task), &|| {});
         let fresh = started.await.map_err(Halt::into_error)?;
@@ -66,7 +84,7 @@ impl Throwaway {
         }
         let secrets = Secrets::of(experiment, task, host);
         let restored = checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets).await?;
-        restored.sandbox.fence(step.agent.network).await?;
+        restored.sandbox.fence(step.agent.network.as_ref().unwrap_or(&spec.network)).await?;
 
         let main = restored.sandbox.read_back().into_iter().find(|it| it.service == MAIN_SERVICE);
         Ok(Place {

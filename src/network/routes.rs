@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
+use crate::engine::EngineInfo;
 use crate::error::Result;
 
 /// Wider routes are default routes, or the halves of one that VPNs install. Every subnet lies in one of them.
@@ -21,7 +22,11 @@ impl Route {
     }
 }
 
-pub fn read() -> Result<Vec<Route>> {
+/// Empty if the engine's networks do not lie among them.
+pub fn read(engine: &EngineInfo) -> Result<Vec<Route>> {
+    if !engine.is_local || engine.is_rootless {
+        return Ok(Vec::new());
+    }
     Ok(parse(&fs_err::read_to_string("/proc/net/route")?))
 }
 

@@ -1,8 +1,6 @@
 //! Finds and creates a bridge that several runners share by its name.
 
-use std::io::ErrorKind;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use crate::engine::{Engine, Network, NewNetwork, SHARED_LABEL};
@@ -10,6 +8,7 @@ use crate::error::{Error, Result};
 
 const ICC_OPTION: &str = "com.docker.network.bridge.enable_icc";
 const INTERFACE_OPTION: &str = "com.docker.network.bridge.name";
+const LOCK_NAME: &str = "lhtb-docker.networks";
 const LOCK_WAIT: Duration = Duration::from_secs(120);
 
 pub fn new(name: &str) -> NewNetwork {
@@ -39,15 +38,30 @@ pub async fn create_once(engine: &Engine, network: &NewNetwork, precheck: impl F
     Ok(())
 }
 
-/// An abstract socket's name is shared by all users of the host, needs no file, and dies with its holder.
-async fn lock() -> Result<UnixDatagram> {
-    let name = SocketAddr::from_abstract_name("lhtb-docker.networks")?;
+async fn lock() -> Result<impl Send> {
     loop {
-        match UnixDatagram::bind_addr(&name) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => tokio::time::sleep(Duration::from_millis(50)).await,
+        match try_lock() {
+            Err(error) if [ErrorKind::AddrInUse, ErrorKind::WouldBlock].contains(&error.kind()) => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
             outcome => return Ok(outcome?),
         }
     }
+}
+
+/// An abstract socket's name is shared by all users of the host, needs no file, and dies with its holder.
+#[cfg(target_os = "linux")]
+fn try_lock() -> io::Result<impl Send> {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(LOCK_NAME)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn try_lock() -> io::Result<impl Send> {
+    let file = std::fs::File::create(std::env::temp_dir().join(LOCK_NAME))?;
+    file.try_lock()?;
+    Ok(file)
 }
 
 pub fn only_bridge<'a>(name: &str, named: &'a [Network]) -> Result<&'a Network> {

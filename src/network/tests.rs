@@ -75,12 +75,7 @@ async fn racing_runners_end_with_one_network_on_which_they_can_listen() {
         ..Host::load(Some(empty.path()), &[]).unwrap()
     };
     let outcomes = futures::future::join_all((0..4).map(|_| ensure(&engine, &host))).await;
-    let binds = outcomes[0].clone().and_then(|network| {
-        network.check_bind(&host)?;
-        let taken = TcpListener::bind(network.bind_address(&host))?;
-        (host.gateway_port, host.network_subnet) = (Some(taken.local_addr()?.port()), Some(network.subnet));
-        Ok(network.check_bind(&host))
-    });
+    host.network_subnet = outcomes[0].as_ref().ok().map(|network| network.subnet);
     let with_its_subnet_configured = check(&engine, &host).await;
     let made = shared::named(&engine, &host.network_name).await.unwrap();
     for network in &made {
@@ -92,5 +87,4 @@ async fn racing_runners_end_with_one_network_on_which_they_can_listen() {
     for outcome in outcomes.into_iter().chain([with_its_subnet_configured]) {
         assert_eq!(outcome.unwrap().id, made[0].id);
     }
-    assert!(binds.unwrap().unwrap_err().hint.unwrap().contains("another LHTB_GATEWAY_PORT"));
 }

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use super::{Finding, Preflight, Status, loopx};
 use crate::agent;
-use crate::engine::{Capacity, Engine, EngineInfo, Limits};
+use crate::engine::{Engine, EngineInfo, Limits};
 use crate::error::Error;
+use crate::gateway::Gateway;
 use crate::image::{self, Store};
 use crate::job::Request;
-use crate::network;
-use crate::record::check_disk;
+use crate::network::{self, Way};
 use crate::report::{count, some};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Warden};
 use crate::sandbox::docker::images;
 use crate::task::MAIN_SERVICE;
+use crate::warden;
 
 const ARCHITECTURE: &str = "amd64";
 
@@ -22,12 +23,26 @@ pub async fn check_engine() -> (Finding, Option<Engine>) {
         Ok(engine) => engine,
         Err(error) => return (Finding::failed("engine", error), None),
     };
-    let EngineInfo { endpoint, version, api_version, os, architecture, .. } = &engine.info;
-    let description = format!("Docker {version} (API {api_version}) on {os}/{architecture}, at {endpoint}");
-    if os != "linux" || architecture != ARCHITECTURE {
-        return (Finding::failed("engine", Error::failed(description).hint("use an engine on x86-64 Linux")), None);
+    let EngineInfo { endpoint, version, api_version, os, architecture, store, is_rootless, .. } = &engine.info;
+    let rootless = if *is_rootless { ", rootless" } else { "" };
+    let description =
+        format!("Docker {version} (API {api_version}) on {os}/{architecture} with {store}{rootless}, at {endpoint}");
+    let fault = match warden::binary(architecture) {
+        Ok(_) if os == "linux" => None,
+        Ok(_) => Some(Error::failed(&description).hint("use an engine that runs Linux containers")),
+        Err(error) => Some(error.context(&description)),
+    };
+    match fault {
+        Some(error) => (Finding::failed("engine", error), None),
+        None if architecture == ARCHITECTURE => (Finding::of("engine", Ok(description)), Some(engine)),
+        None => {
+            let message = format!("{description}; it has to emulate x86-64 images and agents, which can move a score");
+            (
+                Finding::warning("engine", message, Some("use an engine on x86-64 Linux, through DOCKER_HOST")),
+                Some(engine),
+            )
+        }
     }
-    (Finding::of("engine", Ok(description)), Some(engine))
 }
 
 impl Preflight {
@@ -48,8 +63,13 @@ impl Preflight {
                 async { Runtime::planned(host, &agent::staged_parts(&experiment.arms)).await?.find(engine).await };
             Some(found.await.and_then(|found| found.ok_or(missing)))
         };
-        let (mut findings, runtime, (images, an_image), capacity) =
-            tokio::join!(self.networks(engine), runtime, self.images(engine), engine.capacity());
+        let warden = Warden::find(engine).await.ok().flatten();
+        let (mut findings, runtime, (images, an_image), inside) = tokio::join!(
+            self.networks(engine, warden.as_ref()),
+            runtime,
+            self.images(engine),
+            self.look_inside(engine, warden.as_ref())
+        );
         findings.extend(images);
         if let Some(runtime) = runtime {
             findings.push(Finding::of(
@@ -58,26 +78,26 @@ impl Preflight {
             ));
             findings.extend(loopx::check(engine, experiment, runtime.ok().zip(an_image)).await);
         }
-        match capacity {
-            Ok(capacity) => {
-                findings.extend([self.resources(&capacity), vec![self.disk(&capacity)]].into_iter().flatten())
-            }
-            Err(error) => findings.push(Finding::failed("resources", error)),
-        }
+        findings.extend(self.resources(&engine.info).into_iter().chain(inside));
         findings
     }
 
-    async fn networks(&self, engine: &Engine) -> Vec<Finding> {
+    async fn networks(&self, engine: &Engine, warden: Option<&Warden>) -> Vec<Finding> {
         let Request { experiment, host, .. } = &self.request;
         let mut findings = Vec::new();
-        if experiment.calls_model() {
+        if experiment.calls_model() || self.request.has_allowlist() {
             let found = network::check(engine, host).await;
             let described =
                 found.clone().map(|it| format!("{} ({:.12}) is internal, on {}", it.name, it.id, it.subnet));
             findings.push(Finding::of("network", described));
-            findings.extend(found.ok().map(|found| {
-                Finding::of("gateway", found.check_bind(host).map(|()| format!("it can listen on {}", found.gateway)))
-            }));
+            if let Some((network, warden)) = found.ok().zip(warden) {
+                let opened = async { Way::open((engine, warden), (network, host), Gateway::start([])?.door()).await };
+                let described = opened.await.map(|way| {
+                    let relay = if way.is_relayed() { ", through a relay" } else { "" };
+                    format!("a container reaches it at {}{relay}", way.address.ip())
+                });
+                findings.push(Finding::of("gateway", described));
+            }
         }
         findings.extend(network::check_online(engine).await.err().map(|error| Finding::failed("network", error)));
         findings
@@ -122,17 +142,17 @@ impl Preflight {
         (Finding::unless_failed("images", summary, findings), an_image.map(|(_, id)| id.clone()))
     }
 
-    fn resources(&self, capacity: &Capacity) -> Vec<Finding> {
+    fn resources(&self, engine: &EngineInfo) -> Vec<Finding> {
         let Request { schedule, tasks, .. } = &self.request;
         let (mut too_wide, mut memory) = (Vec::new(), Vec::new());
         for (task, projects) in tasks.iter().zip(&self.projects) {
             let services = projects.iter().flatten().flat_map(|project| project.definition().services.values());
             let limits = Vec::from_iter(services.map(Limits::of));
-            let is_too_wide = limits.iter().any(|it| it.nano_cpus.unsigned_abs() > capacity.cpus * 1_000_000_000);
+            let is_too_wide = limits.iter().any(|it| it.nano_cpus.unsigned_abs() > engine.cpus * 1_000_000_000);
             too_wide.extend(is_too_wide.then_some(&task.dir_name));
             memory.push(limits.iter().map(|it| it.memory_bytes.unsigned_abs() >> 20).sum::<u64>());
         }
-        let (cpus, memory_mb) = (count(capacity.cpus as usize, "CPU"), capacity.memory_bytes >> 20);
+        let (cpus, memory_mb) = (count(engine.cpus as usize, "CPU"), engine.memory_bytes >> 20);
         let mut findings = Vec::new();
         if !too_wide.is_empty() {
             let error = Error::failed(format!("the engine has {cpus}, fewer than the limit of {}", some(&too_wide)));
@@ -147,11 +167,5 @@ impl Preflight {
         let declares_storage = tasks.iter().any(|task| task.environment.storage_mb.is_some());
         let storage = if declares_storage { "; storage_mb is not enforced" } else { "" };
         Finding::unless_failed("resources", format!("{cpus} and {memory_mb} MiB of memory{storage}"), findings)
-    }
-
-    fn disk(&self, capacity: &Capacity) -> Finding {
-        let least = self.request.schedule.min_free_disk_mb;
-        let enough = check_disk(&[&self.request.dir.0, &capacity.data_dir], least);
-        Finding::of("disk", enough.map(|()| format!("at least {least} MiB free for the job and for Docker")))
     }
 }

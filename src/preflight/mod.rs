@@ -2,6 +2,7 @@
 
 mod codex;
 mod finding;
+mod inside;
 mod loopx;
 mod machine;
 mod rehearsal;

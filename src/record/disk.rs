@@ -49,15 +49,15 @@ pub fn free_disk_mb(folder: &Path) -> Option<u64> {
     Some(usage.f_bavail.saturating_mul(usage.f_frsize) >> 20)
 }
 
-/// A folder that cannot be measured, as Docker's on another machine, passes.
 pub fn check_disk(folders: &[&Path], min_free_mb: u64) -> Result<()> {
-    for folder in folders {
-        if let Some(free_mb) = free_disk_mb(folder).filter(|free_mb| *free_mb < min_free_mb) {
-            let message = format!("the disk of {} has {free_mb} MiB free, less than {min_free_mb}", folder.display());
-            return Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"));
-        }
-    }
-    Ok(())
+    folders.iter().try_for_each(|folder| require_room(folder.display(), free_disk_mb(folder), min_free_mb))
+}
+
+/// A disk that cannot be measured passes.
+pub fn require_room(of: impl std::fmt::Display, free_mb: Option<u64>, min_free_mb: u64) -> Result<()> {
+    let Some(free_mb) = free_mb.filter(|free_mb| *free_mb < min_free_mb) else { return Ok(()) };
+    let message = format!("the disk of {of} has {free_mb} MiB free, less than {min_free_mb}");
+    Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"))
 }
 
 /// For work on many files or large ones, which would hold up the other trials.

@@ -166,13 +166,21 @@ pub struct ImageRecord {
     /// Whether we made it. Its reference then stands for its inputs, while its ID differs from build to build.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub built: bool,
+    /// A digest of its layers and settings, and one of what we made it from. Both are the same under either image store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<String>,
 }
 
 impl ImageRecord {
     /// Also across engines.
     pub fn is_same_as(&self, other: &Self) -> bool {
+        let agree = |one: &Option<String>, another: &Option<String>| one.is_some() && one == another;
         self.id == other.id
-            || (self.digest.is_some() && self.digest == other.digest)
+            || agree(&self.digest, &other.digest)
+            || agree(&self.content, &other.content)
+            || agree(&self.inputs, &other.inputs)
             || (self.built && self.reference == other.reference)
     }
 
@@ -188,6 +196,9 @@ pub struct Provenance {
     pub engine: String,
     pub engine_api: String,
     pub kernel: String,
+    /// `containerd`, or the name of a storage driver.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub store: String,
     /// Versions by program. Empty when no arm calls a model.
     pub runtime: BTreeMap<String, String>,
     pub runtime_volume: Option<String>,

@@ -3,12 +3,14 @@
 mod agent_state;
 mod amendment;
 mod checkpoint;
+mod conditions;
 mod disk;
 mod event;
 mod exception;
 mod excerpt;
 mod folder;
 pub mod format_1;
+mod hosts;
 mod job;
 mod journal;
 mod live;
@@ -26,13 +28,17 @@ mod trial;
 pub use agent_state::AgentState;
 pub use amendment::{AmendedTrial, Amendment, Change, Fate};
 pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade};
+pub use conditions::Conditions;
 #[cfg(test)]
 pub use disk::simulated as simulated_disk;
-pub use disk::{check_disk, free_disk_mb, read_json, remove_if_present, sync, while_others_run, write_json};
+pub use disk::{
+    check_disk, free_disk_mb, read_json, remove_if_present, require_room, sync, while_others_run, write_json,
+};
 pub use event::{Event, EventKind};
 pub use exception::{Exception, ExceptionType, Owner};
 pub use excerpt::{head, tail};
 pub use folder::{JobDir, TrialDir};
+pub use hosts::{Hosts, Requests};
 pub use job::{
     AgentIdentity, ArmProviders, Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTask,
     PlannedTrial, Provenance, TaskImages,

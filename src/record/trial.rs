@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    AgentState, CheckpointRecord, Exception, Parent, ProviderFailure, Refusal, Regrade, Rewards, Spend, Time,
-    Unmetered, Usage, format_1,
+    AgentState, CheckpointRecord, Conditions, Exception, Hosts, Parent, ProviderFailure, Refusal, Regrade, Rewards,
+    Spend, Time, Unmetered, Usage, format_1,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +25,12 @@ pub struct TrialRecord {
     pub warden_volume: String,
     /// What the engine reported after the start.
     pub services: Vec<ServiceReadBack>,
+    /// Of the engine on which the present containers were started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Conditions>,
+    /// What an allowlist's proxy was asked for.
+    #[serde(skip_serializing_if = "Hosts::is_empty")]
+    pub hosts: Hosts,
     /// The rules of the main container's fence while the agent ran. Empty when it needed none.
     pub fence: Vec<String>,
     pub steps: Vec<StepRecord>,
@@ -172,6 +178,9 @@ pub struct ServiceReadBack {
     /// Whether it is a sidecar that had done its work and ended by then.
     pub finished: bool,
     pub image_id: String,
+    /// See [`super::ImageRecord::content`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_content: Option<String>,
     /// Network IDs by name.
     pub networks: BTreeMap<String, String>,
     pub mounts: Vec<String>,

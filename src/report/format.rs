@@ -1,5 +1,6 @@
 //! Numbers, names and untrusted text, as people read them.
 
+use crate::record::{Conditions, Hosts, Requests};
 use serde::Serialize;
 
 use crate::record::Spend;
@@ -93,6 +94,24 @@ pub fn printable(text: &str) -> String {
         c => c,
     };
     console::strip_ansi_codes(text).chars().map(harmless).collect()
+}
+
+pub fn conditions(conditions: &Conditions) -> String {
+    let Conditions { engine, store, rootless, open_files, unenforced_limits } = conditions;
+    let mut parts = vec![format!("Docker {engine} on {store}")];
+    parts.extend(rootless.then(|| "rootless".to_owned()));
+    parts.extend(open_files.map(|(soft, _)| format!("up to {soft} open files")));
+    parts.extend(unenforced_limits.iter().map(|limit| format!("`{limit}` not enforced")));
+    parts.join(", ")
+}
+
+/// A line for those that were allowed, and one for those that were refused.
+pub fn hosts(hosts: &Hosts) -> Vec<String> {
+    let line = |verdict: &str, count: fn(&Requests) -> u64| {
+        let names = Vec::from_iter(hosts.0.iter().filter(|(_, it)| count(it) > 0).map(|(host, _)| host.clone()));
+        (!names.is_empty()).then(|| format!("{verdict} {}", some(&names)))
+    };
+    [line("allowed", |it| it.allowed), line("refused", |it| it.refused)].into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub struct Job {
 
 /// The program that wrote a job.
 pub enum Origin {
-    Ours(Provenance),
+    Ours(Box<Provenance>),
     /// Harbor deletes the attempts that it retries, and keeps only their number.
     Harbor {
         version: Option<String>,

@@ -52,7 +52,8 @@ impl Job {
             arm.trials.push(Trial::read(dir, planned, has_runner));
         }
         let (metadata, JobPlan { name, provenance, images, derived, amendments, .. }) = (metadata(&plan), plan);
-        Ok(Self { name, origin: Origin::Ours(provenance), experiment, arms, images, derived, amendments, metadata })
+        let origin = Origin::Ours(Box::new(provenance));
+        Ok(Self { name, origin, experiment, arms, images, derived, amendments, metadata })
     }
 }
 

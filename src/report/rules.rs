@@ -158,6 +158,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
             !environment.mounts.is_empty() || !environment.extra_docker_compose.is_empty(),
             "The job adds mounts or Compose files to the tasks".into(),
         ),
+        ("allowed_hosts", experiment.adds_hosts(&arm.settings), "The job lets the tasks reach more hosts".into()),
         ("host_access", experiment.allow_host_access, "Tasks were allowed to reach the host".into()),
         (
             "extra_instructions",
@@ -184,7 +185,12 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
 
 type TrialRule = (&'static str, fn(&Trial) -> bool, &'static str);
 
-const OF_TRIALS: [TrialRule; 10] = [
+const OF_TRIALS: [TrialRule; 11] = [
+    (
+        "unenforced_limits",
+        |trial| recorded(trial, |it| it.conditions.iter().any(|it| !it.unenforced_limits.is_empty())),
+        "on an engine that did not enforce the limits on CPUs or memory",
+    ),
     ("unfinished", |trial| !trial.is_finished(), "with no result yet"),
     ("artifacts", |trial| trial.status == Status::Graded && !trial.has_artifacts, "with no artifacts folder"),
     ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),

@@ -90,7 +90,7 @@ impl<'a> Explanation<'a> {
                 .concat()
         });
         let short = |text: &String| format::shortened(text, LINE_CHARS);
-        let sections: [(&str, Vec<String>); 11] = [
+        let sections: [(&str, Vec<String>); 12] = [
             ("Reward", vec![self.reward_words()]),
             ("Agent's end", Vec::from_iter(self.end().map(|end| self.end_words(end)))),
             ("Exception", failure.collect()),
@@ -110,6 +110,7 @@ impl<'a> Explanation<'a> {
                 ),
             ),
             ("Files", self.changes.iter().map(Changes::words).collect()),
+            ("Hosts", trial.record.iter().flat_map(|record| format::hosts(&record.hosts)).collect()),
             ("Next", self.next.clone()),
         ];
         for (label, section) in sections {

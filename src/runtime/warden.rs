@@ -1,10 +1,16 @@
 //! Puts the warden into the engine: as a volume for tasks' containers, and as an image for our own.
 
+use std::time::Duration;
+
 use super::volume::Volume;
-use crate::engine::{Engine, SHARED_LABEL, Tree};
-use crate::error::{Context, Result};
+use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer, Tree};
+use crate::error::{Context, Error, Result};
 use crate::fetch::{Cache, short_hash};
-use crate::warden::BINARY;
+use crate::warden::{self, Measures, Op, Wire};
+
+/// A chore takes at most 20 s of its own.
+const CHORE_LIMIT: Duration = Duration::from_secs(50);
+const MEASURED_VOLUME: &str = "/volume";
 
 #[derive(Clone, Debug)]
 pub struct Warden {
@@ -30,51 +36,80 @@ impl Warden {
         }
         let target = Volume { engine, name: volume, image: &self.image_id };
         target
-            .add_once(&self.volume, holding(&self.volume))
+            .add_once(&self.volume, holding(engine, &self.volume)?)
             .await
             .context(|| "cannot update the container's warden")?;
         Ok(self.volume.clone())
     }
 
-    async fn find(engine: &Engine) -> Result<Option<Self>> {
+    /// `tool` in the warden's image, to do `op` and end.
+    pub fn chore(&self, op: &Op, tool: ToolContainer) -> ToolContainer {
+        let mut request = Vec::new();
+        op.put(&mut request);
+        ToolContainer {
+            image: self.image_id.clone(),
+            command: vec![warden::PROGRAM.into(), hex::encode(request)],
+            ..tool
+        }
+    }
+
+    /// Runs a chore that belongs to no job, and returns what it printed. Its own failure is of the kind `Rejected`.
+    pub async fn ask(&self, engine: &Engine, op: &Op, tool: ToolContainer) -> Result<String> {
+        let labels = Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]);
+        let id = engine.create_tool_container(&self.chore(op, ToolContainer { labels, ..tool })).await?;
+        match engine.run_tool_container(&id, CHORE_LIMIT, 5).await? {
+            (0, output) => Ok(output.trim().to_owned()),
+            (_, complaint) => Err(Error::rejected(complaint.trim())),
+        }
+    }
+
+    /// What holds in a container like `tool`. Its disk is the fuller of those of containers and of volumes.
+    pub async fn measure(&self, engine: &Engine, tool: ToolContainer) -> Result<Measures> {
+        let op = Op::Measure { folders: vec!["/".to_owned(), MEASURED_VOLUME.to_owned()] };
+        let volumes = vec![(self.volume.clone(), MEASURED_VOLUME.to_owned())];
+        let answer = hex::decode(self.ask(engine, &op, ToolContainer { volumes, ..tool }).await?)?;
+        Measures::take(&mut answer.as_slice()).ok_or_else(|| Error::failed("the warden gave no measures"))
+    }
+
+    pub async fn find(engine: &Engine) -> Result<Option<Self>> {
         let Some(image_id) = Self::find_image(engine).await? else { return Ok(None) };
-        let volume = volume_name();
+        let volume = volume_name(engine)?;
         let marker = Volume { engine, name: &volume, image: &image_id }.marker::<()>().await?;
         Ok(marker.map(|()| Self { image_id, volume }))
     }
 
     pub(super) async fn find_image(engine: &Engine) -> Result<Option<String>> {
-        Ok(engine.image(&image_name()).await?.map(|image| image.id))
+        Ok(engine.image(&image_name(engine)?).await?.map(|image| image.id))
     }
 
     async fn make(engine: &Engine) -> Result<Self> {
-        let volume = volume_name();
+        let volume = volume_name(engine)?;
         let _lock = Cache::open()?.workshop(&volume, &|_| {}).await?;
         let image_id = match Self::find_image(engine).await? {
             Some(id) => id,
             None => {
                 let settings = vec![format!("LABEL {SHARED_LABEL}=warden")];
-                engine.import_image(&image_name(), holding(".lhtb-warden/warden"), settings).await?.id
+                engine.import_image(&image_name(engine)?, holding(engine, &warden::PROGRAM[1..])?, settings).await?.id
             }
         };
         let target = Volume { engine, name: &volume, image: &image_id };
         if target.marker::<()>().await?.is_none() {
-            target.fill(holding("warden"), &()).await?;
+            target.fill(holding(engine, "warden")?, &()).await?;
         }
         Ok(Self { image_id, volume })
     }
 }
 
-fn image_name() -> String {
-    format!("lhtb-docker/warden:{}", short_hash([BINARY]))
+fn image_name(engine: &Engine) -> Result<String> {
+    Ok(format!("lhtb-docker/warden:{}", short_hash([warden::binary(&engine.info.architecture)?])))
 }
 
-fn volume_name() -> String {
-    format!("lhtb-warden-{}", short_hash([BINARY]))
+fn volume_name(engine: &Engine) -> Result<String> {
+    Ok(format!("lhtb-warden-{}", short_hash([warden::binary(&engine.info.architecture)?])))
 }
 
-fn holding(path: &str) -> Tree {
+fn holding(engine: &Engine, path: &str) -> Result<Tree> {
     let mut files = Tree::default();
-    files.bytes(path, 0o755, BINARY);
-    files
+    files.bytes(path, 0o755, warden::binary(&engine.info.architecture)?);
+    Ok(files)
 }

@@ -115,7 +115,15 @@ impl Rig {
 fn spec<'a>(sandboxes: &dyn Sandboxes, name: &str, task: &'a Task, images: &'a TaskImages) -> SandboxSpec<'a> {
     let (warden_volume, purpose) =
         (sandboxes.warden_volume().into(), Purpose::Agent { staged: &[], calls_model: false });
-    SandboxSpec { trial: TRIAL, name: name.to_owned(), task, images, warden_volume, purpose }
+    SandboxSpec {
+        trial: TRIAL,
+        name: name.to_owned(),
+        task,
+        images,
+        warden_volume,
+        purpose,
+        network: task.environment.network.clone(),
+    }
 }
 
 fn status(code: u64) -> Exit {

@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use super::{Filter, Halt, Loss, Unpacked};
 use crate::engine::Archive;
 use crate::error::Result;
-use crate::record::{ServiceReadBack, TaskImages};
+use crate::network::WayWatch;
+use crate::record::{Conditions, Hosts, ServiceReadBack, TaskImages};
 use crate::runtime::Part;
 use crate::syntax::Vars;
 use crate::task::{Network, Step, Task};
@@ -56,8 +57,13 @@ pub trait Sandboxes: Send + Sync + 'static {
 
     async fn memory_in_use(&self, container: &str) -> Option<u64>;
 
-    /// The folder on whose disk containers are kept.
-    async fn data_folder(&self) -> Result<PathBuf>;
+    /// Fails if the disk on which containers are kept has less room than this.
+    async fn check_disk(&self, min_free_mb: u64) -> Result<()>;
+
+    /// What the trial has asked the proxy for since the last call.
+    fn take_hosts(&self, _trial: &str) -> Hosts {
+        Hosts::default()
+    }
 
     /// Whether the engine answers.
     async fn ping(&self) -> Result<()>;
@@ -71,6 +77,8 @@ pub struct SandboxSpec<'a> {
     pub images: &'a TaskImages,
     pub warden_volume: String,
     pub purpose: Purpose<'a>,
+    /// What it may reach until it is fenced again.
+    pub network: Network,
 }
 
 #[derive(Clone, Copy)]
@@ -113,6 +121,16 @@ pub trait Sandbox: Send + Sync + 'static {
     fn env(&self) -> &Vars;
 
     fn read_back(&self) -> Vec<ServiceReadBack>;
+
+    /// Known only to the runner that started it.
+    fn conditions(&self) -> Option<Conditions> {
+        None
+    }
+
+    /// What leads a program to an allowlist's proxy. Every command gets these while an allowlist holds.
+    fn proxy_variables(&self) -> Vars {
+        Vars::new()
+    }
 
     /// Does `before` and then starts `command` in the main container, as `user` or else the container's user.
     /// Its `receipt` is a name, which only the runner knows.
@@ -159,10 +177,15 @@ pub trait Sandbox: Send + Sync + 'static {
     async fn restore_image_tests(&self) -> Result<()>;
 
     /// Puts the fence for `network` in place, unless it is there. Returns the main container's rules, in words.
-    async fn fence(&self, network: Network) -> Result<Vec<String>>;
+    async fn fence(&self, network: &Network) -> Result<Vec<String>>;
 
     /// Proves, from inside the fence, that the gateway answers, if the agent needs one.
     async fn reach_gateway(&self) -> Result<(), Halt>;
+
+    /// Tells whether the way to the gateway stays whole from now on.
+    async fn watch_way(&self) -> Result<WayWatch> {
+        Ok(WayWatch::default())
+    }
 
     /// A removal, if there is one, or else the main container's loss, or else any other.
     async fn loss(&self) -> Result<Option<Loss>>;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_yaml::Value;
 
-use super::{EnvTable, McpServer};
+use super::{EnvTable, McpServer, Network};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
 
@@ -29,7 +29,6 @@ const KEYS: &[&str] = &[
     "mcp_servers",
     "healthcheck",
 ];
-const NO_ALLOWLIST: &str = "host allowlists are not supported; use `network_mode = \"public\"` or `\"no-network\"`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Environment {
@@ -46,12 +45,6 @@ pub struct Environment {
     pub healthcheck: Option<Healthcheck>,
     pub mcp_servers: Vec<McpServer>,
     pub skills_dir: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Network {
-    Public,
-    Offline,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,8 +72,8 @@ impl Environment {
         }
         let legacy = |allowed| if allowed { Network::Public } else { Network::Offline };
         let legacy = table.get("allow_internet", Field::boolean)?.map(legacy);
-        let network = Network::read(&table)?.or(legacy).unwrap_or(Network::Public);
-        if let Some(field) = table.field("allow_internet").filter(|_| legacy != Some(network)) {
+        let network = Network::read(&table)?.or(legacy.clone()).unwrap_or(Network::Public);
+        if let Some(field) = table.field("allow_internet").filter(|_| legacy.as_ref() != Some(&network)) {
             field.warn("is ignored, because `network_mode` says otherwise");
         }
         Ok(Self {
@@ -137,18 +130,6 @@ fn size(table: &Table, name: &str, least: u64) -> Result<Option<u64>> {
         return Err(field.error(format!("disagrees with `{name}_mb`")).hint("keep one of the two"));
     }
     Ok(Some(legacy))
-}
-
-impl Network {
-    /// The policy that a table states, if any.
-    pub(super) fn read(table: &Table) -> Result<Option<Self>> {
-        table.refuse(&["allowed_hosts"], NO_ALLOWLIST)?;
-        table.get("network_mode", |field| {
-            field
-                .choice(&[("public", Some(Self::Public)), ("no-network", Some(Self::Offline)), ("allowlist", None)])?
-                .ok_or_else(|| field.error("is allowlist, which is not supported").hint(NO_ALLOWLIST))
-        })
-    }
 }
 
 impl Healthcheck {

@@ -183,7 +183,6 @@ fn resolve(dir: &Path, name: Option<String>, environment: &Environment, shared: 
             declared: declared.is_some(),
         }
     });
-    let verifier_baseline = separate.as_ref().map_or(environment.network, |separate| separate.environment.network);
     let step_dir = name.as_ref().map(|name| dir.join("steps").join(name));
     let in_step = |folder| step_dir.as_ref().map(|step| step.join(folder)).filter(|path| path.is_dir());
     Step {
@@ -191,13 +190,13 @@ fn resolve(dir: &Path, name: Option<String>, environment: &Environment, shared: 
         agent: AgentSettings {
             timeout: own.agent_timeout.or(shared.agent_timeout),
             user: own.agent_user.clone().or_else(|| shared.agent_user.clone()),
-            network: own.agent_network.or(shared.agent_network).unwrap_or(environment.network),
+            network: own.agent_network.clone().or_else(|| shared.agent_network.clone()),
         },
         verifier: VerifierSettings {
             timeout: own.verifier_timeout.unwrap_or(VERIFIER_TIMEOUT),
             user: own.verifier_user.clone().or_else(|| shared.verifier_user.clone()),
             env: shared.verifier_env.clone().into_iter().chain(own.verifier_env.clone()).collect(),
-            network: own.verifier_network.or(shared.verifier_network).unwrap_or(verifier_baseline),
+            network: own.verifier_network.clone().or_else(|| shared.verifier_network.clone()),
             collect: [shared.collect.as_slice(), &own.collect].concat(),
             separate,
         },

@@ -6,6 +6,7 @@ mod files;
 mod fingerprint;
 mod layout;
 mod manifest;
+mod network;
 mod parts;
 mod reader;
 #[cfg(test)]
@@ -17,9 +18,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use dataset::{discover, load_all};
-pub use environment::{Environment, Healthcheck, Network};
+pub use environment::{Environment, Healthcheck};
 pub use files::TaskFiles;
 pub use fingerprint::Fingerprint;
+pub use network::{AllowedHost, Network};
 pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
 pub use reader::{Digests, Needs, Reader};
 pub use tree::files;
@@ -76,7 +78,8 @@ pub struct Step {
 pub struct AgentSettings {
     pub timeout: Option<Duration>,
     pub user: Option<String>,
-    pub network: Network,
+    /// `None` is the environment's.
+    pub network: Option<Network>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,7 +88,8 @@ pub struct VerifierSettings {
     pub user: Option<String>,
     /// The task's, overlaid with the step's.
     pub env: EnvTable,
-    pub network: Network,
+    /// `None` is the environment's.
+    pub network: Option<Network>,
     /// The task's, then the step's.
     pub collect: Vec<CollectHook>,
     pub separate: Option<SeparateVerifier>,

@@ -87,11 +87,11 @@ fn a_declared_verifier_environment_inherits_nothing() {
     let verifier = |table: &str| parse(&format!("{agent}{table}")).unwrap().steps.remove(0).verifier;
     let copied = verifier("[verifier]\nenvironment_mode = 'separate'");
     let SeparateVerifier { environment, declared } = copied.separate.unwrap();
-    assert_eq!((declared, copied.network, environment.cpus), (false, Network::Offline, Some(2.0)));
+    assert_eq!((declared, environment.network, environment.cpus), (false, Network::Offline, Some(2.0)));
     assert_eq!(environment.healthcheck, None);
     let own = verifier("[verifier.environment]");
     let SeparateVerifier { environment, declared } = own.separate.unwrap();
-    assert_eq!((declared, own.network, environment.cpus), (true, Network::Public, None));
+    assert_eq!((declared, environment.network, environment.cpus), (true, Network::Public, None));
 }
 
 #[test]
@@ -103,8 +103,13 @@ fn refusals_name_the_key() {
         ("[verifier]\nallow_internet = false", "`verifier.allow_internet` is in the wrong table"),
         ("continue_until_timeout = true", "move it to [agent]"),
         ("environment.os = 'Windows'", "Windows containers"),
-        ("agent.network_mode = 'allowlist'", "`agent.network_mode` is allowlist"),
-        ("environment.allowed_hosts = ['a.test']", "`environment.allowed_hosts` is not supported"),
+        ("agent = {network_mode = 'allowlist', allowed_hosts = ['https://a.test']}", "no scheme, port or path"),
+        (
+            "agent = {network_mode = 'allowlist', allowed_hosts = ['a.test:80']}",
+            "`agent.allowed_hosts[0]` must be a host",
+        ),
+        ("agent = {network_mode = 'allowlist', allowed_hosts = ['*']}", "must be a host"),
+        ("environment.allowed_hosts = ['a.test']", "`environment.allowed_hosts` would be ignored"),
         ("environment.memory = '2GB'", "`environment.memory` must be a size"),
         ("environment = {memory = '1G', memory_mb = 1000}", "disagrees with `memory_mb`"),
         ("environment.cpus = '1,5'", "`environment.cpus` must be a number"),

@@ -41,7 +41,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Puts the fence for `network` in place, and only then lets a frozen agent run. Returns the fence's rules.
-    pub async fn release(&mut self, network: Network) -> Result<Vec<String>> {
+    pub async fn release(&mut self, network: &Network) -> Result<Vec<String>> {
         let rules = self.sandbox.fence(network).await?;
         if let Some(still) = self.frozen.take() {
             still.thaw().await?;

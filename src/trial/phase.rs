@@ -18,7 +18,7 @@ pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
     trial.agent.get_ready(attempt.workplace()).await?;
     // It comes before the clock's start, so that the first fence and a resume's thaw are not charged to the agent.
-    let fence = attempt.release(trial.step().agent.network).await?;
+    let fence = attempt.release(&trial.job.experiment.agent_network(trial.arm, trial.task, trial.step())).await?;
     journal.set(|record| record.fence = fence);
     journal.enter_stage(Stage::Agent);
 

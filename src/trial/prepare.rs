@@ -11,7 +11,7 @@ use crate::warden::{Command, Op};
 /// A failure of the task's own ends the step.
 pub async fn prepare(attempt: &mut Attempt<'_>, due: Preparation) -> Result<(), Halt> {
     let (Trial { task, journal, .. }, step) = (attempt.trial, attempt.trial.step());
-    attempt.release(task.environment.network).await?;
+    attempt.release(&attempt.trial.job.experiment.environment_network(task)).await?;
     let (outcome, next) = match due {
         Preparation::Upload => (upload(attempt).await, Some(Preparation::SetupScript)),
         Preparation::SetupScript => (run_setup_script(attempt).await, Some(Preparation::Healthcheck)),

@@ -51,6 +51,7 @@ impl<'a> TrialLoop<'a> {
                 Action::Retry(exception) => self.begin_again(exception, true).await,
                 Action::WriteResult => return Ok(()),
             };
+            trial.record_hosts();
             if let Err(halt) = outcome {
                 self.deal_with(halt).await?;
             }
@@ -219,7 +220,15 @@ impl Trial<'_> {
     async fn publish(&self) -> Infallible {
         loop {
             tokio::time::sleep(PUBLISH_PAUSE).await;
+            self.record_hosts();
             self.journal.publish();
+        }
+    }
+
+    fn record_hosts(&self) {
+        let hosts = self.job.sandboxes.take_hosts(self.name);
+        if !hosts.is_empty() {
+            self.journal.set(|record| record.hosts.add_all(hosts));
         }
     }
 

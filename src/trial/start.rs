@@ -28,6 +28,7 @@ pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     journal.enter_stage(Stage::Setup);
     journal.set(|record| {
         record.services = sandbox.read_back();
+        record.conditions = sandbox.conditions();
         record.environment_setup = Some(began.ended());
     });
     Ok(Attempt::new(trial, sandbox, images))
@@ -62,7 +63,7 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
     let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
     sandbox.outlast_wardens().await?;
     attempt.frozen = Some(StillSandbox::freeze(sandbox, trial.exemptions()).await?);
-    sandbox.fence(trial.task.environment.network).await?;
+    sandbox.fence(&trial.job.experiment.environment_network(trial.task)).await?;
     sandbox.reach_gateway().await?;
     if restarted.iter().any(|service| service == MAIN_SERVICE) {
         let failure = repeat_healthchecks(attempt).await?;
@@ -102,5 +103,6 @@ async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
 pub fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
     let (name, warden_volume) = trial.journal.read(|record| (record.project.clone(), record.warden_volume.clone()));
     let purpose = Purpose::Agent { staged: &trial.staged, calls_model: trial.model.is_some() };
-    SandboxSpec { trial: trial.name, name, task: trial.task, images, warden_volume, purpose }
+    let network = trial.job.experiment.environment_network(trial.task);
+    SandboxSpec { trial: trial.name, name, task: trial.task, images, warden_volume, purpose, network }
 }

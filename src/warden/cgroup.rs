@@ -17,3 +17,19 @@ pub fn cpu_ms() -> Option<u64> {
     let v1 = || counter("cpuacct/cpuacct.usage", "").map(|nanoseconds| nanoseconds / 1_000_000);
     counter("cpu.stat", "usage_usec ").map(|microseconds| microseconds / 1000).or_else(v1)
 }
+
+pub fn memory_limit_bytes() -> Option<u64> {
+    counter("memory.max", "").or_else(|| counter("memory/memory.limit_in_bytes", ""))
+}
+
+/// In billionths of a CPU. No limit is `max` or `-1`, and so no number.
+pub fn nano_cpus() -> Option<u64> {
+    let v2 = || {
+        let both = std::fs::read_to_string("/sys/fs/cgroup/cpu.max").ok()?;
+        let (quota, period) = both.trim().split_once(' ')?;
+        quota.parse().ok().zip(period.parse().ok())
+    };
+    let v1 = || counter("cpu/cpu.cfs_quota_us", "").zip(counter("cpu/cpu.cfs_period_us", ""));
+    let (quota, period): (u64, u64) = v2().or_else(v1)?;
+    quota.checked_mul(1_000_000_000)?.checked_div(period)
+}

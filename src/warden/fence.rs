@@ -22,9 +22,10 @@ const AT_MOST: u32 = 3;
 const AT_LEAST: u32 = 5;
 
 const REGISTER: u32 = 1;
+const IPV4: u8 = 2;
 
 /// Loopback always passes. What no rule matches passes if the fence is `open`, and is rejected at once otherwise.
-pub fn load(rules: &[FenceRule], open: bool) -> io::Result<()> {
+pub fn load(rules: &[FenceRule], open: bool, proxy_port: Option<u64>) -> io::Result<()> {
     const LOOPBACK_INDEX: u32 = 1;
     let mut chain = vec![[meta_is(META_OUTPUT_INTERFACE, &LOOPBACK_INDEX.to_ne_bytes()), accept()].concat()];
     for rule in rules {
@@ -37,21 +38,35 @@ pub fn load(rules: &[FenceRule], open: bool) -> io::Result<()> {
 
     // Creating, deleting and creating again replaces an earlier fence in one transaction, and works without one.
     let table = attribute(1, NAME);
-    let mut requests = vec![(NEW_TABLE, table.clone()), (DELETE_TABLE, table.clone()), (NEW_TABLE, table.clone())];
-    let output_hook = nested(4, &[number(1, 3), number(2, 0)]);
-    let policy = number(5, u32::from(open));
-    requests.push((
-        NEW_CHAIN,
-        [table.clone(), attribute(3, NAME), output_hook, policy, attribute(7, b"filter\0")].concat(),
-    ));
-    requests.extend(
-        chain.into_iter().map(|rule| (NEW_RULE, [table.clone(), attribute(2, NAME), nested(4, &[rule])].concat())),
-    );
+    let mut requests = vec![(NEW_TABLE, table.clone()), (DELETE_TABLE, table.clone()), (NEW_TABLE, table)];
+    requests.extend(output_chain(NAME, b"filter\0", 0, open, chain));
+    if let Some((gateway, port)) = rules.first().zip(proxy_port) {
+        const BEFORE_FILTERS: i32 = -100;
+        requests.extend(output_chain(b"proxy\0", b"nat\0", BEFORE_FILTERS, true, vec![redirect(port, gateway)]));
+    }
     commit(&requests).map_err(|error| io::Error::other(format!("the kernel refused the nftables rules: {error}")))
 }
 
+/// The requests that make a chain on the way out.
+fn output_chain(name: &[u8], kind: &[u8], priority: i32, accepts: bool, rules: Vec<Vec<u8>>) -> Vec<(u16, Vec<u8>)> {
+    const OUTPUT: u32 = 3;
+    let (table, hook) = (attribute(1, NAME), nested(4, &[number(1, OUTPUT), number(2, priority.cast_unsigned())]));
+    let chain = [table.clone(), attribute(3, name), hook, number(5, u32::from(accepts)), attribute(7, kind)].concat();
+    let rules =
+        rules.into_iter().map(|rule| (NEW_RULE, [table.clone(), attribute(2, name), nested(4, &[rule])].concat()));
+    [(NEW_CHAIN, chain)].into_iter().chain(rules).collect()
+}
+
+/// Sends what goes to `port` of the gateway's address to the gateway's own port.
+fn redirect(port: u64, gateway: &FenceRule) -> Vec<u8> {
+    const DESTINATION_NAT: u32 = 1;
+    let own_port = (gateway.port.unwrap_or_default() as u16).to_be_bytes();
+    let load_port = expression("immediate", &[number(1, REGISTER), nested(2, &[attribute(1, &own_port)])]);
+    let translate = expression("nat", &[number(1, DESTINATION_NAT), number(2, IPV4.into()), number(5, REGISTER)]);
+    [destination(&FenceRule { port: Some(port), ..gateway.clone() }), load_port, translate].concat()
+}
+
 fn destination(rule: &FenceRule) -> Vec<u8> {
-    const IPV4: u8 = 2;
     let mut matched = [meta_is(META_FAMILY, &[IPV4]), payload(1, 16, 4)].concat();
     matched.extend(compare(AT_LEAST, &(rule.first as u32).to_be_bytes()));
     matched.extend(compare(AT_MOST, &(rule.last as u32).to_be_bytes()));

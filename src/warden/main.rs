@@ -7,9 +7,11 @@ mod descriptors;
 mod fence;
 mod files;
 mod link;
+mod measure;
 mod process;
 mod protocol;
 mod receipt;
+mod relay;
 mod run;
 mod still;
 mod survey;
@@ -23,8 +25,8 @@ use std::net::TcpStream;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use link::Link;
-use protocol::{IDLE, LASTING, Op, Reply};
+use link::{Event, Link};
+use protocol::{Control, IDLE, LASTING, Op, Reply, SILENCE_SEC};
 use wire::Wire;
 
 /// With no other warden in it after so long, a container that a killed runner has left stops by itself.
@@ -36,7 +38,7 @@ fn main() -> ExitCode {
         idle();
         return ExitCode::SUCCESS;
     }
-    // A fence's container has no stdin, so its request comes as one hexadecimal argument and its answer is its status.
+    // A container that does one chore has no stdin, so its request is one hexadecimal argument, and so is any answer.
     if let Some(argument) = std::env::args().nth(1).filter(|argument| argument != LASTING) {
         let Err(error) = perform_argument(&argument) else { return ExitCode::SUCCESS };
         let _ = writeln!(io::stderr(), "{error}");
@@ -64,7 +66,14 @@ fn perform_argument(hex: &str) -> io::Result<()> {
     let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
     let bytes: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
     match bytes.and_then(|bytes| Op::take(&mut bytes.as_slice())) {
-        Some(Op::Fence { rules, open }) => fence::load(&rules, open),
+        Some(Op::Fence { rules, open, proxy_port }) => fence::load(&rules, open, proxy_port),
+        Some(Op::Reach { address, path }) => reach(&address, &path),
+        Some(Op::Measure { folders }) => {
+            let mut answer = Vec::new();
+            measure::take(&folders).put(&mut answer);
+            answer.iter().try_for_each(|byte| write!(io::stdout(), "{byte:02x}"))?;
+            writeln!(io::stdout())
+        }
         _ => Err(io::Error::other("the warden takes its orders from lhtb-docker")),
     }
 }
@@ -92,22 +101,29 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::Outlast => still::outlast_other_wardens(link)?,
         Op::Browse => browse::serve(link)?,
         Op::Thaw => still::thaw()?,
-        Op::Guard { spare } => {
-            let _ = link.events.recv();
+        Op::Guard { spare, has_pulse } => {
+            let patience = if has_pulse { Duration::from_secs(SILENCE_SEC) } else { Duration::MAX };
+            while let Ok(Event::Control(Control::Pulse)) = link.events.recv_timeout(patience) {}
             still::still(false, &spare)?;
         }
-        Op::Reach { address } => at(&address, reach(&address))?,
-        Op::Fence { rules, open } => fence::load(&rules, open)?,
+        Op::Reach { address, path } => at(&address, reach(&address, &path))?,
+        Op::Fence { rules, open, proxy_port } => fence::load(&rules, open, proxy_port)?,
+        Op::Measure { folders } => link::send(&Reply::Measured { measures: measure::take(&folders) }),
+        Op::Relay { address } => at(&address, relay::serve(&address, link))?,
     }
     Ok(())
 }
 
-fn reach(address: &str) -> io::Result<()> {
+fn reach(address: &str, path: &str) -> io::Result<()> {
     const PATIENCE: Duration = Duration::from_secs(10);
     let mut stream = TcpStream::connect_timeout(&address.parse().map_err(io::Error::other)?, PATIENCE)?;
     stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(b"GET /health HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n")?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n").as_bytes())?;
     let mut status = [0; 12];
     stream.read_exact(&mut status)?;
-    if &status == b"HTTP/1.1 200" { Ok(()) } else { Err(io::Error::other("something other than the gateway answered")) }
+    if &status == b"HTTP/1.1 200" {
+        Ok(())
+    } else {
+        Err(io::Error::other("something other than this gateway answered"))
+    }
 }

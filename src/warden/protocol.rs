@@ -9,12 +9,19 @@ use super::wire::{Wire, wire};
 
 /// The folder of the warden's volume in a container.
 pub const FOLDER: &str = "/.lhtb-warden";
+#[allow(dead_code, reason = "only the runner needs it")]
+pub const PROGRAM: &str = "/.lhtb-warden/warden";
 /// The argument of a warden whose command runs to its end even if the runner goes away.
 pub const LASTING: &str = "lasting";
 /// The argument of a warden that only keeps its container running.
 pub const IDLE: &str = "idle";
 /// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
 pub const PULSE_SEC: u64 = 5;
+/// A link that is cut tells neither of its ends. After so long without a pulse, the other end is taken for gone.
+pub const SILENCE_SEC: u64 = 12 * PULSE_SEC;
+/// So many `Data` packets of one connection may wait for their `Taken`, so that a slow one holds up no other.
+pub const RELAY_WINDOW: usize = 8;
+pub const RELAY_PACKET_BYTES: usize = 64 << 10;
 
 /// The line that stands for the middle of a log that was too long.
 pub fn cut_notice(bytes: u64) -> String {
@@ -39,12 +46,17 @@ wire! {
         /// Stops or kills the agent's processes, and answers with a `Census` once none can run.
         Still { kill: bool, spare: Spare },
         Thaw,
-        /// Waits until the runner goes away, and then freezes the agent.
-        Guard { spare: Spare },
-        /// Asks the gateway at `address` for its health.
-        Reach { address: String },
-        /// Replaces the fence of the warden's network namespace.
-        Fence { rules: Vec<FenceRule>, open: bool },
+        /// Waits until the runner goes away, or its pulse stops if it has one, and then freezes the agent.
+        Guard { spare: Spare, has_pulse: bool },
+        /// Succeeds if the gateway at `address` answers for `path`.
+        Reach { address: String, path: String },
+        /// Replaces the fence of the warden's network namespace. With `proxy_port`, what is sent to that port of the first
+        /// rule's address goes to that rule's port.
+        Fence { rules: Vec<FenceRule>, open: bool, proxy_port: Option<u64> },
+        /// Answers `Measured`, with the fullest disk of `folders`.
+        Measure { folders: Vec<String> },
+        /// Answers `Listening`, and then carries connections until the runner goes away or its pulse stops.
+        Relay { address: String },
         /// Waits until no other warden is left, and kills those that take too long, unless they are lasting.
         Outlast,
         /// Answers `Bare` if `path` is a real directory with nothing in it but `except`.
@@ -148,6 +160,9 @@ wire! {
         Read { paths: Vec<Blob> },
         /// Answers `Finished`. It follows no link, and leaves mounts alone.
         Delete { paths: Vec<Blob> },
+        /// A relay answers `Finished`.
+        Pulse,
+        Relayed { connection: u64, packet: Packet },
     }
 }
 
@@ -166,6 +181,34 @@ wire! {
         Surveyed { survey: Survey },
         Nodes { nodes: Vec<Node> },
         Finished,
+        Measured { measures: Measures },
+        Listening { port: u64 },
+        Connected { connection: u64, peer: String },
+        Relayed { connection: u64, packet: Packet },
+    }
+}
+
+wire! {
+    /// A piece of one direction of a relayed connection.
+    enum Packet {
+        Data { bytes: Blob },
+        /// A `Data` of the other direction has been passed on.
+        Taken,
+        /// No more `Data` will come.
+        Shut,
+    }
+}
+
+wire! {
+    /// What holds in a container, as seen from inside it. A limit that does not show is absent.
+    #[derive(Default)]
+    struct Measures {
+        /// In billionths of a CPU.
+        nano_cpus: Option<u64>,
+        memory_bytes: Option<u64>,
+        /// The soft and the hard limit of the container's first process.
+        open_files: Option<(u64, u64)>,
+        free_disk_bytes: Option<u64>,
     }
 }
 

@@ -1,7 +1,7 @@
 //! The few system calls that std lacks. All of the project's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_short, c_ulong};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_short, c_ulong};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -40,6 +40,7 @@ unsafe extern "C" {
     fn syscall(number: c_long, ...) -> c_long;
     fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
     fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
+    fn statvfs(path: *const c_char, facts: *mut [u64; 32]) -> c_int;
     fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
     fn llistxattr(path: *const c_char, names: *mut u8, size: usize) -> isize;
@@ -87,6 +88,15 @@ pub fn merge_output(command: &mut Command) {
 pub fn limit_open_files(soft: u64, hard: u64) {
     // SAFETY: two 64-bit limits are the layout of `struct rlimit`.
     unsafe { setrlimit(RLIMIT_NOFILE, &[soft, hard]) };
+}
+
+/// What a user other than root may still write to the folder's disk.
+pub fn free_disk_bytes(folder: &str) -> Option<u64> {
+    let (path, mut facts) = (CString::new(folder).ok()?, [0; 32]);
+    // SAFETY: the buffer is larger than `struct statvfs`, which on a 64-bit machine starts with 64-bit numbers.
+    let is_known = unsafe { statvfs(path.as_ptr(), &mut facts) } == 0;
+    let [_, block_bytes, _, _, available_blocks, ..] = facts;
+    is_known.then(|| available_blocks.saturating_mul(block_bytes))
 }
 
 /// Waits for any child, and returns its pid and wait status. `None` when there is no child.

@@ -56,7 +56,7 @@ fn six_agents_on_two_providers_are_still_at_both_gradings_and_are_compared() {
         } else {
             "Ran 2 of 2 blocks"
         });
-        six.scratch.run(&["show", "jobs/job", &trial]).exits(0).says("0002");
+        six.scratch.run(&["show", "jobs/job", &trial]).exits(0).says("and 2 wakes");
     }
     for (provider, (own, other)) in six.providers.iter().zip([(KEY, OTHER_KEY), (OTHER_KEY, KEY)]) {
         let requests = Vec::from_iter(provider.requests().iter().map(Value::to_string));

@@ -19,9 +19,10 @@ const REPEATS: usize = 3;
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let groups: [(_, fn()); 6] = [
+    let groups: [(_, fn()); 7] = [
         ("throughput", throughput::measure),
         ("streaming", streaming::measure),
+        ("relay", streaming::measure_relay),
         ("timeline", timeline::measure),
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),

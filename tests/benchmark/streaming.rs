@@ -16,10 +16,28 @@ const PROBES: usize = 200;
 const TOKEN: &str = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n' | sed -n 's/^LHTB_WAKE_TOKEN=//p' | head -1";
 
 pub fn measure() {
+    let (memory, added) = through("bind");
+    row("24 Codex trials at once: the runner's peak memory", memory, "MiB", Some(Goal::Under(60.0)));
+    row("  what the gateway adds to the first byte", added, "ms", Some(Goal::Under(5.0)));
+}
+
+pub fn measure_relay() {
+    row(
+        "24 Codex trials through the relay: added to the first byte",
+        through("relay").1,
+        "ms",
+        Some(Goal::Under(10.0)),
+    );
+}
+
+/// The runner's peak memory in MiB, and the milliseconds that are added.
+fn through(route: &str) -> (f64, f64) {
     let (scratch, provider) = (Scratch::new(), Provider::start("pace_ms: 100"));
     let tasks = Vec::from_iter((0..TRIALS).map(|number| format!("task{number:02}")));
     tasks.iter().for_each(|task| _ = scratch.task(task, "", GATE.replace("0.2", "2").as_str(), "true"));
-    let mut runner = Background::start(&mut provider.job(&scratch, &[&PLAIN[..], &["-n", "24"]].concat()));
+    let mut runner = Background::start(
+        provider.job(&scratch, &[&PLAIN[..], &["-n", "24"]].concat()).env("LHTB_GATEWAY_ROUTE", route),
+    );
     let containers = Vec::from_iter(tasks.iter().map(|task| scratch.at_gate(task, &mut runner)));
 
     let config = shell(&containers[0], "cat /lhtb/codex-home/config.toml").stdout.parse::<toml::Table>().unwrap();
@@ -45,13 +63,7 @@ pub fn measure() {
         tokio::select! { added = probes => added, _ = futures::future::join_all(streams) => unreachable!() }
     });
     containers.iter().for_each(|container| open_gate(container));
-    row(
-        "24 Codex trials at once: the runner's peak memory",
-        finish_for_peak_memory(runner),
-        "MiB",
-        Some(Goal::Under(100.0)),
-    );
-    row("  what the gateway adds to the first byte", median(added), "ms", Some(Goal::Under(5.0)));
+    (finish_for_peak_memory(runner), median(added))
 }
 
 /// The time to the first byte of the body, and the rest of the response.

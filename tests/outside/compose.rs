@@ -92,7 +92,7 @@ fn assert_merges_as_compose_does(scratch: &Scratch, task: &Path, later: &[PathBu
 }
 
 #[test]
-fn every_manifest_renders_unless_it_needs_windows_or_an_allowlist() {
+fn every_manifest_renders_unless_it_needs_windows() {
     let (scratch, tasks) = (Scratch::new(), manifests());
     assert!(tasks.len() > 50);
     for task in tasks {
@@ -102,7 +102,7 @@ fn every_manifest_renders_unless_it_needs_windows_or_an_allowlist() {
             assert_eq!(plan["networks"]["modelonly"]["name"], "lhtb-modelonly", "{}", task.display());
         } else {
             let said = outcome.exits(2).stderr.replace(task.to_str().unwrap(), "").to_lowercase();
-            assert!(said.contains("windows") || said.contains("allowlist"), "{}: {said}", task.display());
+            assert!(said.contains("windows"), "{}: {said}", task.display());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Tests against outside programs, which `.ci/run` installs.
 
+mod allowlist;
 mod browser;
 mod compose;
 mod hand_off;

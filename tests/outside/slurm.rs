@@ -1,85 +1,17 @@
-//! Jobs on a real Slurm, whose daemons the test runs on this machine.
+//! Jobs on a real Slurm with one node.
 
-use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::provider::{KEY, PLAIN, Provider};
+use crate::support::slurm::Cluster;
 use crate::support::trial::{GATE, open_gate, outcomes, six_tasks};
-use crate::support::{Background, Scratch, finish, wait_for};
+use crate::support::{Scratch, finish, wait_for};
 
-struct Cluster {
-    daemons: Vec<Background>,
-    folder: Scratch,
-}
-
-impl Cluster {
-    fn start() -> Self {
-        let mut cluster = Self { daemons: Vec::new(), folder: Scratch::new() };
-        let dir = cluster.folder.path("").display().to_string();
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [controller, node] = listeners.map(|listener| listener.local_addr().unwrap().port());
-        let host = finish(Command::new("hostname").arg("--short")).exits(0).stdout.trim().to_owned();
-        let config = format!(
-            "ClusterName=test\nSlurmctldHost={host}\nSlurmctldPort={controller}\nSlurmdPort={node}\n\
-             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nAuthInfo=socket={dir}munge.sock,cred_expire=5\n\
-             StateSaveLocation={dir}state\nSlurmdSpoolDir={dir}spool\n\
-             SlurmctldPidFile={dir}controller.pid\nSlurmdPidFile={dir}node.pid\n\
-             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true\n\
-             SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nSlurmdParameters=config_overrides\n\
-             SchedulerParameters=batch_sched_delay=0,sched_interval=1\nDefMemPerCPU=64\n\
-             NodeName={host} CPUs=8 RealMemory=8000\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
-        );
-        cluster
-            .folder
-            .write("slurm.conf", config)
-            .write("munge.key", Vec::from_iter((0..64).map(|_| fastrand::u8(..))));
-        std::fs::set_permissions(cluster.folder.path("munge.key"), PermissionsExt::from_mode(0o600)).unwrap();
-        let files = [("socket", "sock"), ("key-file", "key"), ("pid-file", "pid"), ("seed-file", "seed")];
-        let files = files.map(|(flag, name)| format!("--{flag}={dir}munge.{name}"));
-        cluster.daemons.push(Background::start(Command::new("munged").args(["--foreground", "--force"]).args(files)));
-        wait_for("munge", || cluster.folder.path("munge.sock").exists().then_some(()));
-        for daemon in ["slurmctld", "slurmd"] {
-            cluster.daemons.push(Background::start(cluster.enter(Command::new(daemon)).arg("-D")));
-        }
-        wait_for("an idle node", || {
-            cluster.daemons.iter_mut().for_each(|daemon| drop(daemon.running()));
-            (finish(cluster.enter(Command::new("sinfo")).args(["-h", "-o", "%T"])).stdout == "idle\n").then_some(())
-        });
-        cluster
-    }
-
-    fn enter(&self, mut command: Command) -> Command {
-        command.env("SLURM_CONF", self.folder.path("slurm.conf"));
-        command
-    }
-
-    #[track_caller]
-    fn ask(&self, words: &str) -> String {
-        let mut words = words.split(' ');
-        finish(self.enter(Command::new(words.next().unwrap())).args(words)).exits(0).stdout
-    }
-
-    fn status(&self, scratch: &Scratch) -> Value {
-        finish(&mut self.enter(scratch.command(&["status", "jobs/job", "--json"]))).exits(0).json()
-    }
-
-    fn drain(&self) {
-        wait_for("an empty queue", || self.ask("squeue -h").is_empty().then_some(()));
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let _ = self.enter(Command::new("scancel")).args(["--partition=all", "--full", "--signal=KILL"]).output();
-    }
-}
+const NODE: &[(&str, &str)] = &[("only", "unix:///var/run/docker.sock")];
 
 #[test]
 fn six_trials_with_one_requeued_give_the_rewards_of_a_local_run() {
-    let (cluster, scratch, local) = (Cluster::start(), Scratch::new(), Scratch::new());
+    let (cluster, scratch, local) = (Cluster::start(NODE, ""), Scratch::new(), Scratch::new());
     six_tasks(&local, |_| "");
     finish(&mut local.job(&[])).exits(0);
     six_tasks(&scratch, |number| if number == 6 { GATE } else { "" });
@@ -117,7 +49,8 @@ fn six_trials_with_one_requeued_give_the_rewards_of_a_local_run() {
 
 #[test]
 fn a_bad_key_takes_the_waiting_trials_out_of_the_queue_and_a_resume_submits_them_again() {
-    let (cluster, scratch, provider) = (Cluster::start(), Scratch::new(), Provider::start(&format!("key: {KEY}")));
+    let (cluster, scratch, provider) =
+        (Cluster::start(NODE, ""), Scratch::new(), Provider::start(&format!("key: {KEY}")));
     scratch.task("a", "", "touch done", "[ -e done ]").task("b", "", "touch done", "[ -e done ]");
     let job = provider.job(&scratch, &[&PLAIN[..], &["--on", "slurm", "-n", "1"]].concat());
     finish(cluster.enter(job).env("OPENAI_API_KEY", "sk-wrong")).exits(0);
@@ -130,4 +63,40 @@ fn a_bad_key_takes_the_waiting_trials_out_of_the_queue_and_a_resume_submits_them
     cluster.drain();
     ["a", "b"].iter().for_each(|task| scratch.assert_reward(task, 1.0));
     scratch.assert_job_lacks(KEY);
+}
+
+#[test]
+fn a_job_that_no_array_can_hold_is_split_and_still_runs_only_so_many_at_once() {
+    let (cluster, scratch) = (Cluster::start(NODE, "MaxArraySize=3"), Scratch::new());
+    scratch.task("task", "", "sleep 2", "true");
+    let arrays = finish(&mut cluster.enter(scratch.job(&["--on", "slurm", "-k", "7", "-n", "2"]))).exits(0).stdout;
+    assert_eq!(arrays.lines().count(), 3);
+    cluster.drain();
+    let results = Vec::from_iter(scratch.trials("task").iter().map(|trial| scratch.json(trial.join("result.json"))));
+    assert!(results.len() == 7 && results.iter().all(|result| result["verifier_result"]["rewards"]["reward"] == 1.0));
+    let spans = Vec::from_iter(results.iter().map(|it| it["started_at"].as_str()..it["finished_at"].as_str()));
+    let at_once = spans.iter().map(|span| spans.iter().filter(|other| other.contains(&span.start)).count());
+    assert_eq!(at_once.max(), Some(2));
+}
+
+/// No GPU is here, so the trial ends where Docker finds no driver.
+#[test]
+fn a_tasks_gpus_are_the_elements_request_and_the_container_asks_for_those_that_slurm_gave() {
+    let (cluster, scratch) = (Cluster::start(NODE, ""), Scratch::new());
+    scratch.task("plain", "", "true", "true").task("wide", "[environment]\ngpus = 1", "true", "true");
+    cluster.ask("scontrol update PartitionName=all State=DOWN");
+    finish(&mut cluster.enter(scratch.job(&["--on", "slurm"]))).exits(0);
+    let mut queue = Vec::from_iter(cluster.ask("squeue -h -r -o %K,%b").lines().map(str::to_owned));
+    queue.sort();
+    assert_eq!(queue, ["0,N/A", "1,gres:gpu:1"]);
+
+    let rendered = finish(scratch.command(&["render", "tasks/wide"]).env("SLURM_JOB_GPUS", "1")).exits(0).stdout;
+    let project: serde_json::Value = serde_yaml::from_str(&rendered).unwrap();
+    let request = &project["services"]["main"]["gpus"][0];
+    assert_eq!(json!([request["device_ids"], request["count"]]), json!([["1"], null]));
+
+    cluster.ask("scontrol update PartitionName=all State=UP");
+    cluster.drain();
+    scratch.assert_reward("plain", 1.0);
+    assert!(scratch.read("jobs/job/events.jsonl").contains("could not select device driver"));
 }

@@ -41,13 +41,13 @@ fn copy_tasks(scratch: &Scratch) {
 /// Harbor would install tmux from the internet, and needs Compose as a plugin.
 fn real_harbor(scratch: &Scratch) -> Command {
     let bin = located("LHTB_TEST_HARBOR_BIN");
-    scratch.write("tmux", format!("#!/bin/sh\nexec '{}' \"$@\"\n", bin.join("tmux").display()));
+    scratch.write("tmux", "#!/bin/sh\nTERMINFO=/opt/tools/share/terminfo exec /opt/tools/bin/tmux \"$@\"\n");
     std::fs::create_dir_all(scratch.path("home/.docker/cli-plugins")).unwrap();
     std::os::unix::fs::symlink(located("LHTB_TEST_COMPOSE"), scratch.path("home/.docker/cli-plugins/docker-compose"))
         .unwrap();
     let bind = |source, target| json!({"type": "bind", "source": source, "target": target, "read_only": true});
     let prefix = bin.parent().unwrap().to_owned();
-    let mounts = json!([bind(prefix.clone(), prefix), bind(scratch.path("tmux"), "/usr/local/bin/tmux".into())]);
+    let mounts = json!([bind(prefix, "/opt/tools"), bind(scratch.path("tmux"), "/usr/local/bin/tmux")]);
     let mut command = harbor(scratch, "harbor");
     command.args(RUN.split(' ')).args(["--job-name", "harbor", "--no-delete", "--mounts", &mounts.to_string()]);
     command.env("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True");

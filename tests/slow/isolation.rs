@@ -1,7 +1,5 @@
 //! What a trial can reach. Every probe is aimed at a listener or a container of the test's own.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -23,15 +21,14 @@ while True:
     server.sendto(query[:2] + b"\x81\x83" + query[4:], client)
 "#;
 
-fn listen_on_host(address: &str) -> String {
-    let listener = TcpListener::bind((address, 0)).unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let _ = client.read(&mut [0; 1024]).and_then(|_| client.write_all(b"HTTP/1.0 200 OK\r\n\r\n"));
-        }
+/// On the engine's own machine, which need not be ours. Returns its address, and what serves it.
+fn listen_on_host(address: &str, runtime: &str) -> (String, Owned) {
+    let serve = [PYTHON, "-u", "-m", "http.server", "--bind", address, "0"];
+    let server = Owned::container(&[&["--network", "host", "-v", runtime, BASE_IMAGE][..], &serve].concat());
+    let port = wait_for("the server", || {
+        Some(docker(&["logs", &server.id]).split_once(" port ")?.1.split(' ').next()?.to_owned())
     });
-    address
+    (format!("{address}:{port}"), server)
 }
 
 fn listen_in(container: &str, network: &str) -> String {
@@ -50,13 +47,24 @@ fn reaches(container: &str, flags: &str, address: &str) -> bool {
 
 #[test]
 fn a_trial_reaches_the_gateway_and_nothing_else_on_the_model_only_network() {
+    probe_the_fence("auto");
+}
+
+#[test]
+fn on_the_engines_own_machine_the_fence_is_as_tight_through_a_relay() {
+    probe_the_fence("relay");
+}
+
+fn probe_the_fence(route: &str) {
     // Made without `enable_icc=false`, so that only the fence stands between neighbours.
     let network = Owned::network(&["--internal"]);
     let (scratch, provider) = (Scratch::new(), Provider::start(&format!("key: {KEY}")));
     for (task, online) in [("offline", false), ("neighbour", false), ("online", true)] {
         scratch.task(task, &format!("[environment]\nallow_internet = {online}"), &format!("env; {GATE}"), "true");
     }
-    let mut runner = Background::start(provider.job(&scratch, &[]).env("LHTB_MODELONLY_NETWORK", &network.id));
+    let mut runner = Background::start(
+        provider.job(&scratch, &[]).env("LHTB_MODELONLY_NETWORK", &network.id).env("LHTB_GATEWAY_ROUTE", route),
+    );
     let [offline, neighbour, online] =
         ["offline", "neighbour", "online"].map(|task| scratch.at_gate(task, &mut runner));
 
@@ -75,7 +83,7 @@ fn a_trial_reaches_the_gateway_and_nothing_else_on_the_model_only_network() {
     let resolver = of_bystander.trim_end_matches(":8000");
     docker(&["exec", "--detach", &bystander.id, PYTHON, "-c", RESOLVER]);
     let control = unfenced(&["--dns", resolver]);
-    let of_host = listen_on_host(&network.inspect("{{(index .IPAM.Config 0).Gateway}}"));
+    let (of_host, _server) = listen_on_host(&network.inspect("{{(index .IPAM.Config 0).Gateway}}"), &runtime);
     let of_neighbour = listen_in(&neighbour, &network.id);
 
     let config = shell(&offline, "cat /lhtb/codex-home/config.toml").stdout.parse::<toml::Table>().unwrap();
@@ -121,7 +129,7 @@ fn a_trial_reaches_the_gateway_and_nothing_else_on_the_model_only_network() {
 }
 
 #[test]
-fn an_unfit_network_fails_preflight_by_name() {
+fn on_the_engines_own_machine_an_unfit_network_fails_preflight_by_name() {
     let scratch = Scratch::new();
     scratch.task("task", "", "true", "true");
     let failure = |name: &str, subnet: &str| {

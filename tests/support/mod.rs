@@ -8,6 +8,7 @@ pub mod job_folder;
 pub mod provider;
 pub mod proxy;
 pub mod shapes;
+pub mod slurm;
 pub mod trial;
 
 use std::fs;

@@ -121,7 +121,7 @@ impl Agent for OwnCommand {
             cap: None,
             idle_limit: self.idle_wake_limit,
         };
-        let wakes = Wakes::new(work, Shell::new(work, self.variables(work)?), clock, rules)?;
+        let wakes = Wakes::new(work, Shell::new(work, self.variables(work)?).leaving_everything(), clock, rules)?;
         let prepare = || {
             note_lost_conversation(work.journal);
             let spec = WakeSpec { argv: self.command.clone(), prompt: instruction.to_owned(), ..WakeSpec::default() };

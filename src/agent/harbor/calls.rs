@@ -16,7 +16,7 @@ use crate::agent::shell::Shell;
 use crate::engine::Archive;
 use crate::error::{Kind, Result};
 use crate::sandbox::{BRIDGE, Filter, Process, Sandbox, Unpacked};
-use crate::warden::{Command, Control, Exit, ExitReport, Leave, Reply};
+use crate::warden::{Command, Control, Exit, ExitReport, Reply};
 
 /// As a shell says that it cannot run a program.
 const CANNOT_RUN: i32 = 126;
@@ -68,7 +68,7 @@ impl Calls {
     async fn exec(mut self, exec: Exec, starting: OwnedRwLockReadGuard<()>, stop: CancellationToken) -> Result<Served> {
         let argv = vec!["bash".to_owned(), "-c".to_owned(), exec.command.clone()];
         let left = *self.deadline.borrow_and_update() - Instant::now();
-        let mut command = Command { leave: Leave::Everything, merge_output: true, ..self.shell.command(argv, left) };
+        let mut command = Command { merge_output: true, ..self.shell.command(argv, left) };
         command.env.extend(exec.env.clone());
         command.cwd = exec.cwd.clone().unwrap_or(command.cwd);
         let mut process = self.sandbox.start(exec.user.as_deref(), Vec::new(), command).await?;

@@ -68,11 +68,13 @@ impl HarborOptions {
 pub async fn start(options: &HarborOptions, work: Workplace<'_>) -> Result<Link> {
     let (Workplace { sandbox, experiment, arm, task, templates, .. }, model) = (work, work.model_access()?);
     let (token, variables) = (new_token(), variables_of_commands(options, work)?);
+    let has_allowlist = experiment.agent_network(arm, task, work.step).is_allowlist();
     let trial = TrialFacts {
         name: work.journal.dir.0.file_name().unwrap_or_default().to_string_lossy().into(),
         task: task.dir_name.clone(),
         workdir: Some(sandbox.workdir().to_owned()),
         path: path_in(&variables).to_owned(),
+        shell_variables: if has_allowlist { sandbox.proxy_variables() } else { Vars::new() },
         skills_dir: task.environment.skills_dir.clone(),
         mcp_servers: experiment.mcp_servers(arm, task, templates)?,
     };
@@ -85,7 +87,7 @@ pub async fn start(options: &HarborOptions, work: Workplace<'_>) -> Result<Link>
     let bridge = sandbox.start_bridge(&options.parts_of_bridge(), files, command).await;
     let place = Place {
         sandbox: sandbox.clone(),
-        shell: Shell::new(work, variables),
+        shell: Shell::new(work, variables).leaving_everything(),
         spare: work.spare.clone(),
         ends_with_result: options.name == CLAUDE_CODE,
     };
@@ -116,7 +118,7 @@ pub async fn try_out(
     let container = ToolContainer {
         image: demo::ensure(engine, progress).await?.id,
         command: python(&[ORDER_FILE]),
-        labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
+        labels: Labels::from([(SHARED_LABEL.to_owned(), "class".to_owned())]),
         volumes,
         ..ToolContainer::default()
     };

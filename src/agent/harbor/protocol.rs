@@ -56,6 +56,8 @@ pub struct TrialFacts {
     pub task: String,
     pub workdir: Option<String>,
     pub path: String,
+    /// For a shell that is started before the agent's phase, and lasts into it.
+    pub shell_variables: Vars,
     pub skills_dir: Option<String>,
     pub mcp_servers: Vec<McpServer>,
 }

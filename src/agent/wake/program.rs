@@ -49,6 +49,7 @@ impl Program<'_> {
         spec: WakeSpec<'_>,
         dialogue: &mut impl Dialogue,
     ) -> Result<(ExitReport, String, Facts)> {
+        let way = self.work.sandbox.watch_way().await?;
         let (fault_sender, mut faults) = unbounded_channel();
         let (said_sender, said) = unbounded_channel();
         let pass = self.model.provider.passes.issue(Terms {
@@ -82,10 +83,15 @@ impl Program<'_> {
         let (report, stderr) = tokio::select! {
             biased;
             Some(fault) = faults.recv() => return Err(fault),
+            loss = way.loss() => return Err(loss),
             ended = self.follow(process, (&pass, said), dialogue, spec.lookout) => ended?,
         };
         let facts = pass.close();
         self.book(&facts);
+        // A program can fail of a broken connection before we hear that the relay has ended.
+        if report.exit != (Exit::Status { code: 0 }) || facts.failure.is_some() {
+            way.confirm().await?;
+        }
         Ok((report, stderr, facts))
     }
 
@@ -154,6 +160,11 @@ impl Program<'_> {
 
     async fn take_checkpoint(&self, point: Point, process: &mut dyn Process, pass: &Pass) -> Result<()> {
         self.book(&pass.facts());
+        // Whoever goes on from here needs to know the wake's thread.
+        if let Some(mut wake) = self.work.journal.phase(|phase| phase.wakes.last().cloned()) {
+            transcript::summarize(self.folder, self.rules.log_format, &mut wake);
+            self.work.journal.set_wake(&wake);
+        }
         let log_bytes = Some(fs_err::metadata(self.folder.join(transcript::FILE))?.len());
         let point = Point { token: Some(Secret::new(pass.token())), log_bytes, ..point };
         checkpoint_within(self.work, self.clock, (process, Some(pass)), point).await

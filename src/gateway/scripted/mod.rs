@@ -27,6 +27,7 @@ use super::server::{self, Request, Response, Server};
 use super::wire::WireFormat;
 use crate::config::ApiFormat;
 use crate::error::{Context, Result};
+use crate::network::Port;
 use script::{Play, ScriptedFault};
 
 /// On every response, so that no result can pass for a real model's.
@@ -34,21 +35,20 @@ pub(super) const MARK_HEADER: &str = "x-lhtb-scripted";
 
 /// Serves until it is dropped.
 pub struct ScriptedModel {
-    server: Server,
+    port: Port,
+    _server: Server,
 }
 
 impl ScriptedModel {
     pub async fn start(script: Script, listen: SocketAddr) -> Result<Self> {
         let log = script.log.as_ref().map(|path| fs_err::OpenOptions::new().create(true).append(true).open(path));
         let player = Arc::new(Player { script, log: log.transpose()?.map(Mutex::new), requests: AtomicU64::new(0) });
-        let server = Server::start(listen, move |request| player.clone().answer(request))
-            .await
-            .context(|| "cannot start the scripted model")?;
-        Ok(Self { server })
+        let server = Server::new(move |request| player.clone().answer(request));
+        Ok(Self { port: server.listen(listen).await.context(|| "cannot start the scripted model")?, _server: server })
     }
 
     pub fn base_url(&self) -> String {
-        format!("http://{}/v1", self.server.address)
+        format!("http://{}/v1", self.port.address)
     }
 }
 

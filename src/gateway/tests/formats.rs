@@ -200,8 +200,8 @@ async fn a_pass_serves_only_its_agents_formats() {
 async fn a_token_leads_to_its_own_provider_with_that_ones_key_in_the_formats_header() {
     let (one, other) = (Mock::healthy().await, Mock::healthy().await);
     let of_other = Upstream { key: Secret::new("sk-other-0123456789"), ..other.upstream.clone() };
-    let gateway = Gateway::start(loopback(), [&one.upstream, &of_other]).await.unwrap();
-    let pass = gateway.passes_to(&of_other).issue(any_format());
+    let gateway = gateway_among(&of_other, &[&one.upstream, &of_other]).await;
+    let pass = gateway.passes.issue(any_format());
     let message = client().post(format!("http://{}/v1/messages?beta=true", gateway.address()));
     let message = message.header("x-api-key", pass.token()).header("anthropic-beta", "a,b");
     message.json(&request(Messages, &json!({}))).send().await.unwrap().text().await.unwrap();

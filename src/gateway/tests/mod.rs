@@ -20,6 +20,7 @@ use super::scripted::{Script, ScriptedModel};
 use super::server::{self, Response, Server};
 use super::*;
 use crate::config::{ApiFormat, Caps, Price, Secret};
+use crate::network::Port;
 use crate::record::{ProviderFailure, Refusal, Spend, Usage};
 
 const KEY: &str = "sk-test-0123456789abcdef";
@@ -64,7 +65,7 @@ async fn scripted(script: &str) -> (ScriptedModel, Upstream) {
 struct Mock {
     upstream: Upstream,
     received: Arc<Mutex<Vec<(Parts, bytes::Bytes)>>>,
-    _server: Server,
+    _server: (Server, Port),
 }
 
 impl Mock {
@@ -81,8 +82,9 @@ impl Mock {
                 response
             }
         };
-        let server = Server::start(loopback(), answer).await.unwrap();
-        Self { upstream: upstream(format!("http://{}/v1", server.address)), received, _server: server }
+        let server = Server::new(answer);
+        let port = server.listen(loopback()).await.unwrap();
+        Self { upstream: upstream(format!("http://{}/v1", port.address)), received, _server: (server, port) }
     }
 
     async fn healthy() -> Self {
@@ -101,19 +103,25 @@ fn client() -> reqwest::Client {
 
 /// A gateway to one provider.
 struct OneWay {
-    gateway: Gateway,
+    port: Port,
+    _gateway: Gateway,
     passes: Arc<Passes>,
 }
 
 impl OneWay {
     fn address(&self) -> SocketAddr {
-        self.gateway.address()
+        self.port.address
     }
 }
 
 async fn gateway(upstream: &Upstream) -> OneWay {
-    let gateway = Gateway::start(loopback(), [upstream]).await.unwrap();
-    OneWay { passes: gateway.passes_to(upstream), gateway }
+    gateway_among(upstream, &[upstream]).await
+}
+
+async fn gateway_among(upstream: &Upstream, all: &[&Upstream]) -> OneWay {
+    let gateway = Gateway::start(all.iter().copied()).unwrap();
+    let port = Port::open(loopback(), gateway.door().0).await.unwrap();
+    OneWay { passes: gateway.passes_to(upstream), port, _gateway: gateway }
 }
 
 fn post(gateway: &OneWay, token: &str, path: &str) -> reqwest::RequestBuilder {

@@ -164,6 +164,7 @@ async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) ->
         providers: arms.iter().map(|arm| (arm.clone(), provider(arm))).collect(),
     };
     let sandboxes = Arc::new(MemorySandboxes(machine.clone()));
-    let services = Services { sandboxes, model: Some(model), provider_faults: BTreeMap::new(), servers: None };
+    let services =
+        Services { sandboxes, model: Some(model), provider_faults: BTreeMap::new(), servers: Default::default() };
     Job::new(request, claim, ledger, services)?.run(&life.signal, unbounded_channel().0).await
 }

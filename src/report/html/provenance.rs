@@ -35,7 +35,9 @@ pub fn of_trial(job: &Job, trial: &Trial) -> Facts {
     let images = job.images.get(trial.task_label());
     let verifiers = record.steps.iter().flat_map(|step| &step.verifier_services).map(|it| ("Verifier's service", it));
     for (role, service) in record.services.iter().map(|it| ("Service", it)).chain(verifiers) {
-        let image = images.into_iter().flat_map(|all| all.values()).find(|image| image.id == service.image_id);
+        let image = images.into_iter().flat_map(|all| all.values()).find(|image| {
+            image.id == service.image_id || (image.content.is_some() && image.content == service.image_content)
+        });
         let mut lines = Vec::from_iter(image.map(|image| format!("image {}", image.reference)));
         lines.extend(image.and_then(|image| image.digest.as_ref()).map(|digest| format!("digest {digest}")));
         lines.extend([format!("image ID {}", service.image_id), limits(service)]);
@@ -44,7 +46,9 @@ pub fn of_trial(job: &Job, trial: &Trial) -> Facts {
         lines.extend(service.dropped_capabilities.iter().map(|capability| format!("without {capability}")));
         facts.add(format!("{role} {}", service.service), lines);
     }
+    facts.add("Engine", record.conditions.iter().map(format::conditions));
     facts.add("Fence", &record.fence);
+    facts.add("Hosts", format::hosts(&record.hosts));
     facts.add("Time limits", time_limits(record));
     let peak = record.peak_memory_bytes.map(|bytes| format!("{} MiB of memory at the peak", bytes >> 20));
     let cpu = record.cpu_sec.map(|seconds| format!("{} of CPU time", format::duration(Some(seconds))));

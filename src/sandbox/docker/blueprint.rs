@@ -21,16 +21,13 @@ impl Blueprint {
         calls_model: bool,
         templates: Templates,
     ) -> Result<Self> {
-        let mut request = Request {
+        let request = Request {
+            phases: experiment.networks_of_agent(task),
             extra_files: &experiment.environment.extra_docker_compose,
             mounts: &experiment.environment.mounts,
             calls_model,
             ..request(task, &task.environment, experiment, host, templates)?
         };
-        for step in &task.steps {
-            request.phases.push(step.agent.network);
-            request.phases.extend(step.verifier.separate.is_none().then_some(step.verifier.network));
-        }
         Ok(Self { project: CheckedProject::assemble(&request)? })
     }
 
@@ -45,7 +42,7 @@ impl Blueprint {
         let separate = step.verifier.separate.as_ref();
         let separate = separate.ok_or_else(|| Error::input(format!("{} has no separate verifier", task.dir_name)))?;
         let mut request = request(task, &separate.environment, experiment, host, templates)?;
-        request.phases.push(step.verifier.network);
+        request.phases = experiment.networks_of_verifier(task, step);
         let image = separate.environment.docker_image.as_deref().filter(|_| separate.declared);
         let has_recipe = |dir: &&PathBuf| ["Dockerfile", compose::FILE_NAME].iter().any(|it| dir.join(it).is_file());
         let recipe_dir = step.tests_dirs.iter().rev().find(has_recipe);
@@ -57,7 +54,7 @@ impl Blueprint {
     }
 }
 
-/// The task's `environment/`, with the limits, variables and network of `environment`.
+/// The task's `environment/`, with the limits and variables of `environment`.
 fn request<'a>(
     task: &'a Task,
     environment: &Environment,
@@ -75,7 +72,7 @@ fn request<'a>(
         env: experiment.container_env(environment, templates)?,
         extra_files: &[],
         mounts: &[],
-        phases: vec![environment.network],
+        phases: Vec::new(),
         calls_model: false,
         allow_host_access: experiment.allow_host_access,
         host,

@@ -36,7 +36,7 @@ impl Bridge {
             command: vec![containers.warden.clone(), warden::IDLE.to_owned()],
             labels,
             volumes,
-            network: Some(route.network_id.clone()),
+            network: Some(route.way.network.id.clone()),
             ..ToolContainer::default()
         };
         let id = engine.create_tool_container(&tool).await?;
@@ -44,7 +44,7 @@ impl Bridge {
         engine.start_container(&id).await?;
 
         let facts = engine.service_facts(&id).await?.ok_or_else(|| Error::failed("the bridge was removed"))?;
-        if !facts.networks.values().map(|endpoint| &endpoint.network_id).eq([&route.network_id]) {
+        if !facts.networks.values().map(|endpoint| &endpoint.network_id).eq([&route.way.network.id]) {
             let names = Vec::from_iter(facts.networks.into_keys()).join(", ");
             return Err(Error::failed(format!("the bridge is on {names}, and not on the model-only network alone")));
         }

@@ -12,7 +12,6 @@ use crate::sandbox::Loss;
 use crate::sandbox::interface::ROOT;
 use crate::warden::{Op, Reply, Wire};
 
-pub const WARDEN: &str = "/.lhtb-warden/warden";
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 /// The engine takes a moment to notice a death, and `docker rm -f` kills before it removes.
 const SETTLING: Duration = Duration::from_secs(1);

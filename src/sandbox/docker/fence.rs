@@ -1,23 +1,29 @@
 //! What each container may reach, and the short-lived container that loads those rules into its namespace.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
-use ipnet::Ipv4Net;
 
-use super::containers::{Containers, WARDEN};
+use super::containers::Containers;
 use crate::engine::ToolContainer;
 use crate::error::{Context, Error, Result};
+use crate::gateway::{HostLog, Permit, Proxy};
+use crate::network::Way;
+use crate::runtime::Warden;
+use crate::syntax::Vars;
 use crate::task::Network;
-use crate::warden::{FenceRule, Op, Wire};
+use crate::warden::{FenceRule, Op};
 
-/// The way from a container to the model.
-#[derive(Clone, Debug)]
-pub struct ModelRoute {
-    pub network_id: String,
-    pub subnet: Ipv4Net,
-    pub gateway: SocketAddrV4,
+/// Where a container finds the proxy, on the gateway's address. The gateway's own port changes with each runner, and
+/// the agent's processes outlast runners.
+const PROXY_PORT: u16 = 3128;
+
+/// The way from a container to the gateway.
+#[derive(Clone)]
+pub struct GatewayAccess {
+    pub way: Arc<Way>,
+    pub proxy: Arc<Proxy>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,26 +31,53 @@ pub(super) enum Fenced {
     Never,
     /// An earlier runner may have left either fence, and one that leads to its own gateway.
     Unknown,
-    For(Network),
+    Open,
+    Closed,
+    /// Closed, with a way to the proxy.
+    Proxied,
 }
 
 pub struct Fence {
     pub containers: Arc<Containers>,
-    /// An image that holds the warden.
-    pub tool_image: String,
-    pub route: Option<ModelRoute>,
-    pub(super) fenced: Mutex<Fenced>,
+    warden: Warden,
+    pub route: Option<GatewayAccess>,
+    host_log: HostLog,
+    fenced: Mutex<Fenced>,
+    /// Present while an allowlist holds.
+    permit: Mutex<Option<(Network, Permit)>>,
 }
 
 impl Fence {
-    pub async fn put_up(&self, policy: Network) -> Result<Vec<String>> {
+    pub(super) fn new(
+        containers: Containers,
+        warden: Warden,
+        (route, host_log): (Option<GatewayAccess>, HostLog),
+        fenced: Fenced,
+    ) -> Self {
+        Self {
+            containers: Arc::new(containers),
+            warden,
+            route,
+            host_log,
+            fenced: Mutex::new(fenced),
+            permit: Mutex::default(),
+        }
+    }
+
+    pub async fn put_up(&self, policy: &Network) -> Result<Vec<String>> {
+        self.set_permit(policy)?;
         let present = *self.fenced.lock().unwrap();
+        let wanted = match policy {
+            Network::Public => Fenced::Open,
+            Network::Offline => Fenced::Closed,
+            Network::Allowlist(_) => Fenced::Proxied,
+        };
         let services = self.containers.project.addresses();
         let peers: Vec<_> = services.iter().flat_map(|(_, addresses)| addresses).copied().collect();
-        let open = policy == Network::Public;
+        let open = wanted == Fenced::Open;
         let main_rules = rules(open, self.route.as_ref(), &peers);
         // An online container has nothing to be kept from, unless it is on the model-only network.
-        let was_closed = matches!(present, Fenced::Unknown | Fenced::For(Network::Offline));
+        let was_closed = !matches!(present, Fenced::Never | Fenced::Open);
         let is_main = |container: &str| container == self.containers.project.main();
         let needs_rules = |container: &str| !open || was_closed || (is_main(container) && self.route.is_some());
         let targets = services.iter().filter(|(container, addresses)| {
@@ -52,40 +85,70 @@ impl Fence {
             has_network && needs_rules(container)
         });
         let targets: Vec<_> = targets.map(|(container, _)| container).collect();
-        if present != Fenced::For(policy) {
+        if present != wanted {
             let loads = targets.iter().map(|container| {
                 let rules = if is_main(container) { main_rules.clone() } else { rules(open, None, &peers) };
-                self.load(container, Op::Fence { rules, open })
+                let proxy_port = (is_main(container) && wanted == Fenced::Proxied).then_some(PROXY_PORT.into());
+                self.load(container, Op::Fence { rules, open, proxy_port })
             });
             try_join_all(loads).await.context(|| "cannot fence the task's network")?;
-            *self.fenced.lock().unwrap() = Fenced::For(policy);
+            *self.fenced.lock().unwrap() = wanted;
         }
         Ok(if targets.iter().any(|container| is_main(container)) { describe(&main_rules, open) } else { Vec::new() })
     }
 
+    fn set_permit(&self, policy: &Network) -> Result<()> {
+        let mut permit = self.permit.lock().unwrap();
+        if permit.as_ref().is_some_and(|(present, _)| present == policy) {
+            return Ok(());
+        }
+        *permit = None;
+        if policy.is_allowlist() {
+            let way_out = self.route.as_ref().zip(self.containers.project.address_on_model_network());
+            let (route, address) = way_out.ok_or_else(|| Error::failed("its allowlist has no way to the gateway"))?;
+            *permit = Some((policy.clone(), route.proxy.permit(address.into(), policy.hosts(), self.host_log.clone())));
+        }
+        Ok(())
+    }
+
+    pub fn has_allowlist(&self) -> bool {
+        self.permit.lock().unwrap().is_some()
+    }
+
+    /// In both letter cases, because programs differ.
+    pub fn proxy_variables(&self) -> Vars {
+        let Some(gateway) = self.route.as_ref().map(|route| route.way.address.ip().to_string()) else {
+            return Vars::new();
+        };
+        let proxy = format!("http://{gateway}:{PROXY_PORT}");
+        let near = ["localhost", "127.0.0.1", "::1", &gateway].map(str::to_owned);
+        let direct = [&near[..], &self.containers.project.names_and_addresses()].concat().join(",");
+        let lower_case = [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &direct)];
+        let both =
+            lower_case.into_iter().flat_map(|(name, value)| [(name.to_owned(), value), (name.to_uppercase(), value)]);
+        both.map(|(name, value)| (name, value.clone())).collect()
+    }
+
     pub async fn put_around_bridge(&self, container: &str) -> Result<()> {
-        self.load(container, Op::Fence { rules: rules(false, self.route.as_ref(), &[]), open: false }).await
+        self.load(container, Op::Fence { rules: rules(false, self.route.as_ref(), &[]), open: false, proxy_port: None })
+            .await
     }
 
     async fn load(&self, container: &str, fence: Op) -> Result<()> {
         let engine = &self.containers.engine;
-        let mut request = Vec::new();
-        fence.put(&mut request);
         let tool = ToolContainer {
-            image: self.tool_image.clone(),
-            command: vec![WARDEN.to_owned(), hex::encode(request)],
             labels: self.containers.labels_of_tool("fence"),
             administer_network_of: Some(container.to_owned()),
             ..ToolContainer::default()
         };
-        let id = engine.create_tool_container(&tool).await?;
+        let id = engine.create_tool_container(&self.warden.chore(&fence, tool)).await?;
         let loaded = async {
             engine.start_container(&id).await?;
             if engine.wait_container(&id).await? == 0 {
                 return Ok(());
             }
             Err(Error::failed(engine.log_tail(&id, 5).await?.trim())
-                .hint("the kernel needs nf_tables and nft_reject_inet"))
+                .hint("the kernel needs nf_tables and nft_reject_inet, and for an allowlist nft_nat"))
         };
         let loaded = loaded.await;
         let removed = engine.remove_container(&id).await;
@@ -100,16 +163,17 @@ impl Fence {
     }
 }
 
-fn rules(open: bool, route: Option<&ModelRoute>, peers: &[Ipv4Addr]) -> Vec<FenceRule> {
+fn rules(open: bool, route: Option<&GatewayAccess>, peers: &[Ipv4Addr]) -> Vec<FenceRule> {
     let rule = |first: Ipv4Addr, last: Ipv4Addr, port: Option<u16>, accept| FenceRule {
         first: first.to_bits().into(),
         last: last.to_bits().into(),
         port: port.map(u64::from),
         accept,
     };
-    let gateway = route.map(|route| rule(*route.gateway.ip(), *route.gateway.ip(), Some(route.gateway.port()), true));
+    let way = route.map(|route| &route.way);
+    let gateway = way.map(|way| rule(*way.address.ip(), *way.address.ip(), Some(way.address.port()), true));
     let others: Vec<_> = if open {
-        route.iter().map(|route| rule(route.subnet.network(), route.subnet.broadcast(), None, false)).collect()
+        way.iter().map(|way| rule(way.network.subnet.network(), way.network.subnet.broadcast(), None, false)).collect()
     } else {
         peers.iter().map(|&peer| rule(peer, peer, None, true)).collect()
     };

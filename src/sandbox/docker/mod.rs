@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod bridge;
+pub mod conditions;
 mod containers;
 mod fence;
 mod image_tests;
@@ -11,8 +12,10 @@ mod project;
 mod sandbox;
 mod sandboxes;
 mod session;
+mod site;
 
 pub use blueprint::Blueprint;
-pub use fence::ModelRoute;
+pub use fence::GatewayAccess;
 pub use images::is_image_of_verifier;
-pub use sandboxes::{DockerSandboxes, Site};
+pub use sandboxes::DockerSandboxes;
+pub use site::{Site, check_binds};

@@ -10,7 +10,7 @@ use super::images::{Wanted, wanted};
 use crate::config::{Experiment, Host};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::image::{DEMO_BASE, Source, Store};
+use crate::image::{DEMO_BASE, Image, Source, Store};
 use crate::record::{ImageRecord, TaskImages};
 use crate::task::Task;
 
@@ -46,7 +46,8 @@ impl PinnedImages {
         }
         let image = self.store.obtain(&wanted.source, log, wanted.timeout).await?;
         let built = !matches!(&wanted.source, Source::Named(name) if name != DEMO_BASE);
-        let image = ImageRecord { id: image.id, reference: image.reference, digest: image.digest, built };
+        let Image { id, reference, digest, content, inputs } = image;
+        let image = ImageRecord { id, reference, digest, built, content: Some(content), inputs };
         let Some(recorded) = recorded else {
             let mut by_task = by_task();
             return Ok(by_task
@@ -57,6 +58,10 @@ impl PinnedImages {
                 .clone());
         };
         if image.is_same_as(&recorded) {
+            return Ok(image);
+        }
+        let facts = self.engine.new_image(&image.id).await?;
+        if self.store.is_image(&facts, Some(&recorded.id), recorded.content.as_deref()).await? {
             return Ok(image);
         }
         let (before, now) = (recorded.identity(), image.identity());

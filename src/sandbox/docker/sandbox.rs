@@ -1,9 +1,10 @@
 //! One sandbox on Docker. Each command and each piece of housekeeping gets a warden of its own.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,13 +12,14 @@ use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
 use super::bridge::Bridge;
-use super::containers::{Containers, WARDEN};
+use super::containers::Containers;
 use super::fence::Fence;
-use super::image_tests;
 use super::session::Session;
+use super::{conditions, image_tests};
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
-use crate::record::ServiceReadBack;
+use crate::network::WayWatch;
+use crate::record::{Conditions, ServiceReadBack, TaskImages};
 use crate::runtime::{Part, Runtime};
 use crate::sandbox::interface::{BRIDGE, Fill, ROOT};
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
@@ -34,6 +36,9 @@ pub struct DockerSandbox {
     fence: Fence,
     bridge: Bridge,
     workdir: String,
+    /// Of the project's images, by their IDs.
+    image_contents: BTreeMap<String, String>,
+    conditions: OnceLock<Conditions>,
     /// Read when it is first needed.
     image_tests: OnceCell<Option<Arc<File>>>,
     /// The containers that `browse_image` has made.
@@ -41,7 +46,7 @@ pub struct DockerSandbox {
 }
 
 impl DockerSandbox {
-    pub fn new(fence: Fence, runtime: Runtime, workdir: Option<String>) -> Self {
+    pub fn new(fence: Fence, runtime: Runtime, workdir: Option<String>, images: &TaskImages) -> Self {
         let containers = fence.containers.clone();
         let workdir = workdir.unwrap_or_else(|| containers.project.main_facts().workdir.clone());
         Self {
@@ -49,22 +54,32 @@ impl DockerSandbox {
             fence,
             bridge: Bridge::new(runtime),
             workdir,
+            image_contents: images
+                .values()
+                .filter_map(|image| Some((image.id.clone(), image.content.clone()?)))
+                .collect(),
+            conditions: OnceLock::new(),
             image_tests: OnceCell::new(),
             readers: Mutex::default(),
         }
     }
 
     /// Fences new containers, and makes the folders that tasks expect.
-    pub async fn make_ready(&self, network: Network) -> Result<()> {
+    pub async fn make_ready(&self, network: &Network) -> Result<()> {
         let logs = [AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS, RECEIPTS];
         let mut ops = Vec::from(logs.map(|path| Op::OpenUp { path: path.to_owned() }));
         ops.extend([Op::Workdir { path: self.workdir.clone() }, Op::CheckExists { path: TESTS.to_owned() }]);
+        ops.push(Op::Measure { folders: Vec::new() });
         // Both run to their end, so that a fence's container is never left behind.
         let (fenced, answers) = tokio::join!(self.fence(network), self.perform(Some(ROOT), ops));
         let error = match fenced.and(answers) {
             Ok(answers) => {
                 if answers.contains(&Reply::Missing) {
                     let _ = self.image_tests.set(None);
+                }
+                if let Some(Reply::Measured { measures }) = answers.last() {
+                    let Containers { engine, project, .. } = &*self.containers;
+                    let _ = self.conditions.set(conditions::of(&engine.info, &project.main_facts().limits, measures));
                 }
                 return Ok(());
             }
@@ -111,9 +126,10 @@ impl DockerSandbox {
         if engine.container_state(&sidecar.id).await?.is_some_and(|state| !state.running) {
             return Ok(false);
         }
+        let binary = warden::binary(&engine.info.architecture)?;
         let upload = engine.upload(&sidecar.id, "/", |archive| {
             archive.directory(&warden::FOLDER[1..], 0o1777)?;
-            archive.file(&WARDEN[1..], 0o755, warden::BINARY)
+            archive.file(&warden::PROGRAM[1..], 0o755, binary)
         });
         upload.await.map(|()| true)
     }
@@ -135,10 +151,23 @@ impl Sandbox for DockerSandbox {
     }
 
     fn read_back(&self) -> Vec<ServiceReadBack> {
-        self.containers.project.read_back()
+        let mut services = self.containers.project.read_back();
+        services.iter_mut().for_each(|it| it.image_content = self.image_contents.get(&it.image_id).cloned());
+        services
     }
 
-    async fn start(&self, user: Option<&str>, mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
+    fn conditions(&self) -> Option<Conditions> {
+        self.conditions.get().cloned()
+    }
+
+    fn proxy_variables(&self) -> Vars {
+        self.fence.proxy_variables()
+    }
+
+    async fn start(&self, user: Option<&str>, mut before: Vec<Op>, mut command: Command) -> Result<Box<dyn Process>> {
+        if self.fence.has_allowlist() {
+            command.env.extend(self.proxy_variables());
+        }
         before.push(run_op(command, self.containers.project.main_facts(), RECEIPTS));
         Ok(Box::new(self.open(user, &before).await?))
     }
@@ -149,7 +178,7 @@ impl Sandbox for DockerSandbox {
             return Err(Error::rejected(format!("the service {service} does not run")));
         }
         let run = run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER);
-        Ok(Box::new(Session::open(&self.containers, (&facts.id, WARDEN), user, &[Op::Outlast, run]).await?))
+        Ok(Box::new(Session::open(&self.containers, (&facts.id, warden::PROGRAM), user, &[Op::Outlast, run]).await?))
     }
 
     async fn start_bridge(&self, parts: &[Part], mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
@@ -172,7 +201,10 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn start_guard(&self, spare: Spare) -> Result<Box<dyn Process>> {
-        Ok(Box::new(self.open(Some(ROOT), &[Op::Guard { spare }]).await?))
+        // A link that is cut does not close the warden's stdin.
+        let has_pulse = !self.containers.engine.info.is_local;
+        let session = self.open(Some(ROOT), &[Op::Guard { spare, has_pulse }]).await?;
+        Ok(Box::new(if has_pulse { session.with_pulse() } else { session }))
     }
 
     async fn upload(&self, directory: &str, fill: Fill) -> Result<()> {
@@ -196,7 +228,9 @@ impl Sandbox for DockerSandbox {
         if !self.give_warden(sidecar).await? {
             return Ok(None);
         }
-        Ok(Some(Box::new(Session::open(&self.containers, (&sidecar.id, WARDEN), Some(ROOT), &[Op::Browse]).await?)))
+        Ok(Some(Box::new(
+            Session::open(&self.containers, (&sidecar.id, warden::PROGRAM), Some(ROOT), &[Op::Browse]).await?,
+        )))
     }
 
     async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>> {
@@ -242,21 +276,26 @@ impl Sandbox for DockerSandbox {
         self.upload(TESTS, fill).await.context(|| format!("cannot put the image's {TESTS} back"))
     }
 
-    async fn fence(&self, network: Network) -> Result<Vec<String>> {
+    async fn fence(&self, network: &Network) -> Result<Vec<String>> {
         self.fence.put_up(network).await
     }
 
     async fn reach_gateway(&self) -> Result<(), Halt> {
-        let Some(route) = &self.fence.route else { return Ok(()) };
-        match self.perform(Some(ROOT), vec![Op::Reach { address: route.gateway.to_string() }]).await {
+        let Some(way) = self.fence.route.as_ref().map(|route| &route.way) else { return Ok(()) };
+        let watch = way.watch().await?;
+        match self.perform(Some(ROOT), vec![way.probe()]).await {
             Err(error) if error.kind == Kind::Rejected => {
-                let hint = format!(
-                    "let the host's firewall accept TCP from {} to {}; LHTB_GATEWAY_PORT fixes the port",
-                    route.subnet, route.gateway
-                );
-                Err(Halt::ParkJob(error.context("the container cannot reach the model gateway").hint(hint)))
+                watch.confirm().await?;
+                Err(Halt::ParkJob(way.explain(error)))
             }
             reached => Ok(reached.map(drop)?),
+        }
+    }
+
+    async fn watch_way(&self) -> Result<WayWatch> {
+        match &self.fence.route {
+            Some(route) => route.way.watch().await,
+            None => Ok(WayWatch::default()),
         }
     }
 

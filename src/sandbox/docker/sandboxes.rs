@@ -1,43 +1,28 @@
 //! Starts, adopts and removes one job's sandboxes on a Docker engine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::containers::{Containers, WARDEN};
+use super::containers::Containers;
 use super::fence::{Fence, Fenced};
 use super::pinned::PinnedImages;
 use super::project::{Placement, Project, save_logs_labelled};
 use super::sandbox::DockerSandbox;
-use super::{Blueprint, ModelRoute, images};
+use super::{Blueprint, GatewayAccess, Site, images};
 use crate::compose::{CheckedProject, MountKind};
 use crate::config::{Experiment, Host, Templates};
-use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, TRIAL_LABEL};
+use crate::engine::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, TRIAL_LABEL};
 use crate::error::{Error, Result};
+use crate::gateway::HostLog;
 use crate::image::Store;
-use crate::network;
-use crate::record::{JobDir, ServiceReadBack, TaskImages};
-use crate::runtime::{Runtime, Warden};
+use crate::record::{Hosts, JobDir, ServiceReadBack, TaskImages};
+use crate::runtime::Runtime;
 use crate::sandbox::{Adoption, Purpose, Role, Sandbox, SandboxSpec, Sandboxes};
-use crate::task::{Environment, MAIN_SERVICE, Task};
+use crate::task::{Environment, MAIN_SERVICE, Network, Task};
 use crate::warden;
-
-/// What every sandbox on an engine shares.
-#[derive(Clone)]
-pub struct Site {
-    pub engine: Engine,
-    pub warden: Warden,
-    online_network: String,
-}
-
-impl Site {
-    pub async fn prepare(engine: &Engine) -> Result<Self> {
-        let (warden, online_network) = tokio::try_join!(Warden::ensure(engine), network::ensure_online(engine))?;
-        Ok(Self { engine: engine.clone(), warden, online_network })
-    }
-}
 
 pub struct DockerSandboxes {
     site: Site,
@@ -47,8 +32,10 @@ pub struct DockerSandboxes {
     job_dir: JobDir,
     images: PinnedImages,
     pub runtime: Runtime,
-    /// Present when an arm calls a model.
-    pub model_route: Option<ModelRoute>,
+    /// Present when an arm calls a model, or a task has an allowlist.
+    pub gateway: Option<GatewayAccess>,
+    /// By the trial's name.
+    host_logs: Mutex<HashMap<String, HostLog>>,
 }
 
 impl DockerSandboxes {
@@ -67,7 +54,8 @@ impl DockerSandboxes {
             job_id,
             job_dir: job_dir.clone(),
             runtime: Runtime::default(),
-            model_route: None,
+            gateway: None,
+            host_logs: Mutex::default(),
         })
     }
 
@@ -83,8 +71,12 @@ impl DockerSandboxes {
         Labels::from([(JOB_LABEL.to_owned(), self.job_id.to_string())])
     }
 
-    fn route(&self, spec: &SandboxSpec) -> Option<ModelRoute> {
-        self.model_route.clone().filter(|_| matches!(spec.purpose, Purpose::Agent { calls_model: true, .. }))
+    fn route(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
+        let (calls_model, networks) = match spec.purpose {
+            Purpose::Agent { calls_model, .. } => (calls_model, self.experiment.networks_of_agent(spec.task)),
+            Purpose::SeparateVerifier(step) => (false, self.experiment.networks_of_verifier(spec.task, step)),
+        };
+        self.gateway.clone().filter(|_| calls_model || networks.iter().any(Network::is_allowlist))
     }
 
     fn project(&self, task: &Task, purpose: Purpose) -> Result<CheckedProject> {
@@ -114,7 +106,7 @@ impl DockerSandboxes {
             name: spec.name.clone(),
             labels,
             images: image_ids,
-            model_network: self.route(spec).map(|route| route.network_id),
+            model_network: self.route(spec).map(|route| route.way.network.id.clone()),
             online_network: self.site.online_network.clone(),
             volumes,
         })
@@ -126,13 +118,9 @@ impl DockerSandboxes {
     }
 
     fn sandbox(&self, spec: &SandboxSpec, containers: Containers, fenced: Fenced) -> DockerSandbox {
-        let fence = Fence {
-            containers: Arc::new(containers),
-            tool_image: self.site.warden.image_id.clone(),
-            route: self.route(spec),
-            fenced: Mutex::new(fenced),
-        };
-        DockerSandbox::new(fence, self.runtime.clone(), environment(spec).workdir.clone())
+        let host_log = self.host_logs.lock().unwrap().entry(spec.trial.to_owned()).or_default().clone();
+        let fence = Fence::new(containers, self.site.warden.clone(), (self.route(spec), host_log), fenced);
+        DockerSandbox::new(fence, self.runtime.clone(), environment(spec).workdir.clone(), spec.images)
     }
 
     async fn take_over(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {
@@ -176,9 +164,9 @@ impl Sandboxes for DockerSandboxes {
         let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
         let placement = self.placement(spec, &checked)?;
         let project = Project::start(engine, &checked, &placement).await?;
-        let containers = self.containers(spec, project, placement, WARDEN.into());
+        let containers = self.containers(spec, project, placement, warden::PROGRAM.into());
         let sandbox = self.sandbox(spec, containers, Fenced::Never);
-        sandbox.make_ready(environment(spec).network).await?;
+        sandbox.make_ready(&spec.network).await?;
 
         let sandbox: Arc<dyn Sandbox> = Arc::new(sandbox);
         let has_own_image = matches!(spec.purpose, Purpose::SeparateVerifier(step) if step.verifier_brings_image());
@@ -221,8 +209,17 @@ impl Sandboxes for DockerSandboxes {
         self.site.engine.memory_in_use(container).await
     }
 
-    async fn data_folder(&self) -> Result<PathBuf> {
-        Ok(self.site.engine.capacity().await?.data_dir)
+    async fn check_disk(&self, min_free_mb: u64) -> Result<()> {
+        self.site.check_disk(min_free_mb).await
+    }
+
+    fn take_hosts(&self, trial: &str) -> Hosts {
+        self.host_logs
+            .lock()
+            .unwrap()
+            .get(trial)
+            .map(|log| std::mem::take(&mut *log.lock().unwrap()))
+            .unwrap_or_default()
     }
 
     async fn ping(&self) -> Result<()> {

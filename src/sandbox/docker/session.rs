@@ -8,6 +8,7 @@ use bytes::{Buf, BytesMut};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::AsyncWriteExt;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::containers::Containers;
@@ -15,13 +16,13 @@ use crate::engine::{Exec, ExecOutput};
 use crate::error::{Error, Result};
 use crate::sandbox::Process;
 use crate::sandbox::run::FOR_EVER;
-use crate::warden::{self, Control, Exit, ExitReport, LASTING, Op, PULSE_SEC, Reply, Wire};
+use crate::warden::{self, Control, Exit, ExitReport, LASTING, Op, PULSE_SEC, Reply, SILENCE_SEC, Wire};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// The warden enforces a command's limit. This much later, something has stopped the warden or its stream.
 const BACKSTOP: Duration = Duration::from_secs(10);
 const KILLED: i32 = 137;
-const SILENCE: Duration = Duration::from_secs(12 * PULSE_SEC);
+const SILENCE: Duration = Duration::from_secs(SILENCE_SEC);
 const HOUSEKEEPING: Duration = Duration::from_secs(120);
 
 /// Dropping it closes the warden's stdin, which ends its command and freezes the agent.
@@ -40,6 +41,7 @@ pub struct Session {
     command: String,
     started: Instant,
     has_started: bool,
+    _pulse: JoinSet<()>,
 }
 
 impl Session {
@@ -75,9 +77,21 @@ impl Session {
             command: name,
             started,
             has_started: false,
+            _pulse: JoinSet::new(),
         };
         session.write(&ops.to_vec().message()).await;
         Ok(session)
+    }
+
+    /// Tells the warden that the runner is still there, whatever else the trial is busy with. Nothing else can be sent.
+    pub(super) fn with_pulse(mut self) -> Self {
+        let mut stdin = std::mem::replace(&mut self.exec.stdin, Box::pin(tokio::io::sink()));
+        let beat = async move {
+            while stdin.write_all(&Control::Pulse.message()).await.and(stdin.flush().await).is_ok() {
+                tokio::time::sleep(Duration::from_secs(PULSE_SEC)).await;
+            }
+        };
+        Self { _pulse: JoinSet::from_iter([beat]), ..self }
     }
 
     pub(super) fn exec_id(&self) -> String {

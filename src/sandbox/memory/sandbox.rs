@@ -75,7 +75,7 @@ impl Sandboxes for MemorySandboxes {
         let sandbox = self.sandbox(services);
         let folders = [WORKDIR, AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS].map(|path| Op::OpenUp { path: path.into() });
         sandbox.perform_as_root(folders.into()).await?;
-        sandbox.fence(spec.task.environment.network).await?;
+        sandbox.fence(&spec.network).await?;
         if let Some(folder) = spec.task.workdir_upload() {
             sandbox.upload_to_workdir(folder).await?;
         }
@@ -118,8 +118,8 @@ impl Sandboxes for MemorySandboxes {
         None
     }
 
-    async fn data_folder(&self) -> Result<PathBuf> {
-        self.0.call(ANY, |_| Ok(std::env::temp_dir())).await
+    async fn check_disk(&self, _: u64) -> Result<()> {
+        Ok(())
     }
 
     async fn ping(&self) -> Result<()> {
@@ -230,8 +230,8 @@ impl Sandbox for MemorySandbox {
         Ok(())
     }
 
-    async fn fence(&self, network: Network) -> Result<Vec<String>> {
-        self.in_container(MAIN_SERVICE, |main| Ok(main.fence.replace(network))).await.map(|_| Vec::new())
+    async fn fence(&self, network: &Network) -> Result<Vec<String>> {
+        self.in_container(MAIN_SERVICE, |main| Ok(main.fence.replace(network.clone()))).await.map(|_| Vec::new())
     }
 
     async fn reach_gateway(&self) -> Result<(), Halt> {

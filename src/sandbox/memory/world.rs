@@ -142,8 +142,8 @@ impl Container {
                     process.thaws += 1;
                 }
             }
-            Op::Outlast | Op::Reach { .. } => {}
-            Op::Run { .. } | Op::Guard { .. } | Op::Fence { .. } | Op::Browse => {
+            Op::Outlast | Op::Reach { .. } | Op::Measure { .. } => {}
+            Op::Run { .. } | Op::Guard { .. } | Op::Fence { .. } | Op::Relay { .. } | Op::Browse => {
                 unreachable!("{op:?} has a method of its own")
             }
         }

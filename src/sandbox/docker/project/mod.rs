@@ -158,6 +158,21 @@ impl Project {
         self.services.values().map(addresses).collect()
     }
 
+    pub fn address_on_model_network(&self) -> Option<Ipv4Addr> {
+        self.main_facts().networks.values().find(|it| Some(&it.network_id) == self.model_network.as_ref())?.address
+    }
+
+    /// Everything by which its services know each other.
+    pub fn names_and_addresses(&self) -> Vec<String> {
+        let names = self.definition.services.iter().flat_map(|(name, service)| {
+            let aliases = service.networks.values().flat_map(|attachment| &attachment.aliases);
+            [name].into_iter().chain(&service.container_name).chain(aliases).cloned()
+        });
+        names
+            .chain(self.addresses().into_iter().flat_map(|(_, addresses)| addresses).map(|it| it.to_string()))
+            .collect()
+    }
+
     pub async fn loss(&self) -> Result<Option<Loss>> {
         let mut losses = Vec::new();
         for (service, facts) in &self.services {

@@ -79,6 +79,7 @@ pub fn record(service: &str, facts: &ServiceFacts, finished: bool) -> ServiceRea
         started_at: facts.started_at.clone(),
         finished,
         image_id: facts.image_id.clone(),
+        image_content: None,
         networks: facts.networks.iter().map(|(name, endpoint)| (name.clone(), endpoint.network_id.clone())).collect(),
         mounts: facts.mounts.iter().cloned().collect(),
         cpus: set(facts.limits.nano_cpus).map(|nanos| nanos as f64 / 1e9),

@@ -63,7 +63,8 @@ class TerminusDriver(Driver):
         # Without the recorder, Harbor would try five package managers, which an offline task cannot reach.
         has_recorder = self._wants_recording and (await self.environment.exec("command -v asciinema")).return_code == 0
         self.agent.options.record_terminal_session = has_recorder
-        variables = {"PROMPT_COMMAND": RESTORE_PATH, "LHTB_PATH": self.order["trial"]["path"]}
+        trial = self.order["trial"]
+        variables = {"PROMPT_COMMAND": RESTORE_PATH, "LHTB_PATH": trial["path"], **trial["shell_variables"]}
         with patch.object(TmuxSession, "start", start_unless_alive), self.environment.scoped_exec_env(variables):
             await self.agent.setup(environment=self.environment)
 

@@ -1,6 +1,5 @@
-//! The way of one request: vet it, forward it, and watch the response stream back.
+//! The way of one request for a model: vet it, forward it, and watch the response stream back.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -19,62 +17,25 @@ use super::pass::{Grant, Passes};
 use super::reader::{EventFilter, Reader, parse};
 use super::redact::{Redactor, echoes};
 use super::scripted::MARK_HEADER;
-use super::server::{self, MAX_REQUEST_BYTES, Request, Response, Server};
+use super::server::{self, MAX_REQUEST_BYTES, Request, Response};
 use super::upstream::{Provider, Upstream};
 use super::wire::{Admitted, Allowed, Denial, WireFormat};
 use crate::config::ApiFormat;
-use crate::error::{Context, Result};
 use crate::record::Refusal;
 
 /// An answer that is not streamed says nothing until it is whole, so it may take this many times the idle limit.
 const WHOLE_ANSWER_FACTOR: u32 = 12;
 
-/// Serves until it is dropped.
-pub struct Gateway {
-    server: Server,
-    relays: Arc<Vec<Arc<Relay>>>,
-}
-
-impl Gateway {
-    /// Port 0 takes a free port.
-    pub async fn start<'a>(bind: SocketAddr, upstreams: impl IntoIterator<Item = &'a Upstream>) -> Result<Self> {
-        let mut relays = Vec::<Arc<Relay>>::new();
-        for upstream in upstreams {
-            if !relays.iter().any(|relay| relay.upstream.is_same_account(upstream)) {
-                let (provider, upstream) = (upstream.provider()?, upstream.clone());
-                relays.push(Arc::new(Relay { upstream, provider, passes: Arc::default() }));
-            }
-        }
-        let relays = Arc::new(relays);
-        let of_server = relays.clone();
-        let server = Server::start(bind, move |request| answer(of_server.clone(), request));
-        Ok(Self { server: server.await.context(|| "cannot start the model gateway")?, relays })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.server.address
-    }
-
-    /// A pass from here leads to `upstream`, and to no other.
-    pub fn passes_to(&self, upstream: &Upstream) -> Arc<Passes> {
-        let relay = self.relays.iter().find(|relay| relay.upstream.is_same_account(upstream));
-        relay.expect("the gateway was started with it").passes.clone()
-    }
-}
-
-async fn answer(relays: Arc<Vec<Arc<Relay>>>, request: Request) -> Response {
-    if request.method() == Method::GET && request.uri() == "/health" {
-        return server::json(StatusCode::OK, &json!({"ok": true}));
-    }
+pub(super) async fn answer(accounts: &[Arc<Account>], request: Request) -> Response {
     let format = at_path(request.uri().path()).map_or(wire_format(ApiFormat::Responses), |(format, _)| format);
-    let find = |token: &str| relays.iter().find_map(|relay| Some((relay.clone(), relay.passes.find(token)?)));
-    let Some((relay, grant)) = server::keys(request.headers()).find_map(find) else {
+    let find = |token: &str| accounts.iter().find_map(|account| Some((account.clone(), account.passes.find(token)?)));
+    let Some((account, grant)) = server::keys(request.headers()).find_map(find) else {
         return refuse(format, format.final_status(), "the token is unknown, or its wake has ended");
     };
     if grant.facts().is_stuck() {
         return refuse(format, format.final_status(), "too many of this wake's requests have been turned down");
     }
-    let outcome = grant.while_valid(relay.forward(&grant, request)).await;
+    let outcome = grant.while_valid(account.forward(&grant, request)).await;
     outcome.unwrap_or_else(|| Err(Refusal::Deadline.into())).unwrap_or_else(|denial| {
         tracing::debug!(denial.reason, "the gateway refused a request");
         grant.facts().note_refusal(denial.refusal, Instant::now());
@@ -88,10 +49,10 @@ async fn answer(relays: Arc<Vec<Arc<Relay>>>, request: Request) -> Response {
 }
 
 /// The way to one provider, with one key.
-struct Relay {
-    upstream: Upstream,
-    provider: Provider,
-    passes: Arc<Passes>,
+pub(super) struct Account {
+    pub upstream: Upstream,
+    pub provider: Provider,
+    pub passes: Arc<Passes>,
 }
 
 /// What watches one response on its way back.
@@ -103,7 +64,7 @@ struct Watch {
     patience: Duration,
 }
 
-impl Relay {
+impl Account {
     async fn forward(self: Arc<Self>, grant: &Arc<Grant>, request: Request) -> Result<Response, Denial> {
         let (head, body) = request.into_parts();
         let (format, path) = allowed_path(&head, grant.terms.formats)?;
