@@ -18,6 +18,7 @@ const HONOURED: &[&str] = &[
     var::LHTB_MODELONLY_SUBNET,
     var::LHTB_MODELONLY_GATEWAY,
     var::LHTB_GATEWAY_PORT,
+    var::LHTB_GATEWAY_ROUTE,
     var::CODEX_BIN,
     var::LOOPX_PORTABLE_PYTHON,
     var::LOOPX_NODE_DIR,

@@ -126,7 +126,7 @@ impl Engine {
     }
 
     /// Waits until the container has stopped, and returns its exit status.
-    pub async fn wait_container(&self, id: &str) -> Result<i64> {
+    async fn wait_container(&self, id: &str) -> Result<i64> {
         repeat(|| async {
             match self.patient().wait_container(id, None).next().await {
                 Some(Ok(response)) => Ok(response.status_code),
@@ -196,7 +196,7 @@ impl Engine {
     }
 
     async fn remove_container_once(&self, id: &str) -> Result<(), ApiError> {
-        let mut tries_left = 100;
+        let mut tries_left = 400;
         loop {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             match self.patient().remove_container(id, Some(options)).await {
@@ -204,7 +204,7 @@ impl Engine {
                 Err(ApiError::DockerResponseServerError { status_code: 409, .. }) if tries_left > 0 => tries_left -= 1,
                 outcome => return outcome,
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 }

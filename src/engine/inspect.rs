@@ -22,6 +22,8 @@ pub struct ServiceFacts {
     /// Changes at every restart.
     pub started_at: String,
     pub workdir: String,
+    /// Empty if neither the image nor the service names one, and then it is root.
+    pub user: String,
     pub network_mode: String,
     /// By the network's name.
     pub networks: BTreeMap<String, Endpoint>,
@@ -103,6 +105,7 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         started_at: state.started_at.clone().unwrap_or_default(),
         status: status(state),
         workdir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
+        user: config.user.unwrap_or_default(),
         network_mode: host.network_mode.clone().unwrap_or_default(),
         networks: networks.map(|(name, settings)| (name, endpoint(settings))).collect(),
         mounts: mounts(container.mounts.unwrap_or_default(), &host, &config.volumes.unwrap_or_default()),

@@ -9,7 +9,7 @@ use rattler_conda_types::ChannelConfig;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Cache, Progress, blocking, prefix};
+use super::{Cache, Progress, blocking, http_client, prefix};
 use crate::error::{Context, Error, Kind, Result};
 
 const ALIAS_VARIABLE: &str = "CONDA_CHANNEL_ALIAS";
@@ -54,10 +54,8 @@ pub struct Target {
 }
 
 pub async fn install(cache: &Cache, packages: &[Package], target: Target, progress: Progress<'_>) -> Result<()> {
-    let client = reqwest::Client::builder()
-        .connect_timeout(Duration::from_secs(20))
-        .read_timeout(Duration::from_secs(120))
-        .build()?;
+    let client =
+        http_client().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(120)).build()?;
     let fetches: Vec<_> = packages.iter().map(|package| fetch(cache, &client, *package, progress)).collect();
     let archives: Vec<_> = futures::stream::iter(fetches).buffered(PARALLEL_DOWNLOADS).try_collect().await?;
     let packages = packages.to_vec();

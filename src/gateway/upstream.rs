@@ -57,7 +57,8 @@ impl Upstream {
         };
         let (bare_key, bearer) = (header(self.key.expose())?, header(&format!("Bearer {}", self.key.expose()))?);
         // A redirect would carry the request to a place that the user did not name.
-        let mut client = Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+        let mut client =
+            crate::fetch::http_client().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
         if base.scheme() == "http" {
             // Plain HTTP means a nearby server, and needs no certificates on the host.
             client = client.no_proxy().tls_certs_only([]);

@@ -167,7 +167,7 @@ pub fn require_gpus(request: &Request, index: usize, plan: &JobPlan) -> Result<(
     if request.host.gpu_ids.len() >= wanted {
         return Ok(());
     }
-    Err(Error::failed(format!("the task {} needs {wanted} GPUs, and SLURM_JOB_GPUS names fewer", planned.task))
+    Err(Error::failed(format!("the task {} has `gpus = {wanted}`, and SLURM_JOB_GPUS names fewer", planned.task))
         .hint("the cluster's gres.conf must give each GPU its `File`"))
 }
 

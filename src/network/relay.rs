@@ -7,23 +7,18 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_util::io::StreamReader;
 
 use super::listen::{Connection, Door};
-use crate::engine::{Engine, Exec, ExecOutput, Labels, RELAY, SHARED_LABEL, ToolContainer};
+use crate::engine::{Engine, Labels, RELAY, SHARED_LABEL, ToolContainer};
 use crate::error::{Context, Error, Result};
-use crate::runtime::Warden;
-use crate::warden::{
-    self, Blob, Control, Op, PULSE_SEC, Packet, RELAY_PACKET_BYTES, RELAY_WINDOW, Reply, SILENCE_SEC, Wire,
-};
+use crate::runtime::{Helper, Warden};
+use crate::warden::{Blob, Control, Op, PULSE_SEC, Packet, RELAY_PACKET_BYTES, RELAY_WINDOW, Reply, Wire};
 
-const SILENCE: Duration = Duration::from_secs(SILENCE_SEC);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 const PATIENCE_FOR_RESTART: Duration = Duration::from_secs(15);
 
@@ -38,27 +33,21 @@ pub struct Relay {
 #[derive(Clone)]
 pub struct Line(UnboundedSender<oneshot::Sender<()>>);
 
-struct Started {
-    port: u16,
-    stdin: Box<dyn AsyncWrite + Send + Unpin>,
-    replies: futures::stream::BoxStream<'static, Result<Reply>>,
-}
-
 impl Relay {
     /// Port 0 takes a free one.
     pub async fn start(engine: &Engine, warden: &Warden, mut address: SocketAddrV4, door: Door) -> Result<Self> {
-        let mut started = start(engine, warden, address).await.context(|| "cannot start the gateway's relay")?;
-        address.set_port(started.port);
+        let (mut helper, port) = start(engine, warden, address).await.context(|| "cannot start the gateway's relay")?;
+        address.set_port(port);
         let (line, mut pings) = unbounded_channel();
         let (publisher, present) = watch::channel(Line(line));
         let (engine, warden) = (engine.clone(), warden.clone());
         let keep = async move {
             loop {
-                let Err(error) = carry(started, pings, &door).await;
+                let Err(error) = carry(helper, pings, &door).await;
                 tracing::debug!(%error, "the relay is started again");
-                started = loop {
+                helper = loop {
                     match start(&engine, &warden, address).await {
-                        Ok(started) => break started,
+                        Ok((helper, _)) => break helper,
                         Err(_) => tokio::time::sleep(RESTART_PAUSE).await,
                     }
                 };
@@ -96,37 +85,15 @@ fn lost() -> Error {
     Error::failed("the gateway's relay has ended")
 }
 
-async fn start(engine: &Engine, warden: &Warden, address: SocketAddrV4) -> Result<Started> {
-    let tool = ToolContainer {
-        image: warden.image_id.clone(),
-        command: vec![warden::PROGRAM.to_owned()],
-        labels: Labels::from([(SHARED_LABEL.to_owned(), RELAY.to_owned())]),
-        on_engines_network: true,
-        ..ToolContainer::default()
-    };
-    let Exec { mut stdin, output, .. } = engine.run_attached(tool).await?;
-    stdin.write_all(&vec![Op::Relay { address: address.to_string() }].message()).await?;
-    stdin.flush().await?;
-    let stdout =
-        output.try_filter_map(async |piece| Ok(if let ExecOutput::Stdout(bytes) = piece { Some(bytes) } else { None }));
-    let mut replies =
-        replies(StreamReader::new(stdout.map_err(|error| std::io::Error::other(error.to_string())).boxed())).boxed();
-    loop {
-        match replies.next().await.unwrap_or_else(|| Err(lost()))? {
-            Reply::Listening { port } => return Ok(Started { port: port as u16, stdin: Box::new(stdin), replies }),
-            Reply::Failed { message } => return Err(Error::rejected(message).context("it cannot listen")),
-            _ => {}
-        }
+/// Also returns the port.
+async fn start(engine: &Engine, warden: &Warden, address: SocketAddrV4) -> Result<(Helper, u16)> {
+    let labels = Labels::from([(SHARED_LABEL.to_owned(), RELAY.to_owned())]);
+    let tool = ToolContainer { labels, on_engines_network: true, ..ToolContainer::default() };
+    let mut helper = warden.start_helper(engine, Op::Relay { address: address.to_string() }, tool).await?;
+    match helper.replies.next().await.context(|| "it cannot listen")? {
+        Reply::Listening { port } => Ok((helper, port as u16)),
+        _ => Err(lost()),
     }
-}
-
-fn replies(stdout: impl AsyncRead + Unpin) -> impl Stream<Item = Result<Reply>> {
-    futures::stream::try_unfold(stdout, async |mut stdout| {
-        let length = timeout(SILENCE, stdout.read_u32_le()).await?? as usize;
-        let mut body = vec![0; length.min(2 * RELAY_PACKET_BYTES)];
-        timeout(SILENCE, stdout.read_exact(&mut body)).await??;
-        Ok(Some((Reply::take(&mut body.as_slice()).ok_or_else(lost)?, stdout)))
-    })
 }
 
 /// The far end of one connection, as its packets arrive.
@@ -136,7 +103,7 @@ struct Far {
 }
 
 async fn carry(
-    Started { mut stdin, mut replies, .. }: Started,
+    Helper { mut stdin, mut replies, .. }: Helper,
     mut pings: UnboundedReceiver<oneshot::Sender<()>>,
     door: &Door,
 ) -> Result<std::convert::Infallible> {
@@ -160,7 +127,7 @@ async fn carry(
                     continue;
                 }
                 reply = replies.next() => {
-                    match reply.unwrap_or_else(|| Err(lost()))? {
+                    match reply.map_err(|_| lost())? {
                         Reply::Finished => pulses.pop_front().flatten().into_iter().for_each(tell),
                         Reply::Connected { connection, peer } => {
                             let (ours, servers) = tokio::io::duplex(RELAY_PACKET_BYTES);

@@ -41,7 +41,7 @@ impl Way {
             let address = SocketAddrV4::new(network.gateway, port);
             let way = Self { network: network.clone(), address, proof_path: proof_path.to_owned(), listener };
             let on_the_network = ToolContainer { network: Some(network.id.clone()), ..ToolContainer::default() };
-            warden.ask(engine, &way.probe(), on_the_network).await.map_err(|error| way.explain(error))?;
+            warden.ask(engine, way.probe(), on_the_network).await.map_err(|error| way.explain(error))?;
             Ok::<_, Error>(way)
         };
         if host.gateway_route != Some(GatewayRoute::Relay) {

@@ -1,6 +1,7 @@
 //! What goes into each volume of the runtime.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::part::{OWN_FOLDERS, Part};
@@ -9,8 +10,10 @@ use super::workbench::Workbench;
 use super::{harbor, loopx};
 use crate::config::OwnFiles;
 use crate::engine::Tree;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::blocking;
+
+const LINUX_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// By the part's name.
 pub type Versions = BTreeMap<String, String>;
@@ -19,6 +22,12 @@ pub type Versions = BTreeMap<String, String>;
 pub async fn assemble(bench: &Workbench<'_>, source: Arc<PartSource>) -> Result<(Tree, Versions)> {
     let (tree, version) = match source.part.clone() {
         Part::Files(files) => blocking(move || Ok((own_files(&files)?, files.digest))).await?,
+        _ if !Path::new(LINUX_LOADER).exists() => {
+            return Err(Error::failed(
+                "it is assembled by programs that need x86-64 Linux with glibc, and this machine is not that",
+            )
+            .hint("run `lhtb-docker prepare` with the same job once on such a machine, against the same engine"));
+        }
         part if Part::OF_LOOPX.contains(&part) => loopx::assemble(bench, source.clone()).await?,
         part => harbor::assemble(bench, &part).await?,
     };

@@ -1,16 +1,10 @@
 //! Puts the warden into the engine: as a volume for tasks' containers, and as an image for our own.
 
-use std::time::Duration;
-
 use super::volume::Volume;
-use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer, Tree};
-use crate::error::{Context, Error, Result};
+use crate::engine::{Engine, SHARED_LABEL, Tree};
+use crate::error::{Context, Result};
 use crate::fetch::{Cache, short_hash};
-use crate::warden::{self, Measures, Op, Wire};
-
-/// A chore takes at most 20 s of its own.
-const CHORE_LIMIT: Duration = Duration::from_secs(50);
-const MEASURED_VOLUME: &str = "/volume";
+use crate::warden;
 
 #[derive(Clone, Debug)]
 pub struct Warden {
@@ -40,35 +34,6 @@ impl Warden {
             .await
             .context(|| "cannot update the container's warden")?;
         Ok(self.volume.clone())
-    }
-
-    /// `tool` in the warden's image, to do `op` and end.
-    pub fn chore(&self, op: &Op, tool: ToolContainer) -> ToolContainer {
-        let mut request = Vec::new();
-        op.put(&mut request);
-        ToolContainer {
-            image: self.image_id.clone(),
-            command: vec![warden::PROGRAM.into(), hex::encode(request)],
-            ..tool
-        }
-    }
-
-    /// Runs a chore that belongs to no job, and returns what it printed. Its own failure is of the kind `Rejected`.
-    pub async fn ask(&self, engine: &Engine, op: &Op, tool: ToolContainer) -> Result<String> {
-        let labels = Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]);
-        let id = engine.create_tool_container(&self.chore(op, ToolContainer { labels, ..tool })).await?;
-        match engine.run_tool_container(&id, CHORE_LIMIT, 5).await? {
-            (0, output) => Ok(output.trim().to_owned()),
-            (_, complaint) => Err(Error::rejected(complaint.trim())),
-        }
-    }
-
-    /// What holds in a container like `tool`. Its disk is the fuller of those of containers and of volumes.
-    pub async fn measure(&self, engine: &Engine, tool: ToolContainer) -> Result<Measures> {
-        let op = Op::Measure { folders: vec!["/".to_owned(), MEASURED_VOLUME.to_owned()] };
-        let volumes = vec![(self.volume.clone(), MEASURED_VOLUME.to_owned())];
-        let answer = hex::decode(self.ask(engine, &op, ToolContainer { volumes, ..tool }).await?)?;
-        Measures::take(&mut answer.as_slice()).ok_or_else(|| Error::failed("the warden gave no measures"))
     }
 
     pub async fn find(engine: &Engine) -> Result<Option<Self>> {

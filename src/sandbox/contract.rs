@@ -263,6 +263,60 @@ async fn a_browser_reads_and_deletes_and_a_stopped_service_takes_files(rig: &Rig
     assert_eq!(Output::of(cat).await.unwrap().stdout, b"from the host\n");
 }
 
+/// The process that the engine started, for the warden of this command.
+const EXEC: &str = "read -ra stat < /proc/$PPID/stat; echo ${stat[3]}";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_exec_serves_many_commands_until_it_cannot_be_trusted_or_would_differ_from_a_new_one() {
+    let test = async |rig: &Rig| {
+        let mut exec = rig.output(EXEC).await;
+        assert_eq!(rig.output(EXEC).await, exec);
+        let mut assert_is_new = async |why: &str| {
+            assert_ne!(std::mem::replace(&mut exec, rig.output(EXEC).await), exec, "{why}");
+        };
+        StillSandbox::freeze(&rig.sandbox, Exemptions::default()).await.unwrap();
+        assert_is_new("stillness").await;
+        rig.output("echo root:x:0:0::/new:/bin/bash > /etc/passwd").await;
+        assert_is_new("accounts").await;
+        assert_eq!(rig.output("echo $HOME").await, "/new\n");
+
+        for signal in ["KILL", "STOP"] {
+            let later = format!("exec=$({EXEC}); (sleep 0.2; kill -{signal} $exec) &> /dev/null &");
+            rig.output(&later).await;
+            tokio::time::sleep(Duration::from_millis(800)).await;
+            assert_eq!(rig.output("echo well").await, "well\n", "{signal}");
+        }
+    };
+    Rig::start(None).await.check(test).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files_are_the_same_whether_a_warden_or_the_engine_carries_them() {
+    let test = async |rig: &Rig| {
+        let host = rig.folder.path();
+        fs_err::write(host.join("scripts/solve.sh"), "true").unwrap();
+        fs_err::write(host.join("scripts/inner/a name\n"), "").unwrap();
+        let list = "cd /solution; find . ! -name extra -printf '%p %y %m %U:%G\\n' | sort; cat inner/data";
+        let mut seen = Vec::new();
+        // A file that is too large leaves all to the engine.
+        for extra_bytes in [0, crate::warden::PARCEL_BYTES] {
+            fs_err::write(host.join("scripts/extra"), vec![0; extra_bytes]).unwrap();
+            rig.output("rm -rf /solution; mkdir -m 700 /solution; ln -s /tmp /solution/inner; chown 7:7 /solution")
+                .await;
+            rig.sandbox.upload_scripts(vec![host.join("scripts")], "/solution", "solve.sh").await.unwrap();
+            let (inside, copy) = (rig.output(list).await, host.join(format!("copy-{extra_bytes}")));
+            rig.sandbox.download(None, "/solution", &copy, Filter::default()).await.unwrap();
+            fs_err::remove_file(copy.join("extra")).unwrap();
+            let mut tree = crate::engine::Tree::default();
+            tree.contents("", &copy).unwrap();
+            let time = fs_err::metadata(copy.join("inner/data")).unwrap().modified().unwrap();
+            seen.push((inside, tree.hash().unwrap(), time));
+        }
+        assert!(seen[0] == seen[1] && seen[0].0.contains("./solve.sh f 755 0:0"), "{seen:#?}");
+    };
+    Rig::start(None).await.check(test).await;
+}
+
 macro_rules! on_both {
     ($($test:ident,)*) => {
         mod on_docker {

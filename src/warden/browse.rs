@@ -1,10 +1,10 @@
 //! Lists, reads and deletes files for a checkpoint. The task's own processes may change them meanwhile.
 
 use std::ffi::{CString, OsStr};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::link::{self, Event, Link};
@@ -116,10 +116,7 @@ fn node(path: PathBuf, metadata: &Metadata, mounts: &Mounts) -> Node {
 }
 
 fn send_content(path: &Path, link: &Link) -> io::Result<()> {
-    const NO_FOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400_000 } else { 0o100_000 };
-    // Something else may have taken the file's place, and opening a pipe would wait.
-    const NO_WAIT: i32 = 0o4000;
-    let file = match File::options().read(true).custom_flags(NO_FOLLOW | NO_WAIT).open(path) {
+    let file = match files::open_without_following(path) {
         Err(error) if is_gone(&error) => {
             link::send(&Reply::Missing);
             return Ok(());

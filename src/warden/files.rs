@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub fn remove(path: &Path) -> io::Result<()> {
@@ -36,6 +36,14 @@ pub fn create(path: &Path) -> io::Result<File> {
     let file = File::options().append(true).create_new(true).open(path)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
     Ok(file)
+}
+
+/// For reading.
+pub fn open_without_following(path: &Path) -> io::Result<File> {
+    const NO_FOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400_000 } else { 0o100_000 };
+    // Something else may have taken the file's place, and opening a pipe would wait.
+    const NO_WAIT: i32 = 0o4000;
+    File::options().read(true).custom_flags(NO_FOLLOW | NO_WAIT).open(path)
 }
 
 pub fn make_executable(path: &Path) -> io::Result<()> {

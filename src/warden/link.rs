@@ -1,13 +1,18 @@
 //! The warden's line to the runner: messages in on stdin and out on stdout.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::protocol::{Control, PULSE_SEC, Reply};
 use crate::wire::Wire;
+
+/// Without a buffer, which could swallow the start of the next worker's request.
+static STDIN: LazyLock<io::Result<File>> = LazyLock::new(|| io::stdin().as_fd().try_clone_to_owned().map(File::from));
 
 pub enum Event {
     Control(Control),
@@ -20,20 +25,24 @@ pub enum Event {
 pub struct Link {
     pub events: Receiver<Event>,
     pub sender: Sender<Event>,
-    is_closed: Arc<AtomicBool>,
+    /// Says in the end whether it stopped at a `Release`.
+    reader: JoinHandle<bool>,
 }
 
 impl Link {
     pub fn listen() -> Self {
         let (sender, events) = channel();
-        let is_closed = Arc::<AtomicBool>::default();
-        let (from_runner, closed) = (sender.clone(), is_closed.clone());
-        std::thread::spawn(move || {
-            while let Some(control) = receive() {
-                let _ = from_runner.send(Event::Control(control));
-            }
-            closed.store(true, Ordering::SeqCst);
+        let from_runner = sender.clone();
+        let reader = std::thread::spawn(move || {
+            let is_released = loop {
+                match receive() {
+                    Some(Control::Release) => break true,
+                    Some(control) => drop(from_runner.send(Event::Control(control))),
+                    None => break false,
+                }
+            };
             let _ = from_runner.send(Event::RunnerGone);
+            is_released
         });
         std::thread::spawn(|| {
             loop {
@@ -41,19 +50,24 @@ impl Link {
                 send(&Reply::Alive);
             }
         });
-        Self { events, sender, is_closed }
+        Self { events, sender, reader }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.is_closed.load(Ordering::SeqCst)
+        self.reader.is_finished()
+    }
+
+    /// Returns false if the runner goes away instead.
+    pub fn await_release(self) -> bool {
+        self.reader.join().is_ok_and(|is_released| is_released)
     }
 }
 
 pub fn receive<T: Wire>() -> Option<T> {
-    let mut length = [0; 4];
-    io::stdin().read_exact(&mut length).ok()?;
+    let (mut stdin, mut length) = (STDIN.as_ref().ok()?, [0; 4]);
+    stdin.read_exact(&mut length).ok()?;
     let mut body = vec![0; u32::from_le_bytes(length) as usize];
-    io::stdin().read_exact(&mut body).ok()?;
+    stdin.read_exact(&mut body).ok()?;
     T::take(&mut body.as_slice())
 }
 

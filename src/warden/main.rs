@@ -8,10 +8,12 @@ mod fence;
 mod files;
 mod link;
 mod measure;
+mod parcel;
 mod process;
 mod protocol;
 mod receipt;
 mod relay;
+mod resident;
 mod run;
 mod still;
 mod survey;
@@ -26,31 +28,32 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use link::{Event, Link};
-use protocol::{Control, IDLE, LASTING, Op, Reply, SILENCE_SEC};
-use wire::Wire;
+use protocol::{Control, IDLE, Op, RESIDENT, Reply, SILENCE_SEC};
 
 /// With no other warden in it after so long, a container that a killed runner has left stops by itself.
 const IDLE_SEC: u64 = 3600;
 
 fn main() -> ExitCode {
     sys::shield();
-    if std::env::args().nth(1).is_some_and(|argument| argument == IDLE) {
-        idle();
-        return ExitCode::SUCCESS;
+    match std::env::args().nth(1).as_deref() {
+        Some(IDLE) => idle(),
+        Some(RESIDENT) => return resident::serve(serve),
+        _ => match link::receive() {
+            Some(ops) => drop(serve(ops)),
+            None => return ExitCode::FAILURE,
+        },
     }
-    // A container that does one chore has no stdin, so its request is one hexadecimal argument, and so is any answer.
-    if let Some(argument) = std::env::args().nth(1).filter(|argument| argument != LASTING) {
-        let Err(error) = perform_argument(&argument) else { return ExitCode::SUCCESS };
-        let _ = writeln!(io::stderr(), "{error}");
-        return ExitCode::FAILURE;
-    }
-    let Some(ops) = link::receive::<Vec<Op>>() else { return ExitCode::FAILURE };
+    ExitCode::SUCCESS
+}
+
+fn serve(ops: Vec<Op>) -> Link {
+    sys::adopt_orphans();
     let link = Link::listen();
     link::send(&match ops.into_iter().try_for_each(|op| perform(op, &link)) {
         Ok(()) => Reply::Done,
         Err(error) => Reply::Failed { message: error.to_string() },
     });
-    ExitCode::SUCCESS
+    link
 }
 
 fn idle() {
@@ -59,22 +62,6 @@ fn idle() {
         if !process::Table::read().is_ok_and(|table| table.processes.iter().any(|it| it.is_warden() && !it.is_this())) {
             return;
         }
-    }
-}
-
-fn perform_argument(hex: &str) -> io::Result<()> {
-    let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    let bytes: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
-    match bytes.and_then(|bytes| Op::take(&mut bytes.as_slice())) {
-        Some(Op::Fence { rules, open, proxy_port }) => fence::load(&rules, open, proxy_port),
-        Some(Op::Reach { address, path }) => reach(&address, &path),
-        Some(Op::Measure { folders }) => {
-            let mut answer = Vec::new();
-            measure::take(&folders).put(&mut answer);
-            answer.iter().try_for_each(|byte| write!(io::stdout(), "{byte:02x}"))?;
-            writeln!(io::stdout())
-        }
-        _ => Err(io::Error::other("the warden takes its orders from lhtb-docker")),
     }
 }
 
@@ -99,6 +86,8 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::CheckExists { path } if std::fs::metadata(&path).is_err() => link::send(&Reply::Missing),
         Op::CheckBare { .. } | Op::CheckExists { .. } => {}
         Op::Outlast => still::outlast_other_wardens(link)?,
+        Op::Put { parcel } => parcel::put(&parcel)?,
+        Op::Pack { folder } => link::send(&Reply::Packed { parcel: parcel::pack(folder.as_ref())? }),
         Op::Browse => browse::serve(link)?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare, has_pulse } => {

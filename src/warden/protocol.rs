@@ -2,6 +2,7 @@
 //!
 //! The runner sends one `Vec<Op>` on stdin, then `Control` messages while a command runs. The warden answers with
 //! `Reply` messages on stdout, the last being `Done` or `Failed`. Nothing travels in argv, where others could read it.
+//! A resident warden then waits for `Release`, answers an empty list with `Ready`, and takes the next list.
 //! A runner talks only to the warden that it was built with, so messages may change between releases.
 
 pub use super::wire::Blob;
@@ -13,6 +14,12 @@ pub const FOLDER: &str = "/.lhtb-warden";
 pub const PROGRAM: &str = "/.lhtb-warden/warden";
 /// The argument of a warden whose command runs to its end even if the runner goes away.
 pub const LASTING: &str = "lasting";
+/// The argument of a warden that serves one request after another.
+pub const RESIDENT: &str = "resident";
+/// A resident warden that gets no request for so long ends.
+pub const RESIDENT_IDLE_SEC: u64 = 10;
+/// More than this goes through the engine's own copying, which holds none of it in memory.
+pub const PARCEL_BYTES: usize = 1 << 20;
 /// The argument of a warden that only keeps its container running.
 pub const IDLE: &str = "idle";
 /// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
@@ -63,6 +70,10 @@ wire! {
         CheckBare { path: String, except: String },
         /// Answers `Missing` if nothing is at `path`.
         CheckExists { path: String },
+        /// Writes what belongs to root, as the engine would unpack it.
+        Put { parcel: Vec<Item> },
+        /// Answers `Packed` with a folder and all below it, named from the folder's parent.
+        Pack { folder: String },
         /// Answers `Surveyed`, and then serves the controls that are about files until the runner goes away.
         Browse,
     }
@@ -160,6 +171,8 @@ wire! {
         Read { paths: Vec<Blob> },
         /// Answers `Finished`. It follows no link, and leaves mounts alone.
         Delete { paths: Vec<Blob> },
+        /// The last message of a request to a resident warden.
+        Release,
         /// A relay answers `Finished`.
         Pulse,
         Relayed { connection: u64, packet: Packet },
@@ -178,6 +191,8 @@ wire! {
         Started,
         Bare { path: String },
         Alive,
+        Ready,
+        Packed { parcel: Vec<Item> },
         Surveyed { survey: Survey },
         Nodes { nodes: Vec<Node> },
         Finished,
@@ -185,6 +200,17 @@ wire! {
         Listening { port: u64 },
         Connected { connection: u64, peer: String },
         Relayed { connection: u64, packet: Packet },
+    }
+}
+
+wire! {
+    /// A plain file of a parcel, or a folder if it has no content.
+    struct Item {
+        path: Blob,
+        mode: u64,
+        /// In seconds since 1970.
+        mtime: u64,
+        content: Option<Blob>,
     }
 }
 

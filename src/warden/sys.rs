@@ -36,6 +36,7 @@ unsafe extern "C" {
     safe fn setfsuid(uid: u32) -> c_int;
     safe fn setfsgid(gid: u32) -> c_int;
     safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn fork() -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
@@ -52,10 +53,26 @@ fn set_option(option: c_int, value: c_ulong) {
     unsafe { prctl(option, value, 0 as c_ulong, 0 as c_ulong, 0 as c_ulong) };
 }
 
-/// Keeps the container's other processes, root's too, from tracing us or opening our streams, and adopts orphans.
+/// Keeps the container's other processes, root's too, from tracing us or opening our streams.
 pub fn shield() {
     set_option(PR_SET_DUMPABLE, 0);
+}
+
+pub fn adopt_orphans() {
     set_option(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+/// Returns true in the copy, which dies with this process. The caller must have started no thread.
+pub fn fork_worker() -> io::Result<bool> {
+    // SAFETY: with one thread, the copy can go on as any program does.
+    match unsafe { fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => {
+            set_option(PR_SET_PDEATHSIG, SIGKILL as c_ulong);
+            Ok(true)
+        }
+        _ => Ok(false),
+    }
 }
 
 /// A negative `pid` is a process group. Callers look at the process table afterwards, so a failure needs no report.

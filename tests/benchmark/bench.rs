@@ -2,8 +2,10 @@
 #![allow(clippy::print_stdout)]
 
 mod bridge;
+mod calls;
 mod checkpoints;
 mod floor;
+mod status;
 mod streaming;
 #[path = "../support/mod.rs"]
 mod support;
@@ -19,15 +21,21 @@ const REPEATS: usize = 3;
 
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let groups: [(_, fn()); 7] = [
+    let groups: [(_, fn()); _] = [
         ("throughput", throughput::measure),
+        ("calls", calls::measure),
+        ("terminus", throughput::measure_terminus),
         ("streaming", streaming::measure),
         ("relay", streaming::measure_relay),
         ("timeline", timeline::measure),
+        ("interim", timeline::measure_interim),
+        ("status", status::measure),
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),
         ("bridge", bridge::measure),
     ];
+    #[allow(deprecated, reason = "it is the program's own provider")]
+    rustls::crypto::ring::default_provider().install_default().unwrap();
     let cores = std::thread::available_parallelism().unwrap();
     println!("{cores} cores, Docker {}", support::docker(&["info", "--format", "{{.ServerVersion}} on {{.Driver}}"]));
     for (_, measure) in groups.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
@@ -52,7 +60,7 @@ fn row(what: &str, value: f64, unit: &str, goal: Option<Goal>) {
     let verdict = |is_met| if is_met { "met" } else { "MISSED" };
     let goal = match goal {
         Some(Goal::Under(most)) => format!("under {most:.2}: {}", verdict(value < most)),
-        Some(Goal::AtLeast(least)) => format!("at least {least}: {}", verdict(value >= least)),
+        Some(Goal::AtLeast(least)) => format!("at least {least:.2}: {}", verdict(value >= least)),
         None => String::new(),
     };
     println!("{what:<58}{value:>8.2} {unit:<6}{goal}");

@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use reqwest::Client;
-
-use crate::support::engine::socket;
 use crate::support::trial::open_gate;
 use crate::support::{Background, Scratch, wait_for};
-use crate::{Goal, floor, median, row, timed};
+use crate::{Goal, floor, median, row};
 
 pub fn measure() {
     let scratch = Scratch::new();
@@ -22,10 +19,7 @@ pub fn measure() {
         events.contains("/tmp/waiting").then_some(())
     });
     let container = scratch.at_gate("task", &mut runner);
-    let (client, runtime) =
-        (Client::builder().unix_socket(socket()).build().unwrap(), tokio::runtime::Runtime::new().unwrap());
-    let path = format!("/containers/{container}");
-    let bare = median((0..200).map(|_| timed(|| runtime.block_on(floor::exec(&client, &path, "true"))).0)) * 1000.0;
+    let bare = floor::exec_seconds(&container) * 1000.0;
     open_gate(&container);
     runner.wait().exits(0);
 

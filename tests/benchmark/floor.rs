@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::BASE_IMAGE;
 use crate::support::engine::{Owned, socket};
 use crate::throughput::TRIALS;
-use crate::timed;
+use crate::{median, timed};
 
 /// For all trials, four at once on one shared network.
 pub fn seconds(task: &Path) -> f64 {
@@ -35,8 +35,15 @@ async fn trial(client: &Client, network: &str, task: &Path) {
     assert!(reward[512..].starts_with(b"1\n"));
 }
 
+/// The median time of one exec in a running container.
+pub fn exec_seconds(container: &str) -> f64 {
+    let (client, path) = (Client::builder().unix_socket(socket()).build().unwrap(), format!("/containers/{container}"));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    median((0..200).map(|_| timed(|| runtime.block_on(exec(&client, &path, "true"))).0))
+}
+
 /// `container` is its path in the engine's API.
-pub async fn exec(client: &Client, container: &str, script: &str) {
+async fn exec(client: &Client, container: &str, script: &str) {
     let exec = json!({"Cmd": ["bash", "-c", script], "AttachStdout": true, "AttachStderr": true});
     let exec = id(client.post(format!("http://engine{container}/exec")).json(&exec)).await;
     send(client.post(format!("http://engine/exec/{exec}/start")).json(&json!({}))).await;

@@ -2,10 +2,10 @@
 
 use chrono::DateTime;
 
-use crate::support::provider::Provider;
+use crate::support::provider::{PLAIN, Provider};
 use crate::support::trial::{GATE, open_gate};
 use crate::support::{Background, Scratch, docker};
-use crate::{Goal, REPEATS, median, row};
+use crate::{Goal, REPEATS, floor, median, row};
 
 /// A command in the container, in seconds.
 struct Run {
@@ -18,7 +18,7 @@ pub fn measure() {
     let trials = [(); REPEATS].map(|()| trial());
     let figure = |index: usize| median(trials.iter().map(|figures| figures[index]));
     row("heartbeat: trial start to Codex's start", figure(0), "s", None);
-    row("  our share", figure(1), "s", Some(Goal::Under(1.5)));
+    row("  our share", figure(1), "s", Some(Goal::Under(1.0)));
     row("heartbeat: end of a wake to the start of the next", figure(2), "s", None);
     row("  our share", figure(3), "s", Some(Goal::Under(0.3)));
     row("written in the container by the first tool call", figure(4), "MB", Some(Goal::Under(5.0)));
@@ -37,14 +37,41 @@ fn trial() -> [f64; 5] {
     let log = runner.wait().exits(0).stderr;
 
     let began = time(log.lines().find(|line| line.contains("TrialStarted")).unwrap());
-    let runs = Vec::from_iter(log.lines().filter_map(|line| {
-        let (seconds, command) = line.split_once("ran_sec=")?.1.split_once(' ')?;
-        let end = time(line);
-        Some(Run { start: end - seconds.parse::<f64>().ok()?, end, is_wake: command.contains("codex exec") })
-    }));
+    let runs = runs_in(&log);
     let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
     let [start, between] = [(began, wakes[0].start), (wakes[0].end, wakes[1].start)];
     [start.1 - start.0, idle(&runs, start), between.1 - between.0, idle(&runs, between), bytes / 1e6]
+}
+
+/// From the end of a phase's wake to the start of the next phase's, without the tests themselves.
+pub fn measure_interim() {
+    const PHASES: usize = 8;
+    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    scratch.task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "", "[ -e last ]");
+    let (rejected, last) = ([("submit", "echo >> phases"); PHASES - 1], format!("{GATE}; touch last"));
+    scratch.instruct("task", &[&rejected[..], &[("submit", &last)]].concat());
+    // A checkpoint's time is not charged to the agent.
+    let flags = [&PLAIN[..], &["--debug", "--checkpoints", "off"]].concat();
+    let mut runner = Background::start(provider.job(&scratch, &flags).env("NO_COLOR", "1"));
+    let trial = crate::support::wait_for("the trial", || scratch.trials("task").pop());
+    crate::support::wait_for("the last wake", || trial.join(format!("agent/wakes/{PHASES:04}")).exists().then_some(()));
+    let container = scratch.at_gate("task", &mut runner);
+    let bare = floor::exec_seconds(&container);
+    open_gate(&container);
+
+    let runs = runs_in(&runner.wait().exits(0).stderr);
+    let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
+    let share = median(wakes.windows(2).map(|pair| idle(&runs, (pair[0].end, pair[1].start))));
+    row("an interim grading: our share", share * 1000.0, "ms", None);
+    row("  in bare execs", share / bare, "execs", Some(Goal::Under(3.0)));
+}
+
+fn runs_in(log: &str) -> Vec<Run> {
+    Vec::from_iter(log.lines().filter_map(|line| {
+        let (seconds, command) = line.split_once("ran_sec=")?.1.split_once(' ')?;
+        let end = time(line);
+        Some(Run { start: end - seconds.parse::<f64>().ok()?, end, is_wake: command.contains("codex exec") })
+    }))
 }
 
 fn time(line: &str) -> f64 {

@@ -118,15 +118,16 @@ fn one_image_is_known_under_both_stores_to_lock_files_and_to_merge_and_another_i
     let (image, scratch) = (Carried::new(), Scratch::new());
     image.tasks(&scratch, "", "true");
     let shard = |part: &str, name: &str| {
-        scratch.command(&["run", "-p", "tasks", "-k", "2", "--shard", part, "--job-name", name])
+        scratch.command(&["run", "-p", "tasks", "-k", "3", "--shard", part, "--job-name", name])
     };
     let check = || scratch.command(&["preflight", "-p", "tasks"]);
     finish(&mut on_machines_engine(scratch.command(&["images", "pin", "-p", "tasks"]))).exits(0);
-    finish(&mut on_machines_engine(shard("1/2", "one"))).exits(0);
-    finish(&mut shard("2/2", "two")).exits(0);
+    finish(&mut on_machines_engine(shard("1/3", "one"))).exits(0);
+    finish(&mut shard("2/3", "two")).exits(0);
+    finish(&mut shard("3/3", "three")).exits(0);
     let images = |job: &str| scratch.json(format!("jobs/{job}/plan.json"))["images"].as_object().unwrap().len();
     assert_eq!([images("one"), images("two")], [2, 2]);
-    scratch.run(&["merge", "jobs/one", "jobs/two", "--into", "jobs/all"]).exits(0);
+    scratch.run(&["merge", "jobs/one", "jobs/two", "jobs/three", "--into", "jobs/all"]).exits(0);
 
     let of_old_store = scratch.read("lhtb-docker.lock");
     let of_format_1 = String::from_iter(of_old_store.split_inclusive('\n').filter(|line| !line.starts_with("content")));
@@ -143,9 +144,9 @@ fn one_image_is_known_under_both_stores_to_lock_files_and_to_merge_and_another_i
         finish(&mut check()).exits(1).says("its tag has moved");
     }
     std::fs::remove_file(scratch.path("lhtb-docker.lock")).unwrap();
-    finish(&mut shard("2/2", "other")).exits(0);
+    finish(&mut shard("2/3", "other")).exits(0);
     scratch
-        .run(&["merge", "jobs/one", "jobs/other", "--into", "jobs/mixed"])
+        .run(&["merge", "jobs/one", "jobs/other", "jobs/three", "--into", "jobs/mixed"])
         .exits(2)
         .says("named ran on")
         .says("built ran on");

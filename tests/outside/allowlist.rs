@@ -139,14 +139,11 @@ fn curl_and_pip_reach_the_allowed_server_and_nothing_reaches_the_other() {
 fn a_jobs_hosts_open_an_offline_task_for_one_phase_and_a_process_keeps_its_proxy_through_a_resume() {
     let (scratch, site) = (Scratch::new(), Site::start("127.0.0.2"));
     let fetch = format!("curl -f 127.0.0.2:{}", site.port);
-    let background = format!("(set -m; {{ {GATE}; {fetch} > page; }} &> /dev/null &)");
-    let agent = format!("[ -e begun ] || {background}; touch begun; until [ -s page ]; do sleep 0.2; done");
-    scratch.task(
-        "task",
-        "[agent]\ntimeout_sec = 60\n[environment]\nallow_internet = false",
-        "",
-        &format!("[ -s page ] && ! {fetch}"),
-    );
+    let first_phase = format!("touch begun; {{ until [ -e go ]; do sleep 0.2; done; {fetch} > page; }} &> /dev/null &");
+    let second_phase = format!("{GATE}; touch go; until [ -s page ]; do sleep 0.2; done");
+    let agent = format!("if [ -e begun ]; then {second_phase}; else {first_phase} fi");
+    let toml = "[agent]\ntimeout_sec = 60\ncontinue_until_timeout = true\n[environment]\nallow_internet = false";
+    scratch.task("task", toml, "", &format!("[ -s page ] && ! {fetch}"));
     let command = format!("command={}", json!(["bash", "-c", agent]));
     let flags = ["-a", "command", "--scripted-model", "--ak", &command, "--allow-agent-host", "127.0.0.2"];
     let mut runner = Background::start(&mut scratch.job(&flags));

@@ -98,5 +98,7 @@ fn a_tasks_gpus_are_the_elements_request_and_the_container_asks_for_those_that_s
     cluster.ask("scontrol update PartitionName=all State=UP");
     cluster.drain();
     scratch.assert_reward("plain", 1.0);
-    assert!(scratch.read("jobs/job/events.jsonl").contains("could not select device driver"));
+    let logs = std::fs::read_dir(scratch.path("jobs/job/slurm")).unwrap().map(|log| scratch.read(log.unwrap().path()));
+    let logs = String::from_iter(logs);
+    assert!(logs.contains("could not select device driver"), "{logs}");
 }

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harbor::harbor;
 use crate::located;
+use crate::support::harbor::offline_harbor;
 use crate::support::provider::Provider;
 use crate::support::{Scratch, docker, finish};
 
@@ -38,22 +38,6 @@ fn copy_tasks(scratch: &Scratch) {
     }
 }
 
-/// Harbor would install tmux from the internet, and needs Compose as a plugin.
-fn real_harbor(scratch: &Scratch) -> Command {
-    let bin = located("LHTB_TEST_HARBOR_BIN");
-    scratch.write("tmux", "#!/bin/sh\nTERMINFO=/opt/tools/share/terminfo exec /opt/tools/bin/tmux \"$@\"\n");
-    std::fs::create_dir_all(scratch.path("home/.docker/cli-plugins")).unwrap();
-    std::os::unix::fs::symlink(located("LHTB_TEST_COMPOSE"), scratch.path("home/.docker/cli-plugins/docker-compose"))
-        .unwrap();
-    let bind = |source, target| json!({"type": "bind", "source": source, "target": target, "read_only": true});
-    let prefix = bin.parent().unwrap().to_owned();
-    let mounts = json!([bind(prefix, "/opt/tools"), bind(scratch.path("tmux"), "/usr/local/bin/tmux")]);
-    let mut command = harbor(scratch, "harbor");
-    command.args(RUN.split(' ')).args(["--job-name", "harbor", "--no-delete", "--mounts", &mounts.to_string()]);
-    command.env("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True");
-    command
-}
-
 /// By task.
 fn rewards(scratch: &Scratch, job: &str) -> BTreeMap<String, Value> {
     let trials = std::fs::read_dir(scratch.path("jobs").join(job)).unwrap().flatten().filter(|it| it.path().is_dir());
@@ -82,14 +66,16 @@ fn terminus_sends_harbors_first_request_and_earns_harbors_rewards() {
     let variables = [("SUITE_SET", "from-host"), ("SUITE_EMPTY", "")];
     let run = scratch.command(&Vec::from_iter(RUN.split(' ').chain(["--job-name", "job"])));
     finish(ours.serve(run).envs(variables)).exits(0);
-    let of_harbor = finish(harbors.serve(real_harbor(&scratch)).envs(variables));
+    let of_harbor =
+        finish(harbors.serve(offline_harbor(&scratch, &format!("{RUN} --job-name harbor"))).envs(variables));
     remove_harbors_images(&scratch);
     of_harbor.exits(0);
 
     let earned = rewards(&scratch, "job");
     assert_eq!(earned, rewards(&scratch, "harbor"));
+    // Two tasks also look for what only the oracle gets: its files and its variables.
     assert!(
-        earned.len() == 10 && earned.values().filter(|it| it["reward"].as_f64() > Some(0.5)).count() >= 9,
+        earned.len() == 10 && earned.values().filter(|it| it["reward"].as_f64() > Some(0.5)).count() == 8,
         "{earned:#?}"
     );
     for task in TASKS {

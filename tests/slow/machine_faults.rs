@@ -57,7 +57,8 @@ fn a_reward_that_cannot_be_fetched_parks_the_trial_with_its_work() {
         let proxy =
             Proxy::spoiling(move |call| (call.starts_with("GET") && call.contains("verifier")).then_some(spoil));
         let scratch = Scratch::new();
-        scratch.task("task", "", "echo >> runs", "[ $(wc -l < runs) = 1 ]");
+        // The log is too large for the warden to carry.
+        scratch.task("task", "", "echo >> runs", "head -c 2M /dev/zero; [ $(wc -l < runs) = 1 ]");
         finish(scratch.job(&[]).env("DOCKER_HOST", proxy.host())).exits(1).says("has no result");
         scratch.run(&["resume", "jobs/job"]).exits(0);
         scratch.assert_whole("task");

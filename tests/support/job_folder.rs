@@ -47,9 +47,7 @@ impl JobFolder {
         self.edit_plan(|plan| {
             plan["images"][task]["main"] =
                 json!({ "id": digest('1'), "reference": format!("example/{task}:1"), "digest": digest('2') });
-            plan["trials"].as_array_mut().unwrap().push(json!({
-                "name": name, "task": task, "task_path": task, "task_digest": digest('3'), "arm": arm, "attempt": attempt,
-            }));
+            plan["trials"].as_array_mut().unwrap().push(planned(&name, (arm, task), attempt));
         });
         self.dir.join(name)
     }
@@ -59,6 +57,18 @@ impl JobFolder {
         fs::create_dir_all(folder.join("artifacts")).unwrap();
         fs::write(folder.join("result.json"), format!("{result:#}")).unwrap();
         folder
+    }
+
+    /// Gives each of so many tasks so many finished attempts, and writes the plan only once.
+    pub fn repeat(&mut self, arm: &str, (tasks, attempts): (usize, usize), result: &Value) {
+        let mut trials = Vec::new();
+        for (task, attempt) in (0..tasks).flat_map(|task| (1..=attempts).map(move |attempt| (task, attempt))) {
+            let (name, task) = (format!("task{task}__{attempt}"), format!("task{task}"));
+            fs::create_dir(self.dir.join(&name)).unwrap();
+            fs::write(self.dir.join(&name).join("result.json"), format!("{result:#}")).unwrap();
+            trials.push(planned(&name, (arm, &task), attempt));
+        }
+        self.edit_plan(|plan| plan["trials"] = json!(trials));
     }
 
     /// Two arms on 46 tasks, with rewards that rise by chance.
@@ -87,6 +97,10 @@ impl JobFolder {
         }
         job
     }
+}
+
+fn planned(name: &str, (arm, task): (&str, &str), attempt: usize) -> Value {
+    json!({"name": name, "task": task, "task_path": task, "task_digest": digest('3'), "arm": arm, "attempt": attempt})
 }
 
 /// The result of a trial that took 5400 s, in a phase for each reward. The last is also the final one.

@@ -3,6 +3,7 @@
 
 pub mod checkout;
 pub mod engine;
+pub mod harbor;
 pub mod images;
 pub mod job_folder;
 pub mod provider;

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::engine::socket;
 
@@ -39,6 +39,7 @@ struct State {
     is_cut: AtomicBool,
     is_silent: AtomicBool,
     streams: Mutex<Vec<UnixStream>>,
+    answered: Mutex<Vec<(String, Duration)>>,
 }
 
 impl Proxy {
@@ -62,6 +63,7 @@ impl Proxy {
             is_cut: AtomicBool::new(false),
             is_silent: AtomicBool::new(false),
             streams: Mutex::default(),
+            answered: Mutex::default(),
         });
         let shared = state.clone();
         std::thread::spawn(move || {
@@ -83,6 +85,11 @@ impl Proxy {
 
     pub fn spoiled(&self) -> usize {
         self.state.spoiled.load(SeqCst)
+    }
+
+    /// The calls since this was last asked, each with the time to the first byte of its answer's body.
+    pub fn take_calls(&self) -> Vec<(String, Duration)> {
+        std::mem::take(&mut self.state.answered.lock().unwrap())
     }
 
     /// From now on there is no engine.
@@ -131,7 +138,7 @@ impl State {
         if is_stream {
             self.streams.lock().unwrap().push(client.try_clone()?);
         }
-        let engine = UnixStream::connect(&self.engine)?;
+        let (asked_at, engine) = (Instant::now(), UnixStream::connect(&self.engine)?);
         let mut to_engine = engine.try_clone()?;
         write!(to_engine, "{head}{}\r\n", if is_stream { "" } else { "Connection: close\r\n" })?;
         std::thread::spawn(move || {
@@ -144,7 +151,10 @@ impl State {
                 return Ok(());
             }
             write!(client, "{head}\r\n")?;
-            pass_on(from_engine.take(answer_limit), &mut client)
+            let mut body = from_engine.take(answer_limit);
+            body.fill_buf()?;
+            self.answered.lock().unwrap().push((call.to_owned(), asked_at.elapsed()));
+            pass_on(body, &mut client)
         });
         let _ = engine.shutdown(Shutdown::Both);
         answered

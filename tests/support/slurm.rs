@@ -14,7 +14,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Each node has a name and the address of its engine. It claims two GPUs, which are plain files. `settings` are
+    /// Each node has a name and the address of its engine. It claims two GPUs, which are null devices. `settings` are
     /// more lines of `slurm.conf`.
     pub fn start(nodes: &[(&str, &str)], settings: &str) -> Self {
         let mut cluster = Self { daemons: Vec::new(), folder: Scratch::new() };
@@ -41,7 +41,10 @@ impl Cluster {
             .folder
             .write("slurm.conf", config)
             .write("munge.key", Vec::from_iter((0..64).map(|_| fastrand::u8(..))));
-        cluster.folder.write("gres.conf", format!("Name=gpu File={dir}gpu[0-1]\n")).write("gpu0", "").write("gpu1", "");
+        cluster.folder.write("gres.conf", format!("Name=gpu File={dir}gpu[0-1]\n"));
+        for name in ["gpu0", "gpu1"] {
+            finish(Command::new("mknod").arg(cluster.folder.path(name)).args(["c", "1", "3"])).exits(0);
+        }
         cluster
             .folder
             .write("prolog", format!("#!/bin/sh\necho \"export DOCKER_HOST=$(cat {dir}engine-$SLURMD_NODENAME)\"\n"));

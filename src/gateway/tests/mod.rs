@@ -97,7 +97,7 @@ impl Mock {
 }
 
 fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let builder = crate::fetch::http_client().no_proxy().tls_certs_only([]);
     builder.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(60)).build().unwrap()
 }
 

@@ -6,6 +6,7 @@ use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
 use super::project::Project;
+use super::residents::Residents;
 use crate::engine::{Engine, ExecOutput, Labels, ROLE_LABEL};
 use crate::error::Result;
 use crate::sandbox::Loss;
@@ -24,9 +25,15 @@ pub struct Containers {
     pub warden: String,
     /// The volume that holds it.
     pub warden_volume: String,
+    pub residents: Residents,
 }
 
 impl Containers {
+    /// Where the container names no user, root's work and the task's commands can share a warden.
+    pub fn plainest<'a>(&self, user: Option<&'a str>) -> Option<&'a str> {
+        user.filter(|&user| user != ROOT || !self.project.main_facts().user.is_empty())
+    }
+
     /// For a container of ours that serves this project for a moment.
     pub fn labels_of_tool(&self, role: &str) -> Labels {
         let mut labels = self.labels.clone();

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::containers::Containers;
 use crate::engine::ToolContainer;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::gateway::{HostLog, Permit, Proxy};
 use crate::network::Way;
 use crate::runtime::Warden;
@@ -45,6 +45,7 @@ pub struct Fence {
     fenced: Mutex<Fenced>,
     /// Present while an allowlist holds.
     permit: Mutex<Option<(Network, Permit)>>,
+    helpers: Mutex<Vec<String>>,
 }
 
 impl Fence {
@@ -61,6 +62,7 @@ impl Fence {
             host_log,
             fenced: Mutex::new(fenced),
             permit: Mutex::default(),
+            helpers: Mutex::default(),
         }
     }
 
@@ -141,25 +143,28 @@ impl Fence {
             administer_network_of: Some(container.to_owned()),
             ..ToolContainer::default()
         };
-        let id = engine.create_tool_container(&self.warden.chore(&fence, tool)).await?;
-        let loaded = async {
-            engine.start_container(&id).await?;
-            if engine.wait_container(&id).await? == 0 {
-                return Ok(());
-            }
-            Err(Error::failed(engine.log_tail(&id, 5).await?.trim())
-                .hint("the kernel needs nf_tables and nft_reject_inet, and for an allowlist nft_nat"))
+        let load = async {
+            let mut helper = self.warden.start_helper(engine, fence, tool).await?;
+            self.helpers.lock().unwrap().push(helper.container);
+            helper.replies.next().await
         };
-        let loaded = loaded.await;
-        let removed = engine.remove_container(&id).await;
+        let Err(error) = load.await else { return Ok(()) };
         // A sidecar that has done its work and stopped has no namespace left to fence.
-        if loaded.is_err()
-            && container != self.containers.project.main()
-            && engine.container_state(container).await?.is_some_and(|it| !it.running)
-        {
-            return removed;
+        let is_sidecar = container != self.containers.project.main();
+        if is_sidecar && engine.container_state(container).await?.is_some_and(|it| !it.running) {
+            return Ok(());
         }
-        loaded.and(removed)
+        Err(match error.kind {
+            Kind::Rejected => error
+                .with_kind(Kind::Failed)
+                .hint("the kernel needs nf_tables and nft_reject_inet, and for an allowlist nft_nat"),
+            _ => error,
+        })
+    }
+
+    /// They remove themselves, which no trial waits for until its end.
+    pub fn helpers(&self) -> Vec<String> {
+        self.helpers.lock().unwrap().clone()
     }
 }
 

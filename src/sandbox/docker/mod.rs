@@ -7,12 +7,15 @@ mod containers;
 mod fence;
 mod image_tests;
 pub mod images;
+mod parcel;
 mod pinned;
 mod project;
+mod residents;
 mod sandbox;
 mod sandboxes;
 mod session;
 mod site;
+mod stream;
 
 pub use blueprint::Blueprint;
 pub use fence::GatewayAccess;

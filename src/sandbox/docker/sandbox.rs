@@ -1,4 +1,4 @@
-//! One sandbox on Docker. Each command and each piece of housekeeping gets a warden of its own.
+//! One sandbox on Docker.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,9 +15,10 @@ use super::bridge::Bridge;
 use super::containers::Containers;
 use super::fence::Fence;
 use super::session::Session;
-use super::{conditions, image_tests};
+use super::{conditions, image_tests, parcel};
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
+use crate::fetch::blocking;
 use crate::network::WayWatch;
 use crate::record::{Conditions, ServiceReadBack, TaskImages};
 use crate::runtime::{Part, Runtime};
@@ -94,8 +95,7 @@ impl DockerSandbox {
     }
 
     async fn open(&self, user: Option<&str>, ops: &[Op]) -> Result<Session> {
-        let containers = &self.containers;
-        Session::open(containers, (containers.project.main(), &containers.warden), user, ops).await
+        Session::in_main(&self.containers, user, ops).await
     }
 
     /// Whether a warden whose stream was lost ends soon. Until it has, it could undo what follows it.
@@ -189,10 +189,10 @@ impl Sandbox for DockerSandbox {
     async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>> {
         let mut tries = 0;
         loop {
-            let session = self.open(user, &ops).await?;
+            let mut session = self.open(user, &ops).await?;
             let exec = session.exec_id();
             tries += 1;
-            let outcome = answers(session).await;
+            let outcome = session.answers().await;
             let lost_its_stream = outcome.as_ref().is_err_and(|error| error.kind == Kind::Failed);
             if !lost_its_stream || tries == HOUSEKEEPING_TRIES || !self.ends_soon(&exec).await {
                 return outcome;
@@ -208,11 +208,20 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn upload(&self, directory: &str, fill: Fill) -> Result<()> {
-        self.containers.engine.upload(self.containers.project.main(), directory, fill).await
+        let fill = Arc::new(fill);
+        if directory == "/" && parcel::put(&self.containers, fill.clone()).await? {
+            return Ok(());
+        }
+        self.containers.engine.upload(self.containers.project.main(), directory, move |archive| fill(archive)).await
     }
 
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
         let (container, target) = (self.container_for_transfer(service.unwrap_or(MAIN_SERVICE))?, target.to_owned());
+        if container == self.containers.project.main()
+            && let Some(tar) = parcel::get(&self.containers, source).await
+        {
+            return blocking(move || unpack(&mut tar.as_slice(), &target, &filter)).await;
+        }
         self.containers.engine.download(&container, source, move |tar| unpack(tar, &target, &filter)).await
     }
 
@@ -313,23 +322,12 @@ impl Sandbox for DockerSandbox {
 
     async fn remove(&self) -> Result<()> {
         let Containers { engine, project, .. } = &*self.containers;
-        let bridge = self.bridge.container();
-        tokio::try_join!(project.remove(), try_join_all(bridge.iter().map(|id| engine.remove_container(id)))).map(drop)
+        let ours = Vec::from_iter(self.bridge.container().into_iter().chain(self.fence.helpers()));
+        tokio::try_join!(project.remove(), try_join_all(ours.iter().map(|id| engine.remove_container(id)))).map(drop)
     }
 }
 
 fn run_op(command: Command, container: &ServiceFacts, receipts: &str) -> Op {
     let receipt = command.receipt.as_ref().map(|name| format!("{receipts}/{name}"));
     Op::Run { command: Command { receipt, open_files: container.open_files, ..command } }
-}
-
-async fn answers(mut session: Session) -> Result<Vec<Reply>> {
-    let mut replies = Vec::new();
-    loop {
-        match session.next().await? {
-            Reply::Done => return Ok(replies),
-            Reply::Ended { .. } => return Err(Error::rejected("the warden was killed or stopped at its work")),
-            reply => replies.push(reply),
-        }
-    }
 }

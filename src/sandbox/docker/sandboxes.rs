@@ -114,7 +114,7 @@ impl DockerSandboxes {
 
     fn containers(&self, spec: &SandboxSpec, project: Project, placement: Placement, warden: String) -> Containers {
         let (engine, warden_volume) = (self.site.engine.clone(), spec.warden_volume.clone());
-        Containers { engine, project, labels: placement.labels, warden, warden_volume }
+        Containers { engine, project, labels: placement.labels, warden, warden_volume, residents: Default::default() }
     }
 
     fn sandbox(&self, spec: &SandboxSpec, containers: Containers, fenced: Fenced) -> DockerSandbox {

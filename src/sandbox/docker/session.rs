@@ -4,33 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::{Buf, BytesMut};
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::containers::Containers;
-use crate::engine::{Exec, ExecOutput};
+use super::residents::Ticket;
+use super::stream::WardenStream;
 use crate::error::{Error, Result};
 use crate::sandbox::Process;
 use crate::sandbox::run::FOR_EVER;
-use crate::warden::{self, Control, Exit, ExitReport, LASTING, Op, PULSE_SEC, Reply, SILENCE_SEC, Wire};
+use crate::warden::{self, Control, Exit, ExitReport, LASTING, Op, PULSE_SEC, RESIDENT, Reply, SILENCE_SEC, Wire};
 
-const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// The warden enforces a command's limit. This much later, something has stopped the warden or its stream.
 const BACKSTOP: Duration = Duration::from_secs(10);
 const KILLED: i32 = 137;
 const SILENCE: Duration = Duration::from_secs(SILENCE_SEC);
 const HOUSEKEEPING: Duration = Duration::from_secs(120);
 
-/// Dropping it closes the warden's stdin, which ends its command and freezes the agent.
+/// Dropping it early closes the warden's stdin, which ends its command and freezes the agent.
 pub struct Session {
     containers: Arc<Containers>,
     container: String,
-    exec: Exec,
-    received: BytesMut,
+    /// Absent only while this is dropped.
+    stream: Option<WardenStream>,
+    /// Present if the warden is resident.
+    ticket: Option<Ticket>,
+    /// Whether the warden has said that its work is done.
+    is_over: bool,
     heard_at: Instant,
     /// When the command's own limit passes.
     limit: Instant,
@@ -52,10 +55,47 @@ impl Session {
         user: Option<&str>,
         ops: &[Op],
     ) -> Result<Self> {
-        let (mut argv, mut name) = (vec![program], String::new());
+        let argv = if is_lasting(ops) { &[program, LASTING][..] } else { &[program] };
+        let stream = WardenStream::new(containers.engine.exec(container, argv, user).await?);
+        Ok(Self::begin(containers, container, (stream, None), ops).await)
+    }
+
+    /// Gives `ops` to a warden in the main container: to one that waits there, unless they need a fresh one.
+    pub(super) async fn in_main(containers: &Arc<Containers>, user: Option<&str>, ops: &[Op]) -> Result<Self> {
+        let (main, program, residents) = (containers.project.main(), &*containers.warden, &containers.residents);
+        let outlasts = ops.contains(&Op::Outlast);
+        if outlasts || ops.iter().any(|op| matches!(op, Op::Still { .. })) {
+            residents.dismiss_all();
+        }
+        if outlasts || is_lasting(ops) {
+            return Self::open(containers, (main, program), user, ops).await;
+        }
+        if let Some(session) = Self::of_resident(containers, user, ops).await {
+            return Ok(session);
+        }
+        let user = containers.plainest(user);
+        let ticket = residents.ticket(user);
+        let stream = WardenStream::new(containers.engine.exec(main, &[program, RESIDENT], user).await?);
+        Ok(Self::begin(containers, main, (stream, Some(ticket)), ops).await)
+    }
+
+    /// `None` if no warden of this user's waits in the main container.
+    pub(super) async fn of_resident(containers: &Arc<Containers>, user: Option<&str>, ops: &[Op]) -> Option<Self> {
+        let user = containers.plainest(user);
+        let ticket = containers.residents.ticket(user);
+        let stream = containers.residents.take(user).await?;
+        Some(Self::begin(containers, containers.project.main(), (stream, Some(ticket)), ops).await)
+    }
+
+    async fn begin(
+        containers: &Arc<Containers>,
+        container: &str,
+        (stream, ticket): (WardenStream, Option<Ticket>),
+        ops: &[Op],
+    ) -> Self {
+        let mut name = String::new();
         let (limit, margin) = match ops.last() {
             Some(Op::Run { command }) => {
-                argv.extend(command.is_lasting().then_some(LASTING));
                 name = command.argv[..command.argv.len().min(2)].join(" ");
                 let margin = if command.scrub_temp { HOUSEKEEPING } else { BACKSTOP };
                 (command.limit_ms.map_or(FOR_EVER, Duration::from_millis), margin)
@@ -63,13 +103,13 @@ impl Session {
             Some(Op::Guard { .. } | Op::Outlast | Op::Browse) => (FOR_EVER, BACKSTOP),
             _ => (HOUSEKEEPING, Duration::ZERO),
         };
-        let exec = containers.engine.exec(container, &argv, user).await?;
         let started = Instant::now();
         let mut session = Self {
             containers: containers.clone(),
             container: container.to_owned(),
-            exec,
-            received: BytesMut::new(),
+            stream: Some(stream),
+            ticket,
+            is_over: false,
             heard_at: started,
             limit: started + limit,
             backstop: started + limit + margin,
@@ -80,45 +120,52 @@ impl Session {
             _pulse: JoinSet::new(),
         };
         session.write(&ops.to_vec().message()).await;
-        Ok(session)
+        session
     }
 
     /// Tells the warden that the runner is still there, whatever else the trial is busy with. Nothing else can be sent.
     pub(super) fn with_pulse(mut self) -> Self {
-        let mut stdin = std::mem::replace(&mut self.exec.stdin, Box::pin(tokio::io::sink()));
+        let mut stdin = std::mem::replace(&mut self.stream().exec.stdin, Box::pin(tokio::io::sink()));
         let beat = async move {
             while stdin.write_all(&Control::Pulse.message()).await.and(stdin.flush().await).is_ok() {
                 tokio::time::sleep(Duration::from_secs(PULSE_SEC)).await;
             }
         };
-        Self { _pulse: JoinSet::from_iter([beat]), ..self }
+        (self._pulse, self.ticket) = (JoinSet::from_iter([beat]), None);
+        self
     }
 
-    pub(super) fn exec_id(&self) -> String {
-        self.exec.id.clone()
+    /// The replies to housekeeping, once it is done.
+    pub(super) async fn answers(mut self) -> Result<Vec<Reply>> {
+        let mut replies = Vec::new();
+        loop {
+            match self.next().await? {
+                Reply::Done => return Ok(replies),
+                Reply::Ended { .. } => return Err(Error::rejected("the warden was killed or stopped at its work")),
+                reply => replies.push(reply),
+            }
+        }
+    }
+
+    pub(super) fn exec_id(&mut self) -> String {
+        self.stream().exec.id.clone()
+    }
+
+    fn stream(&mut self) -> &mut WardenStream {
+        self.stream.as_mut().expect("it is not being dropped")
     }
 
     /// A warden that no longer reads shows in its replies, so a failure here is dropped.
     async fn write(&mut self, message: &[u8]) {
-        let (stdin, give_up) = (&mut self.exec.stdin, self.backstop.min(Instant::now() + SILENCE));
-        let _ = timeout_at(give_up, async { stdin.write_all(message).await.and(stdin.flush().await) }).await;
+        let _ = timeout_at(self.backstop.min(Instant::now() + SILENCE), self.stream().write(message)).await;
     }
 
     async fn receive(&mut self) {
-        let give_up = self.backstop.min(self.heard_at + SILENCE);
-        match timeout_at(give_up, self.exec.output.next()).await {
-            Ok(Some(Ok(ExecOutput::Stdout(bytes)))) => {
-                self.heard_at = Instant::now();
-                self.received.extend_from_slice(&bytes);
-            }
-            Ok(Some(Ok(ExecOutput::Stderr(bytes)))) => tracing::debug!(warden = %String::from_utf8_lossy(&bytes)),
-            Ok(_) => {
-                self.inquiry = Some(confirm_killed(self.containers.clone(), self.exec_id(), self.unheard()).boxed())
-            }
-            Err(_) => {
-                let (containers, container) = (self.containers.clone(), self.container.clone());
-                self.inquiry = Some(confirm_stopped(containers, container, self.unheard()).boxed());
-            }
+        let containers = self.containers.clone();
+        match timeout_at(self.backstop.min(self.heard_at + SILENCE), self.stream().receive()).await {
+            Ok(true) => self.heard_at = Instant::now(),
+            Ok(false) => self.inquiry = Some(confirm_killed(containers, self.exec_id(), self.unheard()).boxed()),
+            Err(_) => self.inquiry = Some(confirm_stopped(containers, self.container.clone(), self.unheard()).boxed()),
         }
     }
 
@@ -126,17 +173,13 @@ impl Session {
     fn unheard(&self) -> ExitReport {
         ExitReport::of(if Instant::now() >= self.limit { Exit::TimedOut } else { Exit::WardenLost })
     }
+}
 
-    fn take_reply(&mut self) -> Result<Option<Reply>> {
-        let Some((length, rest)) = self.received.split_first_chunk() else { return Ok(None) };
-        let length = u32::from_le_bytes(*length) as usize;
-        if length > MAX_MESSAGE_BYTES {
-            return Err(failure_to_start(&self.received));
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let (true, Some(ticket), Some(stream)) = (self.is_over, self.ticket.take(), self.stream.take()) {
+            self.containers.residents.give_back(ticket, stream);
         }
-        let Some(mut body) = rest.get(..length) else { return Ok(None) };
-        let reply = Reply::take(&mut body).ok_or_else(|| failure_to_start(&self.received))?;
-        self.received.advance(4 + length);
-        Ok(Some(reply))
     }
 }
 
@@ -158,15 +201,8 @@ impl Process for Session {
     }
 
     async fn wait_for_start(&mut self) {
-        let pulse = Reply::Alive.message();
-        while !self.has_started && self.inquiry.is_none() {
-            if self.received.starts_with(&pulse) {
-                self.received.advance(pulse.len());
-            } else if self.received.len() >= pulse.len() {
-                return;
-            } else {
-                self.receive().await;
-            }
+        while !self.has_started && self.inquiry.is_none() && !self.stream().has_news() {
+            self.receive().await;
         }
     }
 
@@ -177,11 +213,14 @@ impl Process for Session {
                 self.inquiry = Some(std::future::ready(outcome.clone()).boxed());
                 return outcome.map(|report| Reply::Ended { report });
             }
-            match self.take_reply()? {
+            match self.stream().take_reply()? {
                 None => self.receive().await,
                 Some(Reply::Alive) => {}
                 Some(Reply::Started) => (self.started, self.has_started) = (Instant::now(), true),
-                Some(Reply::Failed { message }) => return Err(failure_of_warden(message)),
+                Some(Reply::Failed { message }) => {
+                    self.is_over = true;
+                    return Err(failure_of_warden(message));
+                }
                 // The end of a container kills its processes one by one, and a warden may live to report that.
                 Some(Reply::Ended { report }) if report.exit.status() == Some(KILLED) => {
                     self.inquiry = Some(confirm_intact(self.containers.clone(), report).boxed());
@@ -190,6 +229,7 @@ impl Process for Session {
                     if matches!(reply, Reply::Ended { .. }) {
                         tracing::debug!(ran_sec = self.started.elapsed().as_secs_f64(), command = self.command);
                     }
+                    self.is_over |= matches!(reply, Reply::Ended { .. } | Reply::Done);
                     return Ok(reply);
                 }
             }
@@ -197,15 +237,12 @@ impl Process for Session {
     }
 }
 
-fn failure_of_warden(message: String) -> Error {
-    if message.contains("No space left on device") { Error::failed(message) } else { Error::rejected(message) }
+fn is_lasting(ops: &[Op]) -> bool {
+    matches!(ops.last(), Some(Op::Run { command }) if command.is_lasting())
 }
 
-/// When the engine cannot start the warden, it says why on stdout.
-fn failure_to_start(stdout: &[u8]) -> Error {
-    let message = format!("{:.500}", String::from_utf8_lossy(stdout).trim());
-    let lacks_user = message.contains("unable to find user") || message.contains("unable to find group");
-    if lacks_user { Error::rejected(message) } else { Error::failed(message) }
+fn failure_of_warden(message: String) -> Error {
+    if message.contains("No space left on device") { Error::failed(message) } else { Error::rejected(message) }
 }
 
 /// Succeeds if a signal ended the warden in a container that runs on, which is the doing of what runs there.

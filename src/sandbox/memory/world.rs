@@ -143,9 +143,7 @@ impl Container {
                 }
             }
             Op::Outlast | Op::Reach { .. } | Op::Measure { .. } => {}
-            Op::Run { .. } | Op::Guard { .. } | Op::Fence { .. } | Op::Relay { .. } | Op::Browse => {
-                unreachable!("{op:?} has a method of its own")
-            }
+            _ => unreachable!("{op:?} has a method of its own"),
         }
         None
     }
