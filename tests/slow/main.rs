@@ -25,5 +25,6 @@ mod resume;
 mod runtime;
 mod shards;
 mod stillness;
+mod tutorial;
 mod watch;
 mod work_probe;

@@ -10,7 +10,8 @@ use super::script::Script;
 
 /// mini-swe-agent ends when a command prints this.
 const SUBMIT: &str = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT";
-/// Claude Code's longest.
+const CLAUDES_TOOL: &str = "Bash";
+/// Claude Code's longest. Other agents may refuse an argument that they do not know.
 const COMMAND_LIMIT_MS: u32 = 600_000;
 /// Terminus-2's first prompt has the task between these two.
 const TASK_BEGINS: &str = "Task Description:\n";
@@ -71,8 +72,10 @@ fn through_tool(history: &History, name: &str, script: &Script) -> Reply {
     };
     let is_mini = history.prompts().any(|prompt| prompt.contains(SUBMIT));
     match result {
-        None if is_mini => call(json!({"command": command(script, &task(history))})),
-        None => call(json!({"command": command(script, &task(history)), "timeout": COMMAND_LIMIT_MS})),
+        None if name == CLAUDES_TOOL => {
+            call(json!({"command": command(script, &task(history)), "timeout": COMMAND_LIMIT_MS}))
+        }
+        None => call(json!({"command": command(script, &task(history))})),
         Some(_) if is_mini => call(json!({"command": format!("echo {SUBMIT}")})),
         Some(output) => Reply::Text(output.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("Done.").to_owned()),
     }
