@@ -1,5 +1,6 @@
 //! What follows a wake that got nowhere: how long to back off, and when to give up. Pure.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::record::{Cause, End, Phase, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
@@ -9,6 +10,7 @@ pub const MAX_FAILURES: u32 = 5;
 
 /// The default of `idle_wake_limit`.
 pub const IDLE_LIMIT: u32 = 4;
+pub const IDLE_LIMITS: RangeInclusive<u64> = 1..=10_000;
 
 #[derive(Debug, PartialEq)]
 pub enum Pace {

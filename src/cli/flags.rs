@@ -261,11 +261,12 @@ fn switch(flag: bool) -> Option<Value> {
 }
 
 fn list(flag: &[String]) -> Option<Value> {
-    Some(flag.into())
+    (!flag.is_empty()).then(|| flag.into())
 }
 
 fn table(flag: &[(String, String)]) -> Option<Value> {
-    Some(Mapping::from_iter(flag.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into()))).into())
+    let rows = flag.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into()));
+    (!flag.is_empty()).then(|| Mapping::from_iter(rows).into())
 }
 
 /// From `--effort` and `--ak`.
@@ -333,7 +334,7 @@ impl EnvironmentFlags {
 impl JobFlags {
     pub fn overrides(&self) -> Overrides {
         let agent = &self.agent;
-        let packages = given([("--with", "with", list(&agent.with).filter(|_| !agent.with.is_empty()))]);
+        let packages = given([("--with", "with", list(&agent.with))]);
         Overrides {
             agents: agent.agent.clone(),
             models: agent.model.clone(),
@@ -391,5 +392,11 @@ mod tests {
     #[test]
     fn no_two_flags_collide() {
         <Command as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn a_flag_that_is_not_given_overrides_nothing() {
+        let Overrides { job, arms, kwargs, .. } = Command::parse_from(["run"]).job.overrides();
+        assert_eq!([job.len(), arms.len(), kwargs.len()], [0; 3]);
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::{EnvironmentFlags, HostFlags};
-use crate::config::{self, Overrides, Templates};
+use crate::config::{self, Arm, Overrides, Templates};
 use crate::error::{Error, Result};
 use crate::sandbox::docker::Blueprint;
 use crate::task::{Step, Task};
@@ -14,8 +14,8 @@ use crate::task::{Step, Task};
 pub struct Args {
     /// The folder that holds task.toml
     task_dir: PathBuf,
-    /// The agent; only codex joins the model-only network
-    #[arg(short, long, value_name = "NAME", default_value = "codex", value_parser = ["codex", "oracle", "nop"])]
+    /// The agent, as in `run`; one that calls a model joins the model-only network
+    #[arg(short, long, value_name = "NAME", default_value = "codex")]
     agent: String,
     /// Print the project of the separate verifier instead
     #[arg(long)]
@@ -35,13 +35,16 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = Overrides { job_files: args.config, job: args.environment.job_keys(), ..args.host.overrides() };
     let host = flags.host()?;
-    let (experiment, job_warnings) = config::load_without_tasks(&flags, &host)?;
+    let (mut experiment, job_warnings) = config::load_without_tasks(&flags, &host)?;
+    let arm = Arm::of_agent(&args.agent)?;
+    let calls_model = arm.agent.calls_model();
+    experiment.arms.push(arm);
     let task = Task::load(&args.task_dir)?;
     let templates = Templates::Placeholders(&host.vars);
     let Blueprint { project } = if args.verifier {
         Blueprint::verifier(&task, verified_step(&task, args.step)?, &experiment, &host, templates)?
     } else {
-        Blueprint::agent(&task, &experiment, &host, args.agent == "codex", templates)?
+        Blueprint::agent(&task, &experiment, &host, calls_model, templates)?
     };
     let leave = if experiment.allow_host_access { "reaches the host" } else { "needs --allow-host-access" };
     let reach = Vec::from_iter(project.host_reach().iter().map(|finding| format!("{leave}: {finding}")));

@@ -74,6 +74,6 @@ async fn visit(
     }
     let argv = if args.command.is_empty() { &BEST_SHELL.map(str::to_owned)[..] } else { &args.command };
     let user = args.user.as_deref().or(place.user.as_deref());
-    let command = UsersCommand { argv, user, workdir: &place.workdir, has_terminal };
+    let command = UsersCommand { argv, user, workdir: &place.workdir, variables: &place.variables, has_terminal };
     terminal::attach(&throwaway.engine, &place.container, &command).await
 }

@@ -72,13 +72,21 @@ pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
     named_and_checked(arms, false, &flags.host()?)
 }
 
+impl Arm {
+    /// From `--agent`, with no other setting.
+    pub fn of_agent(name: &str) -> Result<Self> {
+        let agent = agent_named(&Field::new("--agent", &name.into(), &Warnings::default()))?;
+        Ok(Self { agent, ..Self::default() })
+    }
+}
+
 /// Another agent keeps the job's model, timeouts and variables, so that `smoke -a oracle` runs the same job.
 fn with_agents(arms: &[Arm], names: &[String]) -> Result<Vec<Arm>> {
     refuse_if_arms_differ(arms.iter(), "--agent", &["name"])?;
     refuse_if_arms_differ(arms.iter(), "--agent", &["import_path"])?;
     let (first, mut chosen) = (&arms[0], Vec::new());
     for name in names {
-        let agent = agent_named(&Field::new("--agent", &name.as_str().into(), &Warnings::default()))?;
+        let agent = Arm::of_agent(name)?.agent;
         if (agent.name(), agent.import_path()) == (first.agent.name(), first.agent.import_path()) {
             chosen.extend_from_slice(arms);
             continue;

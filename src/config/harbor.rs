@@ -18,7 +18,7 @@ impl Experiment {
         let mut tasks = Vec::new();
         for task in &self.tasks {
             match task.path.parent().filter(|parent| task.source == Some(folder_name(parent))) {
-                Some(dataset) => datasets.entry(dataset).or_default().push(folder_name(&task.path)),
+                Some(dataset) => datasets.entry(dataset).or_default().push(task.name()),
                 None => tasks.push(json!({"path": text(&task.path), "source": task.source})),
             }
         }

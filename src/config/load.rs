@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::job_file::Draft;
 use super::overrides::{EXPERIMENT_VARIABLES, Override, SCHEDULE_VARIABLES};
 use super::secret::is_secret;
-use super::selection::{self, Source, folder_name};
+use super::selection::{self, Source};
 use super::{Experiment, Host, Overrides, Schedule, TaskRef, arms, host, var};
 use crate::error::{Error, Result};
 use crate::syntax::yaml;
@@ -139,7 +139,7 @@ fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<St
                 .to_owned(),
         );
     }
-    let is_task = |name: &String| unfiltered.iter().chain(&experiment.tasks).any(|t| folder_name(&t.path) == *name);
+    let is_task = |name: &String| unfiltered.iter().chain(&experiment.tasks).any(|t| t.name() == *name);
     for name in experiment.spared_commands.keys().filter(|name| !is_task(name)) {
         notes.push(format!("`lhtb_docker.spared_commands` names `{name}`, which is no task of this job"));
     }

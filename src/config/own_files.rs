@@ -1,7 +1,6 @@
 //! Files of the user's that an agent brings along. Their digest is part of the experiment.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::Secret;
 use crate::error::{Error, Result};
+use crate::syntax::sha256_of;
 
 const MAX_FILES: usize = 200_000;
 const MAX_BYTES: u64 = 8 << 30;
@@ -43,7 +43,7 @@ impl OwnFiles {
                 hasher.update(fs_err::read_link(&source)?.as_os_str().as_bytes());
             } else if metadata.is_file() {
                 refuse_key_in(&source, &keys)?;
-                hasher.update(digest_of(&source)?);
+                hasher.update(sha256_of(&source)?);
             }
         }
         files.digest = hex::encode(hasher.finalize());
@@ -105,14 +105,4 @@ fn refuse_key_in(path: &Path, keys: &AhoCorasick) -> Result<()> {
 fn too_much(source: &Path, limit: &str) -> Error {
     Error::input(format!("with {} the agent's own files pass the limit of {limit}", source.display()))
         .hint("keep the agent in a folder of its own")
-}
-
-fn digest_of(path: &Path) -> Result<impl AsRef<[u8]>> {
-    let (mut file, mut hasher) = (BufReader::with_capacity(1 << 16, fs_err::File::open(path)?), Sha256::new());
-    while let chunk @ [_, ..] = file.fill_buf()? {
-        let length = chunk.len();
-        hasher.update(chunk);
-        file.consume(length);
-    }
-    Ok(hasher.finalize())
 }

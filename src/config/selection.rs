@@ -114,6 +114,13 @@ pub(super) fn select(sources: &[Source], flags: &Overrides, host: &Host) -> Resu
     Ok(Selection { tasks: distinct(tasks)?, unfiltered, warnings })
 }
 
+impl TaskRef {
+    /// That of its folder.
+    pub fn name(&self) -> String {
+        folder_name(&self.path)
+    }
+}
+
 pub(super) fn folder_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -145,7 +152,7 @@ fn require_matches(patterns: &[String], tasks: &[TaskRef]) -> Result<()> {
         }
     }
     let Some(first) = missing.first() else { return Ok(()) };
-    let names: Vec<_> = tasks.iter().map(|task| folder_name(&task.path)).collect();
+    let names: Vec<_> = tasks.iter().map(|task| task.name()).collect();
     let hint = match keys::near_miss(first, &Vec::from_iter(names.iter().map(String::as_str))) {
         Some(name) => format!("did you mean `{name}`?"),
         None => "tasks are selected by the names of their folders".to_owned(),
@@ -158,7 +165,7 @@ fn distinct(tasks: Vec<TaskRef>) -> Result<Vec<TaskRef>> {
     let mut seen = BTreeMap::new();
     let mut distinct = Vec::new();
     for task in tasks {
-        match seen.insert(folder_name(&task.path), task.path.clone()) {
+        match seen.insert(task.name(), task.path.clone()) {
             None => distinct.push(task),
             Some(earlier) if earlier == task.path => {}
             Some(earlier) => {

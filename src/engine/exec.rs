@@ -12,6 +12,7 @@ use tokio::io::AsyncWrite;
 
 use super::{Engine, ToolContainer, call, classify, repeat};
 use crate::error::{Error, Result};
+use crate::syntax::Vars;
 
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -19,6 +20,7 @@ pub struct UsersCommand<'a> {
     pub argv: &'a [String],
     pub user: Option<&'a str>,
     pub workdir: &'a str,
+    pub variables: &'a Vars,
     pub has_terminal: bool,
 }
 
@@ -43,7 +45,9 @@ impl Engine {
 
     /// Starts a command once, with the user's own streams in mind.
     pub async fn exec_for_user(&self, container: &str, command: &UsersCommand<'_>) -> Result<Exec> {
+        let variables = Vec::from_iter(command.variables.iter().map(|(name, value)| format!("{name}={value}")));
         let options = CreateExecOptions {
+            env: Some(variables.iter().map(String::as_str).collect()),
             cmd: Some(command.argv.iter().map(String::as_str).collect()),
             user: command.user,
             working_dir: Some(command.workdir),

@@ -4,8 +4,9 @@ use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Progress, blocking, sha256_of};
+use super::{Progress, blocking};
 use crate::error::{Context, Error, Result};
+use crate::syntax::sha256_of;
 
 const HINT: &str = "set XDG_CACHE_HOME to a writable folder with 2 GB free";
 

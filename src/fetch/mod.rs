@@ -7,9 +7,6 @@ pub mod wheel;
 
 pub use cache::Cache;
 
-use std::io::{self, Read};
-use std::path::Path;
-
 use sha2::{Digest, Sha256};
 
 use crate::error::Result;
@@ -27,19 +24,6 @@ pub fn http_client() -> reqwest::ClientBuilder {
 /// Runs file work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
-}
-
-/// The SHA-256 of a file's content, in hexadecimal.
-pub fn sha256_of(path: &Path) -> io::Result<String> {
-    let mut file = fs_err::File::open(path)?;
-    let mut hasher = Sha256::new();
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hasher.finalize())),
-            length => hasher.update(&buffer[..length]),
-        }
-    }
 }
 
 /// A short name for a list of inputs. Each is prefixed by its length, so no two lists run together.

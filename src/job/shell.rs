@@ -3,14 +3,15 @@
 use super::{Request, StoredJob};
 use crate::agent;
 use crate::checkpoint::{self, Secrets, Snapshot};
-use crate::config::Overrides;
+use crate::config::{Arm, Overrides};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::record::{CheckpointRecord, PlannedTrial};
-use crate::runtime::{Part, Runtime};
+use crate::runtime::Runtime;
 use crate::sandbox::docker::{DockerSandboxes, Site};
 use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, Sandboxes};
+use crate::syntax::Vars;
 use crate::task::MAIN_SERVICE;
 
 pub struct Throwaway {
@@ -18,7 +19,7 @@ pub struct Throwaway {
     sandboxes: DockerSandboxes,
     request: Request,
     trial: String,
-    staged: Vec<Part>,
+    arm: Arm,
     _gateway: Gateway,
 }
 
@@ -27,6 +28,8 @@ pub struct Place {
     pub container: String,
     pub user: Option<String>,
     pub workdir: String,
+    /// Those that lead to an allowlist's proxy.
+    pub variables: Vars,
     /// Where it may differ from the original, in words.
     pub notes: Vec<String>,
 }
@@ -58,7 +61,7 @@ impl Throwaway {
             sandboxes,
             request,
             trial: trial.name.clone(),
-            staged: agent::of(job.arm(trial)?).staged(),
+            arm: job.arm(trial)?.clone(),
             _gateway: gateway,
         })
     }
@@ -74,7 +77,7 @@ impl Throwaway {
             task,
             images: &self.sandboxes.images(task, build_log.path()).await?,
             warden_volume: self.sandboxes.warden_volume().to_owned(),
-            purpose: Purpose::Agent { staged: &self.staged, calls_model: false },
+            purpose: Purpose::Agent { staged: &agent::of(&self.arm).staged(), calls_model: false },
             network: experiment.environment_network(task),
         };
         let started = sandbox::start_in_time(&self.sandboxes, &spec, experiment.build_timeout(task), &|| {});
@@ -84,13 +87,15 @@ impl Throwaway {
         }
         let secrets = Secrets::of(experiment, task, host);
         let restored = checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets).await?;
-        restored.sandbox.fence(step.agent.network.as_ref().unwrap_or(&spec.network)).await?;
+        let network = experiment.agent_network(&self.arm, task, step);
+        restored.sandbox.fence(&network).await?;
 
         let main = restored.sandbox.read_back().into_iter().find(|it| it.service == MAIN_SERVICE);
         Ok(Place {
             container: main.expect("every sandbox has a main container").container_id,
             user: step.agent.user.clone(),
             workdir: restored.sandbox.workdir().to_owned(),
+            variables: if network.is_allowlist() { restored.sandbox.proxy_variables() } else { Vars::new() },
             notes: restored.notes,
         })
     }

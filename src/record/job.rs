@@ -33,7 +33,7 @@ pub struct JobPlan {
     pub part_of: Option<PartOf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub merged_from: Vec<MergedPart>,
-    /// The ID of the latest array that was submitted.
+    /// The IDs of the latest submission's arrays, with spaces between them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm_array: Option<String>,
     /// Present when the trials start from another job's checkpoints.
@@ -173,15 +173,20 @@ pub struct ImageRecord {
     pub inputs: Option<String>,
 }
 
+fn agree(one: &Option<String>, another: &Option<String>) -> bool {
+    one.is_some() && one == another
+}
+
 impl ImageRecord {
     /// Also across engines.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let agree = |one: &Option<String>, another: &Option<String>| one.is_some() && one == another;
-        self.id == other.id
-            || agree(&self.digest, &other.digest)
-            || agree(&self.content, &other.content)
-            || agree(&self.inputs, &other.inputs)
-            || (self.built && self.reference == other.reference)
+        let has_same_inputs = agree(&self.inputs, &other.inputs) || (self.built && self.reference == other.reference);
+        self.has_same_content(other) || has_same_inputs
+    }
+
+    /// Under either image store. Two builds from the same inputs may differ.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        self.id == other.id || agree(&self.digest, &other.digest) || agree(&self.content, &other.content)
     }
 
     pub fn identity(&self) -> &str {

@@ -5,6 +5,7 @@ mod amendment;
 mod checkpoint;
 mod conditions;
 mod disk;
+mod end;
 mod event;
 mod exception;
 mod excerpt;
@@ -19,11 +20,15 @@ mod log_file;
 mod result;
 mod rewards;
 mod scrub;
+mod service;
 mod shard;
+mod span;
 mod spend;
 mod state_file;
+mod step;
 mod stopwatch;
 mod trial;
+mod wake;
 
 pub use agent_state::AgentState;
 pub use amendment::{AmendedTrial, Amendment, Change, Fate};
@@ -34,6 +39,7 @@ pub use disk::simulated as simulated_disk;
 pub use disk::{
     check_disk, free_disk_mb, read_json, remove_if_present, require_room, sync, while_others_run, write_json,
 };
+pub use end::{Cause, End};
 pub use event::{Event, EventKind};
 pub use exception::{Exception, ExceptionType, Owner};
 pub use excerpt::{head, tail};
@@ -50,10 +56,14 @@ pub use log_file::LogFile;
 pub use result::{AgentInfo, AgentResult, ModelInfo, StepResult, TrialResult, VerifierResult};
 pub use rewards::{Rewards, headline, is_full};
 pub use scrub::Scrubber;
+pub use service::ServiceReadBack;
 pub use shard::Shard;
+pub use span::Span;
 pub use spend::{ProviderFailure, Refusal, Spend, Unmetered, Usage};
+pub use step::{InterimGrading, Phase, Preparation, StepRecord, StillProof};
 pub use stopwatch::{Pause, Stopwatch};
-pub use trial::*;
+pub use trial::{EarlierAttempt, TrialRecord};
+pub use wake::{Wait, WaitReason, Wake, WakeOutcome};
 
 /// The version of everything that we write into a job folder.
 pub const FORMAT: u32 = 1;

@@ -1,4 +1,5 @@
-//! What every implementation of the traits must do. Each test runs on Docker and in memory.
+//! What every implementation of the traits must do. Each test runs on Docker and in memory, but for the last two,
+//! which are about resident wardens.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;

@@ -1,3 +1,6 @@
+//! Reading files that users write: text, YAML, `.env` and variables.
+
+mod digest;
 pub mod dotenv;
 mod field;
 mod interpolate;
@@ -5,6 +8,7 @@ pub mod keys;
 mod text;
 pub mod yaml;
 
+pub use digest::sha256_of;
 pub use field::{Field, Table, Warnings};
 pub use interpolate::{Fallback, Lookup, interpolate};
 pub use text::{blame_pasting, read_text};

@@ -1,7 +1,6 @@
 //! Hashes a task's files, and tells when they have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -13,7 +12,7 @@ use super::manifest::{MANIFEST, MAX_BYTES};
 use super::tree::walk;
 use super::{Digests, Needs, Reader, Task};
 use crate::error::{Error, Result};
-use crate::syntax::read_text;
+use crate::syntax::{read_text, sha256_of};
 
 /// Compiled once, because a trial checks its task's files before each use.
 static DEFAULT_IGNORES: LazyLock<Gitignore> = LazyLock::new(|| {
@@ -77,7 +76,7 @@ impl Fingerprint {
                 _ if !Reader::of_file(path).is_some_and(|reader| reader.is_among(needs)) => continue,
                 None => "is new",
                 Some(_) if !present.contains(path) => "is gone",
-                Some(mark) if mark.stamp == stamp(&file)? || mark.sha256 == hash_file(&file)? => continue,
+                Some(mark) if mark.stamp == stamp(&file)? || mark.sha256 == sha256_of(&file)? => continue,
                 Some(_) => "was edited",
             };
             return Err(Error::input(format!("{} {change}", path.display()))
@@ -100,7 +99,7 @@ impl Task {
     pub fn fingerprint(&self) -> Result<Fingerprint> {
         let mark = |path: PathBuf| {
             let file = self.dir.join(&path);
-            Ok((path, FileMark { stamp: stamp(&file)?, sha256: hash_file(&file)? }))
+            Ok((path, FileMark { stamp: stamp(&file)?, sha256: sha256_of(&file)? }))
         };
         let files = self.digested_files()?.into_iter().map(mark).collect::<Result<_>>()?;
         Ok(Fingerprint { files, manifest: read_text(&self.dir.join(MANIFEST), MAX_BYTES)?.parse()? })
@@ -125,16 +124,5 @@ impl Task {
         let path = self.dir.join(".gitignore");
         // Like git, go on without a line that is no pattern.
         if path.is_file() { Gitignore::new(path).0 } else { DEFAULT_IGNORES.clone() }
-    }
-}
-
-fn hash_file(path: &Path) -> Result<String> {
-    let mut file = fs_err::File::open(path)?;
-    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hash.finalize())),
-            length => hash.update(&buffer[..length]),
-        }
     }
 }

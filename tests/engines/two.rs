@@ -128,6 +128,8 @@ fn one_image_is_known_under_both_stores_to_lock_files_and_to_merge_and_another_i
     let images = |job: &str| scratch.json(format!("jobs/{job}/plan.json"))["images"].as_object().unwrap().len();
     assert_eq!([images("one"), images("two")], [2, 2]);
     scratch.run(&["merge", "jobs/one", "jobs/two", "jobs/three", "--into", "jobs/all"]).exits(0);
+    // The image that each engine has built for itself does differ.
+    scratch.run(&["compare", "jobs/one", "jobs/two"]).exits(0).says("differ in images: built\n");
 
     let of_old_store = scratch.read("lhtb-docker.lock");
     let of_format_1 = String::from_iter(of_old_store.split_inclusive('\n').filter(|line| !line.starts_with("content")));

@@ -154,4 +154,5 @@ fn a_jobs_hosts_open_an_offline_task_for_one_phase_and_a_process_keeps_its_proxy
     scratch.run(&["resume", "jobs/job"]).exits(0);
     scratch.assert_reward("task", 1.0);
     scratch.run(&["report", "jobs/job"]).exits(0).says("lets the tasks reach more hosts");
+    scratch.run(&["shell", "jobs/job", "task", "--", "bash", "-c", &fetch]).exits(0);
 }

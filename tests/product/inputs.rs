@@ -136,3 +136,21 @@ fn a_dataset_is_refused_with_all_its_invalid_tasks_unless_they_are_left_out() {
     print_config(&scratch, "-p tasks").exits(2).says("allow_internett").says("CRLF");
     print_config(&scratch, "-p tasks -x bad-*").exits(0).says("`agent.favourite_colour` is not a known key");
 }
+
+#[test]
+fn render_takes_any_agent_and_follows_the_network_of_the_agents_phase() {
+    let scratch = Scratch::new();
+    scratch.task("offline", "[environment]\nallow_internet = false", "true", "true");
+    scratch.task("opened", "[agent]\nnetwork_mode = 'public'\n[environment]\nallow_internet = false", "true", "true");
+    let networks = |task: &str, agent: &str| {
+        let rendered = scratch.run(&["render", task, "-a", agent]).exits(0).stdout;
+        let project: serde_json::Value = serde_yaml::from_str(&rendered).unwrap();
+        Vec::from_iter(project["networks"].as_object().into_iter().flat_map(|networks| networks.keys().cloned()))
+    };
+    for agent in ["codex", "terminus-2", "command", "my.agent:Mine"] {
+        assert_eq!(networks("tasks/offline", agent), ["modelonly"], "{agent}");
+    }
+    assert!(networks("tasks/offline", "oracle").is_empty());
+    assert_eq!(networks("tasks/opened", "oracle"), ["default"]);
+    scratch.run(&["render", "tasks/offline", "-a", "nobody"]).exits(2).says("--agent");
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::pacing::IDLE_LIMIT;
+use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS};
 use crate::config::{AgentOptions, ApiFormat, CheckpointRequest, Storable, seconds};
 use crate::error::{Error, Result};
 use crate::syntax::Field;
@@ -273,7 +273,7 @@ impl AgentOptions for CodexOptions {
             }
             "scheduler_timeout_sec" => self.phase_timeout = Some(field.timeout()?),
             "turn_timeout_sec" => self.wake_timeout = Some(field.timeout()?),
-            "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
+            "idle_wake_limit" => self.idle_wake_limit = field.whole(IDLE_LIMITS)?,
             "goals" => self.stated_goals = Some(field.boolean()?),
             "web_search" if field.boolean().is_ok_and(|enabled| !enabled) => {}
             "web_search" => {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::dialogue::Dialogue;
 use super::events::{Event, MAX_DEAD_ENDS, Transcriber, correct_clean_exit, note_lost_conversation, read_event};
-use super::pacing::{IDLE_LIMIT, end_of_program, idle_end};
+use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, end_of_program, idle_end};
 use super::shell::Shell;
 use super::transcript::LogFormat;
 use super::variables::{KEY_VARIABLES, gateway_addresses, past_the_proxy, path_in};
@@ -65,7 +65,7 @@ impl AgentOptions for OwnCommand {
         match key {
             "command" => self.command = field.argv()?,
             "stage" => self.stage = Some(field.word()?),
-            "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
+            "idle_wake_limit" => self.idle_wake_limit = field.whole(IDLE_LIMITS)?,
             _ => {
                 let hint = format!("use {}", KEYS.join(", "));
                 return Err(field.error("is not an option of the command agent").hint(hint));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::sources::modules_of;
-use crate::agent::pacing::IDLE_LIMIT;
+use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS};
 use crate::config::{AgentOptions, ApiFormat, Host, IMPORT_PATH_KEY, OWN_CLASS, OwnFiles, Secret, user_path};
 use crate::error::Result;
 use crate::runtime::Part;
@@ -145,7 +145,7 @@ impl AgentOptions for HarborOptions {
             "continue_mode" => {
                 self.same_conversation = field.choice(&[("same-conversation", true), ("new-conversation", false)])?;
             }
-            "idle_wake_limit" => self.idle_wake_limit = field.whole(1..=10_000)?,
+            "idle_wake_limit" => self.idle_wake_limit = field.whole(IDLE_LIMITS)?,
             _ => self.set_kwarg(key, field)?,
         }
         Ok(())

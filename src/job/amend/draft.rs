@@ -59,7 +59,7 @@ impl Amending {
         let before_reruns = amending.changes.len();
         wishes.rerun.iter().try_for_each(|which| amending.rerun(which))?;
         let reruns = amending.changes.len() - before_reruns;
-        amending.grow(tasks.into_iter().filter(|task| !dropped.contains(&name_of(task))))?;
+        amending.grow(tasks.into_iter().filter(|task| !dropped.contains(&task.name())))?;
         amending.check(reruns < amending.changes.len())?;
         Ok(amending)
     }
@@ -91,7 +91,7 @@ impl Amending {
         self.plan.trials.retain(|trial| trial.task != task);
         self.plan.tasks.remove(&task);
         self.plan.images.remove(&task);
-        self.request.experiment.tasks.retain(|reference| name_of(reference) != task);
+        self.request.experiment.tasks.retain(|reference| reference.name() != task);
         self.note(format!("drop the task {task}"), trials.iter().map(|trial| (trial, Fate::Dropped)))?;
         Ok(task)
     }
@@ -100,9 +100,9 @@ impl Amending {
     fn replace_task(&mut self, wanted: &str, given: &[TaskRef]) -> Result<()> {
         let (name, trials) = self.trials_of(wanted)?;
         let path =
-            given.iter().find(|task| name_of(task) == name).map_or(&trials[0].task_path, |task| &task.path).clone();
+            given.iter().find(|task| task.name() == name).map_or(&trials[0].task_path, |task| &task.path).clone();
         let references = self.request.experiment.tasks.iter_mut();
-        references.filter(|task| name_of(task) == name).for_each(|task| task.path.clone_from(&path));
+        references.filter(|task| task.name() == name).for_each(|task| task.path.clone_from(&path));
         let task = self.load(&name)?;
         let fingerprint = task.fingerprint()?;
         if trials[0].task_digest == fingerprint.digest() && trials[0].task_path == path {
@@ -219,7 +219,7 @@ impl Amending {
         if let Some(loaded) = tasks.iter().find(|task| task.dir_name == name) {
             return Ok(loaded.clone());
         }
-        let reference = experiment.tasks.iter().find(|task| name_of(task) == name);
+        let reference = experiment.tasks.iter().find(|task| task.name() == name);
         let task = experiment
             .load_task(reference.ok_or_else(|| Error::input(format!("the job's settings lack the task {name}")))?)?;
         tasks.push(task.clone());
@@ -251,8 +251,4 @@ impl Amending {
         self.changes.push(Change { what, trials });
         Ok(())
     }
-}
-
-pub(super) fn name_of(task: &TaskRef) -> String {
-    task.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::draft::{Amending, name_of};
+use super::draft::Amending;
 use crate::config::TaskRef;
 use crate::error::Result;
 use crate::job::plan::trial_name;
@@ -11,7 +11,7 @@ use crate::record::{Fate, PlannedTask, PlannedTrial};
 impl Amending {
     /// Adds those of `tasks` that are new, and plans every trial that the experiment now has and the plan lacks.
     pub(super) fn grow(&mut self, tasks: impl Iterator<Item = TaskRef>) -> Result<()> {
-        let new_tasks = Vec::from_iter(tasks.filter(|task| !self.has_task(&name_of(task))));
+        let new_tasks = Vec::from_iter(tasks.filter(|task| !self.has_task(&task.name())));
         let (old, new) = (&self.job.experiment, &mut self.request.experiment);
         if new_tasks.is_empty() && new.arms.len() == old.arms.len() && new.n_attempts == old.n_attempts {
             return Ok(());
@@ -43,7 +43,7 @@ impl Amending {
             BTreeSet::from_iter(self.plan.trials.iter().map(|it| (it.task.clone(), it.arm.clone(), it.attempt)));
         let mut missing = Vec::new();
         for reference in &experiment.tasks {
-            let task = name_of(reference);
+            let task = reference.name();
             let task_digest = self.digest_for_new_trials(&task)?;
             for attempt in 1..=experiment.n_attempts {
                 let is_missing = |arm: &&String| !planned.contains(&(task.clone(), (*arm).clone(), attempt));

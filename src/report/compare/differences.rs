@@ -82,8 +82,6 @@ fn digests<'a>(entry: &Entry<'a>) -> BTreeMap<&'a str, Option<&'a str>> {
     tasks.map(|(task, trials)| (task, trials.iter().find_map(|trial| trial.task_digest.as_deref()))).collect()
 }
 
-/// Docker's two image stores give the same image different IDs, so an equal digest is enough.
 fn same_images(a: &BTreeMap<String, ImageRecord>, b: &BTreeMap<String, ImageRecord>) -> bool {
-    let same = |(a, b): (&ImageRecord, &ImageRecord)| a.id == b.id || (a.digest.is_some() && a.digest == b.digest);
-    a.keys().eq(b.keys()) && a.values().zip(b.values()).all(same)
+    a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| a.has_same_content(b))
 }
