@@ -14,7 +14,7 @@ use crate::error::Result;
 /// Receives one line for each slow step.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
-/// Every HTTP client begins here, so that all share the cryptography that bollard brings.
+/// Every HTTP client begins here, so that all share the cryptography that the engine's client brings.
 #[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and a minute of C to every install")]
 pub fn http_client() -> reqwest::ClientBuilder {
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -14,7 +14,6 @@ use crate::report::{count, some};
 use crate::runtime::{Runtime, Warden};
 use crate::sandbox::docker::images;
 use crate::task::MAIN_SERVICE;
-use crate::warden;
 
 const ARCHITECTURE: &str = "amd64";
 
@@ -27,7 +26,7 @@ pub async fn check_engine() -> (Finding, Option<Engine>) {
     let rootless = if *is_rootless { ", rootless" } else { "" };
     let description =
         format!("Docker {version} (API {api_version}) on {os}/{architecture} with {store}{rootless}, at {endpoint}");
-    let fault = match warden::binary(architecture) {
+    let fault = match Warden::binary(architecture) {
         Ok(_) if os == "linux" => None,
         Ok(_) => Some(Error::failed(&description).hint("use an engine that runs Linux containers")),
         Err(error) => Some(error.context(&description)),

@@ -2,7 +2,7 @@
 
 use super::volume::Volume;
 use crate::engine::{Engine, SHARED_LABEL, Tree};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::fetch::{Cache, short_hash};
 use crate::warden;
 
@@ -15,6 +15,19 @@ pub struct Warden {
 }
 
 impl Warden {
+    /// The program for an engine of this architecture.
+    pub fn binary(architecture: &str) -> Result<&'static [u8]> {
+        let lack = Error::failed(format!("this build has no warden for an engine on {architecture}"));
+        match warden::BINARIES.iter().find(|(name, ..)| *name == architecture) {
+            Some((_, rusts, [])) => {
+                Err(lack
+                    .hint(format!("run `rustup target add {rusts}-unknown-linux-musl`, and install lhtb-docker again")))
+            }
+            Some((.., binary)) => Ok(binary),
+            None => Err(lack.hint("use an engine on x86-64 Linux")),
+        }
+    }
+
     pub async fn ensure(engine: &Engine) -> Result<Self> {
         match Self::find(engine).await? {
             Some(warden) => Ok(warden),
@@ -66,15 +79,15 @@ impl Warden {
 }
 
 fn image_name(engine: &Engine) -> Result<String> {
-    Ok(format!("lhtb-docker/warden:{}", short_hash([warden::binary(&engine.info.architecture)?])))
+    Ok(format!("lhtb-docker/warden:{}", short_hash([Warden::binary(&engine.info.architecture)?])))
 }
 
 fn volume_name(engine: &Engine) -> Result<String> {
-    Ok(format!("lhtb-warden-{}", short_hash([warden::binary(&engine.info.architecture)?])))
+    Ok(format!("lhtb-warden-{}", short_hash([Warden::binary(&engine.info.architecture)?])))
 }
 
 fn holding(engine: &Engine, path: &str) -> Result<Tree> {
     let mut files = Tree::default();
-    files.bytes(path, 0o755, warden::binary(&engine.info.architecture)?);
+    files.bytes(path, 0o755, Warden::binary(&engine.info.architecture)?);
     Ok(files)
 }

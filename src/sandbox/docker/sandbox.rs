@@ -21,7 +21,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::fetch::blocking;
 use crate::network::WayWatch;
 use crate::record::{Conditions, ServiceReadBack, TaskImages};
-use crate::runtime::{Part, Runtime};
+use crate::runtime::{Part, Runtime, Warden};
 use crate::sandbox::interface::{BRIDGE, Fill, ROOT};
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
 use crate::sandbox::unpack::unpack;
@@ -126,7 +126,7 @@ impl DockerSandbox {
         if engine.container_state(&sidecar.id).await?.is_some_and(|state| !state.running) {
             return Ok(false);
         }
-        let binary = warden::binary(&engine.info.architecture)?;
+        let binary = Warden::binary(&engine.info.architecture)?;
         let upload = engine.upload(&sidecar.id, "/", |archive| {
             archive.directory(&warden::FOLDER[1..], 0o1777)?;
             archive.file(&warden::PROGRAM[1..], 0o755, binary)
