@@ -1,5 +1,7 @@
 //! Containers restored from a checkpoint for a user to look into. Nothing that happens in them is kept.
 
+use std::sync::Arc;
+
 use super::{Request, StoredJob};
 use crate::agent;
 use crate::checkpoint::{self, Secrets, Snapshot};
@@ -10,7 +12,7 @@ use crate::gateway::Gateway;
 use crate::record::{CheckpointRecord, PlannedTrial};
 use crate::runtime::Runtime;
 use crate::sandbox::docker::{DockerSandboxes, Site};
-use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, Sandboxes};
+use crate::sandbox::{self, Halt, Purpose, Role, Sandbox, SandboxSpec, Sandboxes};
 use crate::syntax::Vars;
 use crate::task::MAIN_SERVICE;
 
@@ -32,6 +34,8 @@ pub struct Place {
     pub variables: Vars,
     /// Where it may differ from the original, in words.
     pub notes: Vec<String>,
+    /// The proxy serves its containers only while it is held.
+    _sandbox: Arc<dyn Sandbox>,
 }
 
 impl Throwaway {
@@ -97,6 +101,7 @@ impl Throwaway {
             workdir: restored.sandbox.workdir().to_owned(),
             variables: if network.is_allowlist() { restored.sandbox.proxy_variables() } else { Vars::new() },
             notes: restored.notes,
+            _sandbox: restored.sandbox,
         })
     }
 
