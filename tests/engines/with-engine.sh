@@ -3,7 +3,8 @@
 # KIND is `containerd` (a local socket), `rootless` (COMMAND runs as that user) or `ssh`.
 #
 # The engine has folders and namespaces of its own and no route out, so the machine's engine is not touched. The images
-# in LHTB_TEST_IMAGES are copied into it. Needs root on Debian 12, with openssh-server, rootlesskit and uidmap.
+# in LHTB_TEST_IMAGES are copied into it. Needs root on Debian 12, with dnsmasq-base, liblxc-common, openssh-server,
+# rootlesskit and uidmap.
 set -euo pipefail
 kind=$1
 shift
@@ -70,13 +71,21 @@ start_as_root() {
     --host tcp://127.0.0.1:2376 --tlsverify --tlscacert "$tls/ca.pem" --tlscert "$tls/server.pem" --tlskey "$tls/server-key.pem"
 }
 
-# Its network namespace needs no way out, and so no slirp4netns.
+# Of RootlessKit's network drivers, lxc-user-nic is the one that needs no access to /dev/net/tun. Its bridge leads nowhere.
 start_rootless() {
-  mount --bind "$folder/subordinates" /etc/subuid
-  mount --bind "$folder/subordinates" /etc/subgid
-  # shellcheck disable=SC2016 # The inner shell expands them.
-  "${as_user[@]}" rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave unshare --net sh -ec \
-    'ip link set lo up; exec dockerd --rootless --config-file "$0/daemon.json" --host "unix://$0/docker.sock"' "$folder"
+  mkdir -p "$folder/etc/lxc"
+  echo nobody:200000:65536 | tee "$folder/etc/subuid" >"$folder/etc/subgid"
+  echo 'nobody veth lxcbr0 1' >"$folder/etc/lxc/lxc-usernet"
+  mount -t overlay none -o "lowerdir=$folder/etc:/etc" /etc
+  # It looks for the bridge under /sys, which still shows the machine's own network.
+  mkdir /run/sys && mount -t sysfs none /run/sys
+  for part in class/net devices/virtual/net; do mount --bind "/run/sys/$part" "/sys/$part"; done
+  ip link add lxcbr0 type bridge
+  ip address add 10.0.3.1/24 dev lxcbr0
+  ip link set lxcbr0 up
+  dnsmasq --conf-file --no-resolv --no-ping --leasefile-ro --interface lxcbr0 --dhcp-range 10.0.3.2,10.0.3.9
+  "${as_user[@]}" rootlesskit --net=lxc-user-nic --copy-up=/etc --copy-up=/run --propagation=rslave \
+    dockerd --rootless --config-file "$folder/daemon.json" --host "unix://$folder/docker.sock"
 }
 
 remove_engine() {
@@ -90,7 +99,6 @@ remove_engine() {
 [ -x "$programs/bin/dockerd" ] || fetch_docker
 folder=$(mktemp -d /tmp/lhtb-engine-XXXXXX)
 mkdir "$folder"/{bin,home,run,unshared}
-echo nobody:200000:65536 >"$folder/subordinates"
 echo "{\"data-root\": \"$folder/data\", \"features\": {\"containerd-snapshotter\": true}}" >"$folder/daemon.json"
 as_user=()
 if [ "$kind" = rootless ]; then
