@@ -11,7 +11,7 @@ const TRIALS: usize = 20;
 pub fn measure() {
     let (scratch, proxy) = (Scratch::new(), Proxy::start());
     scratch.task("task", "", "touch /tmp/done", "[ -e /tmp/done ]");
-    finish(&mut scratch.job(&["--job-name", "warm"])).exits(0);
+    scratch.run(&["run", "-p", "tasks", "--job-name", "warm", "-y"]).exits(0);
     finish(scratch.job(&["-n", "1", "-k", &TRIALS.to_string()]).env("DOCKER_HOST", proxy.host())).exits(0);
     let mut kinds = BTreeMap::<String, (usize, f64)>::new();
     for (call, took) in proxy.take_calls() {
