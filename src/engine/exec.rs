@@ -14,7 +14,8 @@ use super::{Engine, ToolContainer, call, classify, repeat};
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
 
-const BUFFER_BYTES: usize = 128 << 10;
+/// The most that the engine sends in one piece. Each trial holds several streams open.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub struct UsersCommand<'a> {
     pub argv: &'a [String],

@@ -1,5 +1,8 @@
 //! Trivial trials, four at once: ours, the bare engine's and Harbor's.
 
+use chrono::DateTime;
+use serde_json::Value;
+
 use crate::support::harbor::offline_harbor;
 use crate::support::provider::Provider;
 use crate::support::{Background, Scratch, finish};
@@ -34,10 +37,19 @@ pub fn measure_terminus() {
     ours(&scratch, &format!("{TERMINUS} -l 1"));
     let seconds = ours(&scratch, TERMINUS).0;
     row("46 Terminus-2 trials: lhtb-docker", seconds, "s", None);
+    let share = median((0..TRIALS).map(|number| share_of_set_up(&scratch, &format!("task{number:02}"))));
+    row("  the share of a trial that starts its bridge", share * 100.0, "%", None);
     if let Some(harbors) = harbors(&scratch, TERMINUS) {
         row("46 Terminus-2 trials: Harbor", harbors, "s", None);
         row("  Harbor's over ours", harbors / seconds, "times", Some(Goal::AtLeast(2.0)));
     }
+}
+
+fn share_of_set_up(scratch: &Scratch, task: &str) -> f64 {
+    let result = scratch.json(scratch.trial(task).join("result.json"));
+    let time = |value: &Value| DateTime::parse_from_rfc3339(value.as_str().unwrap()).unwrap();
+    let seconds = |span: &Value| (time(&span["finished_at"]) - time(&span["started_at"])).as_seconds_f64();
+    seconds(&result["agent_setup"]) / seconds(&result)
 }
 
 fn tasks() -> Scratch {

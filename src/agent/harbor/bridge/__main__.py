@@ -1,6 +1,7 @@
 """Runs one of Harbor's agent classes for the runner. Given a file with a `build` order, it only tries that."""
 
 import asyncio
+import gc
 import json
 import os
 import site
@@ -19,10 +20,15 @@ def build(order: dict[str, Any], channel: Channel) -> "Driver":
     sys.path[1:1] = order["own_modules"]
     for folder in order["own_packages"]:
         site.addsitedir(folder)
+    # Thousands of modules load, and the collector would search them for garbage again and again.
+    gc.disable()
     # Imported only now, because LiteLLM reads its variables as it loads.
     from lhtb_bridge.drivers import driver_for
 
-    return driver_for(order, channel)
+    driver = driver_for(order, channel)
+    gc.freeze()
+    gc.enable()
+    return driver
 
 
 async def serve(channel: Channel) -> None:
