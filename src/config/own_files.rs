@@ -43,7 +43,8 @@ impl OwnFiles {
                 hasher.update(fs_err::read_link(&source)?.as_os_str().as_bytes());
             } else if metadata.is_file() {
                 refuse_key_in(&source, &keys)?;
-                hasher.update(sha256_of(&source)?);
+                // As bytes, because stored jobs hold digests that were made so.
+                hasher.update(hex::decode(sha256_of(&source)?)?);
             }
         }
         files.digest = hex::encode(hasher.finalize());
