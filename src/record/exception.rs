@@ -20,6 +20,7 @@ pub enum ExceptionType {
     RewardFileEmpty,
     VerifierOutputParse,
     AgentNotStill,
+    GraderTampered,
     SandboxBuildFailed,
     EnvironmentStartTimeout,
     Healthcheck,
@@ -53,6 +54,7 @@ impl ExceptionType {
             Self::RewardFileEmpty => "RewardFileEmptyError",
             Self::VerifierOutputParse => "VerifierOutputParseError",
             Self::AgentNotStill => "AgentNotStillError",
+            Self::GraderTampered => "GraderTamperedError",
             Self::SandboxBuildFailed => "SandboxBuildFailedError",
             Self::EnvironmentStartTimeout => "EnvironmentStartTimeoutError",
             Self::Healthcheck => "HealthcheckError",
@@ -108,7 +110,15 @@ impl Owner {
         let owners: [(Self, &[ExceptionType]); 4] = [
             (
                 Self::Agent,
-                &[AgentTimeout, NonZeroAgentExit, ContextWindowExceeded, RequestRefused, TaskEntry, AgentNotStill],
+                &[
+                    AgentTimeout,
+                    NonZeroAgentExit,
+                    ContextWindowExceeded,
+                    RequestRefused,
+                    TaskEntry,
+                    AgentNotStill,
+                    GraderTampered,
+                ],
             ),
             (
                 Self::Task,

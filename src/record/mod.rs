@@ -29,6 +29,7 @@ mod step;
 mod stopwatch;
 mod trial;
 mod wake;
+mod watch;
 
 pub use agent_state::AgentState;
 pub use amendment::{AmendedTrial, Amendment, Change, Fate};
@@ -64,6 +65,7 @@ pub use step::{InterimGrading, Phase, Preparation, StepRecord, StillProof};
 pub use stopwatch::{Pause, Stopwatch};
 pub use trial::{EarlierAttempt, TrialRecord};
 pub use wake::{Wait, WaitReason, Wake, WakeOutcome};
+pub use watch::{ExperimentRun, Finding, GradingWatch, Standing};
 
 /// The version of everything that we write into a job folder.
 pub const FORMAT: u32 = 1;

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{AgentState, Cause, End, Exception, Rewards, ServiceReadBack, Span, Time, Wait, Wake, format_1};
+use super::{
+    AgentState, Cause, End, Exception, GradingWatch, Rewards, ServiceReadBack, Span, Time, Wait, Wake, format_1,
+};
 
 /// One instruction and its grading. A task without `[[steps]]` has one, with no name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub struct StepRecord {
     pub verifier_runs: u32,
     /// The separate verifier's containers.
     pub verifier_services: Vec<ServiceReadBack>,
+    /// Of the final grading. A void reward is in its finding, and not in `rewards`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<GradingWatch>,
     pub rewards: Option<Rewards>,
     pub exception: Option<Exception>,
     pub finished: bool,
@@ -102,6 +107,8 @@ pub struct InterimGrading {
     /// Why there is no reward.
     pub error: Option<String>,
     pub still: StillProof,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<GradingWatch>,
 }
 
 /// A fresh warden's confirmation that nothing of the agent's could run.

@@ -60,7 +60,7 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     attempt.frozen = Some(still);
 
     let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
-    let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof };
+    let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof, watch: None };
     journal.set(|record| {
         record.set_reward_of(&CheckpointRecord::name_of_phase(record.phases().count()), reward);
         if record.phases().next_back().is_some_and(|phase| !phase.wakes.is_empty()) {
