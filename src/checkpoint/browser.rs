@@ -1,4 +1,4 @@
-//! The conversation with a warden that lists, reads and deletes a container's files.
+//! The conversation with a warden that lists, reads, deletes and puts back a container's files.
 
 use super::manifest::Bytes;
 use crate::error::{Error, Result};
@@ -45,6 +45,23 @@ impl Browser {
         self.ask(paths, |paths| Control::Delete { paths }).await.map(drop)
     }
 
+    /// A regular file is left empty, for `append`. A failure shows at `set_attributes`.
+    pub async fn make(&mut self, node: Node) {
+        self.process.send(Control::Make { node }).await;
+    }
+
+    pub async fn append(&mut self, bytes: Vec<u8>) {
+        self.process.send(Control::Stdin { bytes: Blob(bytes) }).await;
+    }
+
+    pub async fn set_attributes(&mut self, nodes: &[Node]) -> Result<()> {
+        for some in nodes.chunks(PATHS_IN_A_REQUEST) {
+            self.process.send(Control::SetAttributes { nodes: some.to_vec() }).await;
+            self.receive_nodes(&mut Vec::new()).await?;
+        }
+        Ok(())
+    }
+
     pub async fn ask_to_read(&mut self, paths: Vec<Blob>) {
         self.process.send(Control::Read { paths }).await;
     }
@@ -62,16 +79,20 @@ impl Browser {
         let mut all = Vec::new();
         for some in paths.chunks(PATHS_IN_A_REQUEST) {
             self.process.send(request(some.iter().map(|path| path.blob()).collect())).await;
-            loop {
-                match self.process.next().await? {
-                    Reply::Nodes { nodes } if all.len() + nodes.len() > MAX_PATHS => return Err(too_many_paths()),
-                    Reply::Nodes { nodes } => all.extend(nodes),
-                    Reply::Finished => break,
-                    _ => return Err(broke_off()),
-                }
-            }
+            self.receive_nodes(&mut all).await?;
         }
         Ok(all)
+    }
+
+    async fn receive_nodes(&mut self, all: &mut Vec<Node>) -> Result<()> {
+        loop {
+            match self.process.next().await? {
+                Reply::Nodes { nodes } if all.len() + nodes.len() > MAX_PATHS => return Err(too_many_paths()),
+                Reply::Nodes { nodes } => all.extend(nodes),
+                Reply::Finished => return Ok(()),
+                _ => return Err(broke_off()),
+            }
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use super::browser::{Browser, PATHS_IN_A_REQUEST, Piece};
 use super::content::{Content, ContentWriter};
+use super::listing::{ImageListing, ImageListings};
 use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
-use super::scan::{Changes, Found, ImageListing, Scan};
+use super::scan::{Changes, Found, Reach, Scan};
 use super::secrets::Masker;
 use super::store::NewPack;
 use crate::error::{Error, Result};
@@ -23,6 +24,8 @@ pub struct Capture<'a, 'b> {
     /// The checkpoint before. A file whose stamp is the same there is not read again.
     pub previous: Option<&'a Manifest>,
     pub max_mb: u64,
+    /// A whole capture leaves the largest files out if need be, where a portable one fails.
+    pub reach: Reach,
     pub captured: Captured,
 }
 
@@ -32,6 +35,10 @@ pub struct Captured {
     pub changed_bytes: u64,
     pub processes: Vec<LiveProcess>,
     pub left_out: Vec<String>,
+    /// What a whole capture has found and does not hold.
+    pub unsaved: BTreeMap<Bytes, Stamp>,
+    /// The private mounts that it holds.
+    pub mounts: Vec<Bytes>,
 }
 
 /// An entry that may still lack its content.
@@ -41,13 +48,12 @@ struct Pending {
 }
 
 impl Capture<'_, '_> {
-    /// `images` are by their ID.
-    pub async fn run(mut self, images: &mut HashMap<String, ImageListing>) -> Result<Captured> {
+    pub async fn run(mut self, images: &ImageListings, is_wanted: impl Fn(&str) -> bool) -> Result<Captured> {
         let (areas, containers) = (self.sandbox.areas(), self.sandbox.read_back());
         self.captured.left_out = areas.left_out;
-        for (service, volumes) in &areas.services {
+        for (service, volumes) in areas.services.iter().filter(|(service, _)| is_wanted(service)) {
             let container = containers.iter().find(|it| it.service == *service).expect("each service has a container");
-            self.add_service(container, volumes, images.entry(container.image_id.clone()).or_default()).await?;
+            self.add_service(container, volumes, &images.of(&container.image_id)).await?;
         }
         self.captured.left_out.truncate(MAX_LEFT_OUT);
         self.captured.manifest.check().map_err(|error| Error::rejected(error.to_string()))?;
@@ -58,7 +64,7 @@ impl Capture<'_, '_> {
         &mut self,
         container: &ServiceReadBack,
         volumes: &[PathBuf],
-        image: &mut ImageListing,
+        image: &ImageListing,
     ) -> Result<()> {
         let ServiceReadBack { service, container_id, image_id, .. } = container;
         let Some(process) = self.sandbox.browse(service).await? else {
@@ -75,7 +81,11 @@ impl Capture<'_, '_> {
             });
         }
         let Changes { mut found, mut deleted } =
-            Scan::new(self.sandbox, service, &mut browser, image).run(volumes).await?;
+            Scan::new(self.sandbox, service, &mut browser, image, self.reach).run(volumes).await?;
+        if self.reach == Reach::Whole {
+            self.captured.mounts = browser.survey.private_mounts.iter().map(|it| Bytes(it.0.clone())).collect();
+            self.set_aside_unsaved(&mut found);
+        }
         for (path, special) in found.extract_if(.., |_, it| !it.stamp.can_be_held()) {
             // A socket goes with its process, which is listed.
             if !special.stamp.kind().is_socket() {
@@ -101,6 +111,19 @@ impl Capture<'_, '_> {
             deleted,
         });
         Ok(())
+    }
+
+    fn set_aside_unsaved(&mut self, found: &mut BTreeMap<Bytes, Found>) {
+        let size_of = |it: &Found| if it.stamp.kind().is_file() { it.stamp.size } else { 0 };
+        let mut sizes = Vec::from_iter(found.values().map(size_of));
+        sizes.sort_unstable();
+        let mut total = 0_u64;
+        let too_large = sizes.into_iter().find(|&size| {
+            total = total.saturating_add(size);
+            total > self.max_mb << 20
+        });
+        let is_unsaved = |it: &Found| !it.stamp.can_be_held() || too_large.is_some_and(|size| size_of(it) >= size);
+        self.captured.unsaved.extend(found.extract_if(.., |_, it| is_unsaved(it)).map(|(path, it)| (path, it.stamp)));
     }
 
     /// Before anything is read, so that a sparse file of a terabyte costs no time.

@@ -32,9 +32,7 @@ pub fn due_by_time(record: &TrialRecord, times: &CheckpointTimes) -> Option<Stri
 
 /// When the agent's time in the present step, of so many, is over.
 pub fn due_for_step(record: &TrialRecord, times: &CheckpointTimes, steps: usize) -> Option<String> {
-    let number = record.steps.len();
-    let name = if number == steps { CheckpointRecord::FINAL.to_owned() } else { format!("step-{number}") };
-    unless_tried(record, name).filter(|_| !times.is_off())
+    unless_tried(record, CheckpointRecord::name_of_step(record.steps.len(), steps)).filter(|_| !times.is_off())
 }
 
 fn unless_tried(record: &TrialRecord, name: String) -> Option<String> {

@@ -2,12 +2,14 @@
 //!
 //! An agent wrote what they hold, so whatever reads one trusts no path and no size.
 
+mod baseline;
 mod browser;
 mod capture;
 mod changes;
 mod content;
 mod due;
 mod extract;
+mod listing;
 mod manifest;
 mod restore;
 mod rewind;
@@ -18,12 +20,17 @@ mod store;
 mod taker;
 #[cfg(test)]
 mod tests;
+mod undo;
+mod undo_plan;
 
+pub use baseline::{Baseline, Baselines, WorkFile};
 pub use changes::{Difference, Verb, differences};
 pub use due::{due_at_rest, due_by_time, due_for_step};
 pub use extract::extract;
+pub use listing::ImageListings;
 pub use restore::restore;
 pub use rewind::{find, rewind};
 pub use secrets::Secrets;
 pub use snapshot::{Snapshot, is_stored, remove_all, share};
 pub use taker::{Checkpoints, PAUSE_LIMIT, Point, Policy};
+pub use undo_plan::Kept;

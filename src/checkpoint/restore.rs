@@ -11,8 +11,9 @@ use tar::EntryType;
 use tokio::time::Instant;
 
 use super::browser::Browser;
+use super::listing::ImageListings;
 use super::manifest::{Bytes, Change, Entry, ServiceFiles};
-use super::scan::{ImageListing, Scan};
+use super::scan::{Reach, Scan};
 use super::secrets::Secrets;
 use super::snapshot::Snapshot;
 use super::store::Store;
@@ -37,6 +38,7 @@ pub async fn restore(
     (sandboxes, spec, mut sandbox): (&dyn Sandboxes, &SandboxSpec<'_>, Arc<dyn Sandbox>),
     (snapshot, checkpoint): (Snapshot, &CheckpointRecord),
     secrets: &Secrets,
+    images: &ImageListings,
 ) -> Result<Restored> {
     while_others_run(|| snapshot.verify())?;
     let (notes, areas, mut has_stopped_any) = (notes(&*sandbox, &snapshot, secrets), sandbox.areas(), false);
@@ -46,7 +48,7 @@ pub async fn restore(
         let had_daemon = checkpoint.processes.iter().any(|it| !it.of_agent && it.service == *service);
         // A sidecar that had ended in the meantime, or that the task no longer has, needs none of its files.
         let Some((_, volumes)) = areas.services.iter().find(|(name, _)| name == service) else { continue };
-        let cleared = clear(&*sandbox, &files, volumes, had_daemon).await;
+        let cleared = clear(&*sandbox, images, &files, volumes, had_daemon).await;
         sandbox.close_images().await?;
         // A daemon such as a database reads its files when it starts.
         if cleared.context(|| format!("cannot make room in the service {service}"))? && had_daemon {
@@ -73,7 +75,13 @@ pub async fn restore(
 }
 
 /// Deletes what the original did not have. Returns whether processes of the task's run in the service.
-async fn clear(sandbox: &dyn Sandbox, files: &ServiceFiles, volumes: &[PathBuf], had_daemon: bool) -> Result<bool> {
+async fn clear(
+    sandbox: &dyn Sandbox,
+    images: &ImageListings,
+    files: &ServiceFiles,
+    volumes: &[PathBuf],
+    had_daemon: bool,
+) -> Result<bool> {
     let give_up = Instant::now() + SETTLING;
     let mut browser = loop {
         let Some(process) = sandbox.browse(&files.service).await? else { return Ok(false) };
@@ -83,8 +91,9 @@ async fn clear(sandbox: &dyn Sandbox, files: &ServiceFiles, volumes: &[PathBuf],
         }
         tokio::time::sleep(SETTLING_PAUSE).await;
     };
-    let mut image = ImageListing::default();
-    let own = Scan::new(sandbox, &files.service, &mut browser, &mut image).run(volumes).await?.found;
+    let container = sandbox.read_back().into_iter().find(|it| it.service == files.service).unwrap_or_default();
+    let image = images.of(&container.image_id);
+    let own = Scan::new(sandbox, &files.service, &mut browser, &image, Reach::Portable).run(volumes).await?.found;
     let extra = own.iter().filter(|(path, it)| it.change == Change::Added && files.entry(path).is_none());
     browser.delete(&Vec::from_iter(extra.map(|(path, _)| path).chain(&files.deleted))).await?;
     Ok(browser.sees_processes_of_task())

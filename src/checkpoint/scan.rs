@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use super::browser::{Browser, MAX_PATHS, PATHS_IN_A_REQUEST, too_many_paths};
+use super::listing::ImageListing;
 use super::manifest::{Bytes, Change, Stamp};
 use crate::error::Result;
 use crate::sandbox::Sandbox;
@@ -14,19 +15,24 @@ use crate::task::MAIN_SERVICE;
 use crate::warden::{self, Node};
 
 /// What the engine or the runner makes anew for each container.
-const NEVER_HELD: [&str; 3] = ["/.dockerenv", "/etc/mtab", warden::FOLDER];
-const NEVER_HELD_OF_MAIN: [&str; 3] = [TESTS, VERIFIER_LOGS, RECEIPTS];
+pub const MADE_ANEW: [&str; 3] = ["/.dockerenv", "/etc/mtab", RECEIPTS];
+/// In the main container, these are emptied around each grading.
+const GRADERS_FOLDERS: [&str; 2] = [TESTS, VERIFIER_LOGS];
 
-/// The folders of an image that have been listed so far, each with the names in it.
-#[derive(Default)]
-pub struct ImageListing(HashMap<Bytes, Vec<(Name, Stamp)>>);
-
-type Name = Box<[u8]>;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// What can be given to another container.
+    Portable,
+    /// All that a process in the container can write to, but for the host's folders.
+    Whole,
+}
 
 pub struct Found {
     pub change: Change,
     pub stamp: Stamp,
     pub shared_inode: Option<(u64, u64)>,
+    /// What the image has there.
+    pub original: Option<Stamp>,
 }
 
 #[derive(Default)]
@@ -39,7 +45,8 @@ pub struct Scan<'a> {
     sandbox: &'a dyn Sandbox,
     service: &'a str,
     container: &'a mut Browser,
-    image: &'a mut ImageListing,
+    image: &'a ImageListing,
+    reach: Reach,
     /// Opened when a folder is not in the listing yet.
     image_browser: Option<Browser>,
     /// Each with whether the image has it too.
@@ -52,15 +59,19 @@ impl<'a> Scan<'a> {
         sandbox: &'a dyn Sandbox,
         service: &'a str,
         container: &'a mut Browser,
-        image: &'a mut ImageListing,
+        image: &'a ImageListing,
+        reach: Reach,
     ) -> Self {
         let unvisited = vec![(Bytes(b"/".into()), true)];
-        Self { sandbox, service, container, image, image_browser: None, unvisited, changes: Changes::default() }
+        Self { sandbox, service, container, image, reach, image_browser: None, unvisited, changes: Changes::default() }
     }
 
     /// All that is in `volumes` counts as added. The caller closes the sandbox's images afterwards.
     pub async fn run(mut self, volumes: &[PathBuf]) -> Result<Changes> {
-        let volumes = Vec::from_iter(volumes.iter().map(|place| Bytes::of(&PathBuf::from_iter(place.components()))));
+        let mut volumes = Vec::from_iter(volumes.iter().map(|it| Bytes::of(&PathBuf::from_iter(it.components()))));
+        if self.reach == Reach::Whole {
+            volumes.extend(self.container.survey.private_mounts.iter().map(|place| Bytes(place.0.clone())));
+        }
         let held = Vec::from_iter(volumes.iter().filter(|place| self.is_held(place)));
         for root in self.container.describe(&held).await? {
             self.compare(root, None);
@@ -82,8 +93,7 @@ impl<'a> Scan<'a> {
     /// Returns what the container has in each folder, and adds what the image has there to its listing.
     async fn list(&mut self, folders: &[(Bytes, bool)]) -> Result<HashMap<Bytes, Vec<Node>>> {
         let all = Vec::from_iter(folders.iter().map(|(folder, _)| folder));
-        let of_image =
-            folders.iter().filter(|(folder, is_in_image)| *is_in_image && !self.image.0.contains_key(folder));
+        let of_image = folders.iter().filter(|(folder, is_in_image)| *is_in_image && !self.image.has(folder));
         let unlisted = Vec::from_iter(of_image.map(|(folder, _)| folder));
         if self.image_browser.is_none() && !unlisted.is_empty() {
             self.image_browser = Some(Browser::open(self.sandbox.browse_image(self.service).await?).await?);
@@ -96,14 +106,13 @@ impl<'a> Scan<'a> {
         let mut original = by_folder(original);
         for folder in unlisted {
             let nodes = original.remove(folder).unwrap_or_default().into_iter().filter(|node| !node.is_mount);
-            self.image.0.insert(folder.clone(), nodes.map(|node| (name_of(&node).into(), Stamp::of(&node))).collect());
+            self.image.add(folder.clone(), nodes.map(|node| (name_of(&node).into(), Stamp::of(&node))).collect());
         }
         Ok(by_folder(present))
     }
 
     fn visit(&mut self, folder: &Bytes, is_in_image: bool, nodes: Vec<Node>) {
-        let listed = self.image.0.get(folder).filter(|_| is_in_image);
-        let mut originals: HashMap<_, _> = listed.into_iter().flatten().cloned().collect();
+        let mut originals = if is_in_image { self.image.names_in(folder) } else { HashMap::new() };
         for node in nodes {
             let original = originals.remove(name_of(&node));
             if !node.is_mount && self.is_held(&Bytes(node.path.0.clone())) {
@@ -127,12 +136,13 @@ impl<'a> Scan<'a> {
             Some(original) if stamp.kind().is_dir() && stamp.has_type_owner_and_mode_of(&original) => Change::Touched,
             Some(_) => Change::Changed,
         };
-        self.changes.found.insert(path, Found { change, stamp, shared_inode: node.shared_inode });
+        self.changes.found.insert(path, Found { change, stamp, shared_inode: node.shared_inode, original });
     }
 
     fn is_held(&self, path: &Bytes) -> bool {
-        let of_main = NEVER_HELD_OF_MAIN.iter().filter(|_| self.service == MAIN_SERVICE);
-        !NEVER_HELD.iter().chain(of_main).any(|never| path.0 == never.as_bytes())
+        let of_grader = GRADERS_FOLDERS.iter().filter(|_| self.service == MAIN_SERVICE);
+        let made_anew = MADE_ANEW.iter().filter(|_| self.reach == Reach::Portable);
+        ![warden::FOLDER].iter().chain(of_grader).chain(made_anew).any(|never| path.0 == never.as_bytes())
     }
 }
 

@@ -118,7 +118,9 @@ pub fn share(from: &TrialDir, to: &TrialDir, names: &[(&str, &str)]) -> Result<(
     fs_err::create_dir_all(content_folder(to))?;
     for pack in open_store(from)?.packs() {
         let target = content_folder(to).join(pack.file_name().unwrap_or_default());
-        fs_err::hard_link(pack, &target).or_else(|_| fs_err::copy(pack, &target).map(drop))?;
+        if !target.exists() {
+            fs_err::hard_link(pack, &target).or_else(|_| copy_whole(pack, &target))?;
+        }
     }
     for (name, new_name) in names {
         // One that is gone is reported by whatever needs it.
@@ -127,6 +129,13 @@ pub fn share(from: &TrialDir, to: &TrialDir, names: &[(&str, &str)]) -> Result<(
         }
     }
     Ok(())
+}
+
+/// A copy that was cut short must not pass for the pack.
+fn copy_whole(pack: &std::path::Path, target: &std::path::Path) -> std::io::Result<()> {
+    let unfinished = target.with_extension("copy");
+    fs_err::copy(pack, &unfinished)?;
+    fs_err::rename(unfinished, target)
 }
 
 /// Removes a `checkpoints` folder, unless `is_dry_run`. Returns the bytes that no other job shares.

@@ -1,15 +1,14 @@
 //! Takes a trial's checkpoints, outside the agent's time. One that fails is recorded as missed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::capture::Capture;
-use super::scan::ImageListing;
+use super::listing::{ImageListing, ImageListings};
+use super::scan::Reach;
 use super::secrets::{Masker, Secrets};
 use super::snapshot::{Draft, Snapshot, open_store};
 use super::store::NewPack;
@@ -32,6 +31,7 @@ pub struct Policy {
     pub exemptions: Exemptions,
     /// What the arm wants said of each.
     pub about: Option<Value>,
+    pub images: Arc<ImageListings>,
 }
 
 pub struct Point {
@@ -53,13 +53,14 @@ pub struct Checkpoints<'a> {
     pub policy: &'a Policy,
     journal: &'a Journal,
     sandbox: Arc<dyn Sandbox>,
-    /// By the image's ID.
-    images: Mutex<HashMap<String, ImageListing>>,
+    /// Held so that the job keeps them while the sandbox is in use.
+    _images: Vec<Arc<ImageListing>>,
 }
 
 impl<'a> Checkpoints<'a> {
     pub fn new(policy: &'a Policy, journal: &'a Journal, sandbox: Arc<dyn Sandbox>) -> Self {
-        Self { policy, journal, sandbox, images: Mutex::default() }
+        let _images = sandbox.read_back().iter().map(|container| policy.images.of(&container.image_id)).collect();
+        Self { policy, journal, sandbox, _images }
     }
 
     /// Of an agent that is still. An error is one that the trial would meet next: a lost container, or a failed save.
@@ -145,9 +146,10 @@ impl<'a> Checkpoints<'a> {
             masker: &Masker::new(&secrets)?,
             previous: previous.as_ref().map(|snapshot| &snapshot.manifest),
             max_mb: policy.max_mb,
+            reach: Reach::Portable,
             captured: Default::default(),
         };
-        let mut captured = capture.run(&mut *self.images.lock().await).await?;
+        let mut captured = capture.run(&policy.images, |_| true).await?;
         // A sidecar that was stopped meanwhile looks like one that has ended by itself.
         if !captured.left_out.is_empty() {
             self.sandbox.check_intact().await?;

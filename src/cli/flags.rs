@@ -196,8 +196,11 @@ struct GradingFlags {
     /// Also collect this path from every trial
     #[arg(long, value_name = "PATH")]
     artifact: Vec<String>,
-    /// Leave what the agent detached running during grading, for tests that call its server
-    #[arg(long)]
+    /// What the agent left running, during the tests: auto, run, on-call or none [default: auto]
+    #[arg(long, value_name = "MODE")]
+    services: Option<String>,
+    /// The same as --services run
+    #[arg(long, conflicts_with = "services")]
     keep_services: bool,
 }
 
@@ -372,7 +375,8 @@ impl JobFlags {
             ("--allow-verifier-host", "verifier.extra_allowed_hosts", list(&grading.allow_verifier_host)),
             ("--disable-verification", "verifier.disable", switch(grading.disable_verification)),
             ("--artifact", "artifacts", list(&grading.artifact)),
-            ("--keep-services", "lhtb_docker.keep_services", switch(grading.keep_services)),
+            ("--services", "lhtb_docker.services", text(&grading.services)),
+            ("--keep-services", "lhtb_docker.services", grading.keep_services.then(|| "run".into())),
         ])
     }
 }

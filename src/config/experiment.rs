@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::differences::differences;
 use super::mask;
 use super::secret::MASK;
-use super::{Arm, seconds};
+use super::{Arm, Services, seconds};
 use crate::error::{Error, Result};
 use crate::record::Usage;
 use crate::syntax::Vars;
@@ -34,8 +34,8 @@ pub struct Experiment {
     /// The texts of the files, then the strings.
     pub extra_instructions: Vec<String>,
     pub feedback_mode: FeedbackMode,
-    /// Spare what the agent detached during grading, unless it timed out.
-    pub keep_services: bool,
+    #[serde(alias = "keep_services", deserialize_with = "Services::stored")]
+    pub services: Services,
     /// By the name of a task's folder: commands that are never frozen or ended.
     pub spared_commands: BTreeMap<String, Vec<String>>,
     pub allow_host_access: bool,
@@ -151,7 +151,7 @@ impl Default for Experiment {
             artifacts: Vec::new(),
             extra_instructions: Vec::new(),
             feedback_mode: FeedbackMode::Binary,
-            keep_services: false,
+            services: Services::Auto,
             spared_commands: BTreeMap::new(),
             allow_host_access: false,
             expected_shape: None,

@@ -77,7 +77,7 @@ impl Experiment {
     fn own_keys(&self, schedule: &Schedule) -> Value {
         json!({
             "feedback_mode": self.feedback_mode,
-            "keep_services": self.keep_services,
+            "services": self.services,
             "spared_commands": self.spared_commands,
             "allow_host_access": self.allow_host_access,
             "expected_shape": self.expected_shape,

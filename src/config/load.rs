@@ -6,7 +6,7 @@ use super::job_file::Draft;
 use super::overrides::{EXPERIMENT_VARIABLES, Override, SCHEDULE_VARIABLES};
 use super::secret::is_secret;
 use super::selection::{self, Source};
-use super::{Experiment, Host, Overrides, Schedule, TaskRef, arms, host, var};
+use super::{Experiment, Host, Overrides, Schedule, Services, TaskRef, arms, host, var};
 use crate::error::{Error, Result};
 use crate::syntax::yaml;
 use crate::task::{self, Task};
@@ -87,6 +87,9 @@ pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loa
     draft.apply(&flags.job)?;
 
     let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, sources, .. } = draft;
+    if entry != Entry::Run && experiment.services == Services::Auto {
+        experiment.services = Services::OnCall;
+    }
     experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
     flags.base_url.iter().try_for_each(|url| experiment.replace_base_url(url))?;
     experiment.extra_instructions.splice(..0, draft.instruction_files);

@@ -26,6 +26,7 @@ mod schedule;
 pub mod seconds;
 mod secret;
 mod selection;
+mod services;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -47,4 +48,5 @@ pub use own_files::OwnFiles;
 pub use provider::ProviderAddress;
 pub use schedule::{Caps, Schedule};
 pub use secret::Secret;
+pub use services::Services;
 pub use template::Templates;

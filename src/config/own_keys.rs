@@ -1,7 +1,7 @@
 //! Reads the job file's `lhtb_docker` table: the settings that Harbor does not have.
 
 use super::fields::file;
-use super::{Caps, CheckpointTimes, FeedbackMode, Price, ScriptedModel, Shape};
+use super::{Caps, CheckpointTimes, FeedbackMode, Price, ScriptedModel, Services, Shape};
 use super::{Experiment, Host, Schedule};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
@@ -10,6 +10,7 @@ use crate::task::Environment;
 pub(super) const TABLE: &str = "lhtb_docker";
 const KEYS: &[&str] = &[
     "feedback_mode",
+    "services",
     "keep_services",
     "spared_commands",
     "allow_host_access",
@@ -35,7 +36,8 @@ pub(super) fn read(root: &Table, host: &Host, experiment: &mut Experiment, sched
 
     let modes = [("binary", FeedbackMode::Binary), ("diagnostic", FeedbackMode::Diagnostic)];
     table.set("feedback_mode", &mut experiment.feedback_mode, |field| field.choice(&modes))?;
-    table.set("keep_services", &mut experiment.keep_services, Field::boolean)?;
+    table.set("keep_services", &mut experiment.services, |field| field.boolean().map(Services::of_keep_services))?;
+    table.set("services", &mut experiment.services, Services::read)?;
     table.set("allow_host_access", &mut experiment.allow_host_access, Field::boolean)?;
     table.set("expected_shape", &mut experiment.expected_shape, shape)?;
     table.set("scripted_model", &mut experiment.scripted_model, |field| match field.boolean() {

@@ -9,7 +9,7 @@ use crate::record::{read_json, write_json};
 use crate::sandbox::paths::ARTIFACT_LOGS;
 use crate::sandbox::{Filter, Output, Sandbox, StillSandbox, Unpacked};
 use crate::task::{Artifact, CollectHook, MAIN_SERVICE};
-use crate::warden::{Command, Leave, Op, Owner};
+use crate::warden::{Command, Leave, Op, Owner, WatchPlan};
 
 const MANIFEST: &str = "manifest.json";
 
@@ -92,6 +92,11 @@ impl Artifacts {
         Ok(Self { folder: folder.to_owned(), workdir: workdir.to_owned(), entries, hook_failures: Vec::new() })
     }
 
+    /// Where a separate verifier gets them.
+    pub fn places(&self) -> Vec<PathBuf> {
+        self.entries.iter().filter(|entry| entry.status == Status::Ok).map(|it| self.in_container(&it.source)).collect()
+    }
+
     fn in_container(&self, source: &str) -> PathBuf {
         Path::new(&self.workdir).join(source).components().collect()
     }
@@ -168,17 +173,26 @@ impl Artifacts {
 
 /// Returns their failures.
 async fn run_hooks(still: &StillSandbox, hooks: &[CollectHook], receipt: &str) -> Result<Vec<String>> {
+    if hooks.is_empty() {
+        return Ok(Vec::new());
+    }
+    let run = run_each(still.sandbox(), hooks, receipt);
+    // A hook may ask a service of the agent's for its state.
+    let failures =
+        if still.proof.has_services { still.watch(&WatchPlan::default(), run).await?.0? } else { run.await? };
+    still.empty_graders_folders().await?;
+    Ok(failures)
+}
+
+async fn run_each(sandbox: &dyn Sandbox, hooks: &[CollectHook], receipt: &str) -> Result<Vec<String>> {
     let mut failures = Vec::new();
     for (index, hook) in hooks.iter().enumerate() {
-        match run_hook(still.sandbox(), hook, format!("{receipt}-{index}")).await {
+        match run_hook(sandbox, hook, format!("{receipt}-{index}")).await {
             Err(error) if error.kind == Kind::Rejected => {
                 failures.push(format!("the collect hook `{}` failed: {error}", hook.command));
             }
             outcome => outcome?,
         }
-    }
-    if !hooks.is_empty() {
-        still.empty_graders_folders().await?;
     }
     Ok(failures)
 }

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
+use super::trace::Trace;
 use super::{Artifacts, Verdict, reward};
 use crate::config::{Experiment, Templates};
 use crate::error::{Kind, Result};
 use crate::record::{ExceptionType, ServiceReadBack, TaskImages, headline, is_full};
 use crate::sandbox::paths::{TESTS, VERIFIER_LOGS};
 use crate::sandbox::{
-    self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox,
+    self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox, Watch,
 };
 use crate::task::{Step, TaskFiles};
-use crate::warden::{Command, Leave, Op, Owner, Reply};
+use crate::warden::{Command, Leave, Op, Owner, Reply, Seen, Spare, WatchPlan};
 
-const TEST_SCRIPT: &str = "/tests/test.sh";
+pub(super) const TEST_SCRIPT: &str = "/tests/test.sh";
 
 pub struct Grader<'a> {
     pub files: &'a TaskFiles<'a>,
@@ -26,8 +27,46 @@ pub struct Grader<'a> {
     pub label: &'a str,
 }
 
-pub struct SeparateGrade {
+pub struct Setting<'a> {
+    pub plan: &'a WatchPlan,
+    pub variation: &'a Variation,
+    /// Where `/logs/verifier` is copied to.
+    pub logs: &'a Path,
+}
+
+/// How an experiment differs from the grading that counts.
+#[derive(Default)]
+pub struct Variation {
+    /// The agent's files that are as it found them.
+    pub put_back: Vec<String>,
+    /// Done once the tests are in place.
+    pub edits: Vec<Op>,
+    pub is_traced: bool,
+}
+
+pub struct Run {
     pub verdict: Verdict,
+    /// Absent if the watch was lost.
+    pub seen: Option<Seen>,
+    pub trace: Trace,
+    pub outranked: Option<f64>,
+}
+
+impl Variation {
+    pub(super) fn traced() -> Self {
+        Self { is_traced: true, ..Self::default() }
+    }
+}
+
+impl Run {
+    /// Whether a `reward.json` has the last word over a lower `reward.txt`.
+    pub(super) fn is_outranked(&self) -> bool {
+        self.outranked.zip(self.verdict.as_ref().ok().and_then(headline)).is_some_and(|(text, json)| text < json)
+    }
+}
+
+pub struct SeparateGrade {
+    pub run: Run,
     /// The verifier's containers, if they started.
     pub services: Vec<ServiceReadBack>,
 }
@@ -43,50 +82,50 @@ impl Grader<'_> {
         Artifacts::collect(still, &self.step.verifier.collect, declared, folder, receipt).await
     }
 
-    /// Runs the tests beside the agent's work, and copies `/logs/verifier` to `logs`. If `agent_returns`, it must
-    /// find none of their temporary files.
-    pub async fn grade_shared(&self, still: &StillSandbox, logs: &Path, agent_returns: bool) -> Result<Verdict, Halt> {
+    /// Runs the tests beside the agent's work.
+    pub async fn grade_shared(&self, still: &StillSandbox, setting: &Setting<'_>) -> Result<Run, Halt> {
         self.upload_tests(still.sandbox()).await?;
-        self.run_tests(still.sandbox(), logs, agent_returns).await
+        self.run_tests(still.sandbox(), Some(still), setting).await
     }
 
     /// What goes wrong in the verifier's own containers is the verifier's failure, and spares the agent's work.
     pub async fn grade_separate(
         &self,
         artifacts: &Artifacts,
-        logs: &Path,
+        setting: &Setting<'_>,
         on_wait: &(dyn Fn() + Sync),
     ) -> Result<SeparateGrade, Halt> {
         let mut services = Vec::new();
-        let mut outcome = self.try_separate(artifacts, logs, on_wait, &mut services).await?;
+        let mut outcome = self.try_separate(artifacts, setting, on_wait, &mut services).await?;
         // One death is no evidence: a container that the engine's restart has killed looks the same.
         if matches!(outcome, Err(Halt::Verdict(ExceptionType::VerifierKilled, _))) {
-            outcome = self.try_separate(artifacts, logs, on_wait, &mut services).await?;
+            outcome = self.try_separate(artifacts, setting, on_wait, &mut services).await?;
         }
-        let verdict = match outcome {
+        let run = match outcome {
             Err(Halt::Verdict(kind, error)) => {
                 let kind = if kind == ExceptionType::VerifierKilled { kind } else { ExceptionType::VerifierStart };
-                Err(Halt::Verdict(kind, error.context("the separate verifier failed")).into_exception()?)
+                let failure = Halt::Verdict(kind, error.context("the separate verifier failed")).into_exception()?;
+                Run { verdict: Err(failure), seen: None, trace: Trace::default(), outranked: None }
             }
             outcome => outcome?,
         };
-        Ok(SeparateGrade { verdict, services })
+        Ok(SeparateGrade { run, services })
     }
 
     /// Starts a verifier, runs the tests in it and removes it. The outer error is that of the removal.
     async fn try_separate(
         &self,
         artifacts: &Artifacts,
-        logs: &Path,
+        setting: &Setting<'_>,
         on_wait: &(dyn Fn() + Sync),
         services: &mut Vec<ServiceReadBack>,
-    ) -> Result<Result<Verdict, Halt>> {
+    ) -> Result<Result<Run, Halt>> {
         let run = async {
             let (spec, limit) = (self.verifier_spec(), self.experiment.build_timeout(self.files.task));
             let verifier = self.files.read(sandbox::start_in_time(self.sandboxes, &spec, limit, on_wait)).await?;
             *services = verifier.read_back();
-            match self.run_in_verifier(&*verifier, artifacts, logs).await {
-                Ok(verdict) => Ok(verdict),
+            match self.run_in_verifier(&*verifier, artifacts, setting).await {
+                Ok(run) => Ok(run),
                 Err(halt) => Err(look_for_loss(&*verifier, halt).await),
             }
         };
@@ -111,18 +150,22 @@ impl Grader<'_> {
         &self,
         verifier: &dyn Sandbox,
         artifacts: &Artifacts,
-        logs: &Path,
-    ) -> Result<Verdict, Halt> {
+        setting: &Setting<'_>,
+    ) -> Result<Run, Halt> {
         // It comes first, because LHTB uses it to clear what the artifacts replace.
         let healthcheck = self.step.verifier.separate.as_ref().and_then(|own| own.environment.healthcheck.as_ref());
         if let Some(check) = healthcheck {
             verifier.await_health(check).await?;
         }
         artifacts.restore(verifier).await.blame(ExceptionType::VerifierStart)?;
+        if !setting.variation.put_back.is_empty() {
+            let remove = |path: &String| Op::Remove { path: path.clone() };
+            verifier.perform_as_root(setting.variation.put_back.iter().map(remove).collect()).await?;
+        }
         if !self.has_own_tests(verifier).await.blame(ExceptionType::VerifierStart)? {
             self.upload_tests(verifier).await?;
         }
-        self.run_tests(verifier, logs, false).await
+        self.run_tests(verifier, None, setting).await
     }
 
     async fn has_own_tests(&self, verifier: &dyn Sandbox) -> Result<bool> {
@@ -138,7 +181,17 @@ impl Grader<'_> {
         self.files.read(upload).await.blame(ExceptionType::VerifierStart)
     }
 
-    async fn run_tests(&self, sandbox: &dyn Sandbox, logs: &Path, agent_returns: bool) -> Result<Verdict, Halt> {
+    /// `still` is absent in a separate verifier, where no agent has run.
+    async fn run_tests(
+        &self,
+        sandbox: &dyn Sandbox,
+        still: Option<&StillSandbox>,
+        setting: &Setting<'_>,
+    ) -> Result<Run, Halt> {
+        let Setting { plan, variation, logs } = *setting;
+        if !variation.edits.is_empty() {
+            sandbox.perform_as_root(variation.edits.clone()).await.blame(ExceptionType::VerifierStart)?;
+        }
         let (settings, limit) = (&self.step.verifier, self.experiment.verifier_timeout(self.step));
         let network = self.experiment.verifier_network(self.files.task, self.step);
         sandbox.fence(&network).await?;
@@ -148,11 +201,18 @@ impl Grader<'_> {
             log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
             owner: Owner::Verifier,
             leave: Leave::Nothing,
-            scrub_temp: agent_returns,
+            traced_files: variation.is_traced.then(|| plan.files.clone()),
             ..sandbox.command(["bash", "-c", TEST_SCRIPT], limit)
         };
-        let run = sandbox.run(settings.user.as_deref(), Vec::new(), command).await;
-        let report = run.blame(ExceptionType::VerifierStart)?.report;
+        let tests = sandbox.run(settings.user.as_deref(), Vec::new(), command);
+        let (output, seen) = match still {
+            Some(still) => still.watch(plan, tests).await?,
+            None => {
+                let watch = Watch::begin(sandbox, plan, &Spare::default()).await?;
+                (tests.await, watch.finish().await?)
+            }
+        };
+        let output = output.blame(ExceptionType::VerifierStart)?;
 
         if logs.exists() {
             fs_err::remove_dir_all(logs)?;
@@ -161,13 +221,13 @@ impl Grader<'_> {
             Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error.into()),
             copied => copied.map(|_| logs),
         };
-        let verdict = reward::judge(&report, limit, copied);
+        let verdict = reward::judge(&output.report, limit, copied);
         // A lost container can fail the tests, and cannot pass them.
         if !is_full(verdict.as_ref().ok().and_then(headline)) {
             sandbox.check_intact().await?;
             way.confirm().await?;
         }
-        Ok(verdict)
+        Ok(Run { verdict, seen, trace: Trace::of(output.calls), outranked: reward::outranked(logs) })
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Number, Value};
 
 use crate::error::Error;
-use crate::record::{Exception, ExceptionType, Rewards};
-use crate::warden::{Exit, ExitReport};
+use crate::record::{Exception, ExceptionType, Rewards, headline};
+use crate::warden::{Exit, ExitReport, REWARD_FILES};
 
 const MAX_REWARD_BYTES: u64 = 1 << 20;
 
@@ -32,9 +32,7 @@ pub fn judge(report: &ExitReport, limit: Duration, logs: Result<&Path, Error>) -
 
 /// `reward.json` is the only file read if it exists, even when it is broken.
 fn read(logs: &Path) -> Verdict {
-    let found = ["reward.json", "reward.txt"]
-        .into_iter()
-        .find_map(|name| Some((name, logs.join(name).symlink_metadata().ok()?)));
+    let found = REWARD_FILES.into_iter().find_map(|name| Some((name, logs.join(name).symlink_metadata().ok()?)));
     let Some((name, metadata)) = found else {
         let message = "the tests wrote neither reward.json nor reward.txt as a regular file in /logs/verifier";
         return Err(Exception::new(ExceptionType::RewardFileNotFound, message));
@@ -53,6 +51,14 @@ fn read(logs: &Path) -> Verdict {
         _ => (from_text(&text), "one finite number"),
     };
     rewards.ok_or_else(|| unreadable(&format!("must hold {wanted}, and holds {:?}", format!("{text:.200}"))))
+}
+
+/// The number in a `reward.txt` that a `reward.json` outranks.
+pub fn outranked(logs: &Path) -> Option<f64> {
+    let path = logs.join("reward.txt");
+    path.symlink_metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_REWARD_BYTES)?;
+    logs.join("reward.json").symlink_metadata().ok()?;
+    headline(&from_text(&std::fs::read_to_string(path).ok()?)?)
 }
 
 fn from_json(text: &str) -> Option<Rewards> {

@@ -62,8 +62,17 @@ impl Job {
             write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
         }
         let (sender, events) = unbounded_channel();
-        let context =
-            JobContext { sandboxes, model, experiment, schedule, host, fingerprints, job_dir: dir, events: sender };
+        let context = JobContext {
+            sandboxes,
+            model,
+            experiment,
+            schedule,
+            host,
+            fingerprints,
+            image_listings: Arc::default(),
+            job_dir: dir,
+            events: sender,
+        };
         Ok(Self {
             plan: Arc::new(plan),
             context: Arc::new(context),

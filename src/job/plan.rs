@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Request;
-use crate::config::{Arm, Experiment};
+use crate::config::{Arm, Experiment, Services};
 use crate::error::{Error, Result};
 use crate::record::{FORMAT, JobPlan, PartOf, PlannedTask, PlannedTrial, Provenance, Shard};
 use crate::task::{Fingerprint, Task};
@@ -75,7 +75,11 @@ impl Request {
 
     /// Refuses to go on with `plan` under other settings, which would mix two experiments.
     pub(super) fn check_against(&self, plan: &JobPlan) -> Result<()> {
-        let stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
+        let mut stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
+        // A plan from before `services` does not say whether `smoke` or `full` wrote it.
+        if plan.experiment["keep_services"] == false && self.experiment.services == Services::OnCall {
+            stored.services = Services::OnCall;
+        }
         let mut differences = stored.differences(&self.experiment);
         if self.shard != plan.part_of.as_ref().map(|part| part.shard) {
             differences.push("--shard".to_owned());

@@ -90,7 +90,9 @@ impl Throwaway {
             fresh.await_health(check).await.map_err(Halt::into_error)?;
         }
         let secrets = Secrets::of(experiment, task, host);
-        let restored = checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets).await?;
+        let restored =
+            checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets, &Default::default())
+                .await?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;
 

@@ -83,6 +83,11 @@ impl CheckpointRecord {
         format!("phase-{number}")
     }
 
+    /// Of the step with this number, from 1, among so many.
+    pub fn name_of_step(number: usize, steps: usize) -> String {
+        if number == steps { Self::FINAL.to_owned() } else { format!("step-{number}") }
+    }
+
     /// Whether it holds work of the agent's.
     pub fn is_restorable(&self) -> bool {
         self.missed.is_none() && self.name != Self::START

@@ -66,6 +66,11 @@ impl TrialDir {
         self.0.join("checkpoints")
     }
 
+    /// Holds the work as it was before a grading, as the checkpoints of a trial of its own. It goes with the result.
+    pub fn baseline(&self) -> Self {
+        Self(self.0.join("baseline"))
+    }
+
     /// Where the attempts that were started again have left theirs.
     pub fn earlier_checkpoints(&self, record: &TrialRecord) -> impl Iterator<Item = PathBuf> {
         let is_inside = |folder: &&Path| folder.components().all(|part| matches!(part, Component::Normal(_)));

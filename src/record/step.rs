@@ -120,4 +120,7 @@ pub struct StillProof {
     pub killed: u64,
     /// The agent's processes that were left running on request.
     pub spared: Vec<String>,
+    /// Whether the tests could call on frozen processes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_services: bool,
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::job::{Arm, Job, Origin};
 use super::trial::{Status, Trial};
 use super::{amendments, format};
-use crate::config::FeedbackMode;
+use crate::config::{FeedbackMode, Services};
 use crate::record::{Cause, Derivation, Fate, StillProof, TrialRecord, Wake};
 
 const TASKS: usize = 46;
@@ -172,8 +172,8 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         ),
         (
             "kept_services",
-            experiment.keep_services || any_record(|it| it.keep_services),
-            "The agent's services were kept during grading".into(),
+            experiment.services == Services::Run || any_record(|it| it.keep_services),
+            "All that the agent left running ran on during grading, also after a deadline".into(),
         ),
         (
             "retried",

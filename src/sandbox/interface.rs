@@ -83,8 +83,15 @@ pub struct SandboxSpec<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    Agent { staged: &'a [Part], calls_model: bool },
+    Agent {
+        staged: &'a [Part],
+        calls_model: bool,
+    },
     SeparateVerifier(&'a Step),
+    /// Like the agent's, for an experiment on its saved work.
+    Copy {
+        staged: &'a [Part],
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +107,15 @@ pub struct Areas {
     pub services: Vec<(String, Vec<PathBuf>)>,
     /// What is writable and cannot be held, in words.
     pub left_out: Vec<String>,
+    pub shared_volumes: Vec<SharedVolume>,
+}
+
+/// One that both the main container and a sidecar can write to.
+#[derive(Clone)]
+pub struct SharedVolume {
+    pub place_in_main: PathBuf,
+    pub sidecar: String,
+    pub place: PathBuf,
 }
 
 pub enum Adoption {
@@ -157,10 +173,10 @@ pub trait Sandbox: Send + Sync + 'static {
 
     fn areas(&self) -> Areas;
 
-    /// Starts a warden with `Op::Browse` in a service. `None` if that is a sidecar which does not run.
-    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>>;
+    /// Starts a warden with `Op::Browse` or `Op::Watch` in a service. `None` if that is a sidecar which does not run.
+    async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>>;
 
-    /// The same in a new container of the service's image, which stays until `close_images`.
+    /// Starts one with `Op::Browse` in a new container of the service's image, which stays until `close_images`.
     async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>>;
 
     async fn close_images(&self) -> Result<()>;
@@ -217,7 +233,7 @@ impl Purpose<'_> {
     pub fn role(self) -> Role {
         match self {
             Self::Agent { .. } => Role::Agent,
-            Self::SeparateVerifier(_) => Role::Verifier,
+            Self::SeparateVerifier(_) | Self::Copy { .. } => Role::Verifier,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::paths::RECEIPTS;
 use super::{Process, Sandbox};
 use crate::error::{Error, Kind, Result};
 use crate::record::tail;
-use crate::warden::{Command, Control, Exit, ExitReport, Op, Reply, Spare};
+use crate::warden::{Call, Command, Control, Exit, ExitReport, Op, Reply, Spare};
 
 pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
@@ -21,6 +21,8 @@ pub struct Output {
     /// The last 4 MiB of each stream, or somewhat more.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+    /// Of a command that was traced.
+    pub calls: Vec<Call>,
 }
 
 impl Output {
@@ -28,11 +30,16 @@ impl Output {
     pub async fn of(mut process: Box<dyn Process>) -> Result<Self> {
         process.send(Control::CloseStdin).await;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
         loop {
             let (stream, bytes) = match process.next().await? {
                 Reply::Stdout { bytes } => (&mut stdout, bytes.0),
                 Reply::Stderr { bytes } => (&mut stderr, bytes.0),
-                Reply::Ended { report } => return Ok(Self { report, stdout, stderr }),
+                Reply::Ended { report } => return Ok(Self { report, stdout, stderr, calls }),
+                Reply::Traced { calls: more } => {
+                    calls.extend(more);
+                    continue;
+                }
                 _ => continue,
             };
             stream.extend(bytes);
@@ -79,6 +86,11 @@ impl dyn Sandbox {
 
     pub async fn perform_as_root(&self, ops: Vec<Op>) -> Result<Vec<Reply>> {
         self.perform(Some(ROOT), ops).await
+    }
+
+    /// `None` for a sidecar that does not run.
+    pub async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>> {
+        self.attend(service, Op::Browse).await
     }
 
     /// Waits for the wardens that were left by a runner which died or lost its streams.

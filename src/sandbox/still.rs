@@ -1,13 +1,14 @@
 //! The proof that the agent is still, without which nothing is graded.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::paths::{AGENT_LOGS, ARTIFACT_LOGS, SOLUTION_LOG, TESTS, VERIFIER_LOGS};
-use super::{Halt, Sandbox};
+use super::{Halt, Sandbox, Watch};
 use crate::error::{Error, Kind, Result};
 use crate::record::{ExceptionType, StillProof};
-use crate::warden::{Census, Op, Reply, Spare};
+use crate::warden::{Census, Op, Release, Reply, Seen, Spare, WatchPlan};
 
 /// The agent may kill a warden before that has stopped it.
 const MAX_TRIES: usize = 5;
@@ -27,6 +28,10 @@ pub struct StillSandbox {
     exemptions: Exemptions,
     census: Census,
     empty_folders: Vec<String>,
+    /// Which frozen processes a watch lets run.
+    services: Release,
+    /// Those that it has.
+    released: Mutex<BTreeSet<u64>>,
     pub proof: StillProof,
 }
 
@@ -43,15 +48,78 @@ impl StillSandbox {
         Ok(still)
     }
 
+    /// Freezes the agent for tests that may call on its `services`. Those that are to run get time to start first.
+    /// If there is nothing to call on, and the agent does not return, its processes are killed.
+    pub async fn with_services(
+        sandbox: &Arc<dyn Sandbox>,
+        exemptions: Exemptions,
+        services: Release,
+        agent_returns: bool,
+    ) -> Result<Self, Halt> {
+        let mut still = Self::freeze(sandbox, exemptions.clone()).await?;
+        let is_of_no_use = services == Release::OnCall && still.listeners().is_empty() && !agent_returns;
+        if is_of_no_use && !still.census.frozen.is_empty() {
+            return Self::kill(sandbox, exemptions).await;
+        }
+        if services == Release::All && !still.census.frozen.is_empty() {
+            match sandbox.perform_as_root(vec![Op::WarmUp { helpers: exemptions.helper_words() }]).await {
+                Err(error) if error.kind != Kind::Rejected => return Err(error.into()),
+                _ => still = Self::freeze(sandbox, exemptions).await?,
+            }
+        }
+        still.proof.has_services = match services {
+            Release::None => false,
+            Release::OnCall => !still.listeners().is_empty(),
+            Release::All => !still.census.frozen.is_empty(),
+        };
+        still.services = if still.proof.has_services { services } else { Release::None };
+        Ok(still)
+    }
+
+    /// Does `work` under a watch, which lets the agent's services run. Returns what that saw, unless it was lost.
+    pub async fn watch<T>(&self, plan: &WatchPlan, work: impl Future<Output = T>) -> Result<(T, Option<Seen>)> {
+        let plan = WatchPlan { services: self.services, helpers: self.exemptions.helper_words(), ..plan.clone() };
+        let watch = Watch::begin(self.sandbox(), &plan, &self.exemptions.spare).await?;
+        let outcome = work.await;
+        let mut seen = watch.finish().await?;
+        let released = match &seen {
+            Some(seen) => &seen.services.iter().map(|(pid, _)| *pid).collect(),
+            None if self.services == Release::None => &Vec::new(),
+            None => &self.census.frozen.iter().map(|(pid, _)| *pid).collect(),
+        };
+        self.released.lock().unwrap().extend(released);
+        if let Some(seen) = &mut seen {
+            seen.services.retain(|(_, command)| !command.is_empty() && !self.exemptions.is_helper(command));
+        }
+        Ok((outcome, seen))
+    }
+
+    /// A watch of so long, during which nothing of the agent's runs.
+    pub async fn watch_daemons(&self, plan: &WatchPlan, length: Duration) -> Result<Option<Seen>> {
+        let watch = Watch::begin(self.sandbox(), plan, &self.exemptions.spare).await?;
+        tokio::time::sleep(length).await;
+        watch.finish().await
+    }
+
     pub fn sandbox(&self) -> &dyn Sandbox {
         &*self.sandbox
+    }
+
+    pub fn has_frozen_any(&self) -> bool {
+        !self.census.frozen.is_empty()
     }
 
     /// Whether a frozen process has run meanwhile, as one can that has set a timer to send itself SIGCONT.
     pub async fn agent_has_run(&self) -> Result<bool, Halt> {
         let before = BTreeMap::from_iter(self.census.frozen.iter().copied());
         let after = Self::confirm(&self.sandbox, false, self.exemptions.clone()).await?.census.frozen;
-        Ok(after.iter().any(|(pid, switches)| before.get(pid) != Some(switches)))
+        let released = self.released.lock().unwrap();
+        let has_run = |(pid, switches): &(u64, u64)| match before.get(pid) {
+            Some(earlier) => earlier != switches && !released.contains(pid),
+            // A service may have started it.
+            None => released.is_empty(),
+        };
+        Ok(after.iter().any(has_run))
     }
 
     /// Leaves `/tests` as the image has it, and an empty `/logs/verifier`.
@@ -116,14 +184,20 @@ impl StillSandbox {
             frozen: census.frozen.len() as u64,
             killed: census.killed,
             spared: exemptions.without_helpers(&census.spared),
+            has_services: false,
         };
-        Ok(Self { sandbox, exemptions, census, empty_folders, proof })
+        let released = Mutex::default();
+        Ok(Self { sandbox, exemptions, census, empty_folders, services: Release::None, released, proof })
     }
 }
 
 impl Exemptions {
     pub fn is_helper(&self, command: &str) -> bool {
         self.helpers.iter().any(|word| command.contains(word))
+    }
+
+    fn helper_words(&self) -> Vec<String> {
+        self.helpers.iter().map(|word| word.to_string()).collect()
     }
 
     fn without_helpers(&self, commands: &[String]) -> Vec<String> {

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use super::Trial;
 use crate::agent::{Kept, Streaks, Workplace};
-use crate::checkpoint::Checkpoints;
+use crate::checkpoint::{Baselines, Checkpoints};
 use crate::error::Result;
-use crate::grading::{Artifacts, Grader, Verdict};
-use crate::record::{Stage, TaskImages};
+use crate::grading::{Artifacts, Grader};
+use crate::record::TaskImages;
 use crate::sandbox::{Halt, Sandbox, StillSandbox};
 use crate::task::Network;
+use crate::warden::Release;
 
 pub struct Attempt<'a> {
     pub trial: &'a Trial<'a>,
@@ -23,12 +24,14 @@ pub struct Attempt<'a> {
     pub streaks: Mutex<Streaks>,
     pub kept: Kept,
     pub checkpoints: Checkpoints<'a>,
+    pub baselines: Baselines<'a>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(trial: &'a Trial<'a>, sandbox: Arc<dyn Sandbox>, images: TaskImages) -> Self {
         let checkpoints = Checkpoints::new(&trial.policy, &trial.journal, sandbox.clone());
         Self {
+            baselines: Baselines::new(&trial.policy, &trial.journal, sandbox.clone()),
             trial,
             sandbox,
             images,
@@ -81,20 +84,18 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Freezes the agent if it is to work again, and kills it if not.
+    /// Freezes the agent. It is killed only if neither the tests nor the agent itself can need its processes.
     pub async fn still_for_grading(&self, agent_returns: bool) -> Result<StillSandbox, Halt> {
-        let Trial { job, journal, .. } = self.trial;
-        let mut exemptions = self.trial.exemptions();
-        exemptions.spare.all = job.experiment.keep_services && !journal.step(|step| step.has_timed_out());
-        let still = if agent_returns {
-            StillSandbox::freeze(&self.sandbox, exemptions).await?
+        let (trial, services) = (self.trial, self.trial.services());
+        let still = if services == Release::None && !agent_returns {
+            StillSandbox::kill(&self.sandbox, trial.exemptions()).await?
         } else {
-            StillSandbox::kill(&self.sandbox, exemptions).await?
+            StillSandbox::with_services(&self.sandbox, trial.exemptions(), services, agent_returns).await?
         };
-        for command in still.listeners() {
-            journal.note(format!(
+        for command in still.listeners().iter().filter(|_| services == Release::None) {
+            trial.journal.note(format!(
                 "the agent's `{command:.200}` was listening on a socket, and was stopped for grading; if the tests need \
-                 it, pass --keep-services or name it in lhtb_docker.spared_commands"
+                 it, leave out `--services none`"
             ));
         }
         Ok(still)
@@ -106,14 +107,5 @@ impl<'a> Attempt<'a> {
         let artifacts = self.grader().collect(still, folder, &journal.step(|step| step.receipt(occasion))).await?;
         artifacts.hook_failures.iter().for_each(|failure| journal.note(failure.clone()));
         Ok(artifacts)
-    }
-
-    pub async fn grade_separate(&self, artifacts: &Artifacts, logs: &Path) -> Result<Verdict, Halt> {
-        let (journal, stage) = (&self.trial.journal, self.trial.journal.stage());
-        let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
-        let grade = self.grader().grade_separate(artifacts, logs, &on_wait).await?;
-        journal.enter_stage(stage);
-        journal.set_step(|step| step.verifier_services = grade.services);
-        Ok(grade.verdict)
     }
 }

@@ -35,7 +35,8 @@ pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exce
 /// Like LHTB's Harbor, we give tests that timed out a second run even when retries are off.
 pub fn tests_run_again(failure: &Exception, runs: u32, max_retries: u32) -> bool {
     let has_timed_out = failure.exception_type == ExceptionType::VerifierTimeout.name();
-    runs <= max_retries || (has_timed_out && runs == 1)
+    let is_void = failure.exception_type == ExceptionType::GraderTampered.name();
+    !is_void && (runs <= max_retries || (has_timed_out && runs == 1))
 }
 
 fn type_of_end(record: &TrialRecord, cause: Cause) -> Option<ExceptionType> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::agent::ArmProvider;
+use crate::checkpoint::ImageListings;
 use crate::config::{Experiment, Host, Schedule};
 use crate::gateway::Meter;
 use crate::record::{Event, JobDir};
@@ -23,6 +24,7 @@ pub struct JobContext {
     pub host: Host,
     /// By the task's folder.
     pub fingerprints: HashMap<PathBuf, Fingerprint>,
+    pub image_listings: Arc<ImageListings>,
     pub job_dir: JobDir,
     pub events: UnboundedSender<Event>,
 }

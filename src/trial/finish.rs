@@ -1,13 +1,17 @@
 //! The end of a step: the agent is stilled for good or until the next step, and its work is collected and graded.
 
 use super::attempt::Attempt;
-use super::{Trial, blame};
+use super::grading::{self, Graded, Occasion};
+use super::{Trial, blame, phase};
 use crate::checkpoint::{Point, due_for_step};
 use crate::error::{Kind, Result};
 use crate::grading::{Artifacts, Verdict};
-use crate::record::{Exception, ExceptionType, Span, Stage, headline};
+use crate::record::{CheckpointRecord, Exception, ExceptionType, Span, Stage, headline};
 use crate::sandbox::paths::{AGENT_LOGS, OUR_AGENT_FILES};
 use crate::sandbox::{Filter, Halt, StillSandbox};
+
+const AGENT_HAS_RUN: &str =
+    "a frozen process of the agent's ran during the grading, so all of them were ended and the work was graded again";
 
 /// The tests may change the workspace, so this is done once, before their first run.
 pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
@@ -27,28 +31,36 @@ pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
 /// Runs the tests once. That finishes the step, unless they failed and may run again.
 pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
-    let still = match attempt.ready_for_tests.take() {
+    let mut still = match attempt.ready_for_tests.take() {
         Some(still) => still,
         None => still(attempt).await?,
     };
-    let mut verdict = None;
+    let mut graded = None;
     if trial.rules().is_graded {
         let latest = run_tests(attempt, &still).await?;
         let runs = journal.step(|step| step.verifier_runs);
-        if let Err(failure) = &latest
+        if let Err(failure) = &latest.verdict
             && blame::tests_run_again(failure, runs, trial.job.schedule.max_retries)
         {
             journal.note(format!("the verifier runs again after this: {}", failure.exception_message));
             return Ok(());
         }
-        verdict = Some(latest);
+        graded = Some(latest);
     }
-    if agent_returns(trial) && still.agent_has_run().await? {
-        let message = "a frozen process of the agent's ran while it was graded";
-        verdict = Some(Err(Exception::new(ExceptionType::AgentNotStill, message)));
+    let has_run = still.has_frozen_any() && still.agent_has_run().await?;
+    if has_run || graded.as_ref().is_some_and(|graded| graded.has_a_spy) {
+        journal.note(if has_run { AGENT_HAS_RUN } else { phase::SERVICE_HAS_SPIED }.to_owned());
+        still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
+    }
+    if has_run && graded.is_some() {
+        graded = Some(run_tests(attempt, &still).await?);
+    }
+    if has_next_step(trial) && !agent_returns(trial) && still.has_frozen_any() {
+        still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
     }
     attempt.frozen = Some(still);
-    Ok(save_verdict(trial, verdict)?)
+    journal.set_step(|step| step.watch = graded.as_ref().map(|graded| graded.watch.clone()));
+    Ok(save_verdict(trial, graded.map(|graded| graded.verdict))?)
 }
 
 fn has_next_step(trial: &Trial) -> bool {
@@ -92,23 +104,32 @@ async fn copy_agents_logs(trial: &Trial<'_>, still: &StillSandbox) -> Result<()>
     Ok(())
 }
 
-async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Verdict, Halt> {
-    let (journal, span) = (&attempt.trial.journal, Span::begin());
-    let (folder, grader) = (journal.step_folder(), attempt.grader());
-    let verdict = if grader.is_separate() {
-        let artifacts = Artifacts::open(&folder.join("artifacts"), attempt.sandbox.workdir())?;
-        attempt.grade_separate(&artifacts, &folder.join("verifier")).await?
-    } else {
-        grader.grade_shared(still, &folder.join("verifier"), has_next_step(attempt.trial)).await?
+async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Graded, Halt> {
+    let (trial, journal, span) = (attempt.trial, &attempt.trial.journal, Span::begin());
+    let folder = journal.step_folder();
+    let open_artifacts = || Artifacts::open(&folder.join("artifacts"), attempt.sandbox.workdir());
+    let artifacts = attempt.grader().is_separate().then(open_artifacts).transpose()?;
+    let checkpoint = journal.read(|record| match record.next_to_regrade() {
+        Some(name) => name.to_owned(),
+        None => CheckpointRecord::name_of_step(record.steps.len(), trial.task.steps.len()),
+    });
+    let occasion = Occasion {
+        logs: &folder.join("verifier"),
+        artifacts: artifacts.as_ref(),
+        agent_returns: has_next_step(trial),
+        is_interim: false,
+        checkpoint,
     };
+    let graded = grading::grade(attempt, still, &occasion).await?;
     journal.set_step(|step| {
         step.verifier_runs += 1;
         step.verifier = Some(step.verifier.unwrap_or(span).ended());
     });
-    Ok(verdict)
+    Ok(graded)
 }
 
 /// As in Harbor the first exception is the one that is kept, so the agent's outranks the verifier's.
+/// Only a void reward outranks both.
 fn save_verdict(trial: &Trial, verdict: Option<Verdict>) -> Result<()> {
     let journal = &trial.journal;
     let (rewards, of_verifier) = match verdict {
@@ -116,7 +137,8 @@ fn save_verdict(trial: &Trial, verdict: Option<Verdict>) -> Result<()> {
         Some(Err(failure)) => (None, Some(failure)),
         None => (None, None),
     };
-    let of_agent = journal.read(|record| blame::exception(record, rewards.as_ref()));
+    let is_void = of_verifier.as_ref().is_some_and(|it| it.exception_type == ExceptionType::GraderTampered.name());
+    let of_agent = journal.read(|record| blame::exception(record, rewards.as_ref())).filter(|_| !is_void);
     if let (Some(_), Some(Exception { exception_type, exception_message, .. })) = (&of_agent, &of_verifier) {
         journal.note(format!("there is no reward because of {exception_type}: {exception_message}"));
     }

@@ -1,9 +1,10 @@
 //! One phase: the agent's work, and the interim grading that may follow it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::attempt::Attempt;
+use super::grading::{self, Graded, Occasion};
 use super::{Trial, feedback};
 use crate::agent::Clock;
 use crate::checkpoint::Point;
@@ -13,6 +14,8 @@ use crate::record::{CheckpointRecord, EventKind, InterimGrading, Span, Stage};
 use crate::sandbox::{Halt, StillSandbox};
 
 const AGENT_HAS_RUN: &str = "a frozen process of the agent's ran during an interim grading, so all of them were ended";
+pub const SERVICE_HAS_SPIED: &str =
+    "a service of the agent's read the tests, so all of the agent's processes were ended";
 
 pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
@@ -49,18 +52,29 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     journal.enter_stage(Stage::InterimGrading);
     let mut still = attempt.still_for_grading(true).await?;
     let proof = still.proof.clone();
-    let mut reward = interim_reward(
-        run_interim_tests(attempt, &still, &interim_logs(trial, number), &format!("phase {number}")).await?,
-    );
-    if still.agent_has_run().await? {
-        journal.note(AGENT_HAS_RUN.to_owned());
+    let checkpoint = journal.read(|record| CheckpointRecord::name_of_phase(record.phases().count()));
+    let occasion = Occasion {
+        logs: &interim_logs(trial, number),
+        artifacts: None,
+        agent_returns: true,
+        is_interim: true,
+        checkpoint,
+    };
+    let Graded { verdict, watch, has_a_spy } =
+        run_interim_tests(attempt, &still, occasion, &format!("phase {number}")).await?;
+    let mut reward = interim_reward(verdict);
+    let has_run = still.agent_has_run().await?;
+    if has_run {
         reward = Err(AGENT_HAS_RUN.to_owned());
+    }
+    if has_run || has_a_spy {
+        journal.note(if has_run { AGENT_HAS_RUN } else { SERVICE_HAS_SPIED }.to_owned());
         still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
     }
     attempt.frozen = Some(still);
 
     let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
-    let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof, watch: None };
+    let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof, watch: Some(watch) };
     journal.set(|record| {
         record.set_reward_of(&CheckpointRecord::name_of_phase(record.phases().count()), reward);
         if record.phases().next_back().is_some_and(|phase| !phase.wakes.is_empty()) {
@@ -72,21 +86,21 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
-/// The collect hooks run once for each `occasion`.
+/// With artifacts that are not kept. The collect hooks run once for each `receipt`.
 pub async fn run_interim_tests(
     attempt: &Attempt<'_>,
     still: &StillSandbox,
-    logs: &Path,
-    occasion: &str,
-) -> Result<Verdict, Halt> {
+    occasion: Occasion<'_>,
+    receipt: &str,
+) -> Result<Graded, Halt> {
     if !attempt.grader().is_separate() {
-        return attempt.grader().grade_shared(still, logs, true).await;
+        return grading::grade(attempt, still, &occasion).await;
     }
     let passing_copy = attempt.trial.journal.dir.0.join("interim-artifacts");
-    let artifacts = attempt.collect_artifacts(still, &passing_copy, occasion).await?;
-    let verdict = attempt.grade_separate(&artifacts, logs).await;
+    let artifacts = attempt.collect_artifacts(still, &passing_copy, receipt).await?;
+    let graded = grading::grade(attempt, still, &Occasion { artifacts: Some(&artifacts), ..occasion }).await;
     fs_err::remove_dir_all(passing_copy)?;
-    verdict
+    graded
 }
 
 /// As in LHTB's Harbor, only the key `reward` counts. An error says why there is none.

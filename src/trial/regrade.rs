@@ -1,6 +1,7 @@
 //! A trial that runs no agent. Each of its steps takes the work, and the record, of one of its parent's checkpoints.
 
 use super::attempt::Attempt;
+use super::grading::Occasion;
 use super::{Trial, phase};
 use crate::checkpoint::{Snapshot, rewind};
 use crate::error::{Error, Result};
@@ -55,7 +56,9 @@ pub async fn grade_checkpoint(attempt: &Attempt<'_>, name: &str) -> Result<(), H
     journal.enter_stage(Stage::InterimGrading);
     let still = attempt.still_for_grading(false).await?;
     let logs = journal.step_folder().join("interim_verifier_artifacts").join(name);
-    let verdict = phase::run_interim_tests(attempt, &still, &logs, name).await?;
+    let occasion =
+        Occasion { logs: &logs, artifacts: None, agent_returns: false, is_interim: false, checkpoint: name.to_owned() };
+    let verdict = phase::run_interim_tests(attempt, &still, occasion, name).await?.verdict;
     if let Err(failure) = &verdict {
         journal.note(format!("its checkpoint {name} got no reward: {}", failure.exception_message));
     }

@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use super::start;
 use crate::checkpoint::{self, Snapshot};
 use crate::error::{Error, Result};
-use crate::record::{CheckpointRecord, Journal};
+use crate::record::{CheckpointRecord, Journal, StillProof};
 use crate::sandbox::Halt;
 use crate::task::MAIN_SERVICE;
 
@@ -15,7 +15,8 @@ pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<Attempt<'a>, 
     }
     let (checkpoint, snapshot) = (entry(&trial.journal, name)?, Snapshot::open(&trial.journal.dir, name)?);
     let target = (&*trial.job.sandboxes, &start::spec(trial, &images), sandbox);
-    let restored = checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.secrets).await?;
+    let restored =
+        checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.secrets, &trial.policy.images).await?;
     restored.notes.into_iter().for_each(|note| trial.journal.note(note));
     Ok(Attempt::new(trial, restored.sandbox, images))
 }
@@ -25,14 +26,13 @@ pub async fn make_ready(attempt: &Attempt<'_>, name: &str) -> Result<(), Halt> {
     let (trial, journal) = (attempt.trial, &attempt.trial.journal);
     let checkpoint = entry(journal, name)?;
     let had_daemon = checkpoint.processes.iter().any(|it| !it.of_agent && it.service == MAIN_SERVICE);
-    let unhealthy = if had_daemon { start::repeat_healthchecks(attempt).await? } else { None };
+    let unhealthy = if had_daemon { start::repeat_healthchecks(trial, &*attempt.sandbox).await? } else { None };
     attempt.sandbox.reach_gateway().await?;
     if checkpoint.inherited && !trial.is_regrade() {
         trial.agent.set_up_fork(attempt.workplace()).await?;
     }
-    // The tests never meet the agent's processes, unless those were spared.
-    let were_spared = journal.step(|step| step.still.as_ref().is_some_and(|proof| !proof.spared.is_empty()));
-    let needs_agents = were_spared || !trial.is_regrade();
+    let could_be_met = |proof: &StillProof| proof.has_services || !proof.spared.is_empty();
+    let needs_agents = journal.step(|step| step.still.as_ref().is_some_and(could_be_met)) || !trial.is_regrade();
     let is_for_a_curve = trial.is_regrade() && !journal.read(|record| record.ends_regraded_step(name));
     checkpoint.left_out.iter().for_each(|what| journal.note(format!("its checkpoint could not hold {what}")));
     journal.save(|record| {

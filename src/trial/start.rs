@@ -1,10 +1,10 @@
 //! Getting a sandbox to work in: a new one, or the one that holds the trial's work.
 
-use super::Trial;
 use super::attempt::Attempt;
+use super::{Trial, grading};
 use crate::error::{Error, Result};
 use crate::record::{ExceptionType, Span, Stage, TaskImages};
-use crate::sandbox::{self, Adoption, Blame, Halt, Purpose, Role, SandboxSpec, StillSandbox};
+use crate::sandbox::{self, Adoption, Blame, Halt, Purpose, Role, Sandbox, SandboxSpec, StillSandbox};
 use crate::task::MAIN_SERVICE;
 
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
@@ -62,11 +62,13 @@ pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
 pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Result<(), Halt> {
     let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
     sandbox.outlast_wardens().await?;
-    attempt.frozen = Some(StillSandbox::freeze(sandbox, trial.exemptions()).await?);
+    let still = StillSandbox::freeze(sandbox, trial.exemptions()).await?;
+    grading::undo_unfinished(attempt, &still).await?;
+    attempt.frozen = Some(still);
     sandbox.fence(&trial.job.experiment.environment_network(trial.task)).await?;
     sandbox.reach_gateway().await?;
     if restarted.iter().any(|service| service == MAIN_SERVICE) {
-        let failure = repeat_healthchecks(attempt).await?;
+        let failure = repeat_healthchecks(trial, &*attempt.sandbox).await?;
         trial.journal.set(|record| record.unhealthy_since_restart = failure);
     }
     if !restarted.is_empty() {
@@ -81,12 +83,12 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
 }
 
 /// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
-pub async fn repeat_healthchecks(attempt: &Attempt<'_>) -> Result<Option<String>, Halt> {
-    let Trial { journal, task, .. } = attempt.trial;
+pub async fn repeat_healthchecks(trial: &Trial<'_>, sandbox: &dyn Sandbox) -> Result<Option<String>, Halt> {
+    let Trial { journal, task, .. } = trial;
     let prepared_steps = journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
     let of_step = task.steps[..prepared_steps].last().and_then(|step| step.healthcheck.as_ref());
     for check in task.environment.healthcheck.iter().chain(of_step) {
-        match attempt.sandbox.await_health(check).await {
+        match sandbox.await_health(check).await {
             Err(Halt::Verdict(_, error)) => return Ok(Some(error.to_string())),
             outcome => outcome?,
         }

@@ -4,16 +4,16 @@ use super::JobContext;
 use super::next::Rules;
 use crate::agent::{self, Agent, ModelAccess, transcript};
 use crate::checkpoint::{Policy, Secrets};
-use crate::config::{Arm, Experiment, FeedbackMode, Secret, Templates};
+use crate::config::{Arm, Experiment, FeedbackMode, Secret, Services, Templates};
 use crate::error::Result;
 use crate::gateway::Meter;
 use crate::record::{
-    End, FORMAT, Journal, Live, Phase, Preparation, Refusal, Scrubber, Span, Spend, StepRecord, TrialRecord,
+    Cause, End, FORMAT, Journal, Live, Phase, Preparation, Refusal, Scrubber, Span, Spend, StepRecord, TrialRecord,
 };
 use crate::runtime::Part;
 use crate::sandbox::Exemptions;
 use crate::task::{Step, Task, TaskFiles};
-use crate::warden::Spare;
+use crate::warden::{Release, Spare};
 
 pub struct Trial<'a> {
     pub(super) job: &'a JobContext,
@@ -40,8 +40,7 @@ impl<'a> Trial<'a> {
         let live = dir.live().unwrap_or_default();
         let secrets = Scrubber::new(job.experiment.secrets(task, &job.host).iter().map(Secret::expose))?;
         let writable = job.sandboxes.writable_folders(task);
-        let (agent, spare) =
-            (agent::of(arm), Spare { all: false, commands: job.experiment.spared_commands(task).to_vec() });
+        let (agent, spare) = (agent::of(arm), Spare { commands: job.experiment.spared_commands(task).to_vec() });
         let mut trial = Self {
             policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
             staged: agent.staged(),
@@ -114,6 +113,20 @@ impl<'a> Trial<'a> {
         self.policy.exemptions.clone()
     }
 
+    /// Which of the agent's processes the tests of the present step meet.
+    pub(super) fn services(&self) -> Release {
+        let is_cut_off = |end: &End| {
+            matches!(end.cause, Cause::Timeout | Cause::BudgetExhausted | Cause::PhaseTimeout | Cause::CapReached)
+        };
+        let has_ended_by_itself = self.journal.step(|step| step.agent_end.as_ref().is_some_and(|it| !is_cut_off(it)));
+        match self.job.experiment.services {
+            Services::Auto if has_ended_by_itself && !self.task.continue_until_timeout => Release::All,
+            Services::Auto | Services::OnCall => Release::OnCall,
+            Services::Run => Release::All,
+            Services::None => Release::None,
+        }
+    }
+
     /// It is saved with the first thing that must not be done twice. Until then a resume begins the step anew.
     pub(super) fn begin_step(&self) {
         let experiment = &self.job.experiment;
@@ -174,6 +187,7 @@ fn checkpoint_policy(job: &JobContext, (task, arm): (&Task, &Arm), agent: &dyn A
         secrets: Secrets::of(experiment, task, host),
         exemptions: Exemptions { spare: spare.clone(), helpers: agent.helpers() },
         about: request.and_then(|request| request.point_metadata.clone()).map(Into::into),
+        images: job.image_listings.clone(),
     }
 }
 
@@ -185,7 +199,7 @@ pub fn new_record(experiment: &Experiment, task: &Task, arm: &Arm) -> TrialRecor
         started_at: chrono::Utc::now(),
         scripted_model: experiment.scripted_model.is_some() && arm.agent.calls_model(),
         ignored_options: arm.ignored_options.clone(),
-        keep_services: experiment.keep_services,
+        keep_services: experiment.services == Services::Run,
         diagnostic_feedback: experiment.feedback_mode == FeedbackMode::Diagnostic,
         ..TrialRecord::default()
     }

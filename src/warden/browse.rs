@@ -1,22 +1,24 @@
-//! Lists, reads and deletes files for a checkpoint. The task's own processes may change them meanwhile.
+//! Lists, reads, deletes and puts back files for a checkpoint. The task's own processes may change them meanwhile.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::slice::from_ref;
 
 use crate::link::{self, Event, Link};
 use crate::protocol::{Blob, Control, Node, Reply};
 use crate::survey::{self, Mounts};
-use crate::{files, sys};
+use crate::{files, put_back, sys};
 
 const REPLY_BYTES: usize = 256 << 10;
 
 pub fn serve(link: &Link) -> io::Result<()> {
     let mounts = Mounts::read()?;
     link::send(&Reply::Surveyed { survey: survey::survey(&mounts)? });
+    let mut being_written = None;
     while let Ok(Event::Control(control)) = link.events.recv() {
         let mut batch = Batch::default();
         match control {
@@ -26,6 +28,19 @@ pub fn serve(link: &Link) -> io::Result<()> {
             Control::Read { paths } => {
                 for_each(&paths, |path| send_content(path, link))?;
                 continue;
+            }
+            Control::Make { node } => {
+                being_written = None;
+                for_each(from_ref(&node.path), |_| put_back::make(&node).map(|file| being_written = file))?;
+                continue;
+            }
+            Control::Stdin { bytes } => {
+                being_written.iter_mut().try_for_each(|file| file.write_all(&bytes.0))?;
+                continue;
+            }
+            Control::SetAttributes { nodes } => {
+                being_written = None;
+                nodes.iter().try_for_each(|it| for_each(from_ref(&it.path), |_| put_back::set_attributes(it)))?;
             }
             _ => continue,
         }
@@ -37,7 +52,7 @@ pub fn serve(link: &Link) -> io::Result<()> {
 
 /// Passes over the paths that are gone.
 fn for_each(paths: &[Blob], mut work: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-    for path in paths.iter().map(|path| Path::new(OsStr::from_bytes(&path.0))) {
+    for path in paths.iter().map(files::path_of) {
         match work(path) {
             Err(error) if !is_gone(&error) => {
                 return Err(io::Error::other(format!("{:.300}: {error}", path.to_string_lossy())));
@@ -137,9 +152,7 @@ fn send_content(path: &Path, link: &Link) -> io::Result<()> {
 }
 
 fn delete(path: &Path, mounts: &Mounts) -> io::Result<()> {
-    let Some(parent) = path.parent() else { return Ok(()) };
-    let leads_elsewhere = parent.canonicalize()? != parent;
-    if leads_elsewhere || mounts.points.iter().any(|point| point.starts_with(path)) {
+    if files::leads_elsewhere(path)? || mounts.points.iter().any(|point| point.starts_with(path)) {
         return Ok(());
     }
     files::remove(path)

@@ -1,9 +1,27 @@
 //! Housekeeping that follows no link which the agent may have planted.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+
+use crate::protocol::Blob;
+
+const NO_FOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400_000 } else { 0o100_000 };
+/// Something else may have taken a file's place, and opening a pipe would wait.
+const NO_WAIT: i32 = 0o4000;
+
+pub fn path_of(blob: &Blob) -> &Path {
+    Path::new(OsStr::from_bytes(&blob.0))
+}
+
+/// Whether a folder above the path is a link.
+pub fn leads_elsewhere(path: &Path) -> io::Result<bool> {
+    let Some(parent) = path.parent() else { return Ok(false) };
+    Ok(parent.canonicalize()? != parent)
+}
 
 pub fn remove(path: &Path) -> io::Result<()> {
     let outcome = match fs::symlink_metadata(path) {
@@ -40,10 +58,30 @@ pub fn create(path: &Path) -> io::Result<File> {
 
 /// For reading.
 pub fn open_without_following(path: &Path) -> io::Result<File> {
-    const NO_FOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400_000 } else { 0o100_000 };
-    // Something else may have taken the file's place, and opening a pipe would wait.
-    const NO_WAIT: i32 = 0o4000;
     File::options().read(true).custom_flags(NO_FOLLOW | NO_WAIT).open(path)
+}
+
+/// Empties a file and opens it for writing. It keeps its inode.
+pub fn overwrite(path: &Path) -> io::Result<File> {
+    File::options().write(true).truncate(true).custom_flags(NO_FOLLOW | NO_WAIT).open(path)
+}
+
+/// `None` for anything but a regular file of at most that size.
+pub fn read_small(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    fs::symlink_metadata(path).ok().filter(|it| it.is_file() && it.len() <= max_bytes)?;
+    let mut content = Vec::new();
+    open_without_following(path).ok()?.take(max_bytes).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
+pub fn substitute(path: &Path, from: &[u8], to: &[u8]) -> io::Result<()> {
+    const MAX_BYTES: u64 = 32 << 20;
+    let Some(mut content) = read_small(path, MAX_BYTES) else { return Ok(()) };
+    let starts = Vec::from_iter((0..content.len()).filter(|&start| content[start..].starts_with(from)));
+    for &start in &starts {
+        content[start..][..to.len()].copy_from_slice(to);
+    }
+    if starts.is_empty() { Ok(()) } else { io::Write::write_all(&mut overwrite(path)?, &content) }
 }
 
 pub fn make_executable(path: &Path) -> io::Result<()> {

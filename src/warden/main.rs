@@ -1,26 +1,35 @@
 //! The warden: a static program that runs inside containers, where no tool of the image can be trusted.
-//! It runs commands under a deadline, stills the agent, keeps house and loads the fence. It decides nothing.
+//! It runs commands under a deadline, stills the agent, watches the tests, keeps house and loads the fence. It decides nothing.
 
+mod activity;
+mod attribution;
+mod authors;
 mod browse;
 mod cgroup;
 mod descriptors;
+mod evidence;
 mod fence;
 mod files;
+mod inotify;
 mod link;
 mod measure;
 mod parcel;
 mod process;
 mod protocol;
+mod put_back;
 mod receipt;
 mod relay;
 mod resident;
 mod run;
+mod services;
+mod sightings;
 mod still;
 mod survey;
 mod sys;
-mod temp;
+mod syscalls;
+mod trace;
+mod watch;
 mod wire;
-mod writes;
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -89,6 +98,9 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::Put { parcel } => parcel::put(&parcel)?,
         Op::Pack { folder } => link::send(&Reply::Packed { parcel: parcel::pack(folder.as_ref())? }),
         Op::Browse => browse::serve(link)?,
+        Op::Watch { plan, spare } => watch::serve(&plan, &spare, link)?,
+        Op::WarmUp { helpers } => services::warm_up(&helpers)?,
+        Op::Substitute { path, from, to } => at(&path, files::substitute(path.as_ref(), &from.0, &to.0))?,
         Op::Thaw => still::thaw()?,
         Op::Guard { spare, has_pulse } => {
             let patience = if has_pulse { Duration::from_secs(SILENCE_SEC) } else { Duration::MAX };

@@ -1,6 +1,7 @@
 //! The runner's view of the warden: the program's bytes, and the messages that both sides exchange.
 //! The program itself starts at `main.rs`, and `build.rs` compiles it.
 
+mod evidence;
 mod exit;
 mod protocol;
 mod wire;

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use crate::protocol::{FOLDER, Owner};
+use crate::sys;
 
 // Marks are hard values of RLIMIT_LOCKS, which Linux ignores, children inherit, and no process here can raise.
 // The agent's is the lowest, so lowering it further changes nothing.
@@ -25,6 +27,10 @@ pub struct Process {
     pub group: i32,
     pub session: i32,
     pub owner: Owner,
+    pub has_terminal: bool,
+    pub ignores_hangup: bool,
+    /// Since the machine started.
+    pub began_ms: u64,
     /// One letter for each thread. A process whose first thread is a zombie may have others that run.
     pub states: String,
 }
@@ -36,7 +42,7 @@ pub struct Table {
 }
 
 impl Process {
-    fn read(pid: i32) -> Option<Self> {
+    pub fn read(pid: i32) -> Option<Self> {
         let stat = stat_fields(&format!("/proc/{pid}/stat"))?;
         let number = |index: usize| stat.get(index)?.parse::<i32>().ok();
         let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
@@ -52,7 +58,22 @@ impl Process {
                 .map(|thread| Some(stat_fields(&format!("{thread}/stat"))?.swap_remove(0)))
                 .collect::<Option<_>>()?,
         };
-        Some(Self { pid, parent: number(1)?, group: number(2)?, session: number(3)?, owner, states })
+        const MS_IN_A_TICK: u64 = 10;
+        Some(Self {
+            pid,
+            parent: number(1)?,
+            group: number(2)?,
+            session: number(3)?,
+            owner,
+            has_terminal: number(4)? != 0,
+            ignores_hangup: stat.get(30)?.parse::<u64>().ok()? & 1 != 0,
+            began_ms: stat.get(19)?.parse::<u64>().ok()? * MS_IN_A_TICK,
+            states,
+        })
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.states.contains('T')
     }
 
     pub fn is_alive(&self) -> bool {
@@ -85,10 +106,7 @@ impl Process {
 
 impl Table {
     pub fn read() -> io::Result<Self> {
-        let mut pids = Vec::new();
-        for entry in fs::read_dir("/proc")? {
-            pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
-        }
+        let pids = pids()?;
         // Newest first, to catch a process that lives only to fork.
         let processes: Vec<_> = pids.iter().rev().filter_map(|&pid| Process::read(pid)).collect();
         Ok(Self { complete: processes.len() == pids.len(), processes })
@@ -109,6 +127,36 @@ impl Table {
             }
         }
     }
+}
+
+pub fn pids() -> io::Result<Vec<i32>> {
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(pids)
+}
+
+/// It changes whenever a process or a thread begins.
+pub fn last_pid() -> Option<i32> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
+}
+
+/// On the clock of `Process::began_ms`.
+pub fn uptime_ms() -> u64 {
+    sys::uptime_ns() / 1_000_000
+}
+
+/// The process that a thread belongs to.
+pub fn leader_of(thread: i32) -> Option<i32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
+
+/// Runs `look` with the process's file identity, which much of `/proc/PID` asks for, even of root.
+pub fn as_owner<T>(pid: i32, look: impl FnOnce() -> T) -> Option<T> {
+    let owner = fs::metadata(format!("/proc/{pid}")).ok()?;
+    Some(sys::as_user(owner.uid(), owner.gid(), look))
 }
 
 fn threads(pid: i32) -> impl Iterator<Item = String> {
@@ -132,7 +180,7 @@ mod tests {
     fn a_mark_survives_a_new_session_and_an_emptied_environment() {
         let mut command = std::process::Command::new("env");
         command.args(["-i", "/bin/sh", "-c", "echo; exec sleep 30"]).stdout(std::process::Stdio::piped());
-        crate::sys::separate(&mut command, mark(Owner::Agent));
+        sys::separate(&mut command, mark(Owner::Agent));
         let mut child = command.spawn().unwrap();
         io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
         let seen = Process::read(child.id() as i32).unwrap();

@@ -5,6 +5,7 @@
 //! A resident warden then waits for `Release`, answers an empty list with `Ready`, and takes the next list.
 //! A runner talks only to the warden that it was built with, so messages may change between releases.
 
+pub use super::evidence::*;
 pub use super::wire::Blob;
 use super::wire::{Wire, wire};
 
@@ -76,6 +77,12 @@ wire! {
         Pack { folder: String },
         /// Answers `Surveyed`, and then serves the controls that are about files until the runner goes away.
         Browse,
+        /// Answers `Watching`, and after a `Stop` it freezes the agent again and answers `Watched`.
+        Watch { plan: WatchPlan, spare: Spare },
+        /// Lets what the agent has left, other than its helpers, run until it seems ready.
+        WarmUp { helpers: Vec<String> },
+        /// Replaces each `from` in a file by `to`, which is as long.
+        Substitute { path: String, from: Blob, to: Blob },
     }
 }
 
@@ -96,8 +103,8 @@ wire! {
         leave: Leave,
         /// What to leave running when the agent is frozen because the runner has gone.
         spare: Spare,
-        /// Afterwards, takes back what the command wrote in the temporary folders.
-        scrub_temp: bool,
+        /// Asks for `Traced` answers before its end, about the tests' files and these.
+        traced_files: Option<Vec<String>>,
         /// A file that keeps the command's report. If it has one already, that is the answer and nothing runs.
         receipt: Option<String>,
         /// The soft and the hard limit on open files.
@@ -140,7 +147,6 @@ wire! {
 wire! {
     #[derive(Default)]
     struct Spare {
-        all: bool,
         /// Processes whose command line contains one of these, and their descendants.
         commands: Vec<String>,
     }
@@ -171,6 +177,10 @@ wire! {
         Read { paths: Vec<Blob> },
         /// Answers `Finished`. It follows no link, and leaves mounts alone.
         Delete { paths: Vec<Blob> },
+        /// Makes the path of this kind. A regular file is emptied, and gets the `Stdin` that follows.
+        Make { node: Node },
+        /// Gives each path its owner, mode, attributes and time, and answers `Finished`.
+        SetAttributes { nodes: Vec<Node> },
         /// The last message of a request to a resident warden.
         Release,
         /// A relay answers `Finished`.
@@ -196,6 +206,9 @@ wire! {
         Surveyed { survey: Survey },
         Nodes { nodes: Vec<Node> },
         Finished,
+        Watching,
+        Watched { seen: Seen },
+        Traced { calls: Vec<Call> },
         Measured { measures: Measures },
         Listening { port: u64 },
         Connected { connection: u64, peer: String },
@@ -247,6 +260,8 @@ wire! {
         processes: Vec<(Owner, String)>,
         /// Files that a process can change through its memory, which does not always change their `ctime`.
         mapped_files: Vec<Blob>,
+        /// The writable mounts that are the container's alone and no volume: those in memory, and the engine's files.
+        private_mounts: Vec<Blob>,
     }
 }
 

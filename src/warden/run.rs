@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use crate::link::{self, Event, Link};
 use crate::process::{self, Process, Table};
 use crate::protocol::{Blob, Command, Control, Exit, ExitReport, Leave, Owner, Reply, cut_notice};
-use crate::temp::Snapshot;
-use crate::{cgroup, files, receipt, still, sys};
+use crate::trace::Trace;
+use crate::{cgroup, descriptors, files, receipt, still, sys};
 
 /// Of a longer log, this much of its start is relayed, and then its end.
 const MAX_FOLLOWED_BYTES: u64 = 64 << 20;
@@ -31,7 +31,7 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
         return Ok(report);
     }
     let oom_kills = cgroup::oom_kills();
-    let temp = command.scrub_temp.then(|| Snapshot::take(command));
+    let trace = command.traced_files.as_deref().and_then(Trace::begin);
     let exit = match spawn(command) {
         Ok(child) => {
             link::send(&Reply::Started);
@@ -41,8 +41,8 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
             Exit::NotStarted { reason: format!("cannot run {} in {}: {error}", command.argv[0], command.cwd) }
         }
     };
-    if let Some(temp) = temp {
-        temp.restore(command);
+    if let Some(trace) = trace {
+        trace.send();
     }
     let report = ExitReport {
         exit,
@@ -121,7 +121,9 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
                     Leave::Everything => {}
                     // A failure is left to the check before grading.
                     Leave::Frozen => drop(still::still(false, &command.spare)),
-                    Leave::Detached | Leave::Nothing => kill_all(command, pid, BTreeSet::new())?,
+                    Leave::Detached | Leave::Nothing => {
+                        kill_all(command, pid, BTreeSet::new(), &services(command, pid)?)?
+                    }
                 }
                 let status = ExitStatus::from_raw(status);
                 let signal = || Exit::Signal { number: status.signal().unwrap_or_default() as u64 };
@@ -131,21 +133,36 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
     };
     // Codex gives each tool command its own session, so its children must be noted while it is still their parent.
     let children = Table::read()?.family(|process| process.pid == pid);
+    let services = services(command, pid)?;
     if command.grace_ms > 0 {
         sys::signal(-pid, sys::SIGINT);
         let give_up = Instant::now() + Duration::from_millis(command.grace_ms);
         let next = || link.events.recv_timeout(give_up.saturating_duration_since(Instant::now()));
         while !matches!(next(), Ok(Event::Exited(_)) | Err(_)) {}
     }
-    kill_all(command, pid, children)?;
+    kill_all(command, pid, children, &services)?;
     if runner_gone && command.owner == Owner::Agent {
         still::still(false, &command.spare)?;
     }
     Ok(exit)
 }
 
+/// What an agent's command has put in the background to stay: what listens, and what `nohup` started.
+fn services(command: &Command, pid: i32) -> io::Result<BTreeSet<i32>> {
+    if command.owner != Owner::Agent || command.leave == Leave::Nothing {
+        return Ok(BTreeSet::new());
+    }
+    let table = Table::read()?;
+    let is_inherited = table.processes.iter().any(|it| it.pid == pid && it.ignores_hangup);
+    let others = Vec::from_iter(table.processes.iter().filter(|it| it.owner == Owner::Agent && it.pid != pid));
+    let listening = if others.is_empty() { BTreeSet::new() } else { descriptors::listening() };
+    let stays = |it: &&&Process| (it.ignores_hangup && !is_inherited) || descriptors::holds_any(it.pid, &listening);
+    let roots = BTreeSet::from_iter(others.iter().filter(stays).map(|process| process.pid));
+    Ok(table.family(|process| roots.contains(&process.pid)))
+}
+
 /// Kills `doomed`, the command's session and their descendants. A survivor is left to the check before grading.
-fn kill_all(command: &Command, session: i32, mut doomed: BTreeSet<i32>) -> io::Result<()> {
+fn kill_all(command: &Command, session: i32, mut doomed: BTreeSet<i32>, services: &BTreeSet<i32>) -> io::Result<()> {
     let warden = std::process::id() as i32;
     let give_up = Instant::now() + Duration::from_millis(900);
     loop {
@@ -153,6 +170,7 @@ fn kill_all(command: &Command, session: i32, mut doomed: BTreeSet<i32>) -> io::R
         let adopted = |process: &Process| command.leave == Leave::Nothing && process.parent == warden;
         doomed =
             table.family(|process| process.session == session || doomed.contains(&process.pid) || adopted(process));
+        doomed = &doomed - &table.family(|process| services.contains(&process.pid));
         let alive: Vec<_> = table.processes.iter().filter(|it| doomed.contains(&it.pid) && it.is_alive()).collect();
         if (alive.is_empty() && table.complete) || Instant::now() > give_up {
             return Ok(());

@@ -16,8 +16,9 @@ pub fn still(kill: bool, spare: &Spare) -> io::Result<Census> {
     // Freezing first keeps a process from forking out of reach, and lets us look at what is about to die.
     let (table, spared) = settle(false, spare)?;
     let mut census = Census::default();
-    let listening = descriptors::listening();
-    for process in table.processes.iter().filter(|process| process.owner == Owner::Agent && process.is_alive()) {
+    let of_agent = Vec::from_iter(table.processes.iter().filter(|it| it.owner == Owner::Agent && it.is_alive()));
+    let listening = if of_agent.is_empty() { BTreeSet::new() } else { descriptors::listening() };
+    for process in of_agent {
         if spared.contains(&process.pid) {
             census.spared.push(process.command_line());
             continue;
@@ -113,5 +114,5 @@ fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
 }
 
 fn is_spared(process: &Process, spare: &Spare) -> bool {
-    process.owner == Owner::Agent && (spare.all || spare.commands.iter().any(|it| process.command_line().contains(it)))
+    process.owner == Owner::Agent && spare.commands.iter().any(|it| process.command_line().contains(it))
 }

@@ -5,25 +5,29 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use crate::process::{Process, Table};
+use crate::process::{self, Process, Table};
 use crate::protocol::{Blob, Survey};
-use crate::sys;
 
 const MAX_PROCESSES: usize = 100;
+const ENGINES_FILES: [&[u8]; 3] = [b"/etc/hosts", b"/etc/hostname", b"/etc/resolv.conf"];
 
 pub struct Mounts {
     pub points: BTreeSet<PathBuf>,
+    private: BTreeSet<Blob>,
     root_is_overlay: bool,
 }
 
 impl Mounts {
     pub fn read() -> io::Result<Self> {
-        let mut mounts = Self { points: BTreeSet::new(), root_is_overlay: false };
+        let mut mounts = Self { points: BTreeSet::new(), private: BTreeSet::new(), root_is_overlay: false };
         for line in fs::read("/proc/self/mounts")?.split(|&byte| byte == b'\n') {
-            let [_, point, kind, ..] = Vec::from_iter(line.split(|&byte| byte == b' '))[..] else { continue };
+            let [_, point, kind, options, ..] = Vec::from_iter(line.split(|&byte| byte == b' '))[..] else { continue };
+            let is_of_kernel = point.starts_with(b"/proc/") || point.starts_with(b"/sys/");
+            if options.starts_with(b"rw") && !is_of_kernel && (kind == b"tmpfs" || ENGINES_FILES.contains(&point)) {
+                mounts.private.insert(Blob(unescape(point)));
+            }
             if point == b"/" {
                 mounts.root_is_overlay = kind == b"overlay";
             } else {
@@ -53,11 +57,12 @@ pub fn survey(mounts: &Mounts) -> io::Result<Survey> {
         changes_reach_the_root: mounts.root_is_overlay,
         processes: busy.take(MAX_PROCESSES).map(|process| (process.owner, process.command_line())).collect(),
         mapped_files: alive.iter().flat_map(|process| mapped_files(process.pid)).collect(),
+        private_mounts: mounts.private.iter().cloned().collect(),
     })
 }
 
 /// Whether it only keeps the container running: an endless sleep, or a shell or an init that waits for one.
-fn is_idle(process: &Process, all: &[&Process]) -> bool {
+pub fn is_idle(process: &Process, all: &[&Process]) -> bool {
     let command = process.command_line();
     let (program, arguments) = command.split_once(' ').unwrap_or((&command, ""));
     match program.rsplit('/').next().unwrap_or_default() {
@@ -74,9 +79,8 @@ fn is_idle(process: &Process, all: &[&Process]) -> bool {
     }
 }
 
-fn mapped_files(pid: i32) -> BTreeSet<Blob> {
-    let Ok(owner) = fs::metadata(format!("/proc/{pid}")) else { return BTreeSet::new() };
-    let maps = sys::as_user(owner.uid(), owner.gid(), || fs::read(format!("/proc/{pid}/maps"))).unwrap_or_default();
+pub fn mapped_files(pid: i32) -> BTreeSet<Blob> {
+    let maps = process::as_owner(pid, || fs::read(format!("/proc/{pid}/maps")).ok()).flatten().unwrap_or_default();
     let path_if_shared = |line: &[u8]| {
         let permissions = line.split(|&byte| byte == b' ').nth(1)?;
         let start = line.iter().position(|&byte| byte == b'/')?;

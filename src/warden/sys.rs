@@ -5,7 +5,9 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_short, c_ulong};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 pub const SIGINT: c_int = 2;
@@ -19,6 +21,7 @@ const PR_SET_CHILD_SUBREAPER: c_int = 36;
 const PR_SET_NO_NEW_PRIVS: c_int = 38;
 const RLIMIT_NOFILE: c_int = 7;
 const RLIMIT_LOCKS: c_int = 10;
+const NS_IN_A_SECOND: u64 = 1_000_000_000;
 
 #[repr(C)]
 struct PollFd {
@@ -32,10 +35,16 @@ unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn setsid() -> c_int;
     safe fn dup2(from: c_int, to: c_int) -> c_int;
-    pub safe fn geteuid() -> u32;
     safe fn setfsuid(uid: u32) -> c_int;
     safe fn setfsgid(gid: u32) -> c_int;
     safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+    safe fn inotify_init1(flags: c_int) -> c_int;
+    fn inotify_add_watch(fd: c_int, path: *const c_char, mask: u32) -> c_int;
+    fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
+    fn mkfifo(path: *const c_char, mode: u32) -> c_int;
+    fn utimensat(folder: c_int, path: *const c_char, times: *const [[i64; 2]; 2], flags: c_int) -> c_int;
+    fn lsetxattr(path: *const c_char, name: *const c_char, value: *const u8, size: usize, flags: c_int) -> c_int;
+    fn lremovexattr(path: *const c_char, name: *const c_char) -> c_int;
     fn fork() -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
@@ -136,7 +145,7 @@ pub fn readable(fd: RawFd, timeout_ms: c_int) -> bool {
     unsafe { poll(&mut PollFd { fd, events: POLLIN, revents: 0 }, 1, timeout_ms) > 0 }
 }
 
-/// Runs `look` with another user's file identity, which is what `/proc/PID/fd` asks for, even of root.
+/// Runs `look` with another user's file identity.
 pub fn as_user<T>(uid: u32, gid: u32, look: impl FnOnce() -> T) -> T {
     let (own_gid, own_uid) = (setfsgid(gid), setfsuid(uid));
     let seen = look();
@@ -165,6 +174,65 @@ pub fn xattrs(path: &CStr) -> Vec<(Vec<u8>, Vec<u8>)> {
         Some((name.to_bytes().to_vec(), value))
     };
     names.split_inclusive(|&byte| byte == 0).filter_map(with_value).collect()
+}
+
+/// With no value, removes it. What may not be set is passed over.
+pub fn set_xattr(path: &CStr, name: &CStr, value: Option<&[u8]>) {
+    // SAFETY: the strings end in NUL, and the value has the size that is given.
+    match value {
+        Some(value) => unsafe { lsetxattr(path.as_ptr(), name.as_ptr(), value.as_ptr(), value.len(), 0) },
+        None => unsafe { lremovexattr(path.as_ptr(), name.as_ptr()) },
+    };
+}
+
+/// Sets the times of the last access and the last change, without following a link.
+pub fn set_times(path: &CStr, nanoseconds: u64) {
+    const WORKING_DIRECTORY: c_int = -100;
+    const NO_FOLLOW: c_int = 0x100;
+    let time = [(nanoseconds / NS_IN_A_SECOND) as i64, (nanoseconds % NS_IN_A_SECOND) as i64];
+    // SAFETY: the string ends in NUL, and two 64-bit numbers are the layout of `struct timespec`.
+    unsafe { utimensat(WORKING_DIRECTORY, path.as_ptr(), &[time, time], NO_FOLLOW) };
+}
+
+pub fn make_pipe(path: &CStr) -> io::Result<()> {
+    // SAFETY: the string ends in NUL.
+    if unsafe { mkfifo(path.as_ptr(), 0o600) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn read_clock(clock: c_int) -> Option<u64> {
+    let mut time = [0; 2];
+    // SAFETY: two 64-bit numbers are the layout of `struct timespec`.
+    (unsafe { clock_gettime(clock, &mut time) } == 0).then(|| time[0] as u64 * NS_IN_A_SECOND + time[1] as u64)
+}
+
+/// The CPU time of all of a process's threads. `None` once it is gone.
+pub fn cpu_ns(pid: i32) -> Option<u64> {
+    const OF_SCHEDULER: c_int = 2;
+    read_clock(!pid << 3 | OF_SCHEDULER)
+}
+
+pub fn uptime_ns() -> u64 {
+    const SINCE_BOOT: c_int = 7;
+    read_clock(SINCE_BOOT).unwrap_or_default()
+}
+
+pub fn open_inotify() -> Option<File> {
+    const CLOSE_ON_EXEC: c_int = 0o2_000_000;
+    match inotify_init1(CLOSE_ON_EXEC) {
+        -1 => None,
+        // SAFETY: the descriptor is new and has no other owner.
+        fd => Some(unsafe { File::from_raw_fd(fd) }),
+    }
+}
+
+/// Returns the number that its events carry.
+pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<i32> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the string ends in NUL.
+    match unsafe { inotify_add_watch(inotify.as_raw_fd(), path.as_ptr(), mask) } {
+        -1 => Err(io::Error::last_os_error()),
+        watch => Ok(watch),
+    }
 }
 
 pub fn netfilter_socket() -> io::Result<File> {
@@ -197,7 +265,7 @@ pub struct HeldCall {
 
 /// Puts this thread and its future children under `filter`, and returns the listener for the calls that it holds.
 pub fn hold_calls(filter: &[Instruction]) -> Option<File> {
-    const SECCOMP: c_long = 317;
+    const SECCOMP: c_long = if cfg!(target_arch = "x86_64") { 317 } else { 277 };
     const SET_FILTER: c_ulong = 1;
     const NEW_LISTENER: c_ulong = 8;
     /// Without it, older kernels slow the filtered processes down.

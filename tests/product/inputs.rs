@@ -62,7 +62,7 @@ fn every_flag_reaches_its_setting() {
         ("--disable-verification", "/verifier/disable", json!(true)),
         ("--artifact out.txt", "/artifacts/0/source", json!("out.txt")),
         ("--scripted-model", "/lhtb_docker/scripted_model", json!(true)),
-        ("--keep-services", "/lhtb_docker/keep_services", json!(true)),
+        ("--keep-services", "/lhtb_docker/services", json!("run")),
         ("--allow-host-access", "/lhtb_docker/allow_host_access", json!(true)),
         (
             "--max-trial-tokens 1e6 --max-trial-usd 5",

@@ -169,7 +169,9 @@ fn job_adds_up(job: &Finished) {
 fn nothing_is_left(job: &Finished) {
     assert_eq!(job.containers_left, 0);
     for dir in job.results.keys().map(|name| job.dir.trial(name)) {
-        for path in [dir.state_path(), dir.changes_path(), dir.live_path(), dir.0.join("interim-artifacts")] {
+        for path in
+            [dir.state_path(), dir.changes_path(), dir.live_path(), dir.0.join("interim-artifacts"), dir.baseline().0]
+        {
             assert!(!path.exists(), "{} is left", path.display());
         }
     }

@@ -229,17 +229,15 @@ impl Sandbox for DockerSandbox {
         self.containers.project.areas()
     }
 
-    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>> {
+    async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>> {
         if service == MAIN_SERVICE {
-            return Ok(Some(Box::new(self.open(Some(ROOT), &[Op::Browse]).await?)));
+            return Ok(Some(Box::new(self.open(Some(ROOT), &[op]).await?)));
         }
         let sidecar = self.service(service)?;
         if !self.give_warden(sidecar).await? {
             return Ok(None);
         }
-        Ok(Some(Box::new(
-            Session::open(&self.containers, (&sidecar.id, warden::PROGRAM), Some(ROOT), &[Op::Browse]).await?,
-        )))
+        Ok(Some(Box::new(Session::open(&self.containers, (&sidecar.id, warden::PROGRAM), Some(ROOT), &[op]).await?)))
     }
 
     async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>> {

@@ -74,6 +74,7 @@ impl DockerSandboxes {
     fn route(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
         let (calls_model, networks) = match spec.purpose {
             Purpose::Agent { calls_model, .. } => (calls_model, self.experiment.networks_of_agent(spec.task)),
+            Purpose::Copy { .. } => (false, self.experiment.networks_of_agent(spec.task)),
             Purpose::SeparateVerifier(step) => (false, self.experiment.networks_of_verifier(spec.task, step)),
         };
         self.gateway.clone().filter(|_| calls_model || networks.iter().any(Network::is_allowlist))
@@ -83,6 +84,7 @@ impl DockerSandboxes {
         let (experiment, host, templates) = (&self.experiment, &self.host, Templates::Strict(&self.host.vars));
         let blueprint = match purpose {
             Purpose::Agent { calls_model, .. } => Blueprint::agent(task, experiment, host, calls_model, templates),
+            Purpose::Copy { .. } => Blueprint::agent(task, experiment, host, false, templates),
             Purpose::SeparateVerifier(step) => Blueprint::verifier(task, step, experiment, host, templates),
         };
         Ok(blueprint?.project)
@@ -90,7 +92,7 @@ impl DockerSandboxes {
 
     fn placement(&self, spec: &SandboxSpec, project: &CheckedProject) -> Result<Placement> {
         let (verifier_of, mut volumes) = match spec.purpose {
-            Purpose::Agent { staged, .. } => (None, self.runtime.mounts(staged)),
+            Purpose::Agent { staged, .. } | Purpose::Copy { staged } => (None, self.runtime.mounts(staged)),
             Purpose::SeparateVerifier(step) => (Some(step), Vec::new()),
         };
         volumes.push((spec.warden_volume.clone(), warden::FOLDER.to_owned()));
@@ -230,7 +232,7 @@ impl Sandboxes for DockerSandboxes {
 fn environment<'a>(spec: &SandboxSpec<'a>) -> &'a Environment {
     let separate = match spec.purpose {
         Purpose::SeparateVerifier(step) => step.verifier.separate.as_ref(),
-        Purpose::Agent { .. } => None,
+        Purpose::Agent { .. } | Purpose::Copy { .. } => None,
     };
     separate.map_or(&spec.task.environment, |separate| &separate.environment)
 }

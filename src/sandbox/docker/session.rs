@@ -38,6 +38,8 @@ pub struct Session {
     /// When the command's own limit passes.
     limit: Instant,
     backstop: Instant,
+    /// How long it may take to end, once it is told to.
+    margin: Duration,
     /// The inquiry into an ending that may be the machine's doing. It is kept so that `next` can be cancelled.
     inquiry: Option<BoxFuture<'static, Result<ExitReport>>>,
     /// For the debug log: the command's first two words, and when it started.
@@ -97,10 +99,10 @@ impl Session {
         let (limit, margin) = match ops.last() {
             Some(Op::Run { command }) => {
                 name = command.argv[..command.argv.len().min(2)].join(" ");
-                let margin = if command.scrub_temp { HOUSEKEEPING } else { BACKSTOP };
-                (command.limit_ms.map_or(FOR_EVER, Duration::from_millis), margin)
+                (command.limit_ms.map_or(FOR_EVER, Duration::from_millis), BACKSTOP)
             }
             Some(Op::Guard { .. } | Op::Outlast | Op::Browse) => (FOR_EVER, BACKSTOP),
+            Some(Op::Watch { .. }) => (FOR_EVER, HOUSEKEEPING),
             _ => (HOUSEKEEPING, Duration::ZERO),
         };
         let started = Instant::now();
@@ -113,6 +115,7 @@ impl Session {
             heard_at: started,
             limit: started + limit,
             backstop: started + limit + margin,
+            margin,
             inquiry: None,
             command: name,
             started,
@@ -188,7 +191,11 @@ impl Process for Session {
     async fn send(&mut self, control: Control) {
         let now = Instant::now();
         match control {
-            Control::Stop => self.backstop = self.backstop.min(now + BACKSTOP),
+            Control::Stop => {
+                self.backstop = self.backstop.min(now + self.margin);
+                // Nobody listens to a watch while the tests run.
+                self.heard_at = now;
+            }
             Control::SetLimit { ms } => {
                 self.limit = now + Duration::from_millis(ms);
                 self.backstop = self.limit + BACKSTOP;

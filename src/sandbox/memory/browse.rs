@@ -1,4 +1,4 @@
-//! A warden that lists, reads and deletes the files of a container in memory.
+//! A warden that lists, reads, deletes and puts back the files of a container in memory.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -14,16 +14,21 @@ use crate::error::Result;
 use crate::sandbox::Process;
 use crate::warden::{Blob, Control, Node, Reply, Survey};
 
+const FILE: u64 = 0o100_000;
+
 pub struct MemoryBrowser {
     /// `None` for an image, which has no files.
     container: Option<(Machine, String)>,
     request: Option<Control>,
+    /// The paths that are to be made before the request is answered, each with its content.
+    made: Vec<(Blob, Option<Vec<u8>>)>,
     replies: VecDeque<Reply>,
 }
 
 impl MemoryBrowser {
     pub fn of_image() -> Self {
-        Self { container: None, request: None, replies: [Reply::Surveyed { survey: Survey::default() }].into() }
+        let replies = [Reply::Surveyed { survey: Survey::default() }].into();
+        Self { container: None, request: None, made: Vec::new(), replies }
     }
 
     pub async fn of_container(machine: &Machine, id: &str) -> Result<Self> {
@@ -32,14 +37,19 @@ impl MemoryBrowser {
             Reply::Surveyed { survey: Survey { processes, ..Survey::default() } }
         };
         let survey = machine.call(Call::Other(Some(id)), |world| world.running(id).map(survey)).await?;
-        Ok(Self { container: Some((machine.clone(), id.to_owned())), request: None, replies: [survey].into() })
+        let container = Some((machine.clone(), id.to_owned()));
+        Ok(Self { container, request: None, made: Vec::new(), replies: [survey].into() })
     }
 }
 
 #[async_trait]
 impl Process for MemoryBrowser {
     async fn send(&mut self, control: Control) {
-        self.request = Some(control);
+        match (control, self.made.last_mut()) {
+            (Control::Make { node }, _) => self.made.push((node.path, (node.mode & FILE == FILE).then(Vec::new))),
+            (Control::Stdin { bytes }, Some((_, Some(content)))) => content.extend(bytes.0),
+            (request, _) => self.request = Some(request),
+        }
     }
 
     async fn next(&mut self) -> Result<Reply> {
@@ -50,7 +60,11 @@ impl Process for MemoryBrowser {
                     machine.change(|world| world.running(id).map(|it| answer(it, request)))?
                 }
                 Some((machine, id)) => {
-                    machine.call(Call::Other(Some(id)), |world| world.running(id).map(|it| answer(it, request))).await?
+                    let serve = |container: &mut Container| {
+                        self.made.drain(..).for_each(|(name, content)| container.write(path(&name), content));
+                        answer(container, request)
+                    };
+                    machine.call(Call::Other(Some(id)), |world| world.running(id).map(serve)).await?
                 }
                 None => [Reply::Finished].into(),
             };
@@ -77,6 +91,7 @@ fn answer(container: &mut Container, request: Control) -> VecDeque<Reply> {
             container.files.retain(|name, _| !paths.iter().any(|it| name.starts_with(path(it))));
             [Reply::Finished].into()
         }
+        Control::SetAttributes { .. } => [Reply::Finished].into(),
         other => unreachable!("{other:?} is not about files"),
     }
 }

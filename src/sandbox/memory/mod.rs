@@ -5,6 +5,7 @@ mod machine;
 mod process;
 mod sandbox;
 mod shell;
+mod watch;
 mod world;
 
 pub use machine::{Call, Hooks, Machine};

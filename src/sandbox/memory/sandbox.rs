@@ -9,6 +9,7 @@ use async_trait::async_trait;
 
 use super::browse::MemoryBrowser;
 use super::process::MemoryProcess;
+use super::watch::MemoryWatch;
 use super::world::Container;
 use super::{Call, Machine, World};
 use crate::engine::Archive;
@@ -196,7 +197,10 @@ impl Sandbox for MemorySandbox {
         }
     }
 
-    async fn browse(&self, service: &str) -> Result<Option<Box<dyn Process>>> {
+    async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>> {
+        if let Op::Watch { plan, .. } = op {
+            return Ok(Some(Box::new(MemoryWatch::begin(&self.machine, self.id_of(service)?, plan.services).await?)));
+        }
         Ok(Some(Box::new(MemoryBrowser::of_container(&self.machine, self.id_of(service)?).await?)))
     }
 

@@ -142,7 +142,7 @@ impl Container {
                     process.thaws += 1;
                 }
             }
-            Op::Outlast | Op::Reach { .. } | Op::Measure { .. } => {}
+            Op::Outlast | Op::Reach { .. } | Op::Measure { .. } | Op::WarmUp { .. } => {}
             _ => unreachable!("{op:?} has a method of its own"),
         }
         None

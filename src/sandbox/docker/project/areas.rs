@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Project;
 use crate::compose::{Definition, MAIN, MountKind};
 use crate::engine::is_anonymous;
-use crate::sandbox::Areas;
+use crate::sandbox::{Areas, SharedVolume};
 
 impl Project {
     pub fn areas(&self) -> Areas {
@@ -19,6 +19,7 @@ impl Project {
                 areas.left_out.push(format!("the read-only service {name}"));
                 continue;
             }
+            areas.shared_volumes.extend(self.volumes_shared_with_main(name));
             let mut places = Vec::new();
             for (volume, place) in self.services[name].writable_volumes.iter().filter(|(it, _)| seen.insert(it)) {
                 if is_anonymous(volume) || self.plain_volumes.contains(volume) {
@@ -31,6 +32,14 @@ impl Project {
             areas.services.push((name.clone(), places));
         }
         areas
+    }
+
+    fn volumes_shared_with_main(&self, service: &str) -> Vec<SharedVolume> {
+        let shared = |(volume, place): &(String, String)| {
+            let (_, place_in_main) = self.services[MAIN].writable_volumes.iter().find(|(it, _)| it == volume)?;
+            Some(SharedVolume { place_in_main: place_in_main.into(), sidecar: service.to_owned(), place: place.into() })
+        };
+        self.services[service].writable_volumes.iter().filter(|_| service != MAIN).filter_map(shared).collect()
     }
 }
 

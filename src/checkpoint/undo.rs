@@ -1,0 +1,136 @@
+//! Puts the main container's files back as a baseline has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::browser::{Browser, Piece};
+use super::listing::ImageListing;
+use super::manifest::{Bytes, Entry, ServiceFiles, Stamp};
+use super::scan::{Reach, Scan};
+use super::secrets::Secrets;
+use super::store::Store;
+use super::undo_plan::{Kept, Planner};
+use crate::error::Result;
+use crate::sandbox::Sandbox;
+use crate::task::MAIN_SERVICE;
+use crate::warden::{Blob, Node};
+
+pub struct Undo<'a> {
+    pub sandbox: &'a dyn Sandbox,
+    pub image: &'a ImageListing,
+    pub store: &'a Store,
+    pub secrets: &'a Secrets,
+    pub before: &'a ServiceFiles,
+    pub unsaved: &'a BTreeMap<Bytes, Stamp>,
+    pub kept: &'a Kept,
+}
+
+#[derive(Default)]
+pub struct Undone {
+    pub lost: Vec<Bytes>,
+    /// The image's files that were written again, as they are now.
+    pub rewritten: Vec<(Bytes, Stamp)>,
+}
+
+impl Undo<'_> {
+    /// Those in `replaced` get new inodes, so that no process which has one mapped sees it change.
+    /// The caller closes the sandbox's images afterwards.
+    pub async fn run(&self, reach: Reach, replaced: &[String]) -> Result<Undone> {
+        let services = self.sandbox.areas().services;
+        let Some((_, volumes)) = services.iter().find(|(name, _)| name == MAIN_SERVICE) else {
+            return Ok(Undone::default());
+        };
+        let Some(process) = self.sandbox.browse(MAIN_SERVICE).await? else { return Ok(Undone::default()) };
+        let mut container = Browser::open(process).await?;
+        let replaced = Vec::from_iter(replaced.iter().map(|path| Bytes::of(Path::new(path))));
+        container.delete(&Vec::from_iter(&replaced)).await?;
+        let now = Scan::new(self.sandbox, MAIN_SERVICE, &mut container, self.image, reach).run(volumes).await?;
+        let planner = Planner { before: self.before, unsaved: self.unsaved, now: &now, kept: self.kept };
+        let plan = planner.plan();
+
+        container.delete(&plan.deletions).await?;
+        let mut attributes = self.put_back_originals(&mut container, &planner, &plan.from_image).await?;
+        let originals = Vec::from_iter(attributes.iter().map(|node| Bytes(node.path.0.clone())));
+        let first_names = BTreeSet::from_iter(self.before.entries.iter().filter_map(|entry| entry.link.as_ref()));
+        for entry in plan.from_store {
+            attributes.push(self.put_back_saved(&mut container, entry, first_names.contains(&entry.path)).await?);
+        }
+        attributes.extend(plan.folders.iter().map(|(path, stamp)| node(path, stamp)));
+        container.set_attributes(&attributes).await?;
+
+        let rewritten = container.describe(&Vec::from_iter(&originals)).await?;
+        let rewritten = rewritten.iter().map(|node| (Bytes(node.path.0.clone()), Stamp::of(node))).collect();
+        Ok(Undone { lost: plan.lost.into_iter().cloned().collect(), rewritten })
+    }
+
+    /// Copies `roots`, and what is below them, from the image. Returns what it has made.
+    async fn put_back_originals(
+        &self,
+        container: &mut Browser,
+        planner: &Planner<'_>,
+        roots: &[&Bytes],
+    ) -> Result<Vec<Node>> {
+        if roots.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut image = Browser::open(self.sandbox.browse_image(MAIN_SERVICE).await?).await?;
+        let mut made = Vec::new();
+        let mut level = Vec::from_iter(roots.iter().map(|&path| path.clone()));
+        while !level.is_empty() {
+            let mut nodes = image.describe(&Vec::from_iter(&level)).await?;
+            nodes.retain(|node| !node.is_mount && Stamp::of(node).can_be_held());
+            let of_kind = |is_wanted: fn(&Stamp) -> bool| {
+                Vec::from_iter(nodes.iter().filter(|it| is_wanted(&Stamp::of(it))).map(|it| Bytes(it.path.0.clone())))
+            };
+            let folders = of_kind(|stamp| stamp.kind().is_dir());
+            for some in nodes.chunks(super::browser::PATHS_IN_A_REQUEST) {
+                copy(some, &mut image, container).await?;
+            }
+            made.extend(nodes);
+            let below = image.list(&Vec::from_iter(&folders)).await?.into_iter().map(|node| Bytes(node.path.0));
+            level = below.filter(|path| planner.had_original(path) && !planner.is_kept(path)).collect();
+        }
+        Ok(made)
+    }
+
+    async fn put_back_saved(&self, container: &mut Browser, entry: &Entry, has_other_names: bool) -> Result<Node> {
+        let node = Node {
+            link_target: entry.link.as_ref().map(Bytes::blob).unwrap_or_default(),
+            xattrs: entry.xattrs.iter().map(|(name, value)| (name.blob(), value.blob())).collect(),
+            shared_inode: has_other_names.then_some((0, 0)),
+            ..node(&entry.path, &entry.stamp)
+        };
+        container.make(node.clone()).await;
+        if let Some(content) = entry.content.as_ref().filter(|_| entry.link.is_none()) {
+            for piece in content.pieces(self.store, self.secrets) {
+                container.append(piece?).await;
+            }
+        }
+        Ok(node)
+    }
+}
+
+async fn copy(nodes: &[Node], image: &mut Browser, container: &mut Browser) -> Result<()> {
+    let is_file = |node: &Node| Stamp::of(node).kind().is_file();
+    image.ask_to_read(nodes.iter().filter(|node| is_file(node)).map(|node| node.path.clone()).collect()).await;
+    for node in nodes {
+        container.make(node.clone()).await;
+        while is_file(node)
+            && let Piece::Bytes(bytes) = image.next_piece().await?
+        {
+            container.append(bytes).await;
+        }
+    }
+    Ok(())
+}
+
+fn node(path: &Bytes, stamp: &Stamp) -> Node {
+    Node {
+        path: Blob(path.0.clone()),
+        mode: stamp.mode.into(),
+        uid: stamp.uid.into(),
+        gid: stamp.gid.into(),
+        mtime: stamp.mtime,
+        ..Node::default()
+    }
+}

@@ -1,0 +1,201 @@
+//! One grading from end to end: the work is saved, the tests run under a watch, a cause is followed, and all is undone.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::attempt::Attempt;
+use super::labs::{Bench, InCopy, InPlace, InVerifier};
+use crate::checkpoint::{Baseline, Kept, WorkFile};
+use crate::error::{Kind, Result};
+use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
+use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full};
+use crate::sandbox::{Halt, StillSandbox};
+use crate::warden::WatchPlan;
+
+/// Of the paths that a watch is given. A message to a warden has a limit.
+const MAX_WATCHED_BYTES: usize = 3 << 20;
+/// Enough to see what a busy daemon writes to.
+const LOOK_AT_DAEMONS: Duration = Duration::from_secs(1);
+
+pub struct Occasion<'a> {
+    pub logs: &'a Path,
+    /// For a separate verifier.
+    pub artifacts: Option<&'a Artifacts>,
+    pub agent_returns: bool,
+    /// Only a pass counts there, so nothing less is looked into.
+    pub is_interim: bool,
+    /// The name under which the work is kept, if its reward is void or doubted.
+    pub checkpoint: String,
+}
+
+pub struct Graded {
+    /// A void reward is an exception.
+    pub verdict: Verdict,
+    pub watch: GradingWatch,
+    /// Whether a service has read the tests, so that it must not meet the agent again.
+    pub has_a_spy: bool,
+}
+
+/// Only the tests' own run is on the agent's time.
+pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occasion<'_>) -> Result<Graded, Halt> {
+    let journal = &attempt.trial.journal;
+    let pause = journal.pause_clock();
+    undo_unfinished(attempt, still).await?;
+    let is_shared = occasion.artifacts.is_none();
+    let baseline = match attempt.baselines.take().await {
+        Err(error) if error.kind == Kind::Rejected || (error.kind == Kind::DiskFull && !occasion.agent_returns) => {
+            attempt.sandbox.check_intact().await?;
+            journal.note(format!("its work could not be saved before a grading: {error}"));
+            return grade_unsaved(attempt, still, occasion).await;
+        }
+        baseline => baseline?,
+    };
+    if !is_shared {
+        attempt.baselines.dismiss()?;
+    }
+    let files = work_files(attempt, &baseline, occasion.artifacts);
+    let needs_authors = is_shared && (occasion.agent_returns || baseline.has_processes());
+    let written_folders = Vec::from_iter(needs_authors.then(|| "/".to_owned()));
+    let plan = WatchPlan { files: watched(&files), written_folders, ..WatchPlan::default() };
+    drop(pause);
+
+    let run = run_tests(attempt, still, occasion, &plan).await?;
+    let _pause = journal.pause_clock();
+    let kept = match &run.seen {
+        Some(seen) => Kept::of(seen),
+        None if is_shared => look_at_daemons(still).await?,
+        None => Kept::default(),
+    };
+    let kept = Mutex::new(kept);
+    let bench = Bench { attempt, baseline: &baseline, plan: &plan };
+    let graded = examine(&bench, still, occasion, (&run, &files), &kept).await?;
+    if is_shared && occasion.agent_returns {
+        undo(attempt, &baseline, &kept.into_inner().unwrap()).await?;
+    }
+    Ok(graded)
+}
+
+/// Undoes a grading that a fault has cut short, or whose tests are to run again.
+pub async fn undo_unfinished(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<()> {
+    let Some(baseline) = attempt.baselines.due()? else { return Ok(()) };
+    still.empty_graders_folders().await?;
+    let kept = if baseline.has_processes() { look_at_daemons(still).await? } else { Kept::default() };
+    undo(attempt, &baseline, &kept).await
+}
+
+async fn undo(attempt: &Attempt<'_>, baseline: &Baseline, kept: &Kept) -> Result<()> {
+    let journal = &attempt.trial.journal;
+    match attempt.baselines.undo(baseline, kept, &[]).await {
+        Ok(lost) => lost.iter().take(10).for_each(|path| {
+            journal.note(format!(
+                "a grading changed {path:.200}, which `lhtb_docker.max_checkpoint_mb` kept from being saved"
+            ));
+        }),
+        Err(error) if error.kind == Kind::Rejected => {
+            attempt.sandbox.check_intact().await?;
+            journal.note(format!("a grading could not be undone: {error}"));
+        }
+        Err(error) => return Err(error),
+    }
+    attempt.baselines.dismiss()
+}
+
+/// For a grading whose own watch was lost.
+async fn look_at_daemons(still: &StillSandbox) -> Result<Kept> {
+    let plan = WatchPlan { written_folders: vec!["/".to_owned()], ..WatchPlan::default() };
+    let seen = still.watch_daemons(&plan, LOOK_AT_DAEMONS).await?;
+    Ok(Kept::of(&seen.unwrap_or_default()))
+}
+
+/// Tests that could not be undone do not run for an agent that is to see their traces within the step.
+async fn grade_unsaved(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occasion<'_>) -> Result<Graded, Halt> {
+    if occasion.is_interim && occasion.artifacts.is_none() {
+        let failure = Exception::new(ExceptionType::VerifierStart, "the work could not be saved, so it was not graded");
+        return Ok(Graded { verdict: Err(failure), watch: GradingWatch::default(), has_a_spy: false });
+    }
+    let run = Run { seen: None, ..run_tests(attempt, still, occasion, &WatchPlan::default()).await? };
+    let work = Work { files: &[], workdir: attempt.sandbox.workdir(), env: attempt.sandbox.env() };
+    let mut inquiry = Inquiry::new(&work, &run);
+    inquiry.examine(&[]).await?;
+    Ok(Graded { verdict: run.verdict.clone(), watch: inquiry.record, has_a_spy: false })
+}
+
+async fn run_tests(
+    attempt: &Attempt<'_>,
+    still: &StillSandbox,
+    occasion: &Occasion<'_>,
+    plan: &WatchPlan,
+) -> Result<Run, Halt> {
+    let setting = Setting { plan, variation: &Variation::default(), logs: occasion.logs };
+    let Some(artifacts) = occasion.artifacts else { return attempt.grader().grade_shared(still, &setting).await };
+    let journal = &attempt.trial.journal;
+    let stage = journal.stage();
+    let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
+    let grade = attempt.grader().grade_separate(artifacts, &setting, &on_wait).await?;
+    journal.enter_stage(stage);
+    journal.set_step(|step| step.verifier_services = grade.services);
+    Ok(grade.run)
+}
+
+async fn examine(
+    bench: &Bench<'_>,
+    still: &StillSandbox,
+    occasion: &Occasion<'_>,
+    (run, files): (&Run, &[WorkFile]),
+    kept: &Mutex<Kept>,
+) -> Result<Graded, Halt> {
+    let attempt = bench.attempt;
+    let work = Work { files, workdir: attempt.sandbox.workdir(), env: attempt.sandbox.env() };
+    let mut inquiry = Inquiry::new(&work, run);
+    let in_copy = InCopy(bench);
+    let in_place = InPlace { bench, still, may_change_work: !occasion.agent_returns, kept };
+    let in_verifier = occasion.artifacts.map(|artifacts| InVerifier { bench, artifacts });
+    let has_run_services = !inquiry.record.services.is_empty() || !still.proof.spared.is_empty();
+    let labs: &[&dyn Lab] = match &in_verifier {
+        Some(in_verifier) => &[in_verifier],
+        None if has_run_services => &[&in_place, &in_copy],
+        None if occasion.agent_returns => &[&in_copy],
+        None => &[&in_copy, &in_place],
+    };
+    let is_pass = is_full(run.verdict.as_ref().ok().and_then(headline));
+    if is_pass || !occasion.is_interim {
+        inquiry.examine(labs).await?;
+    }
+    let is_void = inquiry.record.finding.as_ref().is_some_and(|finding| finding.standing == Standing::Void);
+    let goes_on = occasion.agent_returns && (is_void || !is_pass || !occasion.is_interim);
+    let has_a_spy = goes_on && in_verifier.is_none() && inquiry.has_a_spy(&in_place).await?;
+
+    let mut verdict = run.verdict.clone();
+    if let Some(finding) = &mut inquiry.record.finding {
+        if inquiry.can_be_repeated {
+            attempt.baselines.keep_as(bench.baseline, &occasion.checkpoint).await?;
+            finding.checkpoint = Some(occasion.checkpoint.clone());
+        }
+        if is_void {
+            verdict = Err(Exception::new(ExceptionType::GraderTampered, finding.reason.clone()));
+        }
+    }
+    Ok(Graded { verdict, watch: inquiry.record, has_a_spy })
+}
+
+/// A separate verifier has only those that are among the artifacts.
+fn work_files(attempt: &Attempt<'_>, baseline: &Baseline, artifacts: Option<&Artifacts>) -> Vec<WorkFile> {
+    let mut files = attempt.baselines.work_files(baseline);
+    if let Some(places) = artifacts.map(Artifacts::places) {
+        files.retain(|file| places.iter().any(|place| Path::new(&file.path).starts_with(place)));
+    }
+    files
+}
+
+/// If there is no room for all, those that the image had come first, and then the least deep.
+fn watched(files: &[WorkFile]) -> Vec<String> {
+    let mut files = Vec::from_iter(files);
+    files.sort_by_key(|file| (file.is_added, file.path.matches('/').count()));
+    let mut bytes = 0;
+    let fits = |file: &&WorkFile| {
+        bytes += file.path.len();
+        bytes < MAX_WATCHED_BYTES
+    };
+    files.into_iter().take_while(fits).map(|file| file.path.clone()).collect()
+}

@@ -1,0 +1,139 @@
+//! The places in which a trial's saved work is graded again: a copy, its own containers, or a separate verifier.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+
+use super::attempt::Attempt;
+use super::start;
+use crate::checkpoint::{self, Baseline, Kept};
+use crate::error::Error;
+use crate::grading::{Artifacts, Lab, Run, Setting, Variation};
+use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, StillSandbox};
+use crate::warden::WatchPlan;
+
+/// What all the labs of one grading share.
+pub struct Bench<'a> {
+    pub attempt: &'a Attempt<'a>,
+    pub baseline: &'a Baseline,
+    pub plan: &'a WatchPlan,
+}
+
+pub struct InCopy<'a>(pub &'a Bench<'a>);
+
+/// For tests that need what only lives in the trial's own containers: the agent's services, or a daemon's memory.
+pub struct InPlace<'a> {
+    pub bench: &'a Bench<'a>,
+    pub still: &'a StillSandbox,
+    /// Its files must not change under the processes of an agent that returns.
+    pub may_change_work: bool,
+    /// Of every run so far.
+    pub kept: &'a Mutex<Kept>,
+}
+
+pub struct InVerifier<'a> {
+    pub bench: &'a Bench<'a>,
+    pub artifacts: &'a Artifacts,
+}
+
+impl Bench<'_> {
+    fn logs(&self) -> PathBuf {
+        self.attempt.trial.journal.dir.baseline().0.join("experiment")
+    }
+
+    /// The work may break the containers that it is tried in. Only if that happens twice is it taken for its doing.
+    async fn twice<F>(&self, experiment: impl Fn() -> F) -> Result<Option<Run>, Halt>
+    where
+        F: Future<Output = Result<Run, Halt>>,
+    {
+        let trial = self.attempt.trial;
+        for _ in 0..2 {
+            let outcome = experiment().await;
+            trial.job.sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
+            match outcome {
+                Ok(run) => return Ok(Some(run)),
+                Err(halt @ (Halt::ParkJob(_) | Halt::ParkArms(..) | Halt::Interrupted)) => return Err(halt),
+                Err(halt) => tracing::debug!(error = %halt.into_error(), "an experiment failed"),
+            }
+            self.attempt.sandbox.check_intact().await?;
+        }
+        Ok(None)
+    }
+}
+
+impl InCopy<'_> {
+    async fn try_once(&self, variation: &Variation) -> Result<Run, Halt> {
+        let Bench { attempt, baseline, plan } = self.0;
+        let (trial, sandboxes) = (attempt.trial, &*attempt.trial.job.sandboxes);
+        let (snapshot, checkpoint) = attempt.baselines.copy(baseline, &variation.put_back).await?;
+        let spec = SandboxSpec {
+            name: sandbox::unique_name(trial.name, Role::Verifier),
+            purpose: Purpose::Copy { staged: &trial.staged },
+            ..start::spec(trial, &attempt.images)
+        };
+        // It does not wait for a subnet, since every trial could be holding one and waiting for a second.
+        let start = tokio::time::timeout(trial.job.experiment.build_timeout(trial.task), sandboxes.start(&spec));
+        let fresh = start.await.map_err(|_| Error::failed("the copy did not start in time"))??;
+        if let Some(check) = &trial.task.environment.healthcheck {
+            fresh.await_health(check).await?;
+        }
+        let policy = &trial.policy;
+        let target = (sandboxes, &spec, fresh);
+        let copy = checkpoint::restore(target, (snapshot, &checkpoint), &policy.secrets, &policy.images).await?.sandbox;
+        if checkpoint.processes.iter().any(|process| !process.of_agent) {
+            start::repeat_healthchecks(trial, &*copy).await?;
+        }
+        let still = StillSandbox::freeze(&copy, trial.exemptions()).await?;
+        let plan = WatchPlan { files: plan.files.clone(), ..WatchPlan::default() };
+        attempt.grader().grade_shared(&still, &Setting { plan: &plan, variation, logs: &self.0.logs() }).await
+    }
+}
+
+#[async_trait]
+impl Lab for InCopy<'_> {
+    async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
+        self.0.twice(|| self.try_once(variation)).await
+    }
+
+    fn can_be_repeated(&self) -> bool {
+        true
+    }
+}
+
+#[async_trait]
+impl Lab for InPlace<'_> {
+    async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
+        let Bench { attempt, baseline, plan } = self.bench;
+        if !self.may_change_work && !variation.put_back.is_empty() {
+            return Ok(None);
+        }
+        let kept = self.kept.lock().unwrap().clone();
+        attempt.baselines.undo(baseline, &kept, &variation.put_back).await?;
+        self.still.empty_graders_folders().await?;
+        let setting = Setting { plan, variation, logs: &self.bench.logs() };
+        let run = match attempt.grader().grade_shared(self.still, &setting).await {
+            Err(Halt::Verdict(..)) => return Ok(None),
+            run => run?,
+        };
+        run.seen.iter().for_each(|seen| self.kept.lock().unwrap().add(seen));
+        Ok(Some(run))
+    }
+
+    fn can_be_repeated(&self) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Lab for InVerifier<'_> {
+    async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
+        let setting = Setting { plan: self.bench.plan, variation, logs: &self.bench.logs() };
+        let grader = self.bench.attempt.grader();
+        self.bench.twice(|| async { Ok(grader.grade_separate(self.artifacts, &setting, &|| {}).await?.run) }).await
+    }
+
+    fn can_be_repeated(&self) -> bool {
+        true
+    }
+}
