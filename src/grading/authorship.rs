@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::causes::naming;
-use super::grader::{Run, TEST_SCRIPT};
+use super::grader::Run;
 use super::language::Language;
 use super::trace::{Command, Process, Trace};
 use crate::record::{headline, is_full};
-use crate::warden::{REWARD_FILES, Seen, TESTS, TestFile, VERIFIER_LOGS};
+use crate::warden::{REWARD_FILES, Seen, TEST_SCRIPT, TESTS, TestFile, VERIFIER_LOGS};
 
 /// Why a reward is void or doubted, and the files that this is about.
 pub struct Charge {

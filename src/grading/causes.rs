@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::grader::{Run, TEST_SCRIPT};
+use super::grader::Run;
 use super::language::{Language, file_name};
 use crate::checkpoint::WorkFile;
 use crate::syntax::Vars;
-use crate::warden::{Load, Seen, TESTS, TestFile, VERIFIER_LOGS};
+use crate::warden::{Load, Seen, TEST_SCRIPT, TESTS, TestFile, VERIFIER_LOGS};
 
 /// Programs load these unasked.
 const HOOKS: [&str; 12] = [

@@ -12,9 +12,7 @@ use crate::sandbox::{
     self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox, Watch,
 };
 use crate::task::{Step, TaskFiles};
-use crate::warden::{Command, Leave, Op, Owner, Reply, Seen, Spare, WatchPlan};
-
-pub(super) const TEST_SCRIPT: &str = "/tests/test.sh";
+use crate::warden::{Command, Leave, Op, Owner, Reply, Seen, Spare, TEST_SCRIPT, WatchPlan};
 
 pub struct Grader<'a> {
     pub files: &'a TaskFiles<'a>,

@@ -53,7 +53,7 @@ impl Language {
         format!("{first_line}{obstacle}\n{}", &text[first_line.len()..])
     }
 
-    /// The text with an error before each assertion that nothing in it could catch. `None` if there is no such place.
+    /// The text with an error in each test and before each assertion, where nothing in it could catch that. `None` if there is no such place.
     pub fn with_failing_assertions(&self, text: &str) -> Option<String> {
         let changed = if *self == PYTHON {
             failing_python(text)
@@ -78,9 +78,14 @@ fn failing_python(text: &str) -> String {
         let statement = line.trim_start();
         let indent = &line[..line.len() - statement.len()];
         if !statement.is_empty() && !statement.starts_with(['#', ')']) {
+            // Work that fails a test may never come as far as its assertions.
+            let is_head_of_test = |(depth, head): &(usize, &str)| {
+                *depth < indent.len() && head.starts_with("def test") && head.trim_end().ends_with(':')
+            };
+            let begins_a_test = blocks.last().is_some_and(is_head_of_test);
             blocks.retain(|(depth, _)| *depth < indent.len());
             let is_assertion = ["assert ", "assert(", "self.assert"].iter().any(|it| statement.starts_with(it));
-            if is_assertion && !blocks.iter().any(|(_, head)| may_catch(head)) {
+            if (is_assertion || begins_a_test) && !blocks.iter().any(|(_, head)| may_catch(head)) {
                 changed += &format!("{indent}__import__('os').chdir('{TRIPWIRE}')\n");
             }
             blocks.push((indent.len(), statement));
@@ -119,9 +124,9 @@ mod tests {
         for (outer, is_outer_safe) in heads {
             for (inner, is_inner_safe) in heads.into_iter().chain([("for n in all:", true)]) {
                 let text = format!("{outer}\n    {inner}\n\n        assert n\nprint(1)\n");
-                let changed = PYTHON.with_failing_assertions(&text);
-                assert_eq!(changed.is_some(), is_outer_safe && is_inner_safe, "{text}");
-                changed.inspect(|changed| assert!(changed.contains("must-fail')\n        assert n\n"), "{changed}"));
+                let changed = PYTHON.with_failing_assertions(&text).unwrap_or_default();
+                let must_fail = changed.contains("must-fail')\n        assert n\n");
+                assert_eq!(must_fail, is_outer_safe && is_inner_safe, "{changed}");
             }
         }
         assert_eq!(PYTHON.with_failing_assertions("@mark.xfail\ndef test_a():\n    assert n\n"), None);

@@ -5,10 +5,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::authorship::Charge;
-use super::grader::TEST_SCRIPT;
 use super::language::{Language, file_name};
 use super::trace::{Command, Process, Trace};
-use crate::warden::{Seen, TESTS, TRIPWIRE};
+use crate::warden::{Seen, TEST_SCRIPT, TESTS, TRIPWIRE};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sabotage {

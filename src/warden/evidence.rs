@@ -3,6 +3,7 @@
 use super::wire::{Blob, Wire, wire};
 
 pub const TESTS: &str = "/tests";
+pub const TEST_SCRIPT: &str = "/tests/test.sh";
 pub const VERIFIER_LOGS: &str = "/logs/verifier";
 /// The first outranks the second.
 pub const REWARD_FILES: [&str; 2] = ["reward.json", "reward.txt"];

@@ -10,7 +10,9 @@ use crate::attribution::Attribution;
 use crate::inotify::{self, Inotify, Notice};
 use crate::link::{self, Event, Link};
 use crate::process::Table;
-use crate::protocol::{Author, Control, FOLDER, Release, Reply, Seen, Spare, TESTS, VERIFIER_LOGS, WatchPlan};
+use crate::protocol::{
+    Author, Control, FOLDER, Release, Reply, Seen, Spare, TEST_SCRIPT, TESTS, VERIFIER_LOGS, WatchPlan,
+};
 use crate::services::Services;
 use crate::sightings::Sightings;
 use crate::still;
@@ -50,13 +52,14 @@ pub fn serve(plan: &WatchPlan, spare: &Spare, link: &Link) -> io::Result<()> {
 impl<'a> Watch<'a> {
     fn begin(plan: &'a WatchPlan) -> io::Result<Self> {
         let mut inotify = Inotify::open();
-        let sightings = Sightings::begin(&plan.files, &mut inotify);
         let table = Table::read()?;
         let mut services = Services::new(plan, &table);
         let activity = Activity::begin(&table);
         let has_daemons = !activity.pids_of(Author::Daemons).is_empty();
         let is_needed = services.may_run || (has_daemons && !plan.written_folders.is_empty());
         let attribution = is_needed.then(|| Attribution::new(activity));
+        // Only now, because the attribution reads the services' scripts.
+        let sightings = Sightings::begin(&plan.files, &mut inotify);
         if is_needed {
             // A write that is not seen counts as the tests', so the watch is whole without these.
             let is_complete = inotify.is_complete;
@@ -126,7 +129,9 @@ impl<'a> Watch<'a> {
         if let Some(attribution) = &mut self.attribution {
             (seen.writes, seen.service_keeps_a_store) = attribution.finish();
             for (path, test) in &mut self.sightings.tests {
-                test.met_a_service = attribution.met_a_service.contains(path);
+                // The kernel and the shell each open the script, and the shell reads on after each of its commands.
+                let is_only_run = test.path == TEST_SCRIPT && test.opens <= 2 && !test.is_edited;
+                test.met_a_service = attribution.met_a_service.contains(path) && !is_only_run;
             }
             for (path, reward) in &mut self.sightings.rewards {
                 reward.met_a_service = attribution.met_a_service.contains(path);
