@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +74,7 @@ impl<'a> Baselines<'a> {
 
     /// Of an agent that is still. It stays `due` until it is undone or dismissed.
     pub async fn take(&self) -> Result<Baseline> {
+        let began = Instant::now();
         self.make_room()?;
         snapshot::share(&self.journal.dir, &self.dir, &[])?;
         let previous = Snapshot::open(&self.dir, BEFORE).ok().or_else(|| self.latest_checkpoint());
@@ -88,6 +90,7 @@ impl<'a> Baselines<'a> {
         let shares_volumes = !self.sandbox.areas().shared_volumes.is_empty();
         let notes = Notes { container_id, started_at, changed_bytes, unsaved, mounts, processes, shares_volumes };
         write_json(&self.notes_path(), &notes)?;
+        tracing::debug!(saved_sec = began.elapsed().as_secs_f64());
         self.open(notes)
     }
 
@@ -104,6 +107,7 @@ impl<'a> Baselines<'a> {
     /// Makes the main container's files what they were, and those in `without` what the agent found.
     /// Returns the files that have changed and were too large to be saved.
     pub async fn undo(&self, baseline: &Baseline, kept: &Kept, without: &[String]) -> Result<Vec<String>> {
+        let began = Instant::now();
         let main = self.main();
         let mut before = baseline.main_without(without);
         // A container that was started again has new mounts.
@@ -123,6 +127,7 @@ impl<'a> Baselines<'a> {
         let undone = undo.run(reach, without).await;
         self.sandbox.close_images().await?;
         let undone = undone?;
+        tracing::debug!(undone_sec = began.elapsed().as_secs_f64());
         self.rewritten.lock().unwrap().extend(undone.rewritten);
         Ok(undone.lost.iter().map(|path| path.path().to_string_lossy().into_owned()).collect())
     }

@@ -5,6 +5,7 @@ mod bridge;
 mod calls;
 mod checkpoints;
 mod floor;
+mod grading;
 mod status;
 mod streaming;
 #[path = "../support/mod.rs"]
@@ -29,6 +30,7 @@ fn main() {
         ("relay", streaming::measure_relay),
         ("timeline", timeline::measure),
         ("interim", timeline::measure_interim),
+        ("grading", grading::measure),
         ("status", status::measure),
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),

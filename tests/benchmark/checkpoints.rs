@@ -9,7 +9,7 @@ use crate::support::{BASE_IMAGE, Background, Scratch, docker, unique};
 use crate::{Goal, REPEATS, finish_for_peak_memory, median, row, timed};
 
 /// 1 GB in 20,000 files and 200 folders.
-const FILL_IMAGE: &str =
+pub const FILL_IMAGE: &str =
     "for n in {1..200}; do mkdir -p /bulk/$n; head -c 5M /dev/urandom | split -b 52429 - /bulk/$n/; done";
 
 /// Shell code that writes so many megabytes that do not compress, in files of 1 MB.

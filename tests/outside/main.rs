@@ -2,6 +2,7 @@
 
 mod allowlist;
 mod browser;
+mod cheats;
 mod compose;
 mod hand_off;
 mod harbor;

@@ -50,7 +50,7 @@ fn the_tests_find_what_the_image_keeps_in_their_folder_and_nothing_that_the_agen
 #[test]
 fn an_interim_grading_removes_the_tests_temporary_files_and_not_a_daemons() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
-    let check = "{ [ -e graded ] || { touch graded /tmp/secret; echo > /pipe; until [ -e /tmp/saved ]; do sleep 0.1; done; }; }\n\
+    let check = "{ [ -e /tmp/saved ] || { touch /tmp/secret; echo > /pipe; until [ -e /tmp/saved ]; do sleep 0.1; done; }; }\n\
                  [ -e kept -a ! -e leaked ]";
     scratch.task("task", "", "", check);
     let look = "[ -e /tmp/saved ] && touch kept; [ -e /tmp/secret ] && touch leaked; true";
