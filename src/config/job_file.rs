@@ -13,7 +13,6 @@ use crate::syntax::{Field, Table, Warnings, read_text, yaml};
 use crate::task::{AllowedHost, Artifact, EnvTable, Environment};
 
 const KEYS: &[&str] = &[
-    "schema_version",
     "job_name",
     "jobs_dir",
     "n_attempts",
@@ -24,7 +23,6 @@ const KEYS: &[&str] = &[
     "agent_setup_timeout_multiplier",
     "environment_build_timeout_multiplier",
     "quiet",
-    "debug",
     "install_only",
     "skip_credential_checks",
     "retry",
@@ -44,17 +42,16 @@ const KEYS: &[&str] = &[
     "plugins",
     own_keys::TABLE,
 ];
+const INERT_KEYS: &[&str] = &["schema_version", "debug"];
 const ENVIRONMENT_KEYS: &[&str] = &[
     "type",
     "import_path",
     "force_build",
-    "delete",
     "stream",
     "cpu_enforcement_policy",
     "memory_enforcement_policy",
     "override_cpus",
     "override_memory_mb",
-    "override_storage_mb",
     "override_gpus",
     "override_tpu",
     "mounts",
@@ -63,8 +60,8 @@ const ENVIRONMENT_KEYS: &[&str] = &[
     "env",
     "kwargs",
     "extra_allowed_hosts",
-    "suppress_override_warnings",
 ];
+const INERT_ENVIRONMENT_KEYS: &[&str] = &["delete", "override_storage_mb", "suppress_override_warnings"];
 const VERIFIER_KEYS: &[&str] = &[
     "override_timeout_sec",
     "max_timeout_sec",
@@ -111,7 +108,7 @@ impl<'a> Draft<'a> {
 
     pub fn overlay(&mut self, origin: &str, document: &Value) -> Result<()> {
         let warnings = Warnings::default();
-        let root = Field::new("", document, &warnings).table(KEYS);
+        let root = Field::new("", document, &warnings).table_with_inert(KEYS, INERT_KEYS);
         root.and_then(|root| self.read(&root)).context(|| format!("{origin} is not valid"))?;
         self.warnings.extend(warnings.take().iter().map(|warning| format!("{origin}: {warning}")));
         Ok(())
@@ -164,7 +161,7 @@ impl<'a> Draft<'a> {
         let instruction = |field: &Field| read_text(&file(field, host)?, MAX_INSTRUCTION_BYTES);
         self.instruction_files.extend(root.list("extra_instruction_paths", instruction)?);
 
-        self.read_environment(&root.table("environment", ENVIRONMENT_KEYS)?)?;
+        self.read_environment(&root.table_with_inert("environment", ENVIRONMENT_KEYS, INERT_ENVIRONMENT_KEYS)?)?;
         self.read_verifier(&root.table("verifier", VERIFIER_KEYS)?)?;
         self.experiment.arms.extend(root.list("agents", arm_entry::read)?);
         self.sources.extend(root.list("datasets", Source::read_dataset)?);

@@ -9,7 +9,7 @@ use super::selection::{self, Source};
 use super::{Experiment, Host, Overrides, Schedule, TaskRef, arms, host, var};
 use crate::error::{Error, Result};
 use crate::syntax::yaml;
-use crate::task::{self, Task};
+use crate::task::{self, GroupedWarnings, Task};
 
 const HEARTBEAT_JOB: &str = include_str!("../../configs/heartbeat.yaml");
 const SMOKE_TASK: &str = "tabular-data-feature-covshift";
@@ -98,7 +98,9 @@ pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loa
 
     let mut warnings = [host.warnings.clone(), draft.warnings, selection.warnings].concat();
     warnings.extend(notes(&experiment, &selection.unfiltered, &host));
-    warnings.extend(tasks.iter().flat_map(|task| task.warnings.iter().cloned()));
+    let mut of_tasks = GroupedWarnings::default();
+    tasks.iter().for_each(|task| of_tasks.add(&task.dir_name, &task.warnings));
+    warnings.extend(of_tasks.lines());
     Ok(Loaded {
         job_name: job_name.unwrap_or_else(|| default_job_name(&entry)),
         jobs_dir: jobs_dir.map_or_else(|| std::path::absolute("jobs"), Ok)?,

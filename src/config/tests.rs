@@ -185,6 +185,15 @@ fn an_option_that_format_1_lacks_is_stored_only_when_it_is_used() {
 }
 
 #[test]
+fn a_slip_of_a_key_that_changes_nothing_is_a_warning() {
+    let checkout = Checkout::new("");
+    let run = |keys: &str| checkout.run(&format!("{CODEX}environment: {{{keys}}}"), Overrides::default(), &[]);
+    let warnings = run("override_storage_gb: 10").unwrap().warnings;
+    assert!(warnings[0].ends_with("is ignored; did you mean `override_storage_mb`?"), "{warnings:?}");
+    assert_refused(run("override_memory_gb: 10"), "did you mean `override_memory_mb`");
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let checkout = Checkout::new("");
     let kwargs = |text| format!("agents: [{{name: codex, model_name: m, kwargs: {{{text}}}}}]");

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::record::{JobDir, JobPlan, Shard};
 use crate::runtime::Warden;
 use crate::sandbox::docker::{Blueprint, check_binds};
-use crate::task::{self, Fingerprint, Task};
+use crate::task::{self, Fingerprint, GroupedWarnings, Task};
 
 pub struct Request {
     pub dir: JobDir,
@@ -178,15 +178,17 @@ impl Request {
         self.tasks.first().map_or(Ok(()), |task| self.check_mounts(task))?;
         let mut review =
             Review { variables: experiment.wanted_variables(&self.tasks, &host.vars)?, ..Review::default() };
+        let mut warnings = GroupedWarnings::default();
         task::load_all(self.tasks.iter().map(|task| {
             for project in self.projects(task)? {
-                review.warnings.extend(project.warnings().iter().cloned());
+                warnings.add(&task.dir_name, project.warnings());
                 for name in project.host_variables() {
                     review.variables.entry(name.clone()).or_default().insert(task.dir_name.clone());
                 }
             }
             Ok(task.clone())
         }))?;
+        review.warnings.extend(warnings.lines());
         Ok(review)
     }
 

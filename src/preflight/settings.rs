@@ -1,12 +1,11 @@
 //! The checks that need no engine: the tasks, their Compose files, and the providers.
 
-use std::collections::BTreeSet;
-
 use super::{Finding, Preflight, codex};
 use crate::error::Result;
 use crate::gateway::{KeyCheck, ModelSource};
 use crate::job::Request;
 use crate::report::{count, some};
+use crate::task::GroupedWarnings;
 
 impl Preflight {
     pub async fn check_settings(&self) -> Vec<Finding> {
@@ -39,11 +38,12 @@ impl Preflight {
 
     fn compose_files(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let (mut warnings, mut reaching) = (BTreeSet::new(), Vec::new());
+        let mut warnings = GroupedWarnings::default();
+        let mut reaching = Vec::new();
         for (task, projects) in self.request.tasks.iter().zip(&self.projects) {
             match projects {
                 Ok(projects) => {
-                    warnings.extend(projects.iter().flat_map(|project| project.warnings()));
+                    projects.iter().for_each(|project| warnings.add(&task.dir_name, project.warnings()));
                     reaching.extend(projects.iter().any(|it| !it.host_reach().is_empty()).then_some(&task.dir_name));
                 }
                 Err(error) => {
@@ -52,7 +52,7 @@ impl Preflight {
                 }
             }
         }
-        findings.extend(warnings.into_iter().map(|warning| Finding::warning("compose", warning, None)));
+        findings.extend(warnings.lines().into_iter().map(|warning| Finding::warning("compose", warning, None)));
         if !reaching.is_empty() {
             findings.push(Finding::warning("compose", format!("the host is in reach of {}", some(&reaching)), None));
         }

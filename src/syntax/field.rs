@@ -188,12 +188,20 @@ impl<'a> Field<'a> {
 
     /// Refuses a slip of a known key, and warns of any other unknown key.
     pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
+        self.table_with_inert(known, &[])
+    }
+
+    /// The `inert` keys are known too, but change nothing in a trial. So a slip of one is only a warning.
+    pub fn table_with_inert(&self, known: &[&str], inert: &[&str]) -> Result<Table<'a>> {
         for (key, field) in self.entries()? {
-            if known.contains(&key.as_str()) {
+            if known.contains(&key.as_str()) || inert.contains(&key.as_str()) {
                 continue;
             }
-            match near_miss(&key, known) {
-                Some(real) => return Err(field.error("is not a known key").hint(format!("did you mean `{real}`?"))),
+            if let Some(real) = near_miss(&key, known) {
+                return Err(field.error("is not a known key").hint(format!("did you mean `{real}`?")));
+            }
+            match near_miss(&key, inert) {
+                Some(real) => field.warn(format!("is not a known key, and is ignored; did you mean `{real}`?")),
                 None => field.warn("is not a known key, and is ignored"),
             }
         }
@@ -243,7 +251,11 @@ impl<'a> Table<'a> {
 
     /// An absent table is an empty one.
     pub fn table(&self, key: &str, known: &[&str]) -> Result<Table<'a>> {
-        self.field(key).unwrap_or_else(|| self.0.child(key, &Value::Null)).table(known)
+        self.table_with_inert(key, known, &[])
+    }
+
+    pub fn table_with_inert(&self, key: &str, known: &[&str], inert: &[&str]) -> Result<Table<'a>> {
+        self.field(key).unwrap_or_else(|| self.0.child(key, &Value::Null)).table_with_inert(known, inert)
     }
 
     /// Refuses each of `keys` that holds anything but false or an empty list or table.

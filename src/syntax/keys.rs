@@ -1,4 +1,4 @@
-//! Judges the keys that a table does not define: a slip of a real key is refused, any other is a warning.
+//! Tells a slip of a real key from any other key that a table does not define.
 
 /// The real key that `key` is most likely a slip of: another letter case, other separators, or a typo.
 pub fn near_miss<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {

@@ -36,10 +36,16 @@ pub fn load_all(outcomes: impl IntoIterator<Item = Result<Task>>) -> Result<Vec<
             Err(error) => errors.push(error),
         }
     }
+    refuse_all(errors, "are not valid")?;
+    Ok(tasks)
+}
+
+/// Fails with all of `errors`, if there are any. Each is one task's, and `summary` says what holds for those tasks.
+pub fn refuse_all(mut errors: Vec<Error>, summary: &str) -> Result<()> {
     if errors.len() <= 1 {
-        return errors.pop().map_or(Ok(tasks), |error| Err(error.with_kind(Kind::Input)));
+        return errors.pop().map_or(Ok(()), |error| Err(error.with_kind(Kind::Input)));
     }
-    let mut all = Error::input(format!("{} tasks are not valid", errors.len()));
+    let mut all = Error::input(format!("{} tasks {summary}", errors.len()));
     let common_hint = errors[0].hint.clone().filter(|_| errors.iter().all(|error| error.hint == errors[0].hint));
     for error in errors {
         let hint = error.hint.as_ref().filter(|_| common_hint.is_none());

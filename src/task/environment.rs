@@ -15,10 +15,7 @@ const KEYS: &[&str] = &[
     "cpus",
     "memory_mb",
     "memory",
-    "storage_mb",
-    "storage",
     "gpus",
-    "gpu_types",
     "tpu",
     "workdir",
     "env",
@@ -29,6 +26,8 @@ const KEYS: &[&str] = &[
     "mcp_servers",
     "healthcheck",
 ];
+/// Docker cannot enforce them.
+const INERT_KEYS: &[&str] = &["storage_mb", "storage", "gpu_types"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Environment {
@@ -59,7 +58,7 @@ pub struct Healthcheck {
 
 impl Environment {
     pub(super) fn read(parent: &Table) -> Result<Self> {
-        let table = parent.table("environment", KEYS)?;
+        let table = parent.table_with_inert("environment", KEYS, INERT_KEYS)?;
         if let Some(os) = table.field("os")
             && os.choice(&[("linux", false), ("windows", true)])?
         {

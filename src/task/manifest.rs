@@ -15,20 +15,9 @@ pub(super) const MANIFEST: &str = "task.toml";
 pub(super) const MAX_BYTES: u64 = 1 << 20;
 const VERIFIER_TIMEOUT: Duration = Duration::from_secs(600);
 
-const TASK_KEYS: &[&str] = &[
-    "schema_version",
-    "version",
-    "source",
-    "metadata",
-    "artifacts",
-    "multi_step_reward_strategy",
-    "task",
-    "agent",
-    "verifier",
-    "solution",
-    "environment",
-    "steps",
-];
+const TASK_KEYS: &[&str] =
+    &["artifacts", "multi_step_reward_strategy", "task", "agent", "verifier", "solution", "environment", "steps"];
+const INERT_TASK_KEYS: &[&str] = &["schema_version", "version", "source", "metadata"];
 const STEP_KEYS: &[&str] = &["name", "agent", "verifier", "min_reward", "healthcheck", "artifacts"];
 const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_hosts", "continue_until_timeout"];
 const VERIFIER_KEYS: &[&str] =
@@ -45,7 +34,7 @@ impl Task {
         let path = dir.join(MANIFEST);
         let text = read_text(&path, MAX_BYTES)?;
         let mut task = Self::parse(&dir, &text).context(|| format!("{} is not valid", path.display()))?;
-        task.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", path.display()));
+        task.warnings.iter_mut().for_each(|warning| *warning = format!("{MANIFEST}: {warning}"));
         Ok(task)
     }
 
@@ -54,11 +43,11 @@ impl Task {
         let text = text.replace("\r\n", "\n");
         let document: serde_yaml::Value = toml::from_str(&text).map_err(|error| syntax_error(&text, &error))?;
         let warnings = Warnings::default();
-        let root = Field::new("", &document, &warnings).table(TASK_KEYS)?;
+        let root = Field::new("", &document, &warnings).table_with_inert(TASK_KEYS, INERT_TASK_KEYS)?;
         refuse_misplaced(&root)?;
         let dir_name = dir.file_name().and_then(|name| name.to_str()).map(str::to_owned);
         let dir_name = dir_name.ok_or_else(|| Error::input("the task's folder needs a name in UTF-8"))?;
-        let about = root.table("task", &["name", "version", "description", "authors", "keywords"])?;
+        let about = root.table_with_inert("task", &["name"], &["version", "description", "authors", "keywords"])?;
         let environment = Environment::read(&root)?;
         let shared = Layer::read(&root)?;
         let mut steps = root.list("steps", |field| named_step(field, dir, &environment, &shared))?;

@@ -12,12 +12,13 @@ mod reader;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use dataset::{discover, load_all};
+pub use dataset::{discover, load_all, refuse_all};
 pub use environment::{Environment, Healthcheck};
 pub use files::TaskFiles;
 pub use fingerprint::Fingerprint;
@@ -25,6 +26,7 @@ pub use network::{AllowedHost, Network};
 pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
 pub use reader::{Digests, Needs, Reader};
 pub use tree::files;
+pub use warnings::GroupedWarnings;
 
 pub type Metadata = BTreeMap<String, serde_json::Value>;
 

@@ -139,6 +139,32 @@ fn unknown_keys_are_named_and_metadata_is_free() {
 }
 
 #[test]
+fn a_slip_is_a_warning_only_where_the_real_key_changes_nothing() {
+    for (text, real) in [
+        ("[[sources]]\ntitle = 'a credit'", "source"),
+        ("schemaVersion = '1'", "schema_version"),
+        ("[meta_data]", "metadata"),
+        ("task.author = 'a'", "authors"),
+        ("environment.storage_gb = 10", "storage"),
+        ("verifier.environment.gpu_type = 'a'", "gpu_types"),
+    ] {
+        let warnings = parse(text).unwrap().warnings;
+        assert!(warnings[0].contains(&format!("is ignored; did you mean `{real}")), "{text}: {warnings:?}");
+    }
+    for text in [
+        "verifier.environment.allow_internett = false",
+        "environment.networkMode = 'no-network'",
+        "environment.gpu = 1",
+        "verifier.timeout_secs = 9",
+        "[verifiers]",
+        "artifacts = [{sources = 'a'}]",
+        "task.names = 'a'",
+    ] {
+        assert!(told(parse(text).unwrap_err()).contains("is not a known key"), "{text}");
+    }
+}
+
+#[test]
 fn no_value_in_any_place_panics() {
     let keys = [
         "agent",
