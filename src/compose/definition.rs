@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+use super::cdi;
 use super::units::{Bytes, Nanos};
 use crate::syntax::Vars;
 
@@ -64,6 +65,8 @@ sections! {
         pub stop_grace_period: Option<Nanos>,
         pub healthcheck: Option<Healthcheck>,
         pub depends_on: BTreeMap<String, Dependency>,
+        pub logging: Logging,
+        pub runtime: Option<String>,
 
         pub networks: BTreeMap<String, Attachment>,
         pub network_mode: Option<String>,
@@ -75,7 +78,10 @@ sections! {
         pub dns_search: Vec<String>,
         pub dns_opt: Vec<String>,
         pub extra_hosts: Vec<String>,
+        /// Each is `SERVICE` or `SERVICE:ALIAS`.
+        pub links: Vec<String>,
         pub expose: Vec<String>,
+        #[serde(serialize_with = "write_ports")]
         pub ports: Vec<Port>,
 
         pub volumes: Vec<Mount>,
@@ -113,6 +119,14 @@ sections! {
         pub dockerfile: Option<PathBuf>,
         pub args: Vars,
         pub target: Option<String>,
+        /// Of its `RUN` steps.
+        pub network: Option<String>,
+        pub platforms: Vec<String>,
+    }
+
+    pub struct Logging {
+        pub driver: Option<String>,
+        pub options: Vars,
     }
 
     pub struct EnvFile {
@@ -141,10 +155,15 @@ sections! {
     }
 
     pub struct Port {
+        /// A port or a range of them, as `published` is.
         pub target: String,
         pub published: Option<String>,
         pub host_ip: Option<String>,
         pub protocol: Option<String>,
+        /// These three mean nothing to a single engine.
+        pub mode: Option<String>,
+        pub name: Option<String>,
+        pub app_protocol: Option<String>,
     }
 
     pub struct Mount {
@@ -161,6 +180,8 @@ sections! {
 
     pub struct BindOptions {
         pub create_host_path: Option<bool>,
+        /// `z` or `Z`.
+        pub selinux: Option<String>,
     }
 
     pub struct VolumeOptions {
@@ -206,6 +227,7 @@ sections! {
     }
 
     pub struct Device {
+        /// A path on the host, or a CDI name.
         pub source: String,
         pub target: Option<String>,
         pub permissions: Option<String>,
@@ -274,9 +296,66 @@ impl Service {
         [&self.network_mode, &self.pid, &self.ipc].into_iter().filter_map(|mode| joined_service(mode.as_deref()?))
     }
 
+    /// Each linked service, and the name by which this one knows it.
+    pub fn linked_services(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.links.iter().map(|link| link.split_once(':').unwrap_or((link, link)))
+    }
+
     /// The services that must be started before this one.
     pub fn prerequisites(&self) -> impl Iterator<Item = &str> {
-        self.depends_on.keys().map(String::as_str).chain(self.joined_services())
+        let linked = self.linked_services().map(|(service, _)| service);
+        self.depends_on.keys().map(String::as_str).chain(self.joined_services()).chain(linked)
+    }
+
+    /// Each request for devices by their driver, with the key that holds it.
+    pub fn device_requests(&self) -> impl Iterator<Item = (&'static str, &DeviceRequest)> {
+        let reserved = self.deploy.resources.reservations.devices.iter();
+        let reserved = reserved.map(|request| ("deploy.resources.reservations.devices", request));
+        self.gpus.iter().map(|request| ("gpus", request)).chain(reserved)
+    }
+
+    /// Each CDI name, with the key that holds it.
+    pub fn cdi_devices(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let listed = self.devices.iter().filter(|device| cdi::is_name(&device.source));
+        let requests = self.device_requests().filter(|(_, request)| request.is_cdi());
+        let requested = requests.flat_map(|(key, request)| request.device_ids.iter().map(move |id| (key, id.as_str())));
+        listed.map(|device| ("devices", device.source.as_str())).chain(requested)
+    }
+}
+
+impl Port {
+    fn is_range(&self) -> bool {
+        self.target.split_once('-').is_some_and(|(first, _)| first.parse::<u16>().is_ok())
+    }
+
+    fn short_form(&self) -> String {
+        let published = self.published.as_deref().unwrap_or_default();
+        let host = match self.host_ip.as_deref() {
+            Some(address) if address.contains(':') => format!("[{address}]:{published}:"),
+            Some(address) => format!("{address}:{published}:"),
+            None if published.is_empty() => String::new(),
+            None => format!("{published}:"),
+        };
+        format!("{host}{}/{}", self.target, self.protocol.as_deref().unwrap_or("tcp"))
+    }
+}
+
+/// Compose reads a range of the container's ports only in the short form.
+fn write_ports<S: Serializer>(ports: &[Port], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Form<'a> {
+        Short(String),
+        Long(&'a Port),
+    }
+    let forms =
+        ports.iter().map(|port| if port.is_range() { Form::Short(port.short_form()) } else { Form::Long(port) });
+    serializer.collect_seq(forms)
+}
+
+impl DeviceRequest {
+    pub fn is_cdi(&self) -> bool {
+        self.driver.as_deref() == Some(cdi::DRIVER)
     }
 }
 

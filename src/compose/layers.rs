@@ -11,7 +11,7 @@ use super::merge::merge;
 use super::read::Reader;
 use super::request::NO_HOST_LOGS;
 use super::variables::Variables;
-use super::{Build, Bytes, Definition, DeviceRequest, MAIN, MODEL_NETWORK, Service, paths, references, subset, wiring};
+use super::{Build, Bytes, Definition, MAIN, MODEL_NETWORK, Service, gpus, paths, references, subset, trim, wiring};
 use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Fallback, Vars, Warnings, dotenv, yaml};
 
@@ -77,6 +77,9 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
         }
     }
     stack.settle_main(definition.services.entry(MAIN.to_owned()).or_default());
+    for (name, service) in &mut definition.services {
+        trim::service(name, service, request, &mut stack.warnings);
+    }
 
     let Stack { variables, env_files, mut warnings, .. } = stack;
     host_variables.extend(variables.read_from_host);
@@ -93,7 +96,9 @@ impl Stack<'_> {
         let layer = reader.file(document);
         let layer = self.variables.check_size().and(layer).context(|| format!("{origin} is not valid"))?;
         self.tree = merge(&subset::FILE, Some(std::mem::take(&mut self.tree)), layer);
-        self.warnings.extend(warnings.take().iter().map(|warning| format!("{origin}: {warning}")));
+        // From the task's folder, so that tasks with the same warning have the same words.
+        let file = Path::new(origin).strip_prefix(self.request.task_dir).unwrap_or(Path::new(origin)).display();
+        self.warnings.extend(warnings.take().iter().map(|warning| format!("{file}: {warning}")));
         Ok(())
     }
 
@@ -145,21 +150,8 @@ impl Stack<'_> {
         } else if main.image.is_none() || (image.is_none() && dir.join("Dockerfile").is_file()) {
             main.build.get_or_insert_with(|| Build { context: dir.clone(), ..Build::default() });
         }
-        if limits.gpus > 0 && main.gpus.is_empty() && main.deploy.resources.reservations.devices.is_empty() {
-            main.gpus.push(DeviceRequest {
-                driver: Some("nvidia".to_owned()),
-                count: Some(limits.gpus.into()),
-                capabilities: vec!["gpu".to_owned()],
-                ..DeviceRequest::default()
-            });
-        }
-        // Docker runs outside Slurm's control groups, and would give out the node's first GPUs.
-        let gpus = main.gpus.iter_mut().chain(&mut main.deploy.resources.reservations.devices);
-        for request in gpus.filter(|_| !self.request.host.gpu_ids.is_empty()) {
-            let wanted = request.count.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
-            (request.count, request.device_ids) =
-                (None, self.request.host.gpu_ids.iter().take(wanted).cloned().collect());
-        }
+        gpus::request(main, limits.gpus);
+        gpus::confine(main, &self.request.host.gpu_ids);
         if main.restart.take().is_some_and(|policy| policy != "no") {
             self.warnings.push("`services.main.restart` is ignored: the agent's container is never restarted".into());
         }

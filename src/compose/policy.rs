@@ -3,6 +3,8 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use super::cdi;
+use super::gpus::NVIDIA_RUNTIME;
 use super::paths::{is_within, real};
 use super::request::NO_HOST_LOGS;
 use super::wiring::NO_DNS;
@@ -28,6 +30,8 @@ const HARMLESS_CAPABILITIES: &[&str] = &[
     "SYS_NICE",
 ];
 const COMPUTE_DEVICES: &[&str] = &["/dev/kvm", "/dev/fuse", "/dev/kfd", "/dev/dri", "/dev/nvidia"];
+/// Under these a container's packets pass the host's kernel as its own, which is where the fence is.
+const FENCED_RUNTIMES: &[&str] = &["runc", "io.containerd.runc.v2", "crun", NVIDIA_RUNTIME];
 /// Whoever holds one of these can have the engine or the kernel act for them.
 const HOST_CONTROLS: &[&str] = &["/run", "/var/run", "/var/lib/docker", "/proc", "/sys", "/dev"];
 const RUNNER_MOUNTS: &[&str] = &["/.lhtb-warden", "/opt/lhtb"];
@@ -68,6 +72,7 @@ pub fn inspect(definition: &Definition, env_files: &[PathBuf], request: &Request
         inspector.image(service);
         inspector.networking(service);
         inspector.privileges(name, service);
+        inspector.devices(service);
         inspector.mounts(name, service);
         inspector.labels(&service.labels);
     }
@@ -119,6 +124,9 @@ impl Inspector<'_> {
             if !dockerfile.is_file() {
                 self.note(Verdict::Obstacle, "build", format!("needs {}, which is missing", dockerfile.display()));
             }
+            if build.network.as_deref() == Some("host") {
+                self.note(Verdict::HostReach, "build.network", "builds on the host's network");
+            }
         }
         for file in &service.env_file {
             self.note(Verdict::Obstacle, "env_file", format!("needs {}, which is missing", file.path.display()));
@@ -127,6 +135,10 @@ impl Inspector<'_> {
         let architecture = |platform: &str| platform.split('/').nth(1).unwrap_or(platform).replace("x86_64", "amd64");
         if let Some(platform) = service.platform.as_ref().filter(|it| architecture(it) != architecture(ours)) {
             self.note(Verdict::Obstacle, "platform", format!("is {platform}, but DOCKER_DEFAULT_PLATFORM is {ours}"));
+        }
+        let built_for = service.build.as_ref().map_or(&[][..], |build| &build.platforms);
+        if !built_for.is_empty() && built_for.iter().all(|platform| architecture(platform) != architecture(ours)) {
+            self.note(Verdict::Obstacle, "build.platforms", format!("lacks {ours}, the DOCKER_DEFAULT_PLATFORM"));
         }
         if service.pull_policy.as_deref() == Some("always") {
             self.note(Verdict::Warning, "pull_policy", "is always, but a job uses one image for all its trials");
@@ -139,7 +151,7 @@ impl Inspector<'_> {
         self.ways_out(&[
             ("network_mode", mode == Some("host"), "joins the host's network"),
             ("network_mode", mode == Some("bridge"), "joins the engine's shared bridge"),
-            ("ports", !service.ports.is_empty(), "publishes ports on the host (services reach each other without)"),
+            ("ports", !service.ports.is_empty(), "publishes ports on the host"),
             ("extra_hosts", names_host, "names the host"),
         ]);
         let attachments = || self.definition.services.values().flat_map(|service| service.networks.values());
@@ -193,7 +205,17 @@ impl Inspector<'_> {
             };
             self.note(verdict, "security_opt", format!("has {option}, which {effect}"));
         }
-        for device in &service.devices {
+        if let Some(runtime) = service.runtime.as_deref().filter(|runtime| !FENCED_RUNTIMES.contains(runtime)) {
+            self.note(Verdict::WayOut, "runtime", format!("is {runtime}, under which the fence may not hold"));
+        }
+    }
+
+    fn devices(&mut self, service: &Service) {
+        // A GPU is what `gpus` gives too. Another class can be anything, a network card included.
+        for (key, name) in service.cdi_devices().filter(|(_, name)| !cdi::is_gpu(name)) {
+            self.note(Verdict::WayOut, key, format!("opens the host's {name}"));
+        }
+        for device in service.devices.iter().filter(|device| !cdi::is_name(&device.source)) {
             let source = real(Path::new(&device.source));
             let computes = COMPUTE_DEVICES.iter().any(|prefix| source.to_string_lossy().starts_with(prefix));
             let verdict = if computes { Verdict::HostReach } else { Verdict::WayOut };

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::{DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, MountKind, Service, joined_service};
+use super::{DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, MountKind, Service, cdi, joined_service};
 use crate::error::{Error, Result};
 
 const MAX_SERVICES: usize = 64;
@@ -68,6 +68,21 @@ fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'st
     if let Some(other) = service.depends_on.keys().find(|other| !definition.services.contains_key(*other)) {
         return undefined("depends_on", other);
     }
+    for (other, alias) in service.linked_services() {
+        if !definition.services.contains_key(other) {
+            return undefined("links", other);
+        }
+        if alias != other && service.network_mode.is_some() {
+            return Some(("links", format!("has the alias {alias:?}, which needs a network; remove `network_mode`")));
+        }
+    }
+    for (key, request) in service.device_requests().filter(|(_, request)| request.is_cdi()) {
+        let are_names = request.device_ids.iter().all(|id| cdi::is_name(id) || is_placeholder(id));
+        if request.device_ids.is_empty() || !are_names || request.count.is_some() {
+            let needed = "`device_ids` such as nvidia.com/gpu=all, and no `count`";
+            return Some((key, format!("has the driver cdi, which needs {needed}")));
+        }
+    }
     let modes = [
         ("network_mode", &service.network_mode, &["none", "bridge", "host"][..]),
         ("pid", &service.pid, &["host"]),
@@ -97,6 +112,11 @@ fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'st
     service.volumes.iter().find_map(|mount| match (mount.kind, &mount.source) {
         (MountKind::Volume, Some(volume)) if !definition.volumes.contains_key(volume) => undefined("volumes", volume),
         (MountKind::Bind, None) => Some(("volumes", format!("binds nothing to {}", mount.target))),
+        (MountKind::Bind, Some(source))
+            if mount.bind.selinux.is_some() && (source.contains(':') || mount.target.contains(':')) =>
+        {
+            Some(("volumes", format!("binds {source} to {}, and no path with `:` can be relabelled", mount.target)))
+        }
         _ => None,
     })
 }
@@ -110,7 +130,9 @@ pub fn start_order(definition: &Definition) -> Result<Vec<String>> {
         let is_ready = |service: &Service| service.prerequisites().all(|name| order.iter().any(|done| done == name));
         let Some(next) = waiting.iter().position(|(_, service)| is_ready(service)) else {
             let names = Vec::from_iter(waiting.iter().map(|(name, _)| name.as_str())).join(", ");
-            return Err(Error::input(format!("`depends_on` forms a cycle, so these can never start: {names}")));
+            return Err(Error::input(format!(
+                "`depends_on` or `links` forms a cycle, so these can never start: {names}"
+            )));
         };
         order.push(waiting.remove(next).0.clone());
     }

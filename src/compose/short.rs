@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 use serde_json::json;
 use serde_yaml::{Mapping, Value};
 
+use super::cdi;
 use crate::error::Result;
 use crate::syntax::Field;
-
-const MAX_PORTS: usize = 1024;
 
 fn yaml(value: serde_json::Value) -> Value {
     serde_yaml::to_value(value).expect("JSON is YAML")
@@ -131,7 +130,27 @@ pub fn extra_hosts(field: &Field) -> Result<Value> {
     Ok(entries.into())
 }
 
+pub fn link(field: &Field) -> Result<Value> {
+    let text = scalar(field)?;
+    let is_name = |name: &str| !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c == '/');
+    if text.split(':').count() > 2 || !text.split(':').all(is_name) {
+        return Err(field.expected("SERVICE[:ALIAS]"));
+    }
+    Ok(text.into())
+}
+
 pub fn device(field: &Field) -> Result<Value> {
+    let source = field.value.as_str().or(field.value["source"].as_str());
+    // A CDI name may hold a colon, and its specification decides where the device appears.
+    if let Some(name) = source.filter(|name| cdi::is_name(name)) {
+        if field.value["target"].as_str().is_some_and(|target| target != name) {
+            return Err(field.error("is a CDI device, which takes no `target`").hint("remove `target`"));
+        }
+        return Ok(yaml(json!({"source": name})));
+    }
+    if source.is_some_and(|source| !source.starts_with(['/', '$'])) {
+        return Err(field.expected("an absolute path, or a CDI name such as nvidia.com/gpu=all"));
+    }
     from_scalar(field, |text| match *Vec::from_iter(text.split(':')) {
         [source] => Ok(json!({"source": source, "target": source, "permissions": "rwm"})),
         [source, target] => Ok(json!({"source": source, "target": target, "permissions": "rwm"})),
@@ -161,6 +180,9 @@ pub fn mount(field: &Field) -> Result<Value> {
             match option {
                 "ro" | "rw" => mount["read_only"] = json!(option == "ro"),
                 "nocopy" => mount["volume"] = json!({"nocopy": true}),
+                "z" | "Z" if mount["type"] == "bind" => mount["bind"]["selinux"] = json!(option),
+                // The engine labels a volume by itself.
+                "z" | "Z" => {}
                 // These mean nothing on Linux.
                 "cached" | "delegated" | "consistent" => {}
                 _ => return Err(field.error(format!("has the option {option:?}, which is not supported"))),
@@ -170,48 +192,46 @@ pub fn mount(field: &Field) -> Result<Value> {
     })
 }
 
-/// A range of the container's ports becomes one entry for each.
-pub fn ports(field: &Field) -> Result<Value> {
-    let mut total = 0;
-    let entries = field.list(|item| {
-        let entries = if item.value.is_mapping() {
-            let mut long = item.value.clone();
-            if long["target"].as_u64().is_none() && long["target"].as_str().and_then(port_range).is_none() {
-                return Err(item.error("needs a port number as its `target`"));
-            }
-            if long["protocol"].is_null() {
-                long["protocol"] = "tcp".into();
-            }
-            vec![long]
-        } else {
-            match scalar(item)? {
-                unset if unset.contains("${") => vec![yaml(json!({"target": unset}))],
-                text => port_entries(&text).ok_or_else(|| item.expected("[[ADDRESS:]HOST_PORT:]PORT[/PROTOCOL]"))?,
-            }
-        };
-        total += entries.len();
-        if total > MAX_PORTS { Err(field.error(format!("has more than {MAX_PORTS} ports"))) } else { Ok(entries) }
-    })?;
-    Ok(entries.concat().into())
+pub fn selinux(field: &Field) -> Result<Value> {
+    match field.value.as_str() {
+        Some("z" | "Z") => Ok(field.value.clone()),
+        _ => Err(field.expected("z or Z")),
+    }
 }
 
-fn port_entries(text: &str) -> Option<Vec<Value>> {
+pub fn port(field: &Field) -> Result<Value> {
+    if !field.value.is_mapping() {
+        return match scalar(field)? {
+            unset if unset.contains("${") => Ok(yaml(json!({"target": unset}))),
+            text => long_port(&text).ok_or_else(|| field.expected("[[ADDRESS:]HOST_PORT:]PORT[/PROTOCOL]")),
+        };
+    }
+    let mut long = field.value.clone();
+    let is_port = match &long["target"] {
+        Value::Number(number) => port_range(&number.to_string()).is_some(),
+        Value::String(text) => text.contains("${") || port_range(text).is_some(),
+        _ => false,
+    };
+    if !is_port {
+        return Err(field.error("needs a port number as its `target`"));
+    }
+    if long["protocol"].is_null() {
+        long["protocol"] = "tcp".into();
+    }
+    Ok(long)
+}
+
+fn long_port(text: &str) -> Option<Value> {
     let (text, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
     let mut parts = text.rsplitn(3, ':');
-    let targets = port_range(parts.next()?)?;
+    let target = parts.next()?;
     let published = parts.next().filter(|ports| !ports.is_empty());
     let host_ip = parts.next().map(|address| address.trim_matches(['[', ']']));
-    let host_ports = match published {
-        Some(ports) => Some(port_range(ports).filter(|ports| targets.len() == 1 || ports.len() == targets.len())?),
-        None => None,
-    };
-    let entry = |target: u16| {
-        let paired =
-            host_ports.as_ref().filter(|_| targets.len() > 1).map(|it| it.start() + (target - targets.start()));
-        let published = paired.map(|port| port.to_string()).or(published.map(str::to_owned));
-        yaml(json!({"target": target, "published": published, "host_ip": host_ip, "protocol": protocol}))
-    };
-    Some(targets.clone().take(MAX_PORTS + 1).map(entry).collect())
+    let targets = port_range(target)?.len();
+    if let Some(published) = published {
+        port_range(published).filter(|ports| targets == 1 || ports.len() == targets)?;
+    }
+    Some(yaml(json!({"target": target, "published": published, "host_ip": host_ip, "protocol": protocol})))
 }
 
 fn port_range(text: &str) -> Option<RangeInclusive<u16>> {

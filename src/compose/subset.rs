@@ -67,6 +67,8 @@ const SERVICE: Shape = Section(&[
     ("stop_grace_period", Duration),
     ("healthcheck", HEALTHCHECK),
     ("depends_on", Short(short::depends_on, &Named(&DEPENDENCY))),
+    ("logging", Section(&[("driver", Text), ("options", Named(&Text))])),
+    ("runtime", Text),
     ("networks", Short(short::networks, &Named(&Section(&[("aliases", WORDS), ("ipv4_address", Word)])))),
     ("network_mode", Word),
     ("container_name", Word),
@@ -76,8 +78,9 @@ const SERVICE: Shape = Section(&[
     ("dns_search", WORD_OR_WORDS),
     ("dns_opt", WORDS),
     ("extra_hosts", Short(short::extra_hosts, &WORDS)),
+    ("links", List(&Short(short::link, &Word), None)),
     ("expose", WORDS),
-    ("ports", Short(short::ports, &List(&PORT, None))),
+    ("ports", List(&Short(short::port, &PORT), None)),
     ("volumes", List(&Short(short::mount, &MOUNT), Some("target"))),
     ("tmpfs", WORD_OR_WORDS),
     ("read_only", Flag),
@@ -104,7 +107,14 @@ const SERVICE: Shape = Section(&[
     ("userns_mode", Choice(&["host"])),
 ]);
 
-const BUILD: Shape = Section(&[("context", HostPath), ("dockerfile", Word), ("args", VARIABLES), ("target", Word)]);
+const BUILD: Shape = Section(&[
+    ("context", HostPath),
+    ("dockerfile", Word),
+    ("args", VARIABLES),
+    ("target", Word),
+    ("network", Choice(&["default", "bridge", "none", "host"])),
+    ("platforms", WORDS),
+]);
 
 const ENV_FILE: Shape = Section(&[("path", HostPath), ("required", Flag)]);
 
@@ -123,15 +133,22 @@ const DEPENDENCY: Shape = Section(&[
     ("required", Flag),
 ]);
 
-const PORT: Shape =
-    Section(&[("target", Word), ("published", Word), ("host_ip", Word), ("protocol", Choice(&["tcp", "udp", "sctp"]))]);
+const PORT: Shape = Section(&[
+    ("target", Word),
+    ("published", Text),
+    ("host_ip", Text),
+    ("protocol", Choice(&["tcp", "udp", "sctp"])),
+    ("mode", Choice(&["ingress", "host"])),
+    ("name", Text),
+    ("app_protocol", Text),
+]);
 
 const MOUNT: Shape = Section(&[
     ("type", Choice(&["volume", "bind", "tmpfs"])),
     ("source", Word),
     ("target", ContainerPath),
     ("read_only", Flag),
-    ("bind", Section(&[("create_host_path", Flag)])),
+    ("bind", Section(&[("create_host_path", Flag), ("selinux", Short(short::selinux, &Word))])),
     ("volume", Section(&[("nocopy", Flag)])),
     ("tmpfs", Section(&[("size", Size), ("mode", Whole)])),
 ]);

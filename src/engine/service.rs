@@ -7,7 +7,7 @@ use bollard::models as api;
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::{Engine, Labels, call, classify, labels};
-use crate::compose::{self, MountKind, Service};
+use crate::compose::{self, MountKind, Service, cdi};
 use crate::error::{Context, Error, Result};
 use crate::syntax::Vars;
 
@@ -131,25 +131,19 @@ fn container(new: &NewService) -> Result<api::ContainerCreateBody> {
 fn host_config(new: &NewService) -> Result<api::HostConfig> {
     let service = &new.service;
     let (limits, reservations) = (Limits::of(service), &service.deploy.resources.reservations);
-    // Only the engine's older way to bind creates a missing folder.
-    let (to_create, mounts): (Vec<_>, Vec<_>) = service.volumes.iter().partition(|mount| {
-        mount.bind.create_host_path == Some(true) && mount.source.as_ref().is_some_and(|it| !Path::new(it).exists())
-    });
-    let bind = |mount: &compose::Mount| {
-        let mode = if mount.read_only { "ro" } else { "rw" };
-        format!("{}:{}:{mode}", mount.source.as_deref().unwrap_or_default(), mount.target)
-    };
+    let (binds, mounts): (Vec<_>, Vec<_>) = service.volumes.iter().partition(|mount| needs_older_bind(mount));
     let tmpfs = service.tmpfs.iter().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
     let ulimits = service.ulimits.iter().map(|(name, limit)| api::ResourcesUlimits {
         name: Some(name.clone()),
         soft: limit.soft.or(limit.hard),
         hard: limit.hard.or(limit.soft),
     });
-    let devices = service.devices.iter().map(|device| api::DeviceMapping {
-        path_on_host: Some(device.source.clone()),
-        path_in_container: Some(device.target.clone().unwrap_or(device.source.clone())),
-        cgroup_permissions: Some(device.permissions.clone().unwrap_or("rwm".to_owned())),
-    });
+    let devices =
+        service.devices.iter().filter(|device| !cdi::is_name(&device.source)).map(|device| api::DeviceMapping {
+            path_on_host: Some(device.source.clone()),
+            path_in_container: Some(device.target.clone().unwrap_or(device.source.clone())),
+            cgroup_permissions: Some(device.permissions.clone().unwrap_or("rwm".to_owned())),
+        });
     Ok(api::HostConfig {
         init: service.init,
         group_add: Some(service.group_add.clone()),
@@ -159,7 +153,7 @@ fn host_config(new: &NewService) -> Result<api::HostConfig> {
         dns_search: Some(service.dns_search.clone()),
         dns_options: Some(service.dns_opt.clone()),
         extra_hosts: Some(service.extra_hosts.iter().map(|entry| entry.replacen('=', ":", 1)).collect()),
-        binds: Some(to_create.into_iter().map(bind).collect()),
+        binds: Some(binds.into_iter().map(older_bind).collect()),
         mounts: Some(mounts.into_iter().map(|it| mount(it, &new.labels)).collect()),
         tmpfs: Some(tmpfs.map(|(target, options)| (target.to_owned(), options.to_owned())).collect()),
         readonly_rootfs: Some(service.read_only),
@@ -172,7 +166,7 @@ fn host_config(new: &NewService) -> Result<api::HostConfig> {
         memory_swap: service.memswap_limit.map(|size| size.0),
         pids_limit: Some(limits.pids).filter(|&pids| pids > 0),
         ulimits: Some(ulimits.collect()),
-        device_requests: Some(service.gpus.iter().chain(&reservations.devices).map(device_request).collect()),
+        device_requests: Some(device_requests(service)),
         cap_add: Some(service.cap_add.clone()),
         cap_drop: Some(service.cap_drop.clone()),
         privileged: Some(service.privileged),
@@ -183,17 +177,26 @@ fn host_config(new: &NewService) -> Result<api::HostConfig> {
         ipc_mode: service.ipc.clone(),
         uts_mode: service.uts.clone(),
         userns_mode: service.userns_mode.clone(),
+        runtime: service.runtime.clone(),
+        log_config: service.logging.driver.clone().map(|driver| api::HostConfigLogConfig {
+            typ: Some(driver),
+            config: labels::to_api(&service.logging.options),
+        }),
         ..Default::default()
     })
 }
 
 fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
-    service.networks.iter().map(|(id, attachment)| {
+    // A service's own name is already known on its networks. The engine shows an alias to this container alone.
+    let aliased = service.linked_services().filter(|(other, alias)| other != alias);
+    let links = Vec::from_iter(aliased.map(|(other, alias)| format!("{other}:{alias}")));
+    service.networks.iter().map(move |(id, attachment)| {
         let fixed = |address| api::EndpointIpamConfig { ipv4_address: Some(address), ..Default::default() };
         let settings = api::EndpointSettings {
             // Without it the engine looks the network up by name again when the container starts.
             network_id: Some(id.clone()),
             aliases: Some(attachment.aliases.clone()),
+            links: Some(links.clone()).filter(|links| !links.is_empty()),
             ipam_config: attachment.ipv4_address.clone().map(fixed),
             ..Default::default()
         };
@@ -210,6 +213,22 @@ fn healthcheck(check: &compose::Healthcheck) -> api::HealthConfig {
         start_period: check.start_period.map(|it| it.0),
         start_interval: check.start_interval.map(|it| it.0),
     }
+}
+
+/// Only the engine's older way to bind creates a missing folder, or relabels one that is there.
+fn needs_older_bind(mount: &compose::Mount) -> bool {
+    match mount.source.as_deref().filter(|_| mount.kind == MountKind::Bind) {
+        Some(source) if Path::new(source).exists() => mount.bind.selinux.is_some(),
+        Some(_) => mount.bind.create_host_path == Some(true),
+        None => false,
+    }
+}
+
+fn older_bind(mount: &compose::Mount) -> String {
+    let mode = if mount.read_only { "ro" } else { "rw" };
+    // The private label of `Z` would lock out the other trials that bind the same folder.
+    let label = if mount.bind.selinux.is_some() { ",z" } else { "" };
+    format!("{}:{}:{mode}{label}", mount.source.as_deref().unwrap_or_default(), mount.target)
 }
 
 fn mount(mount: &compose::Mount, ours: &Labels) -> api::Mount {
@@ -232,6 +251,17 @@ fn mount(mount: &compose::Mount, ours: &Labels) -> api::Mount {
             api::Mount { typ: Some(api::MountType::TMPFS), tmpfs_options: Some(options), ..plain }
         }
     }
+}
+
+fn device_requests(service: &Service) -> Vec<api::DeviceRequest> {
+    let by_driver = service.device_requests().map(|(_, request)| request).filter(|request| !request.is_cdi());
+    let mut requests = Vec::from_iter(by_driver.map(device_request));
+    let names = Vec::from_iter(service.cdi_devices().map(|(_, name)| name.to_owned()));
+    if !names.is_empty() {
+        let driver = Some(cdi::DRIVER.to_owned());
+        requests.push(api::DeviceRequest { driver, device_ids: Some(names), ..Default::default() });
+    }
+    requests
 }
 
 fn device_request(request: &compose::DeviceRequest) -> api::DeviceRequest {
@@ -264,7 +294,11 @@ fn port_bindings(service: &Service) -> Result<api::PortMap> {
             let binding =
                 api::PortBinding { host_ip: port.host_ip.clone(), host_port: next.or(port.published.clone()) };
             let key = format!("{target}/{}", port.protocol.as_deref().unwrap_or("tcp"));
-            bindings.entry(key).or_default().get_or_insert_default().push(binding);
+            let of_port = bindings.entry(key).or_default().get_or_insert_default();
+            // Ranges may overlap, and a host's port can be taken once.
+            if !of_port.contains(&binding) {
+                of_port.push(binding);
+            }
         }
     }
     Ok(bindings)
@@ -275,5 +309,46 @@ fn ports(range: &str) -> Result<std::ops::RangeInclusive<u16>> {
     match (first.parse(), last.parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
         _ => Err(Error::input(format!("`{range}` is not a port or a range of ports"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn sent(service: &str) -> serde_json::Value {
+        let new = NewService { service: serde_yaml::from_str(service).unwrap(), ..NewService::default() };
+        json!(container(&new).unwrap())["HostConfig"].take()
+    }
+
+    #[test]
+    fn cdi_names_are_one_request_and_paths_stay_devices() {
+        let sent = sent(
+            "{devices: [{source: /dev/fuse}, {source: 'a.test/gpu=0:1'}],
+              deploy: {resources: {reservations: {devices: [{driver: cdi, device_ids: [b.test/gpu=all]}]}}}}",
+        );
+        assert_eq!(
+            sent["DeviceRequests"],
+            json!([{"Driver": "cdi", "DeviceIDs": ["a.test/gpu=0:1", "b.test/gpu=all"]}])
+        );
+        assert_eq!(sent["Devices"].as_array().unwrap().len(), 1);
+    }
+
+    #[test]
+    fn a_relabelled_bind_gets_the_shared_label_and_a_missing_one_is_not_created() {
+        let sent = sent(
+            "volumes: [{type: bind, source: /, target: /a, read_only: true, bind: {selinux: Z}},
+                       {type: bind, source: /nowhere/at-all, target: /b, bind: {selinux: z}}]",
+        );
+        assert_eq!(sent["Binds"], json!(["/:/a:ro,z"]));
+        assert_eq!(sent["Mounts"][0]["Target"], "/b");
+    }
+
+    #[test]
+    fn ranges_of_ports_pair_up_and_may_overlap() {
+        let sent = sent("ports: [{target: 80-81, published: 90-91}, {target: '81', published: '91'}]");
+        assert_eq!(sent["PortBindings"], json!({"80/tcp": [{"HostPort": "90"}], "81/tcp": [{"HostPort": "91"}]}));
     }
 }

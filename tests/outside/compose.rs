@@ -14,10 +14,12 @@ const FRAGMENTS: &[(&str, &[&str])] = &[
     ("entrypoint", &["/bin/sh -c", "[env]"]),
     ("environment", &["[A=1, 'B=x=y']", "{A: 2, C: 'no'}", "['D=${SET}-${UNSET:-fallback}', 'E=$$5']", "[SET]"]),
     ("labels", &["[a=1]", "{a: '2', b: c}"]),
-    ("volumes", &["['data:/data']", "['./files:/data:ro', /cache]", "[{type: tmpfs, target: /cache}]"]),
+    ("volumes", &["['data:/data']", "['./files:/data:ro,z', /cache]", "[{type: tmpfs, target: /cache}]"]),
     ("tmpfs", &["/run/a", "[/run/b, /run/a]"]),
     ("expose", &["[80]", "['80', 443/udp]"]),
-    ("ports", &["['8080:80']", "['127.0.0.1:53:53/udp', '8080:80']"]),
+    ("ports", &["['8080:80']", "['127.0.0.1:53:53/udp', '8080:80']", "['90-91:80-81', '[::1]::7-8']"]),
+    ("logging", &["{driver: local, options: {max-size: 1m}}", "{driver: local, options: {max-file: '2'}}"]),
+    ("runtime", &["runc", "nvidia"]),
     ("dns_search", &["a.test", "[b.test, a.test]"]),
     ("extra_hosts", &["['a:10.0.0.1']", "{b: 10.0.0.2}"]),
     ("cap_add", &["[SYS_NICE]", "[IPC_LOCK, SYS_NICE]"]),
@@ -62,8 +64,9 @@ fn compose_config(folder: &Path, files: &[PathBuf], variables: &Value) -> Value 
 }
 
 /// An agent that calls no model has no overlay in an online task, which leaves the merge alone to compare.
+/// With leave to reach the host, `ports` stay.
 fn render(scratch: &Scratch, task: &Path, flags: &[&str]) -> String {
-    let args = [&["render", task.to_str().unwrap(), "-a", "oracle"], flags].concat();
+    let args = [&["render", task.to_str().unwrap(), "-a", "oracle", "--allow-host-access"], flags].concat();
     finish(scratch.command(&args).env_clear().env("SET", "value")).exits(0).stdout
 }
 

@@ -185,7 +185,7 @@ fn a_way_out_of_an_offline_task_is_refused_by_key_whatever_the_flags() {
         ("services: {main: {volumes: ['/var/run/docker.sock:/d']}}".to_owned(), "services.main.volumes"),
         (format!("services: {{{side}, network_mode: bridge}}}}"), "services.side.network_mode"),
         (format!("services: {{{side}, privileged: true}}}}"), "services.side.privileged"),
-        (format!("services: {{{side}, ports: ['80']}}}}"), "services.side.ports"),
+        (format!("services: {{{side}, runtime: runsc}}}}"), "services.side.runtime"),
     ] {
         let scratch = Scratch::new();
         scratch.task("task", "[environment]\nallow_internet = false", "true", "true");

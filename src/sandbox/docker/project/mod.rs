@@ -166,7 +166,8 @@ impl Project {
     pub fn names_and_addresses(&self) -> Vec<String> {
         let names = self.definition.services.iter().flat_map(|(name, service)| {
             let aliases = service.networks.values().flat_map(|attachment| &attachment.aliases);
-            [name].into_iter().chain(&service.container_name).chain(aliases).cloned()
+            let linked = service.linked_services().map(|(_, alias)| alias.to_owned());
+            [name].into_iter().chain(&service.container_name).chain(aliases).cloned().chain(linked)
         });
         names
             .chain(self.addresses().into_iter().flat_map(|(_, addresses)| addresses).map(|it| it.to_string()))
