@@ -11,6 +11,7 @@ use super::print_config::print_config;
 use super::runner;
 use super::slurm::PlaceFlags;
 use crate::config::{self, Entry, Loaded};
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Forecast, Request};
 use crate::preflight::Preflight;
@@ -53,7 +54,7 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
     }
     if args.dry_run {
-        return dry_run(loaded, &args);
+        return dry_run(loaded, &args).await;
     }
     let (quiet, is_slurm) = (loaded.quiet, args.place.is_slurm()?);
     let request = if entry == Entry::Run {
@@ -77,12 +78,19 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     runner::run_to_end(request, quiet).await
 }
 
-fn dry_run(loaded: Loaded, args: &Args) -> Result<ExitCode> {
+async fn dry_run(loaded: Loaded, args: &Args) -> Result<ExitCode> {
     let pilot = args.like.clone().map(|folder| report::Job::read(&JobDir(folder))).transpose()?;
     let all_tasks = loaded.tasks.clone();
     let request = Request::new(loaded).narrowed_to(args.job.shard)?;
     request.check_budgets()?;
     print_warnings(&Vec::from_iter(request.review_tasks()?.warnings));
+    // Under Slurm the engines that count are the nodes'.
+    if !args.place.is_slurm()? && request.depends_on_engine() {
+        match Engine::connect().await {
+            Ok(engine) => request.check_features_and_heredocs(&engine).await?,
+            Err(error) => print_warnings(&[format!("heredocs, runtimes and CDI devices are not checked: {error}")]),
+        }
+    }
     let text = report::forecast::text(&Forecast::new(&request, &all_tasks), pilot.as_ref())?;
     print_answer(&text).map(|()| ExitCode::SUCCESS)
 }

@@ -22,6 +22,8 @@ pub struct NewImage {
     pub dockerfile: String,
     pub args: BTreeMap<String, String>,
     pub target: Option<String>,
+    /// `none` or `host`, in place of the default network.
+    pub network: Option<String>,
     pub platform: String,
     pub labels: Labels,
     pub buildkit: bool,
@@ -34,6 +36,7 @@ impl Engine {
             dockerfile: image.dockerfile,
             buildargs: Some(image.args.into_iter().collect()),
             target: image.target.unwrap_or_default(),
+            networkmode: image.network,
             platform: image.platform,
             labels: labels::to_api(&image.labels),
             rm: true,

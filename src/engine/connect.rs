@@ -5,7 +5,7 @@ use std::time::Duration;
 use bollard::models::{SystemInfo, SystemVersion};
 
 use super::endpoint::{self, Endpoint};
-use super::{CONTAINERD_STORE, Engine, EngineInfo, call};
+use super::{CONTAINERD_STORE, Engine, EngineInfo, Features, call};
 use crate::error::{Context, Error, Result};
 
 /// Minor API versions: Docker 20.10 speaks at most 1.41, and Docker 29 at least 1.44.
@@ -73,6 +73,10 @@ fn describe(endpoint: &Endpoint, api_minor: u32, version: SystemVersion, system:
         cpus: system.ncpu.unwrap_or(1).unsigned_abs(),
         memory_bytes: system.mem_total.unwrap_or_default().unsigned_abs(),
         data_dir: system.docker_root_dir.unwrap_or_default().into(),
+        features: Features {
+            runtimes: system.runtimes.unwrap_or_default().into_keys().collect(),
+            has_cdi: system.cdi_spec_dirs.is_some_and(|folders| !folders.is_empty()),
+        },
         default_registry: system.index_server_address.unwrap_or_default(),
         clock_lead: its_time.filter(|_| !is_local).map(|time| time.to_utc() - chrono::Utc::now()).unwrap_or_default(),
     }

@@ -6,6 +6,7 @@ mod connect;
 mod containers;
 mod endpoint;
 mod exec;
+mod features;
 mod images;
 mod inspect;
 mod labels;
@@ -29,6 +30,7 @@ pub use build::{NewImage, STEP};
 pub use containers::ContainerState;
 pub use containers::ToolContainer;
 pub use exec::{Exec, ExecOutput, UsersCommand};
+pub use features::Features;
 pub use images::ImageFacts;
 #[cfg(test)]
 pub use inspect::Endpoint;
@@ -75,6 +77,7 @@ pub struct EngineInfo {
     pub memory_bytes: u64,
     /// On its own machine.
     pub data_dir: PathBuf,
+    pub features: Features,
     /// The address under which `docker login` knows its default registry.
     default_registry: String,
     /// How far its clock is ahead of ours.

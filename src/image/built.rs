@@ -3,6 +3,7 @@
 use futures::future::try_join_all;
 
 use super::context::{Plan, Upload};
+use super::dockerfile::Heredoc;
 use super::log::Log;
 use super::{Check, Image, Status, Store};
 use crate::engine::{EngineInfo, Labels, NewImage, SHARED_LABEL};
@@ -11,6 +12,16 @@ use crate::fetch::{blocking, short_hash};
 
 impl Store {
     pub(super) async fn check_built(&self, plan: &Plan) -> Result<Check> {
+        let check = self.find_built(plan).await;
+        // One that another engine built, and that was loaded here, needs no builder.
+        let is_present = matches!(check, Ok(Check { status: Status::Present(_), .. }));
+        match heredoc_fault(&self.engine.info, plan.needs.heredocs) {
+            Some(fault) if !is_present => Err(fault),
+            _ => check,
+        }
+    }
+
+    async fn find_built(&self, plan: &Plan) -> Result<Check> {
         let checks =
             plan.needs.images.iter().map(|base| async move { self.check_named(base).await.context(|| unusable(base)) });
         let mut bases = Vec::new();
@@ -55,6 +66,7 @@ impl Store {
             dockerfile: upload.dockerfile,
             args: plan.args.clone(),
             target: plan.target.clone(),
+            network: plan.network.clone(),
             platform: self.platform.clone(),
             labels: Labels::from([(SHARED_LABEL.to_owned(), "build".to_owned())]),
             buildkit: plan.needs.buildkit || !upload.hides_dockerfile,
@@ -62,7 +74,7 @@ impl Store {
         let uses_buildkit = image.buildkit;
         let built = self.engine.build_image(image, &|line| log.line(line)).await;
         let id =
-            built.map_err(|error| with_known_fault(&self.engine.info, (plan.needs.heredocs, uses_buildkit), error))?;
+            built.map_err(|error| with_known_fault(&self.engine.info, plan.needs.heredocs, uses_buildkit, error))?;
 
         // The builder found each base by its name. Our name is given only if those still are the images that we hashed.
         for base in &bases {
@@ -79,12 +91,10 @@ impl Store {
     /// With a digest of its inputs that is the same on every engine.
     async fn name(&self, plan: &Plan, bases: &[Image]) -> Result<(String, String, Upload)> {
         let settings = |identity: fn(&Image) -> &String| {
-            serde_json::to_string(&(
-                &self.platform,
-                Vec::from_iter(bases.iter().map(identity)),
-                &plan.args,
-                &plan.target,
-            ))
+            let bases = Vec::from_iter(bases.iter().map(identity));
+            let json = serde_json::to_string(&(&self.platform, bases, &plan.args, &plan.target));
+            // Appended, so that an image without it keeps the name that stored jobs know.
+            json.map(|json| json + plan.network.as_deref().unwrap_or_default())
         };
         let on_this_engine = settings(|base| base.digest.as_ref().unwrap_or(&base.id))?;
         let on_any_engine = settings(|base| base.inputs.as_ref().unwrap_or(&base.content))?;
@@ -99,13 +109,22 @@ impl Store {
     }
 }
 
+/// Why this engine cannot build them, if it cannot.
+pub(super) fn heredoc_fault(engine: &EngineInfo, heredocs: Option<Heredoc>) -> Option<Error> {
+    let what = match heredocs? {
+        Heredoc::Plain if engine.is_older_than(23, 0) => "heredocs, which need Docker 23",
+        Heredoc::Spaced if engine.is_older_than(28, 2) => "heredocs with a space after `<<`, which need Docker 28.2",
+        _ => return None,
+    };
+    let fault = Error::input(format!("its Dockerfile has {what} or later, and this is {}", engine.version));
+    Some(fault.hint("use a newer engine, or put each heredoc's text into a file and COPY that"))
+}
+
 /// Some engines fail a sound build, and do not say why.
-fn with_known_fault(engine: &EngineInfo, (has_heredocs, uses_buildkit): (bool, bool), error: Error) -> Error {
+fn with_known_fault(engine: &EngineInfo, heredocs: Option<Heredoc>, uses_buildkit: bool, error: Error) -> Error {
     let version = &engine.version;
-    if has_heredocs && engine.is_older_than(23, 0) {
-        return error
-            .context(format!("its Dockerfile has heredocs, which need Docker 23 or later, and this is {version}"))
-            .hint("use a newer engine, or put each heredoc's text into a file and COPY that");
+    if let Some(Error { message, hint: Some(hint), .. }) = heredoc_fault(engine, heredocs) {
+        return error.context(message).hint(hint);
     }
     if uses_buildkit && engine.uses_containerd_store() && engine.is_older_than(27, 5) {
         return error

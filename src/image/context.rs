@@ -23,6 +23,7 @@ pub struct Plan {
     pub dockerfile: String,
     pub args: BTreeMap<String, String>,
     pub target: Option<String>,
+    pub network: Option<String>,
     pub needs: Needs,
     pub files: Files,
 }
@@ -60,6 +61,7 @@ impl Plan {
             dockerfile,
             args: build.args.clone(),
             target: build.target.clone(),
+            network: build.network.clone(),
             files: Files::Context { folder: build.context.clone(), dockerfile: path },
         })
     }

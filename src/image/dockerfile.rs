@@ -9,8 +9,23 @@ pub struct Needs {
     pub images: BTreeSet<String>,
     /// Whether the classic builder would refuse the file, or treat it differently.
     pub buildkit: bool,
-    /// Whether it has here-documents, and no `# syntax` line that brings a builder for them.
-    pub heredocs: bool,
+    /// The newest form of here-document that it has, unless a `# syntax` line brings a builder for them.
+    pub heredocs: Option<Heredoc>,
+}
+
+/// In the order in which Docker learnt them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Heredoc {
+    /// `<<END`
+    Plain,
+    /// `<< END`
+    Spaced,
+}
+
+#[derive(Default)]
+struct Instruction {
+    text: String,
+    heredocs: Option<Heredoc>,
 }
 
 struct Stage {
@@ -28,7 +43,7 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
     let mut variables = BTreeMap::new();
     let mut stages: Vec<Stage> = Vec::new();
     for instruction in instructions(text) {
-        let mut words = instruction.split_whitespace().peekable();
+        let mut words = instruction.text.split_whitespace().peekable();
         let keyword = words.next().unwrap_or_default().to_ascii_uppercase();
         let flags: Vec<&str> = std::iter::from_fn(|| words.next_if(|word| word.starts_with("--"))).collect();
         match (keyword.as_str(), stages.last_mut()) {
@@ -48,7 +63,7 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
             ("COPY" | "ADD" | "RUN", Some(stage)) => {
                 needs.buildkit |=
                     flags.iter().any(|flag| !flag.starts_with("--from=") && !flag.starts_with("--chown="));
-                needs.heredocs |= !heredoc_ends(&instruction).is_empty();
+                needs.heredocs = needs.heredocs.max(instruction.heredocs);
                 let mounts = flags.iter().filter_map(|flag| flag.strip_prefix("--mount="));
                 let options = flags.iter().map(|flag| &flag[2..]).chain(mounts.flat_map(|mount| mount.split(',')));
                 stage.sources.extend(options.filter_map(|option| expand(option.strip_prefix("from=")?, &variables)));
@@ -74,8 +89,10 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
             }
         }
     }
-    needs.buildkit |= needs.heredocs || used.len() < stages.len();
-    needs.heredocs &= directive(text, "syntax").is_none();
+    needs.buildkit |= needs.heredocs.is_some() || used.len() < stages.len();
+    if directive(text, "syntax").is_some() {
+        needs.heredocs = None;
+    }
     needs
 }
 
@@ -86,22 +103,27 @@ fn directive<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// Instructions with their continuation lines joined, and without comments and here-documents.
-fn instructions(text: &str) -> Vec<String> {
+fn instructions(text: &str) -> Vec<Instruction> {
     let escape = directive(text, "escape").unwrap_or("\\");
     let mut instructions = Vec::new();
-    let mut current = String::new();
+    let mut current = Instruction::default();
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
         if line.trim().is_empty() || line.trim_start().starts_with('#') {
             continue;
         }
         if let Some(start) = line.trim_end().strip_suffix(escape) {
-            current.push_str(start);
+            current.text.push_str(start);
             continue;
         }
-        current.push_str(line);
-        for end in heredoc_ends(&current) {
-            lines.find(|line| line.trim_start_matches('\t') == end);
+        current.text.push_str(line);
+        for (end, form) in heredoc_ends(&current.text) {
+            // Without its last line it is none: a shift, as in `$((1 << 4))`, looks the same.
+            let mut rest = lines.clone();
+            if rest.any(|line| line.trim_start_matches('\t') == end) {
+                lines = rest;
+                current.heredocs = current.heredocs.max(Some(form));
+            }
         }
         instructions.push(std::mem::take(&mut current));
     }
@@ -110,7 +132,7 @@ fn instructions(text: &str) -> Vec<String> {
 }
 
 /// The words that end the here-documents which an instruction opens.
-fn heredoc_ends(instruction: &str) -> Vec<String> {
+fn heredoc_ends(instruction: &str) -> Vec<(String, Heredoc)> {
     let mut words = Vec::new();
     let (mut start, mut quote) = (0, None);
     for (index, c) in instruction.char_indices().chain([(instruction.len(), ' ')]) {
@@ -121,12 +143,18 @@ fn heredoc_ends(instruction: &str) -> Vec<String> {
             _ => {}
         }
     }
-    let opened =
-        words.iter().filter_map(|word| word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<"));
-    opened
-        .map(|word| word.trim_start_matches('-').replace(['"', '\''], ""))
-        .filter(|end| !end.is_empty() && !end.contains('<'))
-        .collect()
+    let mut ends = Vec::new();
+    let mut words = words.into_iter().filter(|word| !word.is_empty());
+    while let Some(word) = words.next() {
+        let Some(rest) = word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<") else { continue };
+        let (end, form) = match rest.trim_start_matches('-') {
+            "" => (words.next().unwrap_or_default(), Heredoc::Spaced),
+            attached => (attached, Heredoc::Plain),
+        };
+        ends.push((end.replace(['"', '\''], ""), form));
+    }
+    ends.retain(|(end, _)| !end.is_empty() && !end.contains('<'));
+    ends
 }
 
 /// Expands `$A`, `${A}`, `${A:-x}` and `${A:+x}`, and drops quotes. Gives nothing when the value cannot be known here.
@@ -182,6 +210,23 @@ mod tests {
             let found = needs(text, &args, None);
             assert_eq!(Vec::from_iter(&found.images), *images, "{text}");
             assert_eq!(found.buildkit, *buildkit, "{text}");
+        }
+    }
+
+    #[test]
+    fn tells_heredocs_from_what_looks_like_them() {
+        for (text, heredocs) in [
+            ("FROM a\nRUN <<END\ntrue\nEND", Some(Heredoc::Plain)),
+            ("FROM a\r\nCOPY <<-\"END\" /x\r\n\ttext\r\n\tEND\r\n", Some(Heredoc::Plain)),
+            ("FROM a\nRUN cat > /x  <<  'END' && \\\n  true\nfrom b import c\nEND\n", Some(Heredoc::Spaced)),
+            ("FROM a AS unused\nRUN cat 0<<END\nEND\nFROM a", Some(Heredoc::Plain)),
+            ("# syntax=frontend:1\nFROM a\nRUN <<END\ntrue\nEND", None),
+            ("FROM a\nRUN echo $((1 << 4)) $((1 <<2))", None),
+            ("FROM a\nRUN bash -c 'cat <<END'\n# RUN <<END\nRUN cat <<< END", None),
+        ] {
+            let found = needs(text, &BTreeMap::new(), None);
+            assert_eq!(found.heredocs, heredocs, "{text}");
+            assert_eq!(Vec::from_iter(&found.images), ["a"], "{text}");
         }
     }
 

@@ -43,6 +43,7 @@ impl RecipeBuild {
             needs: dockerfile::needs(self.recipe.dockerfile, &args, None),
             args,
             target: None,
+            network: None,
             files: Files::Tests(self.tests.clone()),
         }
     }

@@ -18,6 +18,7 @@ mod provider;
 mod queue;
 mod regrade;
 mod request;
+mod requirements;
 mod services;
 mod shell;
 #[cfg(test)]

@@ -43,6 +43,7 @@ impl Services {
         let site = Site::prepare(engine).await?;
         let mut docker = DockerSandboxes::new(site.clone(), (experiment, host), (plan.id, dir), plan.images.clone())?;
         if spent.is_some() {
+            request.check_features(engine)?;
             request.check_binds(engine, &site.warden).await?;
         }
         let Some(spent) = spent.filter(|_| request.calls_model()) else {

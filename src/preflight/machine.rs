@@ -70,6 +70,7 @@ impl Preflight {
             self.look_inside(engine, warden.as_ref())
         );
         findings.extend(images);
+        findings.extend(self.request.check_features(engine).err().map(|error| Finding::failed("compose", error)));
         if let Some(runtime) = runtime {
             findings.push(Finding::of(
                 "runtime",

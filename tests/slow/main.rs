@@ -19,6 +19,7 @@ mod options;
 mod own_container;
 mod planning;
 mod provider_faults;
+mod public_tasks;
 mod relay;
 mod restore;
 mod resume;
