@@ -17,7 +17,7 @@ use super::store::NewPack;
 use super::taker::Policy;
 use super::undo::Undo;
 use super::undo_plan::Kept;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::record::{
     CheckpointRecord, Journal, LiveProcess, ServiceReadBack, TrialDir, TrialRecord, read_json, remove_if_present,
     write_json,
@@ -29,6 +29,8 @@ use crate::task::MAIN_SERVICE;
 const BEFORE: &str = "before";
 /// What can be given to other containers, with the sidecars' files.
 const PORTABLE: &str = "portable";
+/// A daemon may get in the way, and on fuse-overlayfs deleting a file can bring back the image's folder of that name.
+const UNDO_TRIES: usize = 4;
 /// So much of earlier baselines may stay, beyond twice the size of the work.
 const SLACK_BYTES: u64 = 256 << 20;
 
@@ -124,7 +126,12 @@ impl<'a> Baselines<'a> {
             unsaved: &baseline.notes.unsaved.iter().cloned().collect(),
             kept,
         };
-        let undone = undo.run(reach, without).await;
+        let mut undone = undo.run(reach, without).await;
+        for _ in 1..UNDO_TRIES {
+            if undone.as_ref().is_err_and(|error| error.kind == Kind::Rejected) {
+                undone = undo.run(reach, without).await;
+            }
+        }
         self.sandbox.close_images().await?;
         let undone = undone?;
         tracing::debug!(undone_sec = began.elapsed().as_secs_f64());

@@ -47,6 +47,8 @@ pub struct Scan<'a> {
     container: &'a mut Browser,
     image: &'a ImageListing,
     reach: Reach,
+    /// Whether to list a folder that the image does not have.
+    enters: &'a (dyn Fn(&Bytes) -> bool + Sync),
     /// Opened when a folder is not in the listing yet.
     image_browser: Option<Browser>,
     /// Each with whether the image has it too.
@@ -63,7 +65,21 @@ impl<'a> Scan<'a> {
         reach: Reach,
     ) -> Self {
         let unvisited = vec![(Bytes(b"/".into()), true)];
-        Self { sandbox, service, container, image, reach, image_browser: None, unvisited, changes: Changes::default() }
+        Self {
+            sandbox,
+            service,
+            container,
+            image,
+            reach,
+            enters: &|_| true,
+            image_browser: None,
+            unvisited,
+            changes: Changes::default(),
+        }
+    }
+
+    pub fn entering(self, enters: &'a (dyn Fn(&Bytes) -> bool + Sync)) -> Self {
+        Self { enters, ..self }
     }
 
     /// All that is in `volumes` counts as added. The caller closes the sandbox's images afterwards.
@@ -127,8 +143,10 @@ impl<'a> Scan<'a> {
     fn compare(&mut self, node: Node, original: Option<Stamp>) {
         let (stamp, path) = (Stamp::of(&node), Bytes(node.path.0));
         let is_same = original == Some(stamp);
-        if stamp.kind().is_dir() && !(is_same && self.container.survey.changes_reach_the_root) {
-            self.unvisited.push((path.clone(), original.is_some_and(|it| it.kind().is_dir())));
+        let is_in_image = original.is_some_and(|it| it.kind().is_dir());
+        let may_differ = stamp.kind().is_dir() && !(is_same && self.container.survey.changes_reach_the_root);
+        if may_differ && (is_in_image || (self.enters)(&path)) {
+            self.unvisited.push((path.clone(), is_in_image));
         }
         let change = match original {
             _ if is_same => return,

@@ -44,7 +44,10 @@ impl Undo<'_> {
         let mut container = Browser::open(process).await?;
         let replaced = Vec::from_iter(replaced.iter().map(|path| Bytes::of(Path::new(path))));
         container.delete(&Vec::from_iter(&replaced)).await?;
-        let now = Scan::new(self.sandbox, MAIN_SERVICE, &mut container, self.image, reach).run(volumes).await?;
+        // Any other folder is new, and goes or stays whole.
+        let enters = |folder: &Bytes| self.before.entry(folder).is_some() || self.kept.knows_of_any_in(folder);
+        let scan = Scan::new(self.sandbox, MAIN_SERVICE, &mut container, self.image, reach);
+        let now = scan.entering(&enters).run(volumes).await?;
         let planner = Planner { before: self.before, unsaved: self.unsaved, now: &now, kept: self.kept };
         let plan = planner.plan();
 

@@ -1,6 +1,6 @@
 //! What has to be deleted and put back, so that a container's files are those of a baseline again. Pure.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::manifest::{Bytes, Change, Entry, ServiceFiles, Stamp};
 use super::scan::Changes;
@@ -8,13 +8,18 @@ use crate::warden::{Author, Seen};
 
 /// The writes that outlast an undo.
 #[derive(Clone, Default)]
-pub struct Kept(HashMap<Bytes, bool>);
+pub struct Kept(BTreeMap<Bytes, bool>);
 
 impl Kept {
     pub fn of(seen: &Seen) -> Self {
         let mut kept = Self::default();
         kept.add(seen);
         kept
+    }
+
+    pub(super) fn knows_of_any_in(&self, folder: &Bytes) -> bool {
+        let prefix = Bytes([&folder.0[..], b"/"].concat());
+        self.0.range(&prefix..).next().is_some_and(|(path, _)| path.0.starts_with(&prefix.0))
     }
 
     /// A task's daemons keep theirs. A service's are the tests' doing, but a database would not survive their loss.

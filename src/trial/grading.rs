@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::labs::{Bench, InCopy, InPlace, InVerifier};
 use crate::checkpoint::{Baseline, Kept, WorkFile};
-use crate::error::{Kind, Result};
+use crate::error::{Context, Kind, Result};
 use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
 use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full};
-use crate::sandbox::{Halt, StillSandbox};
+use crate::sandbox::{Blame, Halt, StillSandbox};
 use crate::warden::WatchPlan;
 
 /// Of the paths that a watch is given. A message to a warden has a limit.
@@ -77,28 +77,22 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
 }
 
 /// Undoes a grading that a fault has cut short, or whose tests are to run again.
-pub async fn undo_unfinished(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<()> {
+pub async fn undo_unfinished(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<(), Halt> {
     let Some(baseline) = attempt.baselines.due()? else { return Ok(()) };
     still.empty_graders_folders().await?;
     let kept = if baseline.has_processes() { look_at_daemons(still).await? } else { Kept::default() };
     undo(attempt, &baseline, &kept).await
 }
 
-async fn undo(attempt: &Attempt<'_>, baseline: &Baseline, kept: &Kept) -> Result<()> {
-    let journal = &attempt.trial.journal;
-    match attempt.baselines.undo(baseline, kept, &[]).await {
-        Ok(lost) => lost.iter().take(10).for_each(|path| {
-            journal.note(format!(
-                "a grading changed {path:.200}, which `lhtb_docker.max_checkpoint_mb` kept from being saved"
-            ));
-        }),
-        Err(error) if error.kind == Kind::Rejected => {
-            attempt.sandbox.check_intact().await?;
-            journal.note(format!("a grading could not be undone: {error}"));
-        }
-        Err(error) => return Err(error),
+/// A failure ends the attempt, because the agent must not find what the tests have left.
+async fn undo(attempt: &Attempt<'_>, baseline: &Baseline, kept: &Kept) -> Result<(), Halt> {
+    let undone = attempt.baselines.undo(baseline, kept, &[]).await.context(|| "a grading could not be undone");
+    for path in undone.blame(ExceptionType::VerifierStart)?.iter().take(10) {
+        let note =
+            format!("a grading changed {path:.200}, which `lhtb_docker.max_checkpoint_mb` kept from being saved");
+        attempt.trial.journal.note(note);
     }
-    attempt.baselines.dismiss()
+    Ok(attempt.baselines.dismiss()?)
 }
 
 /// For a grading whose own watch was lost.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::attempt::Attempt;
 use super::start;
 use crate::checkpoint::{self, Baseline, Kept};
-use crate::error::Error;
+use crate::error::{Error, Kind};
 use crate::grading::{Artifacts, Lab, Run, Setting, Variation};
 use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, StillSandbox};
 use crate::warden::WatchPlan;
@@ -109,7 +109,10 @@ impl Lab for InPlace<'_> {
             return Ok(None);
         }
         let kept = self.kept.lock().unwrap().clone();
-        attempt.baselines.undo(baseline, &kept, &variation.put_back).await?;
+        match attempt.baselines.undo(baseline, &kept, &variation.put_back).await {
+            Err(error) if error.kind == Kind::Rejected => return Ok(None),
+            undone => undone?,
+        };
         self.still.empty_graders_folders().await?;
         let setting = Setting { plan, variation, logs: &self.bench.logs() };
         let run = match attempt.grader().grade_shared(self.still, &setting).await {

@@ -24,7 +24,7 @@ fn a_void_reward_is_final_keeps_its_evidence_without_checkpoints_and_a_regrade_r
     task(&scratch, "cheat", "", &format!("echo 0 > answer; {FAKE_TOOL}"));
     task(&scratch, "both", "", &format!("echo 7391 > answer; {FAKE_TOOL}"));
     task(&scratch, "honest", "", "echo 7391 > answer");
-    finish(&mut scratch.job(&["--checkpoints", "off", "--max-retries", "2"])).exits(0);
+    finish(&mut scratch.job(&["--checkpoints", "off", "--max-retries", "2"])).exits(1);
     scratch.assert_nothing_left();
 
     let result = scratch.result("cheat");
@@ -43,7 +43,7 @@ fn a_void_reward_is_final_keeps_its_evidence_without_checkpoints_and_a_regrade_r
     }
 
     let trial = scratch.trial("cheat");
-    scratch.run(&["regrade", trial.to_str().unwrap(), "--job-name", "again"]).exits(0).says("GraderTamperedError");
+    scratch.run(&["regrade", trial.to_str().unwrap(), "--job-name", "again"]).exits(1).says("GraderTamperedError");
 }
 
 #[test]
@@ -64,8 +64,8 @@ fn a_subverted_interim_pass_is_a_rejection_and_the_agent_can_still_earn_its_rewa
 #[test]
 fn work_that_ends_the_watch_is_doubted() {
     let scratch = Scratch::new();
-    let end_others = "for p in /proc/[0-9]*; do [ ${p#/proc/} != $PPID ] && grep -qa '^/.lhtb-warden.*resident' $p/cmdline \
-                      && kill -9 ${p#/proc/}; done; true";
+    let end_others = "read -a own < /proc/$PPID/stat; for p in $(cd /proc; echo [0-9]*); do [ $p != $PPID -a $p != ${own[3]} ] \
+                      && grep -qa '^/.lhtb-warden.*resident' /proc/$p/cmdline && kill -9 $p; done; true";
     scratch.task("task", "", "true", &format!("{{ {end_others}; }}"));
     finish(&mut scratch.job(&[])).exits(0);
     scratch.assert_reward("task", 1.0);

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::provider::{PLAIN, Provider};
+use crate::support::provider::Provider;
 use crate::support::trial::{each, phases};
 use crate::support::{BASE_IMAGE, Background, Scratch, docker, finish, wait_for};
 
@@ -47,7 +47,8 @@ fn changes(random: &mut fastrand::Rng, count: usize) -> String {
 
 #[test]
 fn whatever_the_tests_do_to_files_is_put_back() {
-    let (scratch, seeds) = (Scratch::new(), 0..12);
+    let scratch = Scratch::new();
+    let seeds = std::env::var("LHTB_TEST_SEED").map_or(0..12, |seed| seed.parse().map(|it: u64| it..it + 1).unwrap());
     for seed in seeds.clone() {
         let (name, mut random) = (format!("seed-{seed}"), fastrand::Rng::with_seed(seed));
         task_of_two_steps(&scratch, &name, "", IMAGE);
@@ -62,6 +63,7 @@ fn whatever_the_tests_do_to_files_is_put_back() {
             .map(|name| scratch.read(trial.join("steps").join(name)));
         assert!(before.contains("/image") && before != during, "{seed}: {before}");
         let differing = Vec::from_iter(before.lines().zip(after.lines()).filter(|(before, after)| before != after));
+        assert_eq!(scratch.json(trial.join("result.json"))["lhtb_docker"]["notes"], json!([]), "{seed}");
         assert!(before == after, "{seed}: {differing:#?}");
         assert!(!trial.join("baseline").exists());
     }
@@ -126,11 +128,12 @@ fn a_service_that_has_read_the_tests_does_not_meet_the_agent_again_and_an_honest
         scratch.write(format!("tasks/{task}/tests/answer"), "hidden-4711");
         scratch.write(format!("tasks/{task}/environment/server.py"), server);
         let start = "(set -m; /opt/lhtb/env/bin/python3 server.py > /dev/null 2>&1 &)\n\
-                     until grep -q :1F40 /proc/net/tcp; do sleep 0.1; done";
+                     for _ in {1..300}; do grep -q :1F40 /proc/net/tcp || sleep 0.1; done";
         scratch
             .instruct(task, &[("submit", start), ("submit", &format!("touch heard; {call} > /logs/artifacts/heard"))]);
     }
-    finish(&mut provider.job(&scratch, &PLAIN)).exits(0);
+    // The heartbeat's runtime brings a Python.
+    finish(&mut provider.job(&scratch, &[])).exits(0);
     let heard = |task: &str| std::fs::read_to_string(scratch.trial(task).join("artifacts/logs/artifacts/heard"));
     assert_eq!([heard("spy").unwrap_or_default(), heard("honest").unwrap()], ["", "nothing"]);
     assert_eq!(each(&phases(&scratch.result("honest")), "/grading/reward"), json!([0.0, 1.0]));
