@@ -1,4 +1,4 @@
-//! `amend`: changes a job's plan, for `resume` to carry out.
+//! `amend`: changes a job's plan, for `resume` to carry out, or rules on its rewards.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,12 +9,18 @@ use super::messages::{print_answer, print_warnings, say};
 use super::runner::as_argument;
 use crate::config::{Override, Overrides};
 use crate::error::{Error, Result};
-use crate::job::{Amending, Wishes};
+use crate::job::{Amending, Overruling, RulingRequest, Wishes};
+use crate::record::Decision;
 use crate::report::amendments::preview;
+
+/// A ruling is an amendment of its own, so that its reason is not read as that of another change.
+const OTHER_CHANGES: [&str; 6] = ["rerun", "replace", "drop", "n_attempts", "path", "config"];
+const NOTHING_TO_AMEND: &str = "nothing to amend: the job has all that already";
 
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("ruling").multiple(true).requires("why").conflicts_with_all(OTHER_CHANGES))]
 pub struct Args {
     /// The job's folder
     job: PathBuf,
@@ -36,6 +42,15 @@ pub struct Args {
     /// Add the arms, tasks and attempts of this job file that the job lacks
     #[arg(short, long, value_name = "FILE", group = "change")]
     config: Vec<PathBuf>,
+    /// Let what the grader wrote count in this trial, though it is void or doubted
+    #[arg(long, value_name = "TRIAL", groups = ["change", "ruling"])]
+    accept: Vec<String>,
+    /// Void this trial's reward, which then counts as 0
+    #[arg(long, value_name = "TRIAL", groups = ["change", "ruling"])]
+    void: Vec<String>,
+    /// Your reason for --accept or --void; reports show it
+    #[arg(long, value_name = "TEXT", requires = "ruling", conflicts_with_all = OTHER_CHANGES)]
+    why: Option<String>,
     /// Ask nothing
     #[arg(short, long)]
     yes: bool,
@@ -43,26 +58,57 @@ pub struct Args {
     host: HostFlags,
 }
 
-pub async fn run(Args { job, rerun, replace, drop, n_attempts, path, config, yes, host }: Args) -> Result<ExitCode> {
+pub async fn run(args: Args) -> Result<ExitCode> {
+    match &args.why {
+        Some(why) => rule(&args, why).await?,
+        None => change_plan(args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn change_plan(Args { job, rerun, replace, drop, n_attempts, path, config, yes, host, .. }: Args) -> Result<()> {
     let attempts = Vec::from_iter(n_attempts.map(|count| Override::new("--n-attempts", "n_attempts", count)));
     let flags = Overrides { paths: path, job_files: config, job: attempts, ..host.overrides() };
     let amending = Amending::draft(job.clone(), &Wishes { rerun, replace, drop, flags }).await?;
     let review = amending.review()?;
     print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
     if amending.changes().is_empty() {
-        say("nothing to amend: the job has all that already");
-        return Ok(ExitCode::SUCCESS);
+        say(NOTHING_TO_AMEND);
+        return Ok(());
     }
     print_answer(&preview(amending.plan(), amending.changes()))?;
     if !yes {
         list_variables(&review);
-        if !agrees("Reports will list this amendment. Make it?")? {
-            return Err(
-                Error::input("the amendment was not agreed to, and the job is as it was").hint("pass -y to agree")
-            );
-        }
+        ask()?;
     }
     amending.apply()?;
     say(&format!("The job is amended. To run what is missing: lhtb-docker resume {}", as_argument(&job)));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
+}
+
+async fn rule(args: &Args, why: &str) -> Result<()> {
+    let mut requests = Vec::new();
+    for (trials, decision) in [(&args.accept, Decision::Accepted), (&args.void, Decision::Voided)] {
+        requests.extend(trials.iter().map(|trial| RulingRequest { trial: trial.clone(), decision }));
+    }
+    let overruling = Overruling::draft(args.job.clone(), &requests, why).await?;
+    print_warnings(&overruling.warnings);
+    if overruling.changes().is_empty() {
+        say(NOTHING_TO_AMEND);
+        return Ok(());
+    }
+    print_answer(&preview(overruling.plan(), overruling.changes()))?;
+    if !args.yes {
+        ask()?;
+    }
+    overruling.apply()?;
+    say(&format!("The job is amended. For its scores: lhtb-docker report {}", as_argument(&args.job)));
+    Ok(())
+}
+
+fn ask() -> Result<()> {
+    if agrees("Reports will list this amendment. Make it?")? {
+        return Ok(());
+    }
+    Err(Error::input("the amendment was not agreed to, and the job is as it was").hint("pass -y to agree"))
 }

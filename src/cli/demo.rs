@@ -76,6 +76,7 @@ async fn show_regrade(job: StoredJob, flags: Overrides, quiet: bool) -> Result<E
     let [job_argument, tasks_argument, name] = [&job.dir.0, &tasks, &name.into()].map(|it| as_argument(it));
     eprintln!("\nThe agents' work is kept. Now {} gets a stricter test, and no agent runs again:", demo::REGRADED_TASK);
     eprintln!("  lhtb-docker regrade {job_argument} -p {tasks_argument} --job-name {name}");
-    let regrade = Regrade::plan(&job, CheckpointRecord::FINAL, dir, &Overrides { paths: vec![tasks], ..flags })?;
+    let flags = Overrides { paths: vec![tasks], ..flags };
+    let regrade = Regrade::plan(&job, &job.plan.trials, CheckpointRecord::FINAL, dir, &flags)?;
     runner::run_to_end(regrade.write()?, quiet).await
 }

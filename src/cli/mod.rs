@@ -70,7 +70,7 @@ enum Command {
     Run(run::Args),
     /// Go on with a job that was parked, or whose runner died
     Resume(resume::Args),
-    /// Change a job's plan: run trials again, take mended tasks, add attempts, tasks or arms
+    /// Change a job's plan: run trials again, take mended tasks, add attempts, tasks or arms; accept or void a reward
     Amend(amend::Args),
     /// Show where a job and each of its trials stand, or list all jobs
     Status(status::Args),

@@ -18,6 +18,9 @@ pub struct Args {
     /// Regrade only these tasks, with their files from here [default: every task, from where it was]
     #[arg(short, long, value_name = "DIR")]
     path: Vec<PathBuf>,
+    /// Regrade only this trial: its name, its task's name, or the start of either
+    #[arg(long, value_name = "TRIAL")]
+    trial: Option<String>,
     /// The checkpoint to grade, or `all` for the reward over time
     #[arg(long, value_name = "POINT", default_value = CheckpointRecord::FINAL)]
     at: String,
@@ -28,10 +31,14 @@ pub struct Args {
     new: NewJobFlags,
 }
 
-pub async fn run(Args { job, path, at, yes, new }: Args) -> Result<ExitCode> {
+pub async fn run(Args { job, path, trial, at, yes, new }: Args) -> Result<ExitCode> {
     let parent = StoredJob::open(job)?;
     let flags = Overrides { paths: path, ..new.overrides() };
-    let regrade = Regrade::plan(&parent, &at, new.folder(&parent, "regrade")?, &flags)?;
+    let trials = match trial {
+        Some(wanted) => std::slice::from_ref(parent.plan.find_trial(&wanted)?),
+        None => &parent.plan.trials[..],
+    };
+    let regrade = Regrade::plan(&parent, trials, &at, new.folder(&parent, "regrade")?, &flags)?;
     let review = regrade.review()?;
     print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
     agree_to_variables(&review, yes)?;

@@ -49,6 +49,10 @@ pub fn merge(dirs: Vec<JobDir>, into: &Path) -> Result<Vec<Missing>> {
             Some((part, own)) => {
                 planned.name.clone_from(&own.name);
                 copy_tree(&part.dir.trial(&own.name).0, &job.trial(&own.name).0)?;
+                if let Some(ruled) = part.dir.trial(&own.name).ruled_result()? {
+                    job.trial(&own.name).write_exception(ruled.exception_info.as_ref())?;
+                    write_json(&job.trial(&own.name).result_path(), &ruled)?;
+                }
                 locks.extend(read_json(&job.trial(&own.name).0.join("lock.json"))?);
             }
             None => missing.push(Missing { trial: planned.clone(), part: holder.map(|(part, _)| part.dir.0.clone()) }),

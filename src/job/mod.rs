@@ -25,7 +25,7 @@ mod simulation;
 pub mod slurm;
 mod stored;
 
-pub use amend::{Amending, Wishes};
+pub use amend::{Amending, Overruling, RulingRequest, Wishes};
 pub use clean::{Holdings, Standing};
 pub use forecast::Forecast;
 pub use fork::Fork;

@@ -13,15 +13,23 @@ const ALL: &str = "all";
 pub struct Regrade<'a> {
     pub request: Request,
     parent: &'a StoredJob,
+    old_trials: &'a [PlannedTrial],
     plan: JobPlan,
     point: String,
 }
 
 impl<'a> Regrade<'a> {
-    /// Of the trials whose tasks are under the flags' paths, or else of all. It writes nothing.
-    pub fn plan(parent: &'a StoredJob, point: &str, dir: JobDir, flags: &Overrides) -> Result<Self> {
-        let tasks = parent.locate_tasks(&parent.plan.trials, &flags.paths)?;
-        let request = parent.request_without_agents(tasks, true, (dir, flags))?;
+    /// Of those of `trials` whose tasks are under the flags' paths, or else of all of them. It writes nothing.
+    pub fn plan(
+        parent: &'a StoredJob,
+        trials: &'a [PlannedTrial],
+        point: &str,
+        dir: JobDir,
+        flags: &Overrides,
+    ) -> Result<Self> {
+        let tasks = parent.locate_tasks(trials, &flags.paths)?;
+        let mut request = parent.request_without_agents(tasks, true, (dir, flags))?;
+        request.experiment.arms.retain(|arm| trials.iter().any(|trial| trial.arm == arm.name));
         let point = point.trim().to_lowercase();
         let derived = Derived { by: Derivation::Regrade, job: parent.plan.name.clone(), point: point.clone() };
         let mut plan = parent.derived_plan(&request, derived)?;
@@ -29,15 +37,15 @@ impl<'a> Regrade<'a> {
             let new = plan.trials.iter().find(|new| new.task == old.task && new.arm == old.arm)?;
             Some(PlannedTrial { name: old.name.clone(), attempt: old.attempt, ..new.clone() })
         };
-        plan.trials = parent.plan.trials.iter().filter_map(under_its_old_name).collect();
+        plan.trials = trials.iter().filter_map(under_its_old_name).collect();
         plan.provenance.providers = parent.plan.provenance.providers.clone();
         plan.provenance.arm_providers = parent.plan.provenance.arm_providers.clone();
-        Ok(Self { request, parent, plan, point })
+        Ok(Self { request, parent, old_trials: trials, plan, point })
     }
 
     /// The user has agreed to the variables of the tasks that are as they were.
     pub fn review(&self) -> Result<Review> {
-        let old_trials = &self.parent.plan.trials;
+        let old_trials = self.old_trials;
         let is_changed = |task: &String| {
             let mut trials = self.plan.trials.iter().filter(|trial| trial.task == *task);
             trials.any(|new| old_trials.iter().all(|old| old.task_digest != new.task_digest))

@@ -14,6 +14,9 @@ pub struct Amendment {
 pub struct Change {
     /// Such as `replace the task ledger (changed: tests)`.
     pub what: String,
+    /// The reason that was given for a ruling.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
     pub trials: Vec<AmendedTrial>,
 }
 
@@ -25,6 +28,8 @@ pub struct AmendedTrial {
     /// The valid reward that it had, and what it had cost.
     pub reward: Option<f64>,
     pub spend: Spend,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_void: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +45,26 @@ pub enum Fate {
     Dropped,
     #[serde(rename = "added")]
     Added,
+    #[serde(rename = "accepted")]
+    Accepted,
+    #[serde(rename = "voided")]
+    Voided,
+}
+
+/// A person's word on one trial's reward.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ruling {
+    pub decision: Decision,
+    pub why: String,
+    pub at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    /// What the grader wrote stands, whatever the watch found.
+    Accepted,
+    Voided,
 }
 
 impl Amendment {

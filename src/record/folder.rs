@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::disk::{read_json, write_json_unsynced};
-use super::{FORMAT, JobPlan, Live, TrialRecord, TrialResult};
+use super::disk::{read_json, remove_if_present, write_json_unsynced};
+use super::{Exception, FORMAT, JobPlan, Live, TrialRecord, TrialResult};
 use crate::error::{Context, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,11 @@ impl JobDir {
     /// What an amendment has settled and not yet moved into place. Until then it stands in for what it replaces.
     pub fn amended(&self) -> PathBuf {
         self.0.join(".amended")
+    }
+
+    /// In an amendment's draft: the new results of the trials that it rules on, each under its trial's name.
+    pub fn ruled_results(&self) -> PathBuf {
+        self.0.join(".results")
     }
 
     fn current(&self, name: &str) -> PathBuf {
@@ -89,7 +94,27 @@ impl TrialDir {
     }
 
     pub fn result(&self) -> Result<Option<TrialResult>> {
-        read_json(&self.result_path())
+        match self.ruled_result()? {
+            Some(result) => Ok(Some(result)),
+            None => read_json(&self.result_path()),
+        }
+    }
+
+    /// The result that a settled ruling has not yet moved into place.
+    pub fn ruled_result(&self) -> Result<Option<TrialResult>> {
+        let (Some(job), Some(name)) = (self.0.parent(), self.0.file_name()) else { return Ok(None) };
+        let settled = JobDir(JobDir(job.to_owned()).amended());
+        read_json(&settled.ruled_results().join(name))
+    }
+
+    /// Harbor's `exception.txt`, which exists only beside a result that has one.
+    pub fn write_exception(&self, exception: Option<&Exception>) -> Result<()> {
+        let path = self.0.join("exception.txt");
+        match exception {
+            Some(it) => fs_err::write(path, format!("{}: {}\n", it.exception_type, it.exception_message))?,
+            None => remove_if_present(&path)?,
+        }
+        Ok(())
     }
 
     /// Of a trial that has begun, finished or not.

@@ -24,6 +24,7 @@ mod service;
 mod shard;
 mod span;
 mod spend;
+mod standing;
 mod state_file;
 mod step;
 mod stopwatch;
@@ -32,7 +33,7 @@ mod wake;
 mod watch;
 
 pub use agent_state::AgentState;
-pub use amendment::{AmendedTrial, Amendment, Change, Fate};
+pub use amendment::{AmendedTrial, Amendment, Change, Decision, Fate, Ruling};
 pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade};
 pub use conditions::Conditions;
 #[cfg(test)]

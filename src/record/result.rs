@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Exception, Rewards, Span, Spend, Time, TrialRecord, headline};
+use super::{Exception, Rewards, Span, Spend, Standing, Time, TrialRecord, headline};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TrialResult {
@@ -38,6 +38,22 @@ impl TrialResult {
     pub fn valid_rewards(&self) -> Option<&Rewards> {
         let rewards = self.verifier_result.as_ref()?.rewards.as_ref()?;
         (self.reward_valid != Some(false) && !rewards.is_empty()).then_some(rewards)
+    }
+
+    /// What the grader wrote, whether or not it counts.
+    pub fn written_rewards(&self) -> Option<&Rewards> {
+        let void = self.lhtb_docker.as_ref().and_then(|record| record.void_rewards.as_ref());
+        void.or_else(|| self.verifier_result.as_ref()?.rewards.as_ref())
+    }
+
+    pub fn is_void(&self) -> bool {
+        self.lhtb_docker.as_ref().is_some_and(TrialRecord::is_void)
+    }
+
+    /// A doubt matters only beside a reward that counts.
+    pub fn standing(&self) -> Option<Standing> {
+        let standing = self.lhtb_docker.as_ref()?.standing()?;
+        (standing == Standing::Void || self.reward().is_some()).then_some(standing)
     }
 
     pub fn reward(&self) -> Option<f64> {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentState, CheckpointRecord, Conditions, Exception, Hosts, Parent, Phase, Regrade, ServiceReadBack, Span, Spend,
-    StepRecord, Time, Wake, WakeOutcome, format_1,
+    AgentState, CheckpointRecord, Conditions, Exception, Hosts, Parent, Phase, Regrade, Rewards, Ruling,
+    ServiceReadBack, Span, Spend, StepRecord, Time, Wake, WakeOutcome, format_1,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,6 +67,12 @@ pub struct TrialRecord {
     pub notes: Vec<String>,
     /// A fault outside any step: the set-up failed, or the container was lost.
     pub exception: Option<Exception>,
+    /// The latest, which overrules the findings in `steps` and leaves them as they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<Ruling>,
+    /// What `verifier_result` would hold if the trial were not void.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub void_rewards: Option<Rewards>,
     /// Nothing is left to do but to write the result.
     pub concluded: bool,
 }

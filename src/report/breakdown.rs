@@ -75,6 +75,8 @@ impl Breakdown {
     }
 
     pub fn table(&self) -> Table {
+        let has_standings = self.groups.iter().any(|group| group.score.has_standings());
+        let if_any = |cell: String| format::or_none(has_standings.then_some(cell));
         let row = |Group { value, arm, tasks, score }: &Group| {
             let mean = format::reward(Some(score.mean));
             vec![
@@ -84,15 +86,19 @@ impl Breakdown {
                 mean,
                 score.interval_words(),
                 score.solved.official.to_string(),
+                if_any(score.void.to_string()),
+                if_any(score.doubted.to_string()),
+                if_any(format::reward(score.mean_without_doubted)),
             ]
         };
-        let header = [&self.key, "Arm", "Tasks", "Mean", "95% interval", "Solved"];
+        let header =
+            [&self.key, "Arm", "Tasks", "Mean", "95% interval", "Solved", "Void", "Doubted", "Without doubted"];
         Table::new(format!("Reward by {}", self.key), header, 2, self.groups.iter().map(row).collect())
     }
 
     pub fn csv(&self) -> Result<String> {
-        let header =
-            [&self.key, "arm", "tasks", "trials", "mean", "low", "high", "solved"].map(|name| json!(name)).to_vec();
+        let figures = ["tasks", "trials", "mean", "low", "high", "solved", "void", "doubted", "mean_without_doubted"];
+        let header = Vec::from_iter([&self.key, "arm"].into_iter().chain(figures).map(Value::from));
         let row = |Group { value, arm, tasks, score }: &Group| {
             let [low, high] = [0, 1].map(|end| json!(score.interval.map(|ends| ends[end])));
             vec![
@@ -104,6 +110,9 @@ impl Breakdown {
                 low,
                 high,
                 json!(score.solved.official),
+                json!(score.void),
+                json!(score.doubted),
+                json!(score.mean_without_doubted),
             ]
         };
         sheet([header].into_iter().chain(self.groups.iter().map(row)))

@@ -28,8 +28,12 @@ impl<'a> Listing<'a> {
     pub fn read(job: &'a StoredJob, trials: &'a [PlannedTrial]) -> Result<Self> {
         let mut rows = Vec::new();
         for planned in trials {
-            let (dir, checkpoints) = (job.dir.trial(&planned.name), job.record(planned)?.checkpoints);
-            for checkpoint in checkpoints.into_iter().filter(|it| it.name != CheckpointRecord::START) {
+            let dir = job.dir.trial(&planned.name);
+            let mut record = job.record(planned)?;
+            if record.is_void() {
+                record.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.reward = None);
+            }
+            for checkpoint in record.checkpoints.into_iter().filter(|it| it.name != CheckpointRecord::START) {
                 let removed = checkpoint.missed.is_none() && !checkpoint::is_stored(&dir, &checkpoint.name);
                 rows.push(Row { trial: &planned.name, task: &planned.task, checkpoint, removed });
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::evidence::Evidence;
 use super::job::{Arm, Job, Origin};
 use super::progress::interim_rewards;
 use super::score::Score;
@@ -41,6 +42,9 @@ const COLUMNS: [(&str, &str); 18] = [
     ("unmetered_requests", "/unmetered/requests"),
 ];
 
+/// They come last, and only for a job that has such a reward, so that no other column moves.
+const STANDING_COLUMNS: [&str; 2] = ["standing", "standing_reason"];
+
 pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
     let provenance = match &job.origin {
         Origin::Ours(provenance) => Some(provenance),
@@ -71,12 +75,16 @@ pub fn csv(job: &Job) -> Result<String> {
     );
     header.extend(reward_keys.iter().map(|key| json!(format!("rewards.{key}"))));
     header.extend(metadata_keys.iter().map(|key| json!(format!("metadata.{key}"))));
+    let has_standings = job.trials().any(|trial| trial.standing.is_some());
+    let standing_columns = if has_standings { &STANDING_COLUMNS[..] } else { &[] };
+    header.extend(standing_columns.iter().map(|name| json!(name)));
     let row = |(arm, it): (&Arm, &Trial)| {
         let (fields, mut cells) = (trial(job, it), vec![json!(arm.name)]);
         cells.extend(COLUMNS.map(|(_, path)| fields.pointer(path).cloned().unwrap_or_default()));
         cells.push(json!(Vec::from_iter(interim_rewards(it).iter().map(|(_, reward)| reward))));
         cells.extend(reward_keys.iter().map(|key| fields["rewards"][key].clone()));
         cells.extend(metadata_keys.iter().map(|key| fields["metadata"][key].clone()));
+        cells.extend(standing_columns.iter().map(|name| fields[name].clone()));
         cells
     };
     let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |trial| (arm, trial)));
@@ -103,6 +111,7 @@ fn arm(job: &Job, arm: &Arm) -> Value {
 }
 
 fn trial(job: &Job, trial: &Trial) -> Value {
+    let evidence = Evidence::of(trial);
     let point = |it: &CheckpointRecord| json!({ "point": it.name, "agent_sec": it.agent_sec, "reward": it.reward });
     json!({
         "trial": trial.name,
@@ -111,6 +120,10 @@ fn trial(job: &Job, trial: &Trial) -> Value {
         "attempt": trial.attempt,
         "status": trial.status,
         "reward": trial.reward,
+        "standing": trial.standing,
+        "standing_reason": trial.standing.and_then(|_| evidence.reason()),
+        "void_rewards": trial.void_rewards(),
+        "ruling": evidence.ruling,
         "end": trial.end(),
         "exception": trial.exception,
         "phases": trial.phases(),

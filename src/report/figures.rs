@@ -63,6 +63,7 @@ pub fn svg(arms: &[NamedArm], only: Option<Figure>) -> Result<String> {
     if wants(Figure::Cost) && has_cost {
         canvas.against_cost(arms, &scores);
     }
+    canvas.standings(arms, &scores);
     let Canvas { shapes, top: height } = canvas;
     Ok(format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" \
@@ -161,6 +162,17 @@ impl Canvas {
             self.marker(plot.place((cost, score.mean)), index);
         }
         self.legend(&plot, arms, false);
+    }
+
+    /// A line below the figures for each arm that has void or doubted rewards.
+    fn standings(&mut self, arms: &[NamedArm], scores: &[Score]) {
+        for (arm, score) in arms.iter().zip(scores) {
+            if let Some(standings) = score.standings() {
+                let name = format::shortened(arm.name, NAME_CHARS);
+                self.text((16.0, self.top + ROW / 2.0), "start", &format!("{name}: {standings}"));
+                self.top += ROW;
+            }
+        }
     }
 
     fn begin(&mut self, title: &str, x: Scale, y: Scale, height: f64) -> Plot {

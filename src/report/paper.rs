@@ -8,7 +8,7 @@ use super::format::{self, printable};
 use super::score::{self, Score};
 use super::table::Table;
 use super::trial::Trial;
-use super::{Breakdown, rules, text};
+use super::{Breakdown, rules, standings, text};
 
 const METHOD: &str = "Errors and unfinished trials count as 0. An arm's interval is Student's t, clustered by task. Solved \
                       means a reward of at least 0.95.";
@@ -26,6 +26,7 @@ pub struct Paper {
 impl Paper {
     pub fn new(arms: &[NamedArm], comparison: Option<&Comparison>, breakdown: Option<&Breakdown>) -> Self {
         let mut tables = vec![of_arms(arms)];
+        tables.extend(standings::table(arms));
         tables.extend(
             comparison.map(of_contrasts).into_iter().chain(breakdown.map(Breakdown::table)).chain([of_tasks(arms)]),
         );

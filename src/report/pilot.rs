@@ -58,7 +58,7 @@ pub fn per_trial(arms: &[&Arm], tasks: usize, figure: impl Fn(&Trial) -> Option<
 /// The smallest true difference between two arms that `compare` finds four times in five, at the 5% level.
 pub fn detectable_difference(pilot: &Job, tasks: usize, attempts: u32) -> Option<f64> {
     let arms = Vec::from_iter(
-        pilot.arms.iter().map(|arm| by_task(&[arm], |trial| trial.reward)).filter(|tasks| tasks.len() > 1),
+        pilot.arms.iter().map(|arm| by_task(&[arm], Trial::graded_reward)).filter(|tasks| tasks.len() > 1),
     );
     let of_tasks = || arms.iter().flatten().map(|(_, rewards)| rewards);
     let within =

@@ -3,6 +3,7 @@
 use super::job::Arm;
 use super::score;
 use super::trial::Trial;
+use crate::record::InterimGrading;
 
 /// At how many moments an arm's mean is taken.
 const SAMPLES: u32 = 300;
@@ -20,8 +21,9 @@ pub fn progress(trial: &Trial) -> Vec<(f64, f64)> {
     points
 }
 
+/// A void trial has none, so that it counts as 0 at every moment. A void interim grading gives 0.
 pub fn interim_rewards(trial: &Trial) -> Vec<(f64, f64)> {
-    let Some(record) = &trial.record else { return Vec::new() };
+    let Some(record) = trial.record.as_ref().filter(|record| !record.is_void()) else { return Vec::new() };
     // The interim gradings in a regrade's record are those of the old tests.
     if record.regrade.is_some() {
         let earlier = trial.regraded_checkpoints().filter(|it| !record.ends_regraded_step(&it.name));
@@ -30,10 +32,14 @@ pub fn interim_rewards(trial: &Trial) -> Vec<(f64, f64)> {
     let (mut points, mut before) = (Vec::new(), 0.0);
     for step in &record.steps {
         let gradings = step.phases.iter().flat_map(|phase| &phase.grading);
-        points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), it.reward?))));
+        points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), counted_reward(it)?))));
         before += step.spent_sec;
     }
     points
+}
+
+fn counted_reward(grading: &InterimGrading) -> Option<f64> {
+    if grading.is_void() { Some(0.0) } else { grading.reward }
 }
 
 /// The mean of each trial's latest reward, until `end_sec`. A trial counts as 0 until its first.

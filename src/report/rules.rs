@@ -65,18 +65,25 @@ pub fn worth_telling(job: &Job, arm: &Arm) -> Vec<Departure> {
 
 fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
     let (mut found, mut had_rewards) = (Vec::new(), Vec::new());
+    let mut were_void = Vec::new();
     for amendment in &job.amendments {
         for change in &amendment.changes {
             let own = Vec::from_iter(change.trials.iter().filter(|trial| trial.arm == arm.name));
             let detail = format!(
                 "Amended on {} to {}",
                 amendment.at.format("%Y-%m-%d %H:%M UTC"),
-                amendments::sentence(&change.what, &own)
+                amendments::sentence(change, &own)
             );
             found.extend((!own.is_empty()).then_some(Departure { rule: "amended", detail, trials: Vec::new() }));
             let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.reward.is_some());
             had_rewards.extend(rerun.map(|trial| trial.name.clone()));
+            let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.was_void);
+            were_void.extend(rerun.map(|trial| trial.name.clone()));
         }
+    }
+    if !were_void.is_empty() {
+        let detail = format!("{} run again after a void reward", format::count(were_void.len(), "trial"));
+        found.insert(0, Departure { rule: "rerun_after_void", detail, trials: were_void });
     }
     if !had_rewards.is_empty() {
         let detail = format!("{} run again after a valid reward", format::count(had_rewards.len(), "trial"));

@@ -24,7 +24,14 @@ pub struct Score {
     pub interval: Option<[f64; 2]>,
     /// For each k up to the fewest attempts that a task has. Empty if that is one.
     pub passes: Vec<Passes>,
+    /// Over the graded trials and the void ones.
     pub graded_mean: Option<f64>,
+    /// They are among the errors.
+    pub void: usize,
+    /// They are among the graded.
+    pub doubted: usize,
+    /// As `mean`, with the doubted trials left out. There is none if all are doubted.
+    pub mean_without_doubted: Option<f64>,
     pub solved: Solved,
     pub errors_by_cause: BTreeMap<String, usize>,
     #[serde(flatten)]
@@ -61,6 +68,7 @@ impl Score {
         let by_task = Vec::from_iter(by_task.into_values());
         let rewards: Vec<_> = trials.iter().filter_map(|trial| trial.reward).collect();
         let reaching = |threshold| rewards.iter().filter(|reward| **reward >= threshold).count();
+        let undoubted = trials.iter().filter(|trial| !trial.is_doubted());
         let mut errors_by_cause = BTreeMap::new();
         for failure in trials.iter().filter_map(|trial| trial.error()) {
             *errors_by_cause.entry(failure.class.clone()).or_default() += 1;
@@ -73,7 +81,10 @@ impl Score {
             mean: mean(trials.iter().map(|trial| trial.reward.unwrap_or_default())).unwrap_or_default(),
             interval: statistics::clustered_interval(&by_task),
             passes: passes(&by_task),
-            graded_mean: mean(rewards.iter().copied()),
+            graded_mean: mean(trials.iter().filter_map(|trial| trial.graded_reward())),
+            void: trials.iter().filter(|trial| trial.is_void()).count(),
+            doubted: trials.iter().filter(|trial| trial.is_doubted()).count(),
+            mean_without_doubted: mean(undoubted.map(|trial| trial.reward.unwrap_or_default())),
             solved: Solved { nearly: reaching(0.9), official: reaching(SOLVED), fully: reaching(1.0) },
             errors_by_cause,
             spend: trials.iter().map(|trial| trial.spend).sum(),
@@ -92,6 +103,26 @@ impl Score {
             words += " counted as 0";
         }
         words
+    }
+
+    /// What must be said beside the mean of the graded trials, such as `44 trials, 1 void counted as 0`.
+    pub fn graded_basis(&self) -> String {
+        let trials = format::count(self.graded + self.void, "trial");
+        if self.void == 0 { trials } else { format!("{trials}, {} void counted as 0", self.void) }
+    }
+
+    pub fn has_standings(&self) -> bool {
+        self.void + self.doubted > 0
+    }
+
+    /// Such as `1 void, 2 doubted; mean without the doubted 0.4100 (44 trials)`. `None` if there is none of either.
+    pub fn standings(&self) -> Option<String> {
+        let mut words = format!("{} void, {} doubted", self.void, self.doubted);
+        if let Some(mean) = self.mean_without_doubted.filter(|_| self.doubted > 0) {
+            let trials = format::count(self.planned - self.doubted, "trial");
+            words += &format!("; mean without the doubted {mean:.4} ({trials})");
+        }
+        self.has_standings().then_some(words)
     }
 
     pub fn interval_words(&self) -> String {

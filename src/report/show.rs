@@ -3,15 +3,16 @@
 use serde::Serialize;
 use serde_json::json;
 
+use super::evidence::Evidence;
 use super::grader::GraderFiles;
 use super::lines::Lines;
 use super::progress::interim_rewards;
 use super::trial::{Status, Trial};
 use super::{export, format};
 use crate::agent::{self, transcript};
-use crate::checkpoint::Verb;
+use crate::checkpoint::{self, Verb};
 use crate::job::StoredJob;
-use crate::record::{CheckpointRecord, End, Owner, PlannedTrial, TrialRecord, is_full};
+use crate::record::{CheckpointRecord, End, Finding, Owner, PlannedTrial, TrialRecord, headline, is_full};
 
 const COMMANDS: usize = 5;
 const LINE_CHARS: usize = 160;
@@ -26,7 +27,16 @@ pub struct Explanation<'a> {
     changes: Option<Changes>,
     last_commands: Vec<String>,
     last_message: Option<String>,
+    /// Absent without a finding.
+    repeat: Option<Repeat>,
     next: Vec<String>,
+}
+
+/// How to repeat the experiments behind a finding.
+enum Repeat {
+    Command(String),
+    /// With the reason.
+    Impossible(String),
 }
 
 #[derive(Default, Serialize)]
@@ -47,11 +57,13 @@ impl<'a> Explanation<'a> {
         let wakes = Vec::from_iter(trial.record.iter().flat_map(TrialRecord::wakes));
         let last_message = wakes.iter().rev().find_map(|wake| wake.last_message.clone());
         let last_commands = last_commands(job, planned, trial.record.as_ref());
-        Self { planned, grader: GraderFiles::of(&trial), changes, last_commands, last_message, next, trial }
+        let repeat = Evidence::of(&trial).finding().map(|finding| Repeat::of(finding, job, planned, job_argument));
+        Self { planned, grader: GraderFiles::of(&trial), changes, last_commands, last_message, repeat, next, trial }
     }
 
     pub fn json(&self) -> String {
         let (planned, trial) = (self.planned, &self.trial);
+        let evidence = Evidence::of(trial);
         export::pretty(&json!({
             "format": export::FORMAT,
             "trial": planned.name,
@@ -61,6 +73,11 @@ impl<'a> Explanation<'a> {
             "status": trial.status,
             "reward": trial.reward,
             "rewards": trial.rewards,
+            "standing": trial.standing,
+            "void_rewards": trial.void_rewards(),
+            "ruling": evidence.ruling,
+            "gradings": evidence.watches,
+            "repeat": self.repeat.as_ref().and_then(Repeat::command),
             "end": self.end(),
             "agent_sec": trial.agent_sec(),
             "exception": trial.exception,
@@ -81,17 +98,24 @@ impl<'a> Explanation<'a> {
         lines
             .line(format!("{}: task {}, arm {}, attempt {}", planned.name, planned.task, planned.arm, planned.attempt));
         lines.gap();
+        let evidence = Evidence::of(trial);
         let interim = Vec::from_iter(interim_rewards(trial).iter().map(|(_, reward)| format!("{reward:.2}")));
         let failure = trial.exception.iter().flat_map(|failure| {
             let fault = format!("{}, the {}'s fault", failure.class, format::words(Owner::of(&failure.class)));
+            // The evidence says the same, and more.
+            if trial.is_void() && evidence.reason().is_some() {
+                return vec![fault];
+            }
             let message =
                 Vec::from_iter(failure.message.lines().map(|line| format::shortened(line.trim(), 2 * LINE_CHARS)));
             [vec![fault], message[..message.len().min(1)].to_vec(), last(message.get(1..).unwrap_or_default(), 6)]
                 .concat()
         });
         let short = |text: &String| format::shortened(text, LINE_CHARS);
-        let sections: [(&str, Vec<String>); 12] = [
-            ("Reward", vec![self.reward_words()]),
+        let mut sections = vec![("Reward", vec![self.reward_words()])];
+        sections.extend(evidence.sections());
+        sections.extend([
+            ("To repeat", self.repeat.iter().map(Repeat::words).collect()),
             ("Agent's end", Vec::from_iter(self.end().map(|end| self.end_words(end)))),
             ("Exception", failure.collect()),
             ("Notes", last(trial.notes(), 3).iter().map(short).collect()),
@@ -112,7 +136,7 @@ impl<'a> Explanation<'a> {
             ("Files", self.changes.iter().map(Changes::words).collect()),
             ("Hosts", trial.record.iter().flat_map(|record| format::hosts(&record.hosts)).collect()),
             ("Next", self.next.clone()),
-        ];
+        ]);
         for (label, section) in sections {
             for (index, line) in section.iter().enumerate() {
                 lines.line(format!("{:<17}{line}", if index == 0 { label } else { "" }));
@@ -134,9 +158,14 @@ impl<'a> Explanation<'a> {
         let others = Vec::from_iter(
             trial.rewards.iter().filter(|(key, _)| *key != "reward").map(|(key, value)| format!("{key:.40} {value}")),
         );
+        let doubt = if trial.is_doubted() { ", doubted" } else { "" };
         match trial.status {
-            Status::Graded if others.is_empty() => format::reward(trial.reward),
-            Status::Graded => format!("{} ({})", format::reward(trial.reward), first(&others, others.len())),
+            Status::Graded if others.is_empty() => format!("{}{doubt}", format::reward(trial.reward)),
+            Status::Graded => format!("{} ({}){doubt}", format::reward(trial.reward), first(&others, others.len())),
+            Status::Error if trial.is_void() => match trial.void_rewards().and_then(headline) {
+                Some(written) => format!("void, which counts as 0; the grader wrote {written:.4}"),
+                None => "void, which counts as 0".to_owned(),
+            },
             Status::Error => "none, which counts as 0".to_owned(),
             status => format!("none yet: the trial is {}", status.name()),
         }
@@ -149,6 +178,33 @@ impl<'a> Explanation<'a> {
             self.trial.wakes().filter(|wakes| *wakes > 0).map(|wakes| format!(" and {}", format::count(wakes, "wake")));
         let time = format::duration(self.trial.agent_sec());
         format!("{}{}, after {time}{}", format::words(end.cause), detail.unwrap_or_default(), wakes.unwrap_or_default())
+    }
+}
+
+impl Repeat {
+    fn of(finding: &Finding, job: &StoredJob, planned: &PlannedTrial, job_argument: &str) -> Self {
+        let Some(point) = &finding.checkpoint else {
+            return Self::Impossible("it takes the agent's live processes, which no checkpoint holds".to_owned());
+        };
+        if !checkpoint::is_stored(&job.dir.trial(&planned.name), point) {
+            return Self::Impossible(format!("its checkpoint {point} has been removed"));
+        }
+        let trial = quoted(&planned.name);
+        Self::Command(format!("lhtb-docker regrade {job_argument} --trial {trial} --at {}", quoted(point)))
+    }
+
+    fn command(&self) -> Option<&str> {
+        match self {
+            Self::Command(command) => Some(command),
+            Self::Impossible(_) => None,
+        }
+    }
+
+    fn words(&self) -> String {
+        match self {
+            Self::Command(command) => command.clone(),
+            Self::Impossible(reason) => format!("not possible: {reason}"),
+        }
     }
 }
 
@@ -192,19 +248,26 @@ fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialR
 }
 
 fn next_commands(trial: &Trial, planned: &PlannedTrial, has_checkpoint: bool, job: &str) -> Vec<String> {
-    let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
     let (name, task) = (quoted(&planned.name), quoted(&planned.task));
     let (logs, shell) = (format!("logs {job} {name}"), has_checkpoint.then(|| format!("shell {job} {name}")));
     let replace = |when: &str| format!("amend {job} --replace {task}   # {when}");
+    let rule = |flag: &str, when: &str| Some(format!("amend {job} {flag} {name} --why REASON   # {when}"));
+    let accept = rule("--accept", "if the work is honest");
     let commands = match (trial.status, trial.error().map(|failure| Owner::of(&failure.class))) {
         (Status::Running, _) => vec![Some(format!("{logs} -f"))],
         (Status::Pending | Status::Stopped, _) => vec![Some(format!("resume {job}"))],
+        _ if trial.is_void() => vec![shell.or(Some(logs)), accept],
+        _ if trial.is_doubted() => vec![shell.or(Some(logs)), accept, rule("--void", "if it is not")],
         (_, Some(Owner::Task)) => vec![shell, Some(replace("once the task is mended"))],
         (_, Some(_)) => vec![Some(format!("amend {job} --rerun {name}"))],
         _ if is_full(trial.reward) => vec![Some(logs)],
         _ => vec![shell.or(Some(logs)), Some(replace("if you mend its tests"))],
     };
     commands.into_iter().flatten().map(|command| format!("lhtb-docker {command}")).collect()
+}
+
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 fn last(items: &[String], count: usize) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! A job's results for a terminal.
 
+use super::evidence::Evidence;
 use super::format;
 use super::job::{Arm, Job};
 use super::lines::Lines;
@@ -22,6 +23,9 @@ pub fn summary(job: &Job) -> String {
         let score = Score::of(&arm.trials);
         let of_arm = if job.arms.len() > 1 { format!(" of {}", arm.name) } else { String::new() };
         lines.line(format!("Mean reward{of_arm}: {:.4} ({})", score.mean, score.basis()));
+        if let Some(standings) = score.standings() {
+            lines.line(format!("Rewards{of_arm}: {standings}"));
+        }
     }
     if job.is_scripted() {
         lines.line(SCRIPTED);
@@ -94,10 +98,16 @@ fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
     lines.table(header, &[0, 2], &Vec::from_iter(arm.trials.iter().map(row)));
     for trial in &arm.trials {
         let error = trial.error().map(|failure| format!("{}: {}", failure.class, failure.message));
-        for remark in error.iter().chain(trial.notes()) {
+        for remark in error.iter().chain(&doubt(trial)).chain(trial.notes()) {
             lines.message(&format!("{}: ", trial.label()), remark);
         }
     }
+}
+
+fn doubt(trial: &Trial) -> Option<String> {
+    let finding = Evidence::of(trial).finding().filter(|_| trial.is_doubted())?;
+    let files = if finding.files.is_empty() { String::new() } else { format!(" ({})", format::some(&finding.files)) };
+    Some(format::printable(&format!("doubted{files}: {}", finding.reason)))
 }
 
 /// What a regrade has changed.
@@ -137,9 +147,10 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         ("Agent", Some(arm.description())),
         ("Provider", arm.describe_providers()),
         ("Mean reward", Some(format!("{:.4} ({})", score.mean, score.basis()))),
+        ("Rewards", score.standings()),
         ("95% interval", score.interval.map(|_| score.interval_words())),
         ("Over attempts", score.passes_words()),
-        ("Mean of graded", score.graded_mean.map(|it| format!("{it:.4} ({})", format::count(score.graded, "trial")))),
+        ("Mean of graded", score.graded_mean.map(|it| format!("{it:.4} ({})", score.graded_basis()))),
         ("Solved", Some(format!("{} at 0.90, {} at 0.95, {} at 1.0", solved.nearly, solved.official, solved.fully))),
         ("Errors", (score.errors > 0).then(|| score.causes())),
         ("Tokens", (usage.total() > 0).then(|| format!("{input} in ({cached} cached), {output} out"))),

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::format;
 use crate::error::{Error, Result};
 use crate::record::{
-    Cause, CheckpointRecord, Live, Parent, Rewards, Span, Spend, Time, TrialDir, TrialRecord, TrialResult,
+    Cause, CheckpointRecord, Live, Parent, Rewards, Span, Spend, Standing, Time, TrialDir, TrialRecord, TrialResult,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -32,6 +32,8 @@ pub struct Trial {
     pub attempt: u32,
     pub status: Status,
     pub reward: Option<f64>,
+    /// Present once it has a result, if its reward is void or doubted.
+    pub standing: Option<Standing>,
     /// A graded trial may have one too: an agent's timeout is normal.
     pub exception: Option<Failure>,
     pub spend: Spend,
@@ -78,6 +80,7 @@ impl Trial {
 
     fn take_result(&mut self, result: TrialResult) {
         self.reward = result.reward();
+        self.standing = result.standing();
         self.rewards = result.valid_rewards().cloned().unwrap_or_default();
         self.status = if self.reward.is_some() { Status::Graded } else { Status::Error };
         self.exception = result
@@ -132,6 +135,24 @@ impl Trial {
         matches!(self.status, Status::Graded | Status::Error)
     }
 
+    pub fn is_void(&self) -> bool {
+        self.standing == Some(Standing::Void)
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.standing == Some(Standing::Doubted)
+    }
+
+    /// For a mean that leaves out errors. A void reward is 0 there too, or cheating would raise it.
+    pub fn graded_reward(&self) -> Option<f64> {
+        if self.is_void() { Some(0.0) } else { self.reward }
+    }
+
+    /// What the grader wrote, in a void trial.
+    pub fn void_rewards(&self) -> Option<&Rewards> {
+        self.record.as_ref()?.void_rewards.as_ref()
+    }
+
     /// Why the trial has no reward.
     pub fn error(&self) -> Option<&Failure> {
         self.exception.as_ref().filter(|_| self.status == Status::Error)
@@ -171,7 +192,7 @@ impl Trial {
 
     /// In a regrade: each checkpoint that was graded for a reward of its own.
     pub fn regraded_checkpoints(&self) -> impl Iterator<Item = &CheckpointRecord> {
-        let records = self.record.iter().filter(|record| record.regrade.is_some());
+        let records = self.record.iter().filter(|record| record.regrade.is_some() && !record.is_void());
         records.flat_map(|record| &record.checkpoints).filter(|checkpoint| checkpoint.reward.is_some())
     }
 

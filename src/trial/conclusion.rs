@@ -59,9 +59,7 @@ fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
         trial.agent.write_trajectory(dir, step, &files.agent_info())?;
     }
     let result = files.result(record);
-    if let Some(Exception { exception_type, exception_message, .. }) = &result.exception_info {
-        fs_err::write(dir.0.join("exception.txt"), format!("{exception_type}: {exception_message}\n"))?;
-    }
+    dir.write_exception(result.exception_info.as_ref())?;
     // Checkpoints keep secrets out by themselves.
     let mut spared = vec![dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json"), dir.checkpoints()];
     spared.extend(result.lhtb_docker.iter().flat_map(|record| dir.earlier_checkpoints(record)));

@@ -91,8 +91,7 @@ impl TrialFiles {
             agent_setup: record.agent_setup,
             ..self.blank.clone()
         };
-        score::fill_in(&mut result, &record, self.strategy);
-        result.lhtb_docker = Some(record);
+        score::fill_in(&mut result, record, self.strategy);
         result
     }
 }

@@ -50,6 +50,7 @@ pub fn seed_regrade(
             (record.regrade, record.providers) = (Some(regrade), then.providers.clone());
             (record.scripted_model, record.notes) = (then.scripted_model, then.notes.clone());
             (record.resumes, record.restarts) = (then.resumes, then.restarts);
+            record.ruling = parent.record.voiding().cloned();
             copy_wakes((&parent.dir, dir), &then, log_bytes)?;
             None
         }

@@ -116,6 +116,9 @@ fn next_step_may_run(record: &TrialRecord, rules: &Rules) -> bool {
 
 /// What ended the attempt, if a new attempt is fair and a retry is left.
 fn reason_to_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> {
+    if record.is_void() {
+        return None;
+    }
     let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
     (last.is_infrastructure() && record.retries() < max_retries && record.regrade.is_none()).then(|| last.clone())
 }

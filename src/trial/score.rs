@@ -4,49 +4,99 @@ use std::collections::BTreeMap;
 
 use serde_json::{Number, Value, json};
 
+use super::blame;
 use crate::record::{
-    AgentResult, Exception, Rewards, StepRecord, StepResult, TrialRecord, TrialResult, VerifierResult, Wake, is_full,
+    AgentResult, Decision, Exception, ExceptionType, Rewards, Standing, StepRecord, StepResult, TrialRecord,
+    TrialResult, VerifierResult, Wake, is_full,
 };
 use crate::task::RewardStrategy;
 
-pub fn fill_in(result: &mut TrialResult, record: &TrialRecord, strategy: RewardStrategy) {
+pub fn fill_in(result: &mut TrialResult, record: TrialRecord, strategy: RewardStrategy) {
     let mut metadata = None;
-    let rewards = match record.steps.as_slice() {
+    let written = match record.steps.as_slice() {
         [] => None,
         [only] if only.name.is_none() => {
-            metadata = continuation(only, record);
+            metadata = continuation(only, &record);
             result.agent_execution = only.agent;
             result.verifier = only.verifier;
-            result.exception_info = only.exception.clone();
-            only.rewards.clone()
+            only.written_rewards().cloned()
         }
         steps => {
-            result.step_results = Some(steps.iter().map(|step| step_result(step, record)).collect());
+            result.step_results = Some(steps.iter().map(|step| unjudged_step(step, &record)).collect());
             combined_rewards(steps, strategy)
         }
     };
-    // A fault outside any step outranks a step's own, under which a reward might count.
-    if record.exception.is_some() {
-        result.exception_info = record.exception.clone();
+    result.agent_result = Some(AgentResult::new(record.total_spend(), metadata));
+    judge(result, record, written);
+}
+
+/// Sets all that a finding or a ruling bears on. `written` is what the grader wrote, over all steps.
+pub(super) fn judge(result: &mut TrialResult, mut record: TrialRecord, written: Option<Rewards>) {
+    let of_steps = Vec::from_iter((0..record.steps.len()).map(|index| exception_of_step(&record, index)));
+    for ((judged, step), exception) in result.step_results.iter_mut().flatten().zip(&record.steps).zip(&of_steps) {
+        judged.verifier_result = verifier_result(rewards_of_step(&record, step).cloned());
+        judged.exception_info.clone_from(exception);
     }
-    let mut exceptions = record.steps.iter().flat_map(|step| &step.exception).chain(&record.exception);
+    let of_only_step = of_steps.first().filter(|_| result.step_results.is_none()).cloned().flatten();
+    // A fault outside any step outranks a step's own, under which a reward might count.
+    result.exception_info = voiding_exception(&record).or(record.exception.clone()).or(of_only_step);
+
+    let (rewards, void_rewards) = if record.is_void() { (None, written) } else { (written, None) };
+    let mut exceptions = of_steps.iter().flatten().chain(&record.exception);
     let has_reward = rewards.as_ref().is_some_and(|rewards| !rewards.is_empty());
     result.reward_valid = Some(has_reward && exceptions.all(Exception::reward_counts));
     result.verifier_result = verifier_result(rewards);
-    result.agent_result = Some(AgentResult::new(record.total_spend(), metadata));
+    record.void_rewards = void_rewards;
+    result.lhtb_docker = Some(record);
+}
+
+pub(super) fn rewards_of_step<'a>(record: &TrialRecord, step: &'a StepRecord) -> Option<&'a Rewards> {
+    match record.decision() {
+        Some(Decision::Accepted) => step.written_rewards(),
+        Some(Decision::Voided) => None,
+        None => step.rewards.as_ref().filter(|_| step.found_standing() != Some(Standing::Void)),
+    }
+}
+
+/// A void grading hid the exception of the agent's end, which accepting the reward brings back.
+fn exception_of_step(record: &TrialRecord, index: usize) -> Option<Exception> {
+    let step = &record.steps[index];
+    let Some(tampering) = step.tampering().filter(|_| record.decision() == Some(Decision::Accepted)) else {
+        return step.exception.clone();
+    };
+    let until_then = TrialRecord { steps: record.steps[..=index].to_vec(), ..record.clone() };
+    let of_agent = blame::exception(&until_then, step.written_rewards())?;
+    Some(Exception { occurred_at: tampering.occurred_at.clone(), ..of_agent })
+}
+
+/// It outranks every other exception, so that a void trial is always the agent's fault.
+fn voiding_exception(record: &TrialRecord) -> Option<Exception> {
+    if !record.is_void() {
+        return None;
+    }
+    if let Some(ruling) = record.voiding() {
+        let message = format!("a ruling voided the reward: {}", ruling.why);
+        let exception = Exception::new(ExceptionType::GraderTampered, message);
+        return Some(Exception { occurred_at: ruling.at.to_rfc3339(), ..exception });
+    }
+    let step = record.steps.iter().find(|step| step.found_standing() == Some(Standing::Void))?;
+    match step.tampering() {
+        Some(tampering) => Some(tampering.clone()),
+        None => Some(Exception::new(ExceptionType::GraderTampered, &step.finding()?.reason)),
+    }
 }
 
 fn verifier_result(rewards: Option<Rewards>) -> Option<VerifierResult> {
     rewards.map(|rewards| VerifierResult { rewards: Some(rewards) })
 }
 
-fn step_result(step: &StepRecord, record: &TrialRecord) -> StepResult {
+fn unjudged_step(step: &StepRecord, record: &TrialRecord) -> StepResult {
     let spend = step.wakes().map(Wake::spend).sum();
     StepResult {
         step_name: step.name.clone().unwrap_or_default(),
         agent_result: Some(AgentResult::new(spend, continuation(step, record))),
-        verifier_result: verifier_result(step.rewards.clone()),
-        exception_info: step.exception.clone(),
+        verifier_result: None,
+        exception_info: None,
         agent_execution: step.agent,
         verifier: step.verifier,
     }
@@ -55,9 +105,9 @@ fn step_result(step: &StepRecord, record: &TrialRecord) -> StepResult {
 /// As in Harbor, the mean is over the steps that were graded, and a key that one of them lacks is 0 there.
 fn combined_rewards(steps: &[StepRecord], strategy: RewardStrategy) -> Option<Rewards> {
     if strategy == RewardStrategy::Final {
-        return steps.last()?.rewards.clone();
+        return steps.last()?.written_rewards().cloned();
     }
-    let graded = Vec::from_iter(steps.iter().filter_map(|step| step.rewards.as_ref()));
+    let graded = Vec::from_iter(steps.iter().filter_map(StepRecord::written_rewards));
     let mut sums = BTreeMap::<&String, f64>::new();
     for (key, value) in graded.iter().copied().flatten() {
         *sums.entry(key).or_default() += value.as_f64().unwrap_or_default();
@@ -87,7 +137,7 @@ fn continuation(step: &StepRecord, record: &TrialRecord) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{ExceptionType, InterimGrading, Phase};
+    use crate::record::{InterimGrading, Phase};
 
     fn step(name: Option<&str>, rewards: Value, fault: Option<ExceptionType>) -> StepRecord {
         StepRecord {
@@ -100,7 +150,7 @@ mod tests {
 
     fn result(strategy: RewardStrategy, steps: &[StepRecord], fault: Option<ExceptionType>) -> TrialResult {
         let (exception, mut result) = (fault.map(|fault| Exception::new(fault, "")), TrialResult::default());
-        fill_in(&mut result, &TrialRecord { steps: steps.to_vec(), exception, ..TrialRecord::default() }, strategy);
+        fill_in(&mut result, TrialRecord { steps: steps.to_vec(), exception, ..TrialRecord::default() }, strategy);
         result
     }
 

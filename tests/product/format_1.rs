@@ -59,6 +59,20 @@ fn a_finished_job_is_reported_whole_and_left_alone() {
 }
 
 #[test]
+fn a_reward_that_is_voided_and_accepted_again_leaves_its_result_whole() {
+    let scratch = study();
+    let name = only_trial(&scratch, "finished")["name"].take();
+    let path = format!("jobs/finished/{}/result.json", name.as_str().unwrap());
+    let before = scratch.json(&path);
+    for (flag, reward) in [("--void", Value::Null), ("--accept", json!(1.0))] {
+        scratch.run(&["amend", "jobs/finished", flag, "loop", "--why", "to see", "-y"]).exits(0);
+        assert_eq!(only_trial(&scratch, "finished")["reward"], reward);
+    }
+    let changes = json_patch::diff(&before, &scratch.json(&path));
+    assert!(changes.iter().all(|change| matches!(change, json_patch::PatchOperation::Add(_))), "{changes:#}");
+}
+
+#[test]
 fn shards_merge() {
     let scratch = study();
     scratch.run(&["merge", "jobs/shard-1", "jobs/shard-2", "--into", "jobs/whole"]).exits(0);

@@ -9,4 +9,5 @@ mod interruptions;
 mod layers;
 mod look_alikes;
 mod report;
+mod rulings;
 mod study;

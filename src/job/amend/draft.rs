@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::folder::{self, finish_amendment};
+use super::{before, folder};
 use crate::checkpoint;
 use crate::config::{Additions, Overrides, TaskRef};
 use crate::error::{Error, Result};
-use crate::job::claim::refuse_if_queued;
 use crate::job::{Request, Review, StoredJob};
 use crate::record::{
-    AmendedTrial, Amendment, Change, CheckpointRecord, Fate, JobPlan, PlannedTask, PlannedTrial, RunnerLock,
+    Amendment, Change, CheckpointRecord, ExceptionType, Fate, JobPlan, PlannedTask, PlannedTrial, RunnerLock,
 };
 use crate::sandbox::docker::is_image_of_verifier;
 use crate::task::{Reader, Task};
 
-/// What `--rerun` calls every trial that ended without a valid reward.
+/// What `--rerun` calls every trial that ended without a valid reward, unless it is void: that is the agent's score.
 const ERRORS: &str = "errors";
 
 /// With the flags' `-k`, `-p` and `-c`.
@@ -40,15 +39,7 @@ pub struct Amending {
 impl Amending {
     /// Holds the job's lock until it is dropped.
     pub async fn draft(folder: PathBuf, wishes: &Wishes) -> Result<Self> {
-        let dir = StoredJob::open(folder)?.dir;
-        let running = || {
-            Error::failed(format!("{} is running", dir.0.display())).hint("wait for its end, or park it with Ctrl-C")
-        };
-        let lock = dir.lock()?.ok_or_else(running)?;
-        finish_amendment(&dir)?;
-        let job = StoredJob::open(fs_err::canonicalize(&dir.0)?)?;
-        refuse_if_queued(&job.dir, &job.plan).await?;
-
+        let (job, lock) = before::hold(folder).await?;
         let Additions { experiment, tasks, warnings } =
             Additions::read(&job.experiment, &wishes.flags, &wishes.flags.host()?)?;
         let host_flags = Overrides { job: Vec::new(), ..wishes.flags.clone() };
@@ -150,8 +141,8 @@ impl Amending {
         for trial in &self.plan.trials {
             let Some(result) = self.job.dir.trial(&trial.name).result()? else { continue };
             let class = result.exception().map(|exception| exception.exception_type.clone());
-            let is_error =
-                result.valid_rewards().is_none() && (class.is_some() || !self.job.experiment.verifier.disable);
+            let lacks_score = result.valid_rewards().is_none() && !result.is_void();
+            let is_error = lacks_score && (class.is_some() || !self.job.experiment.verifier.disable);
             let has_class = class.as_ref().is_some_and(|class| class.eq_ignore_ascii_case(which));
             chosen.extend((has_class || (is_error && which.eq_ignore_ascii_case(ERRORS))).then(|| trial.clone()));
             classes.extend(class);
@@ -160,13 +151,13 @@ impl Amending {
             let mut found = self.plan.find_trial(which).cloned();
             if let Err(Error { hint: Some(hint), .. }) = &mut found {
                 *hint += &String::from_iter(
-                    [ERRORS.to_owned()].into_iter().chain(classes).map(|word| format!(", or {word}")),
+                    [ERRORS.to_owned()].into_iter().chain(classes.clone()).map(|word| format!(", or {word}")),
                 );
             }
             chosen.push(found?);
         }
         if chosen.is_empty() {
-            self.warnings.push("no trial has ended with an error".to_owned());
+            self.warnings.push(no_errors(&classes));
         }
         // What a replaced task has settled stands: a regrade is what an error of the old tests calls for.
         let is_settled = |name: &str| {
@@ -244,11 +235,21 @@ impl Amending {
     ) -> Result<()> {
         let amended = |(trial, fate): (&PlannedTrial, Fate)| {
             let reward = self.job.dir.trial(&trial.name).result()?.and_then(|result| result.reward());
-            let spend = self.job.record(trial)?.total_spend();
-            Ok(AmendedTrial { name: trial.name.clone(), arm: trial.arm.clone(), fate, reward, spend })
+            Ok(before::amended_trial(trial, fate, &self.job.record(trial)?, reward))
         };
         let trials = fates.into_iter().map(amended).collect::<Result<_>>()?;
-        self.changes.push(Change { what, trials });
+        self.changes.push(Change { what, why: None, trials });
         Ok(())
+    }
+}
+
+fn no_errors(classes: &BTreeSet<String>) -> String {
+    let tampered = ExceptionType::GraderTampered.name();
+    if classes.contains(tampered) {
+        format!(
+            "no trial has ended with an error but void ones, which only `--rerun {tampered}` or their names run again"
+        )
+    } else {
+        "no trial has ended with an error".to_owned()
     }
 }

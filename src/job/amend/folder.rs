@@ -14,16 +14,12 @@ use crate::job::plan::subject;
 use crate::job::{Request, StoredJob};
 use crate::record::{
     CheckpointRecord, EarlierAttempt, Event, EventKind, Exception, ExceptionType, Fate, JobDir, JobPlan, PlannedTrial,
-    TrialDir, sync, write_json,
+    TrialDir, TrialResult, sync, write_json,
 };
 use crate::trial::{new_record, seed_regrade};
 
 pub(super) fn write(job: &StoredJob, request: &Request, plan: &JobPlan) -> Result<()> {
-    let draft = JobDir(job.dir.0.join(".amending"));
-    if draft.0.exists() {
-        fs_err::remove_dir_all(&draft.0)?;
-    }
-    fs_err::create_dir(&draft.0)?;
+    let draft = new_draft(&job.dir)?;
     let amended = plan.amendments.last().into_iter().flat_map(|amendment| amendment.trials());
     for trial in amended.filter(|trial| matches!(trial.fate, Fate::RunAgain | Fate::Regraded)) {
         let planned = plan.trials.iter().find(|planned| planned.name == trial.name).expect("it stays in the plan");
@@ -31,9 +27,32 @@ pub(super) fn write(job: &StoredJob, request: &Request, plan: &JobPlan) -> Resul
             begin_again(job, request, (planned, trial.fate), &draft.trial(&trial.name))?;
         }
     }
+    settle(&job.dir, &draft, plan)
+}
+
+/// `results` are by their trials' names.
+pub(super) fn write_rulings(job: &JobDir, plan: &JobPlan, results: &[(String, TrialResult)]) -> Result<()> {
+    let draft = new_draft(job)?;
+    fs_err::create_dir(draft.ruled_results())?;
+    for (name, result) in results {
+        write_json(&draft.ruled_results().join(name), result)?;
+    }
+    settle(job, &draft, plan)
+}
+
+fn new_draft(job: &JobDir) -> Result<JobDir> {
+    let draft = JobDir(job.0.join(".amending"));
+    if draft.0.exists() {
+        fs_err::remove_dir_all(&draft.0)?;
+    }
+    fs_err::create_dir(&draft.0)?;
+    Ok(draft)
+}
+
+fn settle(job: &JobDir, draft: &JobDir, plan: &JobPlan) -> Result<()> {
     write_json(&draft.plan_path(), plan)?;
-    rename(&draft.0, &job.dir.amended())?;
-    finish_amendment(&job.dir)
+    rename(&draft.0, &job.amended())?;
+    finish_amendment(job)
 }
 
 /// Writes the trial's new record, in which all that it has done so far is an earlier attempt.
@@ -87,6 +106,13 @@ pub fn finish_amendment(job: &JobDir) -> Result<()> {
             rename(&old, &new.0.join(format!("attempts/{number}")))?;
         }
         rename(&new.0, &old)?;
+    }
+    for name in plan.trials.iter().map(|trial| &trial.name) {
+        let dir = job.trial(name);
+        if let Some(result) = dir.ruled_result()? {
+            dir.write_exception(result.exception_info.as_ref())?;
+            rename(&JobDir(settled.clone()).ruled_results().join(name), &dir.result_path())?;
+        }
     }
     if settled.join("plan.json").exists() {
         rename(&settled.join("plan.json"), &job.0.join("plan.json"))?;

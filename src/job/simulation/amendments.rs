@@ -10,8 +10,8 @@ use super::faults::{Odds, TOKENS_OF_AN_ANSWER};
 use super::runner::{resume, run_job};
 use super::tasks::Tasks;
 use crate::config::{Override, Overrides, Schedule};
-use crate::job::{Amending, StoredJob, Wishes};
-use crate::record::{JobDir, simulated_disk};
+use crate::job::{Amending, Overruling, RulingRequest, StoredJob, Wishes};
+use crate::record::{Decision, JobDir, read_json, simulated_disk};
 
 /// Each planned trial's task, attempt, reward and answers so far, as a reader of the folder sees them.
 fn view(dir: &JobDir) -> Value {
@@ -32,6 +32,18 @@ async fn amend(dir: &JobDir) {
     Amending::draft(dir.0.clone(), &wishes).await.unwrap().apply().unwrap();
 }
 
+/// Returns whether `work` came to so many steps.
+async fn crashes(step: u32, work: impl Future<Output = ()>) -> bool {
+    let steps = Cell::new(0);
+    simulated_disk::SYNC.set(Some(Box::new(move |_| match steps.replace(steps.get() + 1) == step {
+        true => std::panic::resume_unwind(Box::new("amend has crashed")),
+        false => Ok(()),
+    })));
+    let has_crashed = AssertUnwindSafe(work).catch_unwind().await.is_err();
+    simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
+    has_crashed
+}
+
 /// Returns whether it came to so many steps, and whether the amendment had been settled by then.
 fn crash_at(step: u32) -> (bool, bool) {
     let tasks = Tasks::write();
@@ -42,14 +54,7 @@ fn crash_at(step: u32) -> (bool, bool) {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let steps = Cell::new(0);
-        simulated_disk::SYNC.set(Some(Box::new(move |_| match steps.replace(steps.get() + 1) == step {
-            true => std::panic::resume_unwind(Box::new("amend has crashed")),
-            false => Ok(()),
-        })));
-        let has_crashed = AssertUnwindSafe(amend(dir)).catch_unwind().await.is_err();
-        simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
-
+        let has_crashed = crashes(step, amend(dir)).await;
         let is_settled = view(dir) != before;
         if !is_settled {
             amend(dir).await;
@@ -80,4 +85,43 @@ fn a_crash_at_any_step_leaves_the_job_as_it_was_or_wholly_amended() {
     let crashes = Vec::from_iter((0..100).map(crash_at).take_while(|(has_crashed, _)| *has_crashed));
     let settled = crashes.iter().filter(|(_, is_settled)| *is_settled).count();
     assert!(crashes.len() < 100 && settled >= 6 && crashes.len() - settled >= 3, "{crashes:?}");
+}
+
+async fn void_two(dir: &JobDir) {
+    let requests = ["once", "passes"].map(|trial| RulingRequest { trial: trial.into(), decision: Decision::Voided });
+    Overruling::draft(dir.0.clone(), &requests, "a reason").await.unwrap().apply().unwrap();
+}
+
+/// Returns the same as `crash_at`.
+fn crash_in_ruling_at(step: u32) -> (bool, bool) {
+    let tasks = Tasks::write();
+    let chosen = ["once", "passes"].map(|name| tasks.named(name));
+    let job = run_job(&chosen, "nop", Schedule::default(), fastrand::Rng::with_seed(0), Odds::default());
+    let dir = &job.dir;
+    let before = view(dir);
+    let voided = json!([1, ["once 1 Some(None) 0", "passes 1 Some(None) 0"]]);
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let has_crashed = crashes(step, void_two(dir)).await;
+        let is_settled = view(dir) != before;
+        if !is_settled {
+            void_two(dir).await;
+        }
+        assert_eq!(view(dir), voided, "step {step}");
+        resume(dir).await;
+        assert_eq!(view(dir), voided, "step {step}");
+        let tally: Value = read_json(&dir.0.join("result.json")).unwrap().unwrap();
+        assert_eq!(tally["stats"]["n_errored_trials"], 2, "step {step}");
+        assert!(!dir.amended().exists(), "step {step}");
+        simulated_disk::SYNC.set(None);
+        (has_crashed, is_settled)
+    })
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_ruling_leaves_all_its_rewards_as_they_were_or_none() {
+    let crashes = Vec::from_iter((0..100).map(crash_in_ruling_at).take_while(|(has_crashed, _)| *has_crashed));
+    let settled = crashes.iter().filter(|(_, is_settled)| *is_settled).count();
+    assert!(crashes.len() < 100 && settled >= 4 && crashes.len() - settled >= 3, "{crashes:?}");
 }

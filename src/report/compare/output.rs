@@ -8,7 +8,7 @@ use super::{Comparison, Entry, Pair, Paired};
 use crate::error::Result;
 use crate::report::lines::Lines;
 use crate::report::sheet::sheet;
-use crate::report::{Breakdown, export, format};
+use crate::report::{Breakdown, export, format, standings};
 
 pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
     let mut lines = Lines::default();
@@ -27,6 +27,9 @@ pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
     };
     let header = ["Arm", "Mean", "95% interval", "Trials", "Errors", "Solved", "Tokens", "Cost", "Over attempts"];
     lines.table(header, &[0], &Vec::from_iter(comparison.entries.iter().map(arm)));
+    if let Some(table) = standings::table(&comparison.named_arms()) {
+        lines.titled(&table);
+    }
 
     let baseline = &comparison.baseline().name;
     let contrast = |(entry, paired): (&Entry, &Paired)| {

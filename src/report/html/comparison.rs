@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::report::chart::Scale;
 use crate::report::compare::{Comparison, Paired};
 use crate::report::table::Table;
-use crate::report::{Breakdown, format};
+use crate::report::{Breakdown, format, standings};
 
 #[derive(Template)]
 #[template(path = "comparison.html", config = "src/report/html/askama.toml")]
@@ -14,6 +14,7 @@ struct Page<'a> {
     comparison: &'a Comparison<'a>,
     differences: Scale,
     rewards: Scale,
+    standings: Option<Table>,
     breakdown: Option<Table>,
 }
 
@@ -24,6 +25,7 @@ pub fn comparison(comparison: &Comparison, breakdown: Option<&Breakdown>) -> Res
         comparison,
         differences: Scale::over(ends).rounded(),
         rewards: Scale::of_rewards(rewards),
+        standings: standings::table(&comparison.named_arms()),
         breakdown: breakdown.map(Breakdown::table),
     })
 }

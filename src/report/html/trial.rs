@@ -5,6 +5,7 @@ use super::provenance;
 use super::timeline::{self, Timeline};
 use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, Wake};
 use crate::report::chart::{Plane, Scale};
+use crate::report::evidence::Evidence;
 use crate::report::grader::GraderFiles;
 use crate::report::job::Arm;
 use crate::report::progress::{has_interim_rewards, progress};
@@ -87,6 +88,9 @@ fn facts(trial: &Trial) -> Facts {
     let mut facts = Facts::default();
     let failure = |class: &str, message: &str| format!("{class}: {message}");
     facts.add("Exception", trial.exception.as_ref().map(|it| failure(&it.class, &it.message)));
+    for (label, lines) in Evidence::of(trial).sections() {
+        facts.add(label, lines);
+    }
     let Some(record) = &trial.record else { return facts };
     let ends = record.steps.iter().flat_map(|step| &step.agent_end).filter(|end| !end.detail.is_empty());
     facts.add("Agent's end", ends.map(|end| failure(&format::words(end.cause), &end.detail)));

@@ -5,7 +5,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::record::{Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, TrialResult};
+use crate::record::{
+    Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, Standing, TrialResult,
+};
 
 /// A runner rewrites `live.json` every second, so an older one was left by an earlier runner.
 const LIVE_FOR: TimeDelta = TimeDelta::seconds(30);
@@ -50,6 +52,7 @@ pub(super) struct Row {
     pub since_request_sec: Option<f64>,
     pub interim_reward: Option<f64>,
     pub reward: Option<f64>,
+    pub standing: Option<Standing>,
     pub exception_type: Option<String>,
     /// Earlier attempts included.
     pub spend: Spend,
@@ -182,6 +185,7 @@ impl Row {
     fn finish(&mut self, result: &TrialResult) {
         self.stage = Stage::Done;
         self.reward = result.reward();
+        self.standing = result.standing();
         self.exception_type = result.exception().map(|exception| exception.exception_type.clone());
         self.spend = result.spend();
         (self.time_left_sec, self.since_request_sec) = (None, None);
@@ -189,7 +193,8 @@ impl Row {
             self.phase = record.phases().next_back().map_or(0, |phase| phase.number);
             self.wakes = record.wakes().count() as u32;
             self.spent_sec = record.steps.iter().map(|step| step.spent_sec).sum();
-            self.interim_reward = record.phases().rev().find_map(|phase| phase.grading.as_ref()?.reward);
+            let latest = record.phases().rev().find_map(|phase| phase.grading.as_ref()?.reward);
+            self.interim_reward = latest.filter(|_| !record.is_void());
             self.memory_bytes = record.peak_memory_bytes;
         }
     }
