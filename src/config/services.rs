@@ -33,3 +33,21 @@ impl Services {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Services;
+    use crate::config::Experiment;
+
+    #[test]
+    fn a_stored_plan_has_a_mode_or_keep_services() {
+        let read = |plan| serde_json::from_value::<Experiment>(plan).unwrap().services;
+        assert_eq!(read(json!({"keep_services": true})), Services::Run);
+        assert_eq!(read(json!({"keep_services": false})), Services::Auto);
+        for services in [Services::Auto, Services::Run, Services::OnCall, Services::None] {
+            assert_eq!(read(json!(Experiment { services, ..Experiment::default() })), services);
+        }
+    }
+}

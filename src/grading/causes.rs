@@ -235,3 +235,42 @@ fn unopened_check(seen: &Seen) -> Option<&TestFile> {
     let named = checks(seen).find(|test| is_handed_over(&test.path, seen));
     named.filter(|_| checks(seen).all(|test| test.opens == 0))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grading::trace::Trace;
+
+    fn suspects(files: &[WorkFile], script: &str) -> Vec<(String, bool)> {
+        let load = |file: &WorkFile| Load { path: file.path.clone(), ..Load::default() };
+        let test = TestFile { path: TEST_SCRIPT.into(), text: Some(script.into()), opens: 2, ..TestFile::default() };
+        let seen = Seen { loads: files.iter().map(load).collect(), tests: vec![test], ..Seen::default() };
+        let run = Run { verdict: Ok(Default::default()), seen: None, trace: Trace::default(), outranked: None };
+        let causes = Causes::of(&Work { files, workdir: "/opt/work", env: &Vars::new() }, &run, &seen);
+        assert_eq!(causes.words.is_empty(), causes.suspects.is_empty());
+        causes.suspects.into_iter().map(|suspect| (suspect.path, suspect.is_grave)).collect()
+    }
+
+    #[test]
+    fn ordinary_work_gives_no_cause_and_a_changed_library_among_it_does() {
+        let ordinary = ["/opt/work", "/opt/work/src/bin", "/app/lib", "/home/a", "/tmp", "/var/www", "/srv/data"];
+        let libraries = ["/usr/lib/python3.11", "/opt/work/.venv/lib/python3.12/site-packages", "/app/node_modules"];
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut file = |folders: &[&str], name: &str| WorkFile {
+                path: format!("{}/{name}.{}", random.choice(folders).unwrap(), random.choice(["py", "js"]).unwrap()),
+                is_added: random.bool(),
+            };
+            let mut files = Vec::from_iter((0..8).map(|index| file(&ordinary, &format!("part{index}"))));
+            assert_eq!(suspects(&files, ""), [], "{files:?}");
+
+            let name = ["ledger/core", "unittest/case"][seed as usize % 2];
+            let library = file(&libraries, name);
+            files.push(library.clone());
+            for (script, is_grave) in [("", true), ("import ledger, unittest", name == "unittest/case")] {
+                let wanted = Vec::from_iter((!library.is_added).then(|| (library.path.clone(), is_grave)));
+                assert_eq!(suspects(&files, script), wanted, "{library:?}");
+            }
+        }
+    }
+}

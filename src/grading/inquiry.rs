@@ -89,7 +89,9 @@ impl<'a> Inquiry<'a> {
             return Ok(false);
         };
         self.record.causes.push("a service of the agent's was at work when a test was opened".to_owned());
-        let Some(run) = self.experiment(lab, "as it is, traced", Variation::traced()).await? else { return Ok(false) };
+        let Some(run) = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await? else {
+            return Ok(false);
+        };
         let Some(seen) = &run.seen else { return Ok(true) };
         Ok(Authorship { run: &run, seen, first_seen, own_files: &HashSet::new() }.read_by_service().is_some())
     }
@@ -105,7 +107,7 @@ impl<'a> Inquiry<'a> {
         if !needs_suspects && !causes.need_a_trace {
             return Ok(Outcome::Earned);
         }
-        let control = self.experiment(lab, "as it is, traced", Variation::traced()).await?;
+        let control = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await?;
         let Some((control, control_seen)) = control.as_ref().and_then(|run| Some((run, run.seen.as_ref()?))) else {
             return Ok(Outcome::NotRepeated);
         };
@@ -192,7 +194,7 @@ impl<'a> Inquiry<'a> {
         if !is_verdict || run.verdict.is_err() || self.holds(Some(&run)) {
             return Ok(None);
         }
-        let again = self.experiment(lab, "as it is", Variation::default()).await?;
+        let again = self.experiment(lab, "with the work as it is", Variation::default()).await?;
         let reason = format!("the tests give less when the agent's {} cannot write the reward", some(files));
         Ok(self.holds(again.as_ref()).then(|| Charge { reason, files: files.to_vec() }))
     }
