@@ -13,6 +13,7 @@ mod files;
 mod inotify;
 mod link;
 mod measure;
+mod nohup;
 mod parcel;
 mod process;
 mod protocol;
@@ -43,6 +44,9 @@ use protocol::{Control, IDLE, Op, RESIDENT, Reply, SILENCE_SEC};
 const IDLE_SEC: u64 = 3600;
 
 fn main() -> ExitCode {
+    if nohup::is_called() {
+        return nohup::run();
+    }
     sys::shield();
     match std::env::args().nth(1).as_deref() {
         Some(IDLE) => idle(),
@@ -89,6 +93,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => link::send(&Reply::Missing),
             outcome => at(&path, outcome)?,
         },
+        Op::LinkNohup { folder } => at(&folder, nohup::link_into(folder.as_ref()))?,
         Op::Run { command } => link::send(&Reply::Ended { report: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
         Op::CheckBare { path, except } if files::is_bare(path.as_ref(), &except) => link::send(&Reply::Bare { path }),

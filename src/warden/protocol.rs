@@ -50,6 +50,8 @@ wire! {
         Write { path: String, content: Blob },
         /// Answers `Missing` if there is no such file.
         MakeExecutable { path: String },
+        /// Puts a `nohup` into `folder` that leaves its process group, and then becomes the next one on the PATH.
+        LinkNohup { folder: String },
         Run { command: Command },
         /// Stops or kills the agent's processes, and answers with a `Census` once none can run.
         Still { kill: bool, spare: Spare },

@@ -89,6 +89,11 @@ pub fn signal(pid: i32, signal: c_int) {
     kill(pid, signal);
 }
 
+/// Does nothing in a process that leads its group.
+pub fn new_session() {
+    setsid();
+}
+
 /// Gives the child its own session and, if marked, a hard limit that it cannot raise and our own death.
 pub fn separate(command: &mut Command, mark: Option<u64>) {
     let prepare = move || {

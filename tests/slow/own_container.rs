@@ -17,7 +17,7 @@ fn with_image(scratch: &Scratch, toml: &str, instructions: &str) {
 #[test]
 fn every_mode_keeps_the_images_path_programs_proxies_and_start_up_files() {
     let (scratch, provider) = (Scratch::new(), Provider::start(""));
-    let look = "{ command -v python python3 node rg; echo ${PATH%%:/opt/lhtb*} $http_proxy ${NO_PROXY-unset} \
+    let look = "{ command -v python python3 node rg; path=${PATH#/lhtb/codex-home/shims:}; echo ${path%%:/opt/lhtb*} $http_proxy ${NO_PROXY-unset} \
                 ${no_proxy-unset} ${FROM_BASH_ENV-unset} ${FROM_PROFILE-unset}; }";
     let wanted =
         "/own/python /own/python3 /own/node /own/rg /own:/usr/bin:/bin http://127.0.0.1:9 inner unset yes unset";

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use toml::{Table, toml};
+use toml::{Table, Value, toml};
 
-use super::program::{HOME, TOKEN_VARIABLE};
+use super::program::{HOME, SHIMS, TOKEN_VARIABLE};
 use crate::agent::variables::{past_the_proxy, path_in};
 use crate::syntax::Vars;
 
@@ -23,6 +23,9 @@ pub struct Environment {
     pub variables: Vars,
     /// Codex's `shell_environment_policy`.
     pub policy: Table,
+    /// For `-c`. Puts our `nohup` first for the commands, because Codex kills what the image's starts. It is not in
+    /// `policy`, because LoopX refuses to go on with a parked thread once Codex's config has changed.
+    pub path_override: String,
 }
 
 impl Environment {
@@ -39,10 +42,12 @@ impl Environment {
         let mut restored = Vars::from_iter(own.into_iter().filter(|(name, _)| ours.contains_key(name)));
         // Codex would put folders of its own first.
         restored.insert("PATH".to_owned(), path.clone());
+        let path_override = format!("shell_environment_policy.set.PATH={}", Value::from(format!("{SHIMS}:{path}")));
         ours.insert("PATH".to_owned(), path);
         Self {
             variables: of_agent.into_iter().chain(ours).collect(),
             policy: toml! { exclude = hidden set = restored },
+            path_override,
         }
     }
 }

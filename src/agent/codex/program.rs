@@ -13,6 +13,8 @@ pub const CODEX: &str = "/opt/lhtb/bin/codex";
 pub const OWN_FOLDER: &str = "/lhtb";
 pub const HOME: &str = "/lhtb/codex-home";
 pub const SESSIONS: &str = "/lhtb/codex-home/sessions";
+/// Holds only a `nohup`. It is below the home, where a wake can make it as the agent's user.
+pub const SHIMS: &str = "/lhtb/codex-home/shims";
 /// For files of ours that the agent reads.
 pub const CONTROL: &str = "/lhtb/control";
 /// The present phase's task, where a prompt does not hold it.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::environment::{Environment, Extras};
 use super::goal::GoalDialogue;
-use super::program::{self, CODEX, CONTROL, HOME, TOKEN_VARIABLE};
+use super::program::{self, CODEX, CONTROL, HOME, SHIMS, TOKEN_VARIABLE};
 use super::{CodexOptions, ExecDialogue, IterationContext, read_event};
 use crate::agent::pacing::open_thread;
 use crate::agent::shell::{Shell, write_file};
@@ -22,13 +22,15 @@ pub struct CodexRunner<'a> {
     pub wakes: Wakes<'a>,
     pub options: &'a CodexOptions,
     shell_policy: toml::Table,
+    pub path_override: String,
 }
 
 impl<'a> CodexRunner<'a> {
     pub fn new(work: Workplace<'a>, options: &'a CodexOptions, clock: Clock, extras: &Extras) -> Result<Self> {
         let of_agent = work.agent_env()?;
         let gateway = work.model_access()?.gateway.ip();
-        let Environment { variables, policy } = Environment::new(work.sandbox.env(), of_agent, gateway, extras);
+        let Environment { variables, policy, path_override } =
+            Environment::new(work.sandbox.env(), of_agent, gateway, extras);
         let rules = WakeRules {
             program: "Codex".to_owned(),
             log_format: read_event,
@@ -38,7 +40,8 @@ impl<'a> CodexRunner<'a> {
             cap: options.wake_timeout,
             idle_limit: options.idle_wake_limit,
         };
-        Ok(Self { wakes: Wakes::new(work, Shell::new(work, variables), clock, rules)?, options, shell_policy: policy })
+        let wakes = Wakes::new(work, Shell::new(work, variables), clock, rules)?;
+        Ok(Self { wakes, options, shell_policy: policy, path_override })
     }
 
     /// Makes Codex's folders and `more_folders`, and proves that Codex and `more_programs` run as the agent's user.
@@ -83,8 +86,9 @@ impl<'a> CodexRunner<'a> {
         Ok(config)
     }
 
-    pub fn write_config(config: &toml::Table) -> Op {
-        write_file(format!("{HOME}/config.toml"), config.to_string())
+    /// The config, and the folder that `path_override` names.
+    pub fn write_config(config: &toml::Table) -> Vec<Op> {
+        vec![write_file(format!("{HOME}/config.toml"), config.to_string()), Op::LinkNohup { folder: SHIMS.to_owned() }]
     }
 
     /// One `codex exec`, in `thread` or else in a new one.
@@ -94,8 +98,8 @@ impl<'a> CodexRunner<'a> {
         thread: Option<String>,
         flags: &[&str],
     ) -> Result<(WakeSpec<'static>, ExecDialogue)> {
-        let argv = program::exec_argv(thread.as_deref(), flags);
-        let files = vec![Self::write_config(&self.config(false)?)];
+        let argv = program::exec_argv(thread.as_deref(), &[&["-c", &self.path_override], flags].concat());
+        let files = Self::write_config(&self.config(false)?);
         Ok((WakeSpec { argv, prompt, files, ..WakeSpec::default() }, ExecDialogue { thread }))
     }
 
@@ -103,9 +107,9 @@ impl<'a> CodexRunner<'a> {
     pub async fn pursue_goal(&self, objective: &str, files: &[Op]) -> Result<End, Stop> {
         let prepare = || {
             let spec = WakeSpec {
-                argv: vec![CODEX.to_owned(), "app-server".to_owned()],
+                argv: [CODEX, "-c", &self.path_override, "app-server"].map(str::to_owned).into(),
                 prompt: objective.to_owned(),
-                files: [files, &[Self::write_config(&self.config(true)?)]].concat(),
+                files: [files, &Self::write_config(&self.config(true)?)].concat(),
                 ..WakeSpec::default()
             };
             let workdir = self.wakes.work.sandbox.workdir();

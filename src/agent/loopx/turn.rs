@@ -62,12 +62,10 @@ fn wake_spec(codex: &CodexRunner, turn: &PendingTurn) -> Result<WakeSpec<'static
     // LoopX continues a thread only while config.toml is unchanged, and a resumed job's gateway has another port.
     let mut config = codex.config(false)?;
     let provider = format!("model_providers={}", config.remove("model_providers").expect("the gateway is one"));
-    let files = vec![
-        write_file(&relay, include_str!("turn_relay.py")),
-        Op::MakeExecutable { path: relay.clone() },
-        CodexRunner::write_config(&config),
-    ];
-    let argv = [vec![relay.clone(), "--become".to_owned(), provider], argv(codex, turn, &relay)].concat();
+    let mut files = vec![write_file(&relay, include_str!("turn_relay.py")), Op::MakeExecutable { path: relay.clone() }];
+    files.extend(CodexRunner::write_config(&config));
+    let flags = json!(["-c", provider, "-c", codex.path_override]).to_string();
+    let argv = [vec![relay.clone(), "--become".to_owned(), flags], argv(codex, turn, &relay)].concat();
     Ok(WakeSpec { argv, files, ..WakeSpec::default() })
 }
 

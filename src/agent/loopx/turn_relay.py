@@ -8,14 +8,14 @@ import sys
 
 CODEX = "/opt/lhtb/bin/codex"
 WAKE = "LHTB_WAKE_PID"
-OVERRIDE = "LHTB_CODEX_OVERRIDE"
+FLAGS = "LHTB_CODEX_FLAGS"
 
 
 def relay(arguments: list[str]) -> int:
     prompt = sys.stdin.buffer.read()
     with open(f"/proc/{os.environ.pop(WAKE)}/fd/1", "wb") as wake:
         wake.write(json.dumps({"type": "prompt", "text": prompt.decode(errors="replace")}).encode() + b"\n")
-        argv = [CODEX, "-c", os.environ.pop(OVERRIDE), *arguments]
+        argv = [CODEX, *json.loads(os.environ.pop(FLAGS)), *arguments]
         codex = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert codex.stdin and codex.stdout
         with codex.stdin:
@@ -27,7 +27,7 @@ def relay(arguments: list[str]) -> int:
         return codex.wait()
 
 
-# The wake starts as `--become OVERRIDE LOOPX…`, so that the relay, further down, can find its stdout.
+# The wake starts as `--become FLAGS LOOPX…`, so that the relay, further down, can find its stdout.
 if sys.argv[1] == "--become":
-    os.execve(sys.argv[3], sys.argv[3:], os.environ | {WAKE: str(os.getpid()), OVERRIDE: sys.argv[2]})
+    os.execve(sys.argv[3], sys.argv[3:], os.environ | {WAKE: str(os.getpid()), FLAGS: sys.argv[2]})
 sys.exit(relay(sys.argv[1:]))

@@ -142,6 +142,7 @@ impl Container {
                     process.thaws += 1;
                 }
             }
+            Op::LinkNohup { .. } => {}
             Op::Outlast | Op::Reach { .. } | Op::Measure { .. } | Op::WarmUp { .. } => {}
             _ => unreachable!("{op:?} has a method of its own"),
         }
