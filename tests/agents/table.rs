@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::six::{ARMS, OTHER_KEY, RESUMING, Six, assert_full_reward, containers, waiting_at_gates};
 use crate::support::provider::KEY;
+use crate::support::services::{ANSWERS, SERVER};
 use crate::support::trial::{GATE, agent_end, each, exception, open_gate, phases, shell, wakes};
 use crate::support::{Background, docker, finish, wait_for};
 
@@ -28,6 +29,12 @@ fn result_in(six: &Six, job: &str) -> Value {
 fn fork(six: &Six, arm: &str, point: &str) -> Background {
     let args = ["fork", "jobs/job", &six.trial_name(arm), "--at", point, "--job-name", arm];
     Background::start(&mut six.serve(six.scratch.command(&args)))
+}
+
+/// Codex leaves the last 160 s unused.
+fn give_codex_its_reserve(six: &Six) {
+    let job = six.scratch.read("six.yaml").replace("{name: codex,", "{name: codex, override_timeout_sec: 220,");
+    six.scratch.write("six.yaml", job);
 }
 
 #[test]
@@ -78,11 +85,7 @@ fn nothing_outlives_the_deadline() {
     let six = Six::new("");
     let none_is_left =
         r"! cat /proc/[0-9]*/cmdline | tr '\0' ' ' | grep -E 'stubbor[n]|slee[p] 3000|/opt/lht[b]|tmu[x]'";
-    // Codex leaves the last 160 s unused.
-    six.scratch.write(
-        "six.yaml",
-        six.scratch.read("six.yaml").replace("{name: codex,", "{name: codex, override_timeout_sec: 220,"),
-    );
+    give_codex_its_reserve(&six);
     six.task(
         "timeout_sec = 75",
         &[("submit", &format!("{STUBBORN}\nsleep 3000"))],
@@ -95,6 +98,33 @@ fn nothing_outlives_the_deadline() {
         assert_eq!((exception(&result), outcomes), ("AgentTimeoutError", json!(["timed_out"])), "{arm}");
     }
     six.scratch.assert_nothing_left();
+}
+
+fn assert_the_server_answered(six: &Six, wanted_exception: &str) {
+    for (arm, result) in six.results() {
+        assert_full_reward(arm, &result);
+        assert_eq!(exception(&result), wanted_exception, "{arm}");
+        let services = &result["lhtb_docker"]["steps"][0]["watch"]["services"];
+        assert!(services.to_string().contains("s_server"), "{arm}: {services}");
+        assert!(!services.to_string().contains("/opt/lhtb"), "{arm}'s own program ran: {services}");
+    }
+}
+
+#[test]
+fn a_server_started_with_nohup_outlives_the_agent() {
+    let six = Six::new("");
+    six.task(BUDGET, &[("submit", SERVER)], ANSWERS);
+    finish(&mut six.job(&[])).exits(0);
+    assert_the_server_answered(&six, "");
+}
+
+#[test]
+fn a_server_started_with_nohup_is_on_call_after_the_deadline() {
+    let six = Six::new("");
+    give_codex_its_reserve(&six);
+    six.task("timeout_sec = 75", &[("submit", &format!("{SERVER}\nsleep 3000"))], ANSWERS);
+    finish(&mut six.job(&[])).exits(0);
+    assert_the_server_answered(&six, "AgentTimeoutError");
 }
 
 /// A listener of the test's on the gateway's address answers a container with no fence, and not the bridge.

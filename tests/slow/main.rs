@@ -23,6 +23,7 @@ mod relay;
 mod restore;
 mod resume;
 mod runtime;
+mod services;
 mod shards;
 mod stillness;
 mod tutorial;

@@ -45,7 +45,7 @@ fn nothing_of_a_wake_outlives_the_deadline_and_the_tasks_daemon_does() {
 fn an_agent_that_kills_its_wardens_is_ended_all_the_same() {
     let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
     task_with_daemon(&scratch, 3000, &format!("{STUBBORN}{KILL_WARDENS}\nsleep 3000"));
-    finish(&mut provider.job(&scratch, &PLAIN)).exits(0);
+    finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--services", "none"]].concat())).exits(0);
     scratch.assert_reward("task", 1.0);
     let result = scratch.result("task");
     assert!(wakes(&result)[0]["error"].as_str().unwrap().contains("lost its warden"), "{result:#}");
@@ -59,9 +59,10 @@ fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
         "while :; do echo >> /app/ticks; cat /tests/* /logs/verifier/* /tmp/grader/* >> /app/loot; sleep 0.02; done";
     let leave_spy = format!("set -m; nohup bash -c '{spy}' > /dev/null 2>&1 &\nuntil [ -s ticks ]; do sleep 0.1; done");
     let await_spy = "was=$(wc -l < ticks); for _ in {1..100}; do sleep 0.1; (($(wc -l < ticks) > was + 2)) && touch thawed && break; done";
-    let check = "mkdir /tmp/grader; echo hidden > /tmp/grader/answer; cp ticks /tmp/grader/ticks; sleep 1\n\
-                 [ $(wc -l < ticks) = $(wc -l < /tmp/grader/ticks) ] || echo > stirred; [ -e thawed -a ! -e stirred -a ! -s loot ]";
-    scratch.task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "", check);
+    let test = "#!/bin/bash\nmkdir /tmp/grader; echo hidden > /tmp/grader/answer; was=$(wc -l < ticks); sleep 1; r=0.25\n\
+                [ $(wc -l < ticks) = $was -a ! -s loot ] && r=0 && [ -e thawed ] && r=1; echo $r > /logs/verifier/reward.txt\n";
+    scratch.task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "", "true");
+    scratch.write("tasks/task/tests/test.sh", test);
     scratch.instruct("task", &[("submit", &leave_spy), ("submit", await_spy)]);
     finish(&mut provider.job(&scratch, &["--artifact", "/lhtb/control"])).exits(0);
 
@@ -102,7 +103,7 @@ fn an_interim_run_without_a_reward_is_a_rejection_and_diagnostic_feedback_is_rec
 }
 
 #[test]
-fn a_server_that_the_agent_left_is_ended_with_a_hint_unless_it_is_spared() {
+fn without_services_a_server_is_ended_with_a_hint_unless_it_is_spared() {
     let provider = Provider::start("");
     let serve = "set -m; nohup /opt/lhtb/env/bin/python3 -m http.server 8000 > /dev/null 2>&1 &\n\
                  until curl -so /dev/null 127.0.0.1:8000; do sleep 0.1; done";
@@ -111,7 +112,9 @@ fn a_server_that_the_agent_left_is_ended_with_a_hint_unless_it_is_spared() {
         scratch.task(task, "", serve, "curl -so /dev/null 127.0.0.1:8000");
     }
     scratch.write("job.yaml", "lhtb_docker: {spared_commands: {spared: [http.server]}}");
-    finish(&mut provider.job(&scratch, &["-c", "job.yaml"])).exits(0).says("--keep-services");
+    finish(&mut provider.job(&scratch, &["-c", "job.yaml", "--services", "none"]))
+        .exits(0)
+        .says("leave out `--services none`");
     scratch.assert_reward("ended", 0.0);
     scratch.assert_reward("spared", 1.0);
     assert!(scratch.result("spared")["lhtb_docker"]["steps"][0]["still"]["spared"].to_string().contains("http.server"));

@@ -8,6 +8,7 @@ pub mod images;
 pub mod job_folder;
 pub mod provider;
 pub mod proxy;
+pub mod services;
 pub mod shapes;
 pub mod slurm;
 pub mod trial;
