@@ -26,7 +26,7 @@ const SETTLING: Duration = Duration::from_secs(30);
 const SETTLING_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Restored {
-    /// It takes the place of the one that was given, and is fenced as the task's environment asks.
+    /// It takes the place of the one that was given, and is fenced as the spec asks.
     pub sandbox: Arc<dyn Sandbox>,
     /// Where it may differ from the original, in words.
     pub notes: Vec<String>,
@@ -54,6 +54,11 @@ pub async fn restore(
             has_stopped_any = true;
         }
         uploads.push(files);
+    }
+    // A healthcheck, or a sidecar that restarts, may run the agent's files as soon as they are there.
+    // A stopped container that is alone has no network to fence until it is adopted.
+    if !has_stopped_any || sandbox.read_back().len() > 1 {
+        sandbox.fence(&spec.network).await?;
     }
     for files in uploads {
         let (service, store, secrets) = (files.service.clone(), snapshot.store.clone(), secrets.clone());

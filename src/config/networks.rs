@@ -13,6 +13,15 @@ impl Experiment {
         step.agent.network.clone().unwrap_or_else(|| self.environment_network(task)).with(&arm.extra_allowed_hosts)
     }
 
+    /// While containers that the agent has worked in are started again or taken over. They may run what it put there,
+    /// so an agent that is offline keeps them offline.
+    pub fn restart_network(&self, arm: &Arm, task: &Task, step: &Step) -> Network {
+        match self.agent_network(arm, task, step) {
+            Network::Public => self.environment_network(task),
+            closed => closed,
+        }
+    }
+
     /// While the containers in which the step's tests run are started.
     pub fn verifier_environment_network(&self, task: &Task, step: &Step) -> Network {
         match step.verifier.separate.as_ref().filter(|separate| separate.declared) {

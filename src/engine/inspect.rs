@@ -58,6 +58,8 @@ pub enum Status {
 pub struct Endpoint {
     pub network_id: String,
     pub address: Option<Ipv4Addr>,
+    /// What the engine's resolver knows the container by on this network.
+    pub names: Vec<String>,
 }
 
 /// Whether the engine made up this name of a volume.
@@ -90,9 +92,16 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
     let config = container.config.unwrap_or_default();
     let host = container.host_config.unwrap_or_default();
     let networks = container.network_settings.and_then(|settings| settings.networks).into_iter().flatten();
-    let endpoint = |settings: api::EndpointSettings| Endpoint {
-        network_id: settings.network_id.unwrap_or_default(),
-        address: settings.ip_address.and_then(|address| address.parse().ok()),
+    let own_name = container.name.unwrap_or_default().replace('/', "");
+    let endpoint = |network: &str, settings: api::EndpointSettings| {
+        // The second is what a reverse lookup gives.
+        let mut names = vec![own_name.clone(), format!("{own_name}.{network}")];
+        names.extend(settings.aliases.into_iter().chain(settings.dns_names).flatten());
+        Endpoint {
+            network_id: settings.network_id.unwrap_or_default(),
+            address: settings.ip_address.and_then(|address| address.parse().ok()),
+            names,
+        }
     };
     let capabilities = |names: &Option<Vec<String>>| names.iter().flatten().map(|name| capability(name)).collect();
     let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
@@ -107,7 +116,7 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         workdir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
         user: config.user.unwrap_or_default(),
         network_mode: host.network_mode.clone().unwrap_or_default(),
-        networks: networks.map(|(name, settings)| (name, endpoint(settings))).collect(),
+        networks: networks.map(|(name, settings)| (name.clone(), endpoint(&name, settings))).collect(),
         mounts: mounts(container.mounts.unwrap_or_default(), &host, &config.volumes.unwrap_or_default()),
         limits: Limits {
             nano_cpus: host.nano_cpus.unwrap_or(0),

@@ -1,6 +1,7 @@
 //! The Docker Engine API, in our own types. The only user of bollard.
 
 mod archive;
+mod attachments;
 mod build;
 mod connect;
 mod containers;
@@ -25,6 +26,7 @@ use bollard::errors::Error as ApiError;
 use futures::TryFutureExt;
 
 pub use archive::{Archive, Attributes, copy_entries};
+pub use attachments::NO_NETWORK;
 pub use build::{NewImage, STEP};
 pub use containers::ContainerState;
 pub use containers::ToolContainer;

@@ -187,7 +187,7 @@ fn host_config(new: &NewService) -> Result<api::HostConfig> {
     })
 }
 
-fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
+pub(super) fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
     service.networks.iter().map(|(id, attachment)| {
         let fixed = |address| api::EndpointIpamConfig { ipv4_address: Some(address), ..Default::default() };
         let settings = api::EndpointSettings {

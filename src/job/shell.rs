@@ -90,6 +90,7 @@ impl Throwaway {
             fresh.await_health(check).await.map_err(Halt::into_error)?;
         }
         let secrets = Secrets::of(experiment, task, host);
+        let spec = SandboxSpec { network: experiment.restart_network(&self.arm, task, step), ..spec };
         let restored = checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets).await?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;

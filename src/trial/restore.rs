@@ -14,7 +14,7 @@ pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<Attempt<'a>, 
         sandbox.await_health(check).await?;
     }
     let (checkpoint, snapshot) = (entry(&trial.journal, name)?, Snapshot::open(&trial.journal.dir, name)?);
-    let target = (&*trial.job.sandboxes, &start::spec(trial, &images), sandbox);
+    let target = (&*trial.job.sandboxes, &start::restart_spec(trial, &images), sandbox);
     let restored = checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.secrets).await?;
     restored.notes.into_iter().for_each(|note| trial.journal.note(note));
     Ok(Attempt::new(trial, restored.sandbox, images))

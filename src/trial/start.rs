@@ -54,7 +54,7 @@ pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
     let (sandboxes, images) = (&trial.job.sandboxes, images(trial).await?);
     sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
     let recorded = trial.journal.read(|record| record.services.clone());
-    let adoption = sandboxes.adopt(&spec(trial, &images), &recorded).await?;
+    let adoption = sandboxes.adopt(&restart_spec(trial, &images), &recorded).await?;
     Ok((adoption, images))
 }
 
@@ -63,7 +63,7 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
     let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
     sandbox.outlast_wardens().await?;
     attempt.frozen = Some(StillSandbox::freeze(sandbox, trial.exemptions()).await?);
-    sandbox.fence(&trial.job.experiment.environment_network(trial.task)).await?;
+    sandbox.fence(&trial.job.experiment.restart_network(trial.arm, trial.task, trial.step())).await?;
     sandbox.reach_gateway().await?;
     if restarted.iter().any(|service| service == MAIN_SERVICE) {
         let failure = repeat_healthchecks(attempt).await?;
@@ -98,6 +98,12 @@ async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
     trial.journal.enter_stage(Stage::Starting);
     let log = trial.journal.dir.0.join("build.log");
     trial.files.read(trial.job.sandboxes.images(trial.task, &log)).await
+}
+
+/// For containers that have the agent's files.
+pub fn restart_spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
+    let network = trial.job.experiment.restart_network(trial.arm, trial.task, trial.step());
+    SandboxSpec { network, ..spec(trial, images) }
 }
 
 pub fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {

@@ -37,6 +37,7 @@ fn main() -> ExitCode {
     sys::shield();
     match std::env::args().nth(1).as_deref() {
         Some(IDLE) => idle(),
+        Some(protocol::HOLD) => fence::hold(),
         Some(RESIDENT) => return resident::serve(serve),
         _ => match link::receive() {
             Some(ops) => drop(serve(ops)),
@@ -96,7 +97,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
             still::still(false, &spare)?;
         }
         Op::Reach { address, path } => at(&address, reach(&address, &path))?,
-        Op::Fence { rules, open, proxy_port } => fence::load(&rules, open, proxy_port)?,
+        Op::Fence { rules, open, proxy_port, dns_questions } => fence::load(&rules, open, proxy_port, dns_questions)?,
         Op::Measure { folders } => link::send(&Reply::Measured { measures: measure::take(&folders) }),
         Op::Relay { address } => at(&address, relay::serve(&address, link))?,
     }

@@ -22,6 +22,8 @@ pub const RESIDENT_IDLE_SEC: u64 = 10;
 pub const PARCEL_BYTES: usize = 1 << 20;
 /// The argument of a warden that only keeps its container running.
 pub const IDLE: &str = "idle";
+/// The argument of a warden that holds a service's network namespace.
+pub const HOLD: &str = "hold";
 /// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
 pub const PULSE_SEC: u64 = 5;
 /// A link that is cut tells neither of its ends. After so long without a pulse, the other end is taken for gone.
@@ -58,8 +60,8 @@ wire! {
         /// Succeeds if the gateway at `address` answers for `path`.
         Reach { address: String, path: String },
         /// Replaces the fence of the warden's network namespace. With `proxy_port`, what is sent to that port of the first
-        /// rule's address goes to that rule's port.
-        Fence { rules: Vec<FenceRule>, open: bool, proxy_port: Option<u64> },
+        /// rule's address goes to that rule's port. With `dns_questions`, the engine's resolver is asked only those.
+        Fence { rules: Vec<FenceRule>, open: bool, proxy_port: Option<u64>, dns_questions: Option<Vec<Blob>> },
         /// Answers `Measured`, with the fullest disk of `folders`.
         Measure { folders: Vec<String> },
         /// Answers `Listening`, and then carries connections until the runner goes away or its pulse stops.

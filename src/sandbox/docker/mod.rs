@@ -5,6 +5,7 @@ mod bridge;
 pub mod conditions;
 mod containers;
 mod fence;
+mod firewall;
 mod image_tests;
 pub mod images;
 mod parcel;

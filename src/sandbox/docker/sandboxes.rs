@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 
 use super::containers::Containers;
-use super::fence::{Fence, Fenced};
+use super::fence::Fence;
+use super::firewall::Firewall;
 use super::pinned::PinnedImages;
 use super::project::{Placement, Project, save_logs_labelled};
 use super::sandbox::DockerSandbox;
@@ -71,12 +72,21 @@ impl DockerSandboxes {
         Labels::from([(JOB_LABEL.to_owned(), self.job_id.to_string())])
     }
 
+    /// Every policy that the sandbox can meet.
+    fn networks(&self, spec: &SandboxSpec) -> Vec<Network> {
+        match spec.purpose {
+            Purpose::Agent { .. } => self.experiment.networks_of_agent(spec.task),
+            Purpose::SeparateVerifier(step) => self.experiment.networks_of_verifier(spec.task, step),
+        }
+    }
+
     fn route(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
-        let (calls_model, networks) = match spec.purpose {
-            Purpose::Agent { calls_model, .. } => (calls_model, self.experiment.networks_of_agent(spec.task)),
-            Purpose::SeparateVerifier(step) => (false, self.experiment.networks_of_verifier(spec.task, step)),
-        };
-        self.gateway.clone().filter(|_| calls_model || networks.iter().any(Network::is_allowlist))
+        let calls_model = matches!(spec.purpose, Purpose::Agent { calls_model: true, .. });
+        self.gateway.clone().filter(|_| calls_model || self.networks(spec).iter().any(Network::is_allowlist))
+    }
+
+    fn firewall(&self, spec: &SandboxSpec, placement: &Placement) -> Firewall {
+        Firewall::new(&self.site.engine, &self.site.warden, &placement.labels, self.route(spec).map(|route| route.way))
     }
 
     fn project(&self, task: &Task, purpose: Purpose) -> Result<CheckedProject> {
@@ -109,6 +119,8 @@ impl DockerSandboxes {
             model_network: self.route(spec).map(|route| route.way.network.id.clone()),
             online_network: self.site.online_network.clone(),
             volumes,
+            holder_image: self.site.warden.image_id.clone(),
+            has_offline_phase: self.networks(spec).iter().any(|network| *network != Network::Public),
         })
     }
 
@@ -117,22 +129,24 @@ impl DockerSandboxes {
         Containers { engine, project, labels: placement.labels, warden, warden_volume, residents: Default::default() }
     }
 
-    fn sandbox(&self, spec: &SandboxSpec, containers: Containers, fenced: Fenced) -> DockerSandbox {
+    fn sandbox(&self, spec: &SandboxSpec, containers: Containers, firewall: Firewall) -> DockerSandbox {
         let host_log = self.host_logs.lock().unwrap().entry(spec.trial.to_owned()).or_default().clone();
-        let fence = Fence::new(containers, self.site.warden.clone(), (self.route(spec), host_log), fenced);
+        let fence = Fence::new(containers, firewall, self.route(spec), host_log);
         DockerSandbox::new(fence, self.runtime.clone(), environment(spec).workdir.clone(), spec.images)
     }
 
     async fn take_over(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {
         let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
         let placement = self.placement(spec, &checked)?;
-        let (project, restarted) = match Project::adopt(engine, &checked, &placement, recorded).await? {
+        let firewall = self.firewall(spec, &placement);
+        let adoption = Project::adopt(engine, &checked, &placement, &firewall, &spec.network, recorded);
+        let (project, restarted) = match adoption.await? {
             Ok(adopted) => adopted,
             Err(loss) => return Ok(Adoption::Gone(loss)),
         };
         let warden = format!("{}/{}", warden::FOLDER, self.site.warden.put_into(engine, &spec.warden_volume).await?);
         let containers = self.containers(spec, project, placement, warden);
-        Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, Fenced::Unknown)), restarted })
+        Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, firewall)), restarted })
     }
 }
 
@@ -163,9 +177,10 @@ impl Sandboxes for DockerSandboxes {
     async fn start(&self, spec: &SandboxSpec<'_>) -> Result<Arc<dyn Sandbox>> {
         let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
         let placement = self.placement(spec, &checked)?;
-        let project = Project::start(engine, &checked, &placement).await?;
+        let firewall = self.firewall(spec, &placement);
+        let project = Project::start(engine, &checked, &placement, &firewall, &spec.network).await?;
         let containers = self.containers(spec, project, placement, warden::PROGRAM.into());
-        let sandbox = self.sandbox(spec, containers, Fenced::Never);
+        let sandbox = self.sandbox(spec, containers, firewall);
         sandbox.make_ready(&spec.network).await?;
 
         let sandbox: Arc<dyn Sandbox> = Arc::new(sandbox);

@@ -1,8 +1,11 @@
 //! A checked Compose project as engine objects: started or adopted, read back, and removed.
 
 mod areas;
+mod detached;
+mod holders;
 mod logs;
 mod loss;
+mod namespaces;
 mod plan;
 mod read_back;
 mod up;
@@ -13,20 +16,26 @@ use std::path::Path;
 
 use futures::future::try_join_all;
 
+use self::detached::DetachedStart;
 pub use self::logs::save_logs_labelled;
 use self::loss::{Started, looks_stopped};
 pub use self::plan::Placement;
 use self::plan::Plan;
+use super::firewall::{Fenced, Firewall, Namespace};
 use crate::compose::{CheckedProject, Condition, Definition, MAIN};
-use crate::engine::{Engine, ServiceFacts, Status};
+use crate::engine::{Engine, NewService, ServiceFacts, Status};
 use crate::error::{Context, Error, Result};
 use crate::record::ServiceReadBack;
 use crate::sandbox::{Loss, LossKind};
+use crate::task::Network;
 
 #[derive(Clone)]
 pub struct Project {
     engine: Engine,
+    /// One that has a holder is given the holder's networks.
     services: BTreeMap<String, ServiceFacts>,
+    /// By service.
+    holders: BTreeMap<String, ServiceFacts>,
     /// The sidecars that had finished when the project was ready.
     finished: BTreeSet<String>,
     /// Those, and the sidecars that the engine restarts by itself.
@@ -42,26 +51,40 @@ pub struct Project {
 impl Project {
     /// Does what `docker compose up --wait` does, and reads the result back. The caller sets the time limit, and
     /// removes what carries the placement's labels if this fails or is dropped.
-    pub async fn start(engine: &Engine, checked: &CheckedProject, placement: &Placement) -> Result<Self> {
-        let plan = Plan::create(engine, checked.definition(), placement).await?;
+    pub async fn start(
+        engine: &Engine,
+        checked: &CheckedProject,
+        placement: &Placement,
+        firewall: &Firewall,
+        policy: &Network,
+    ) -> Result<Self> {
+        let mut plan = Plan::create(engine, checked.definition(), placement).await?;
         let mut containers = BTreeMap::new();
         // One at a time: a creation that another's failure cut short could finish after the clean-up.
+        for name in plan.services_to_hold() {
+            let created = engine.create_service(&plan.holder(name)?).await;
+            let id = created.context(|| format!("cannot create the network of the service {name}"))?;
+            plan.holders.insert(name.clone(), id);
+        }
         for name in checked.start_order() {
             let created = engine.create_service(&plan.service(name, &containers)?).await;
             containers.insert(name.to_owned(), created.context(|| format!("cannot create the service {name}"))?);
         }
-        let services = up::start_all(engine, checked.definition(), &containers).await?;
+        fence_holders(engine, &plan, firewall, policy).await?;
+        let services = up::start_all(engine, checked.definition(), &containers, None).await?;
         let finished = services.iter().filter(|(_, facts)| matches!(facts.status, Status::Exited(_)));
         let finished = finished.map(|(name, _)| name.clone()).collect();
         Self::confirm(engine, plan, checked, services, finished).await
     }
 
     /// Takes over the containers that were started earlier, and starts and names those that were stopped.
-    /// The inner error is a container that is gone.
+    /// Those are fenced as `policy` says before they reach anything. The inner error is a container that is gone.
     pub async fn adopt(
         engine: &Engine,
         checked: &CheckedProject,
         placement: &Placement,
+        firewall: &Firewall,
+        policy: &Network,
         recorded: &[ServiceReadBack],
     ) -> Result<Result<(Self, Vec<String>), Loss>> {
         let definition = checked.definition();
@@ -82,22 +105,39 @@ impl Project {
                 None => {}
             }
         }
+        let containers = BTreeMap::from_iter(recorded.iter().map(|it| (it.service.clone(), it.container_id.clone())));
+        if !containers.keys().eq(definition.services.keys()) {
+            return Err(Error::rejected("the task now has other services than those that were started"));
+        }
+        let mut plan = Plan::find(engine, definition, placement).await?;
+        plan.holders = holders::find(engine, definition, recorded).await?;
+        let cut_off = match holders::cut_off(engine, definition, &plan.holders, recorded).await? {
+            Ok(services) => services,
+            Err(loss) => return Ok(Err(loss)),
+        };
+        // Only a new start takes a service into its holder's new namespace.
+        for service in cut_off.difference(&finished) {
+            engine.stop_container(&containers[service]).await?;
+            stopped.insert(service.clone(), containers[service].clone());
+        }
         // After a reboot a sidecar's status says nothing, so all that ran come back with the main container.
         if stopped.contains_key(MAIN) {
             let running = recorded.iter().filter(|record| !finished.contains(&record.service));
             stopped.extend(running.map(|record| (record.service.clone(), record.container_id.clone())));
         }
-        up::start_all(engine, definition, &stopped).await.context(|| "its stopped containers do not start")?;
+        firewall.forget();
+        if !stopped.is_empty() || !cut_off.is_empty() {
+            fence_holders(engine, &plan, firewall, policy).await?;
+        }
+        let detached = DetachedStart::of_main(engine, firewall, &plan, &containers, Fenced::under(policy))?;
+        let started = up::start_all(engine, definition, &stopped, detached.as_ref()).await;
+        started.context(|| "its stopped containers do not start")?;
 
         let mut services = BTreeMap::new();
         for ServiceReadBack { service, container_id, .. } in recorded {
             let facts = engine.service_facts(container_id).await?;
             services.insert(service.clone(), facts.ok_or_else(|| Error::failed(format!("{service} was removed")))?);
         }
-        if !services.keys().eq(definition.services.keys()) {
-            return Err(Error::rejected("the task now has other services than those that were started"));
-        }
-        let plan = Plan::find(engine, definition, placement).await?;
         let project = Self::confirm(engine, plan, checked, services, finished).await?;
         Ok(Ok((project, stopped.into_keys().collect())))
     }
@@ -106,7 +146,7 @@ impl Project {
         engine: &Engine,
         plan: Plan<'_>,
         checked: &CheckedProject,
-        services: BTreeMap<String, ServiceFacts>,
+        mut services: BTreeMap<String, ServiceFacts>,
         finished: BTreeSet<String>,
     ) -> Result<Self> {
         let containers = services.iter().map(|(name, facts)| (name.clone(), facts.id.clone())).collect();
@@ -116,10 +156,20 @@ impl Project {
             read_back::compare(&plan.service(name, &containers)?, facts, internal.as_deref())
                 .context(|| format!("the service {name} is not as planned"))?;
         }
+        let holders = holders::inspect(engine, &plan.holders).await?;
+        for (name, facts) in &mut services {
+            let Some(holder) = holders.get(name) else { continue };
+            // An earlier release's warden holds a namespace as well as this one's.
+            let planned = NewService { image_id: holder.image_id.clone(), ..plan.holder(name)? };
+            read_back::compare(&planned, holder, internal.as_deref())
+                .context(|| format!("the network of the service {name} is not as planned"))?;
+            facts.networks.clone_from(&holder.networks);
+        }
         Ok(Self {
             engine: engine.clone(),
             may_end: services.keys().filter(|name| may_end(checked.definition(), name, &finished)).cloned().collect(),
             services,
+            holders,
             finished,
             model_network: plan.placement.model_network.clone(),
             own_networks: plan.own_networks(),
@@ -149,13 +199,10 @@ impl Project {
         &self.services[MAIN].id
     }
 
-    /// Each container's ID, and its addresses on networks other than the model-only one.
-    pub fn addresses(&self) -> Vec<(String, Vec<Ipv4Addr>)> {
-        let addresses = |facts: &ServiceFacts| {
-            let others = facts.networks.values().filter(|it| Some(&it.network_id) != self.model_network.as_ref());
-            (facts.id.clone(), others.filter_map(|endpoint| endpoint.address).collect())
-        };
-        self.services.values().map(addresses).collect()
+    pub fn namespaces(&self) -> Vec<Namespace> {
+        let mut owners = self.services.clone();
+        owners.extend(self.holders.clone());
+        namespaces::describe(&self.definition, self.model_network.as_ref(), &owners)
     }
 
     pub fn address_on_model_network(&self) -> Option<Ipv4Addr> {
@@ -168,9 +215,7 @@ impl Project {
             let aliases = service.networks.values().flat_map(|attachment| &attachment.aliases);
             [name].into_iter().chain(&service.container_name).chain(aliases).cloned()
         });
-        names
-            .chain(self.addresses().into_iter().flat_map(|(_, addresses)| addresses).map(|it| it.to_string()))
-            .collect()
+        names.chain(self.namespaces().into_iter().flat_map(|it| it.addresses).map(|it| it.to_string())).collect()
     }
 
     pub async fn loss(&self) -> Result<Option<Loss>> {
@@ -179,6 +224,9 @@ impl Project {
             let may_end = self.may_end.contains(service);
             let started = Started { service, id: &facts.id, started_at: &facts.started_at, may_end };
             losses.extend(started.loss(&self.engine).await?);
+        }
+        for (service, holder) in &self.holders {
+            losses.extend(holders::loss(&self.engine, service, holder).await?);
         }
         Ok(losses.into_iter().min_by_key(|loss| (loss.kind != LossKind::Removed, loss.service != MAIN)))
     }
@@ -193,11 +241,25 @@ impl Project {
 
     pub async fn remove(&self) -> Result<()> {
         let engine = &self.engine;
-        try_join_all(self.services.values().map(|facts| engine.remove_container(&facts.id))).await?;
+        let containers = self.services.values().chain(self.holders.values());
+        try_join_all(containers.map(|facts| engine.remove_container(&facts.id))).await?;
         let networks = try_join_all(self.own_networks.iter().map(|id| engine.remove_network(id)));
         let volumes = try_join_all(self.own_volumes.iter().map(|name| engine.remove_volume(name)));
         tokio::try_join!(networks, volumes).map(drop)
     }
+}
+
+/// Starts the project's holders, if it has any, and fences them as `policy` says.
+async fn fence_holders(engine: &Engine, plan: &Plan<'_>, firewall: &Firewall, policy: &Network) -> Result<()> {
+    if plan.holders.is_empty() {
+        return Ok(());
+    }
+    holders::start(engine, plan.definition, &plan.holders).await?;
+    // A holder closes its namespace as it starts.
+    firewall.forget();
+    let owners = holders::inspect(engine, &plan.holders).await?;
+    let namespaces = namespaces::describe(plan.definition, plan.placement.model_network.as_ref(), &owners);
+    firewall.apply(&namespaces, Fenced::under(policy)).await.map(drop)
 }
 
 fn may_end(definition: &Definition, service: &str, finished: &BTreeSet<String>) -> bool {

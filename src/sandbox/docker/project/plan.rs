@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::holders::{self, HOLDER_LABEL, network_owner};
 use crate::compose::{
-    self, Attachment, DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, Mount, MountKind, joined_service,
+    self, Attachment, DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, Mount, MountKind, Service, joined_service,
 };
 use crate::engine::{Engine, Labels, Network, NewService, SERVICE_LABEL};
 use crate::error::{Error, Result};
@@ -22,13 +23,18 @@ pub struct Placement {
     pub online_network: String,
     /// Volumes and their targets, mounted read-only in the main container.
     pub volumes: Vec<(String, String)>,
+    /// The ID of the warden's image.
+    pub holder_image: String,
+    pub has_offline_phase: bool,
 }
 
 pub struct Plan<'a> {
-    definition: &'a Definition,
+    pub definition: &'a Definition,
     pub placement: &'a Placement,
     /// The ID of each network in use, by its key.
     networks: BTreeMap<&'a str, String>,
+    /// The IDs of the holders, by service.
+    pub holders: BTreeMap<String, String>,
 }
 
 enum Origin {
@@ -41,7 +47,7 @@ enum Origin {
 impl<'a> Plan<'a> {
     /// Creates the project's own networks and volumes.
     pub async fn create(engine: &Engine, definition: &'a Definition, placement: &'a Placement) -> Result<Self> {
-        let mut plan = Self { definition, placement, networks: BTreeMap::new() };
+        let mut plan = Self { definition, placement, networks: BTreeMap::new(), holders: BTreeMap::new() };
         for (key, spec) in plan.networks_in_use() {
             let id = match plan.origin(key)? {
                 Origin::Shared(id) => id,
@@ -66,7 +72,7 @@ impl<'a> Plan<'a> {
 
     /// The plan of a project that is already there.
     pub async fn find(engine: &Engine, definition: &'a Definition, placement: &'a Placement) -> Result<Self> {
-        let mut plan = Self { definition, placement, networks: BTreeMap::new() };
+        let mut plan = Self { definition, placement, networks: BTreeMap::new(), holders: BTreeMap::new() };
         let all = engine.networks().await?;
         for (key, _) in plan.networks_in_use() {
             let id = match plan.origin(key)? {
@@ -95,16 +101,59 @@ impl<'a> Plan<'a> {
             .map(|(key, spec)| (self.volume_name(key), spec))
     }
 
+    /// The services that a new project gives a holder. A container that is alone is never restarted by the engine, and
+    /// has nobody to reach as it starts, so it is spared the cost.
+    pub fn services_to_hold(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        let needs_holders = self.placement.has_offline_phase && self.definition.services.len() > 1;
+        let services = self.definition.services.iter();
+        services.filter(move |(_, service)| needs_holders && !service.networks.is_empty()).map(|(name, _)| name)
+    }
+
+    pub fn holder(&self, name: &str) -> Result<NewService> {
+        let mut labels = self.placement.labels.clone();
+        labels.insert(HOLDER_LABEL.to_owned(), name.to_owned());
+        Ok(NewService {
+            // No service's container has `_` in that place.
+            name: format!("{}_{name}", self.placement.name),
+            image_id: self.placement.holder_image.clone(),
+            labels,
+            service: holders::split_off(&mut self.with_networks(name)?),
+        })
+    }
+
     /// `containers` has the IDs of the services whose namespaces this one joins.
     pub fn service(&self, name: &str, containers: &BTreeMap<String, String>) -> Result<NewService> {
         let missing = |what: String| Error::failed(format!("the service {name} lacks {what}"));
-        let mut service = self.definition.services[name].clone();
+        let mut service = self.with_networks(name)?;
+        if self.holders.contains_key(name) {
+            holders::split_off(&mut service);
+        }
+        if let Some(holder) = self.holders.get(network_owner(self.definition, name)) {
+            service.network_mode = Some(format!("container:{holder}"));
+        }
         for mode in [&mut service.network_mode, &mut service.pid, &mut service.ipc].into_iter().flatten() {
             if let Some(other) = joined_service(mode) {
                 *mode = format!("container:{}", containers.get(other).ok_or_else(|| missing(format!("`{other}`")))?);
             }
         }
 
+        for mount in service.volumes.iter_mut().filter(|mount| mount.kind == MountKind::Volume) {
+            mount.source = mount.source.as_deref().map(|key| self.volume_name(key));
+        }
+        let ours = self.placement.volumes.iter().filter(|_| name == MAIN).cloned();
+        let read_only = |(volume, target)| Mount { source: Some(volume), target, read_only: true, ..Mount::default() };
+        service.volumes.extend(ours.map(read_only));
+
+        let mut labels = self.placement.labels.clone();
+        labels.insert(SERVICE_LABEL.to_owned(), name.to_owned());
+        let image_id = self.placement.images.get(name).ok_or_else(|| missing("an image".to_owned()))?.clone();
+        Ok(NewService { name: format!("{}-{name}", self.placement.name), image_id, labels, service })
+    }
+
+    /// The service, with its networks keyed by ID and its names on them.
+    fn with_networks(&self, name: &str) -> Result<Service> {
+        let missing = |what: String| Error::failed(format!("the service {name} lacks {what}"));
+        let mut service = self.definition.services[name].clone();
         let own_names: Vec<_> = [name.to_owned()].into_iter().chain(service.container_name.take()).collect();
         let mut is_named = service.networks.is_empty();
         for (key, mut attachment) in std::mem::take(&mut service.networks) {
@@ -121,18 +170,7 @@ impl<'a> Plan<'a> {
         if !is_named {
             service.extra_hosts.extend(own_names.iter().map(|name| format!("{name}:127.0.0.1")));
         }
-
-        for mount in service.volumes.iter_mut().filter(|mount| mount.kind == MountKind::Volume) {
-            mount.source = mount.source.as_deref().map(|key| self.volume_name(key));
-        }
-        let ours = self.placement.volumes.iter().filter(|_| name == MAIN).cloned();
-        let read_only = |(volume, target)| Mount { source: Some(volume), target, read_only: true, ..Mount::default() };
-        service.volumes.extend(ours.map(read_only));
-
-        let mut labels = self.placement.labels.clone();
-        labels.insert(SERVICE_LABEL.to_owned(), name.to_owned());
-        let image_id = self.placement.images.get(name).ok_or_else(|| missing("an image".to_owned()))?.clone();
-        Ok(NewService { name: format!("{}-{name}", self.placement.name), image_id, labels, service })
+        Ok(service)
     }
 
     fn networks_in_use(&self) -> Vec<(&'a str, &'a compose::Network)> {

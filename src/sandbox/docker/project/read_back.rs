@@ -105,7 +105,7 @@ mod tests {
     }
 
     fn attach(facts: &mut ServiceFacts, name: &str, id: &str) {
-        facts.networks.insert(name.into(), Endpoint { network_id: id.into(), address: None });
+        facts.networks.insert(name.into(), Endpoint { network_id: id.into(), ..Endpoint::default() });
     }
 
     fn as_planned() -> ServiceFacts {

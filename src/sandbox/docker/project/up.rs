@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::sync::SetOnce;
 
+use super::detached::DetachedStart;
 use super::loss::looks_stopped;
 use crate::compose::{Condition, Definition, MAIN};
 use crate::engine::{Engine, ServiceFacts, Status};
@@ -19,6 +20,7 @@ pub async fn start_all(
     engine: &Engine,
     definition: &Definition,
     containers: &BTreeMap<String, String>,
+    detached_main: Option<&DetachedStart<'_>>,
 ) -> Result<BTreeMap<String, ServiceFacts>> {
     let started = &BTreeMap::from_iter(containers.keys().map(|name| (name.as_str(), SetOnce::new())));
     let start = async |(name, id): (&String, &String)| {
@@ -33,7 +35,8 @@ pub async fn start_all(
                 outcome => drop(outcome.context(|| format!("the service {name} cannot start"))?),
             }
         }
-        start_one(engine, id).await.context(|| format!("cannot start the service {name}"))?;
+        let detached = detached_main.filter(|_| name == MAIN);
+        start_fenced(engine, id, detached).await.context(|| format!("cannot start the service {name}"))?;
         started[name.as_str()].set(()).expect("each service starts once");
         Ok::<_, Error>(())
     };
@@ -46,6 +49,13 @@ pub async fn start_all(
     let waits = containers.iter().map(|(name, id)| await_condition(engine, name, id, Condition::Started));
     let facts = try_join_all(Vec::from_iter(waits)).await?;
     Ok(containers.keys().cloned().zip(facts).collect())
+}
+
+async fn start_fenced(engine: &Engine, id: &str, detached: Option<&DetachedStart<'_>>) -> Result<()> {
+    let Some(detached) = detached else { return start_one(engine, id).await };
+    detached.detach().await?;
+    start_one(engine, id).await?;
+    detached.fence_and_attach().await
 }
 
 async fn start_one(engine: &Engine, id: &str) -> Result<()> {
