@@ -9,6 +9,7 @@ mod checkpoints;
 mod clean;
 mod clock;
 mod demo;
+mod fence;
 mod forks;
 mod images;
 mod isolation;

@@ -6,6 +6,7 @@ pub mod engine;
 pub mod harbor;
 pub mod images;
 pub mod job_folder;
+pub mod private_engine;
 pub mod provider;
 pub mod proxy;
 pub mod shapes;
