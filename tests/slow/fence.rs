@@ -88,7 +88,7 @@ fn a_sidecar_restarts_inside_its_fence_with_or_without_a_runner() {
     kill(runner);
     shell(&side, "touch /tmp/end");
     await_starts(&side, 2);
-    // Nothing listens there, so only a packet that arrives is counted.
+    // Nothing listens on that port, so main answers a packet that arrives with a reset.
     let resets = || shell(&main, "grep ^Tcp: /proc/net/snmp | tail -1 | cut -d ' ' -f 15").stdout;
     let before = resets();
     shell(&side, ": > /dev/tcp/main/9");
@@ -98,7 +98,7 @@ fn a_sidecar_restarts_inside_its_fence_with_or_without_a_runner() {
     scratch.run(&["resume", "jobs/job"]).exits(0);
     assert!(!port.was_reached());
     scratch.assert_whole("task");
-    assert_eq!(scratch.result("task")["lhtb_docker"]["restarts"].as_u64().unwrap_or_default(), 0);
+    assert_eq!(scratch.result("task")["lhtb_docker"]["restarts"], 0);
     scratch.assert_nothing_left();
 }
 
@@ -180,13 +180,17 @@ fn a_start_that_a_runner_left_half_done_is_finished() {
     });
 }
 
+/// A port's proof needs them before the test's own job has run.
+fn make_base_image_and_online_network() {
+    finish(&mut Scratch::new().task("task", "", "true", "true").job(&[])).exits(0);
+}
+
 /// Regrades, and opens a shell in, the work of an oracle that left a probe for main's entrypoint.
 fn restore_a_probe(toml: &str, compose: &str, network: Option<&str>) {
+    make_base_image_and_online_network();
     let model_network = Owned::network(&["--internal"]);
     let scratch = Scratch::new();
     scratch.write(".env", format!("LHTB_MODELONLY_NETWORK={}", model_network.id));
-    // This makes the image and the network that the port's proof needs.
-    finish(&mut Scratch::new().task("task", "", "true", "true").job(&[])).exits(0);
     let port = HostPort::on(network.unwrap_or(&model_network.id));
     let has_started = "timeout 20 bash -c 'until [ -s /starts ]; do sleep 0.1; done'";
     write_task(&scratch, toml, compose, &port.plant_probe(), "[ -s /starts ]");
@@ -214,6 +218,21 @@ fn a_restored_entrypoint_does_not_get_the_network_of_the_set_up() {
 #[test]
 fn a_restored_entrypoint_beside_a_sidecar_reaches_nothing() {
     restore_a_probe(ALLOWLIST, &format!("services: {{main: {{{SERVICE}}}, side: {{{SERVICE}}}}}"), None);
+}
+
+#[test]
+fn a_healthcheck_that_runs_restored_files_does_not_get_the_network_of_the_set_up() {
+    make_base_image_and_online_network();
+    let port = HostPort::on("lhtb-online");
+    let scratch = Scratch::new();
+    let compose = "services: {main: {tmpfs: /not-kept, healthcheck: {test: 'bash /probe.sh; true', interval: 50ms}}}";
+    let solution = format!("echo '{}; touch /not-kept/probed' > /probe.sh", port.connect());
+    write_task(&scratch, ONLINE_SET_UP, compose, &solution, "until [ -e /not-kept/probed ]; do sleep 0.1; done");
+    finish(&mut scratch.job(&["--checkpoints", "final"])).exits(0);
+
+    scratch.run(&["regrade", "jobs/job", "-o", "jobs", "--job-name", "again", "-y"]).exits(0);
+    assert!(!port.was_reached());
+    assert_eq!(scratch.run(&["status", "jobs/again", "--json"]).exits(0).json()["trials"][0]["reward"], 1.0);
 }
 
 #[test]

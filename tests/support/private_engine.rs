@@ -9,7 +9,9 @@ pub const ANSWER: &str = "203.0.113.7";
 
 /// On loopback, as systemd-resolved is, so that the engine forwards to it from the host and not from a container.
 const RESOLVER: &str = r#"
-import socket, sys
+import socket, sys, threading
+over_tcp = socket.create_server(("127.0.0.2", 53))
+threading.Thread(target=lambda: print(over_tcp.accept(), file=open("queries", "a"), flush=True)).start()
 server = socket.socket(type=socket.SOCK_DGRAM)
 server.bind(("127.0.0.2", 53))
 while True:
