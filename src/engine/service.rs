@@ -186,7 +186,7 @@ fn host_config(new: &NewService) -> Result<api::HostConfig> {
     })
 }
 
-fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
+pub(super) fn endpoints(service: &Service) -> impl Iterator<Item = (String, api::EndpointSettings)> {
     // A service's own name is already known on its networks. The engine shows an alias to this container alone.
     let aliased = service.linked_services().filter(|(other, alias)| other != alias);
     let links = Vec::from_iter(aliased.map(|(other, alias)| format!("{other}:{alias}")));

@@ -90,9 +90,9 @@ impl Throwaway {
             fresh.await_health(check).await.map_err(Halt::into_error)?;
         }
         let secrets = Secrets::of(experiment, task, host);
-        let restored =
-            checkpoint::restore((&self.sandboxes, &spec, fresh), (snapshot, checkpoint), &secrets, &Default::default())
-                .await?;
+        let spec = SandboxSpec { network: experiment.restart_network(&self.arm, task, step), ..spec };
+        let target = (&self.sandboxes as &dyn Sandboxes, &spec, fresh);
+        let restored = checkpoint::restore(target, (snapshot, checkpoint), &secrets, &Default::default()).await?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;
 

@@ -70,7 +70,7 @@ impl InCopy<'_> {
         let spec = SandboxSpec {
             name: sandbox::unique_name(trial.name, Role::Verifier),
             purpose: Purpose::Copy { staged: &trial.staged },
-            ..start::spec(trial, &attempt.images)
+            ..start::restart_spec(trial, &attempt.images)
         };
         // It does not wait for a subnet, since every trial could be holding one and waiting for a second.
         let start = tokio::time::timeout(trial.job.experiment.build_timeout(trial.task), sandboxes.start(&spec));
