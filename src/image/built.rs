@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use super::context::{Plan, Upload};
 use super::dockerfile::Heredoc;
 use super::log::Log;
-use super::{Check, Image, Status, Store};
+use super::{Check, Image, Source, Status, Store};
 use crate::engine::{EngineInfo, Labels, NewImage, SHARED_LABEL};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{blocking, short_hash};
@@ -19,6 +19,14 @@ impl Store {
             Some(fault) if !is_present => Err(fault),
             _ => check,
         }
+    }
+
+    /// The part of `check` that finds heredocs which this engine cannot build.
+    pub async fn check_heredocs(&self, source: &Source) -> Result<()> {
+        if heredoc_fault(&self.engine.info, source.heredocs()).is_some() {
+            self.check(source).await?;
+        }
+        Ok(())
     }
 
     async fn find_built(&self, plan: &Plan) -> Result<Check> {
@@ -110,7 +118,7 @@ impl Store {
 }
 
 /// Why this engine cannot build them, if it cannot.
-pub(super) fn heredoc_fault(engine: &EngineInfo, heredocs: Option<Heredoc>) -> Option<Error> {
+fn heredoc_fault(engine: &EngineInfo, heredocs: Option<Heredoc>) -> Option<Error> {
     let what = match heredocs? {
         Heredoc::Plain if engine.is_older_than(23, 0) => "heredocs, which need Docker 23",
         Heredoc::Spaced if engine.is_older_than(28, 2) => "heredocs with a space after `<<`, which need Docker 28.2",

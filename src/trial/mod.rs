@@ -2,6 +2,7 @@
 //!
 //! `next.rs` says from the record alone what is due, and `run.rs` does that until the result is on disk.
 
+mod adoption;
 mod attempt;
 mod blame;
 mod conclusion;

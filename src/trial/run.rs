@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::Attempt;
 use super::next::{Action, SandboxAction, next_action};
 use super::recovery::Recovery;
-use super::{Trial, TrialFiles, conclusion, finish, phase, prepare, regrade, restore, rollback, start};
+use super::{Trial, TrialFiles, adoption, conclusion, finish, phase, prepare, regrade, restore, rollback, start};
 use crate::error::Error;
 use crate::record::{EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
 use crate::sandbox::{Adoption, Halt, Loss, Sandbox, StillSandbox};
@@ -112,7 +112,7 @@ impl<'a> TrialLoop<'a> {
     async fn adopt(&mut self) -> Result<(), Halt> {
         let trial = self.trial;
         self.sandbox = None;
-        let (adoption, images) = start::adopt(trial).await?;
+        let (adoption, images) = adoption::adopt(trial).await?;
         let (sandbox, restarted) = match adoption {
             Adoption::Running { sandbox, restarted } => (sandbox, restarted),
             Adoption::Gone(loss) => return self.replace_lost_sandbox(&loss).await,
@@ -122,7 +122,7 @@ impl<'a> TrialLoop<'a> {
             trial.journal.save(|record| record.resumes += 1)?;
         }
         let mut attempt = Attempt::new(trial, sandbox, images);
-        start::take_over(&mut attempt, &restarted).await?;
+        adoption::take_over(&mut attempt, &restarted).await?;
         self.take_into_use(attempt).await
     }
 

@@ -1,11 +1,10 @@
-//! Getting a sandbox to work in: a new one, or the one that holds the trial's work.
+//! Starting a new sandbox to work in.
 
+use super::Trial;
 use super::attempt::Attempt;
-use super::{Trial, grading};
 use crate::error::{Error, Result};
 use crate::record::{ExceptionType, Span, Stage, TaskImages};
-use crate::sandbox::{self, Adoption, Blame, Halt, Purpose, Role, Sandbox, SandboxSpec, StillSandbox};
-use crate::task::MAIN_SERVICE;
+use crate::sandbox::{self, Blame, Halt, Purpose, Role, Sandbox, SandboxSpec};
 
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     let (Trial { job, journal, name, .. }, began) = (trial, Span::begin());
@@ -50,38 +49,6 @@ pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
-pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
-    let (sandboxes, images) = (&trial.job.sandboxes, images(trial).await?);
-    sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
-    let recorded = trial.journal.read(|record| record.services.clone());
-    let adoption = sandboxes.adopt(&restart_spec(trial, &images), &recorded).await?;
-    Ok((adoption, images))
-}
-
-/// Makes an adopted sandbox this runner's. `restarted` are the services that had to be started again.
-pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Result<(), Halt> {
-    let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
-    sandbox.outlast_wardens().await?;
-    let still = StillSandbox::freeze(sandbox, trial.exemptions()).await?;
-    sandbox.fence(&trial.job.experiment.restart_network(trial.arm, trial.task, trial.step())).await?;
-    grading::undo_unfinished(attempt, &still).await?;
-    attempt.frozen = Some(still);
-    sandbox.reach_gateway().await?;
-    if restarted.iter().any(|service| service == MAIN_SERVICE) {
-        let failure = repeat_healthchecks(trial, &*attempt.sandbox).await?;
-        trial.journal.set(|record| record.unhealthy_since_restart = failure);
-    }
-    if !restarted.is_empty() {
-        let services = restarted.join(", ");
-        trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
-        trial.journal.save(|record| {
-            record.services = attempt.sandbox.read_back();
-            record.restarts += 1;
-        })?;
-    }
-    Ok(())
-}
-
 /// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
 pub async fn repeat_healthchecks(trial: &Trial<'_>, sandbox: &dyn Sandbox) -> Result<Option<String>, Halt> {
     let Trial { journal, task, .. } = trial;
@@ -96,7 +63,7 @@ pub async fn repeat_healthchecks(trial: &Trial<'_>, sandbox: &dyn Sandbox) -> Re
     Ok(None)
 }
 
-async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
+pub async fn images(trial: &Trial<'_>) -> Result<TaskImages> {
     trial.journal.enter_stage(Stage::Starting);
     let log = trial.journal.dir.0.join("build.log");
     trial.files.read(trial.job.sandboxes.images(trial.task, &log)).await

@@ -28,6 +28,7 @@ pub fn is_called() -> bool {
 }
 
 /// Leaves the process group and becomes the image's `nohup`. Nothing forks, so the shell's `$!` stays right.
+#[allow(clippy::print_stderr, reason = "it speaks as the program that it stands for")]
 pub fn run() -> ExitCode {
     sys::new_session();
     let Some(program) = next_on_path() else {

@@ -65,7 +65,7 @@ fn a_phase_that_its_limit_ends_passes_its_live_todo_and_its_gate_on() {
     let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
     let gate = "todo add --goal-id benchmark-goal --role user --task-class user_gate --blocks-agent benchmark-agent";
     let agent = format!("{LOOPX} {gate} --execute --text Decide; echo >> wakes");
-    let check = "[ -e graded ] || { touch graded; false; } && [ $(wc -l < wakes) = 1 ]";
+    let check = "[ -e /lhtb/control/task-002.md ] && [ $(wc -l < wakes) = 1 ]";
     scratch.scripted_task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", &agent, check);
     finish(provider.job(&scratch, &[]).env("LOOPX_SCHEDULER_TIMEOUT_SEC", "35")).exits(0);
     scratch.assert_reward("task", 1.0);

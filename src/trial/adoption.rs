@@ -1,0 +1,41 @@
+//! Taking up the sandbox that holds the trial's work.
+
+use super::attempt::Attempt;
+use super::start::{images, repeat_healthchecks, restart_spec};
+use super::{Trial, grading};
+use crate::error::Result;
+use crate::record::TaskImages;
+use crate::sandbox::{Adoption, Halt, Role, StillSandbox};
+use crate::task::MAIN_SERVICE;
+
+pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
+    let (sandboxes, images) = (&trial.job.sandboxes, images(trial).await?);
+    sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
+    let recorded = trial.journal.read(|record| record.services.clone());
+    let adoption = sandboxes.adopt(&restart_spec(trial, &images), &recorded).await?;
+    Ok((adoption, images))
+}
+
+/// Makes an adopted sandbox this runner's. `restarted` are the services that had to be started again.
+pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Result<(), Halt> {
+    let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
+    sandbox.outlast_wardens().await?;
+    let still = StillSandbox::freeze(sandbox, trial.exemptions()).await?;
+    sandbox.fence(&trial.job.experiment.restart_network(trial.arm, trial.task, trial.step())).await?;
+    grading::undo_unfinished(attempt, &still).await?;
+    attempt.frozen = Some(still);
+    sandbox.reach_gateway().await?;
+    if restarted.iter().any(|service| service == MAIN_SERVICE) {
+        let failure = repeat_healthchecks(trial, &*attempt.sandbox).await?;
+        trial.journal.set(|record| record.unhealthy_since_restart = failure);
+    }
+    if !restarted.is_empty() {
+        let services = restarted.join(", ");
+        trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
+        trial.journal.save(|record| {
+            record.services = attempt.sandbox.read_back();
+            record.restarts += 1;
+        })?;
+    }
+    Ok(())
+}
