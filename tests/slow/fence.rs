@@ -75,7 +75,7 @@ fn kill(runner: Background) {
 fn a_sidecar_restarts_inside_its_fence_with_or_without_a_runner() {
     let scratch = Scratch::new();
     let compose = format!("services: {{side: {{{SERVICE}, restart: on-failure}}}}");
-    write_task(&scratch, OFFLINE, &compose, "true", &format!("{GATE}; getent hosts side"));
+    write_task(&scratch, OFFLINE, &compose, GATE, "getent hosts side");
     let mut runner = Background::start(&mut scratch.job(&[]));
     let main = scratch.at_gate("task", &mut runner);
     let side = container(&scratch, "service=side");
@@ -109,7 +109,7 @@ fn a_project_that_is_started_again_finds_its_sidecars_and_not_the_host() {
         let compose = format!("services: {{main: {{{SERVICE}}}, side: {{{SERVICE}}}}}");
         // Until a runner comes, a project that was started by hand reaches not even its sidecars.
         let found = if is_started_by_hand { "getent hosts side" } else { "[ -s /found ]" };
-        write_task(&scratch, OFFLINE, &compose, "true", &format!("{GATE}; [ -s /starts ] && {found}"));
+        write_task(&scratch, OFFLINE, &compose, GATE, &format!("[ -s /starts ] && {found}"));
         let mut runner = Background::start(&mut scratch.job(&[]));
         let main = scratch.at_gate("task", &mut runner);
         let side = container(&scratch, "service=side");
@@ -132,7 +132,7 @@ fn a_project_that_is_started_again_finds_its_sidecars_and_not_the_host() {
     }
 }
 
-/// Stops a task's only container while it is graded, does `meanwhile` to it, and resumes.
+/// Stops a task's only container while its agent works, does `meanwhile` to it, and resumes.
 fn resume_alone(toml: &str, network: Option<&str>, meanwhile: impl Fn(&str, &str)) {
     let model_network = Owned::network(&["--internal"]);
     let scratch = Scratch::new();
@@ -145,7 +145,7 @@ fn resume_alone(toml: &str, network: Option<&str>, meanwhile: impl Fn(&str, &str
         _ => "grep -q eth0 /proc/net/route".to_owned(),
     };
     let compose = format!("services: {{main: {{{SERVICE}}}}}");
-    write_task(&scratch, toml, &compose, "true", &format!("{GATE}; [ -s /starts ] && {check}"));
+    write_task(&scratch, toml, &compose, GATE, &format!("[ -s /starts ] && {check}"));
     scratch.write(".env", format!("LHTB_MODELONLY_NETWORK={}", model_network.id));
     let mut runner = Background::start(&mut scratch.job(&[]));
     let main = scratch.at_gate("task", &mut runner);
