@@ -225,8 +225,8 @@ fn a_healthcheck_that_runs_restored_files_does_not_get_the_network_of_the_set_up
     make_base_image_and_online_network();
     let port = HostPort::on("lhtb-online");
     let scratch = Scratch::new();
-    let compose = "services: {main: {tmpfs: /not-kept, healthcheck: {test: 'bash /probe.sh; true', interval: 50ms}}}";
-    let solution = format!("echo '{}; touch /not-kept/probed' > /probe.sh", port.connect());
+    let compose = "services: {main: {tmpfs: /not-kept, healthcheck: {test: 'bash /probe; true', interval: 50ms}}}";
+    let solution = format!("echo '{}; touch /not-kept/probed' > /probe", port.connect());
     write_task(&scratch, ONLINE_SET_UP, compose, &solution, "until [ -e /not-kept/probed ]; do sleep 0.1; done");
     finish(&mut scratch.job(&["--checkpoints", "final"])).exits(0);
 

@@ -42,8 +42,10 @@ fn a_void_reward_is_final_keeps_its_evidence_without_checkpoints_and_a_regrade_r
         assert!(watch(&result)["finding"].is_null() && !scratch.trial(task).join("checkpoints").exists());
     }
 
-    let trial = scratch.trial("cheat");
-    scratch.run(&["regrade", trial.to_str().unwrap(), "--job-name", "again"]).exits(1).says("GraderTamperedError");
+    let shown = scratch.run(&["show", "jobs/job", "cheat"]).exits(0).says("/usr/local/bin/grep").stdout;
+    let (_, printed) = shown.lines().find_map(|line| line.split_once("lhtb-docker regrade")).unwrap();
+    let repeat = Vec::from_iter(["regrade"].into_iter().chain(printed.split_whitespace()));
+    scratch.run(&repeat).exits(1).says("GraderTamperedError");
 }
 
 #[test]
