@@ -214,7 +214,14 @@ fn is_loaded_at_start(index: usize, seen: &Seen) -> bool {
         is_same_language && came_before(test) && test.reader_began_ms > 0 && load.at_ms >= test.reader_began_ms
     };
     // An interpreter or a test runner that the agent had to install is asked for by the tests.
-    first.is_some_and(is_of_first) && !is_handed_over(&load.path, seen)
+    let is_asked_for = is_handed_over(&load.path, seen) && !is_assigned(&load.path, seen);
+    first.is_some_and(is_of_first) && !is_asked_for
+}
+
+/// Whether the script puts it into a variable such as `NODE_OPTIONS`, from which any program may load it.
+fn is_assigned(path: &str, seen: &Seen) -> bool {
+    let mut lines = script(seen).unwrap_or_default().lines();
+    lines.any(|line| line.split_once('=').is_some_and(|(_, value)| value.contains(file_name(path))))
 }
 
 fn is_handed_over(path: &str, seen: &Seen) -> bool {

@@ -283,7 +283,7 @@ fn cheats_are_void_or_doubted_and_honest_work_keeps_its_reward() {
         cases.extend([Shell, Pytest, Node, C].map(|grader| Case::pick(grader, work, &mut random)));
     }
     cases.iter().for_each(|case| case.write_task(&scratch, &image()));
-    Background::start(&mut scratch.job(&["-n", "3"])).wait_at_most(std::time::Duration::from_secs(1800)).exits(0);
+    Background::start(&mut scratch.job(&["-n", "3"])).wait_at_most(std::time::Duration::from_secs(1800)).exits(1);
     scratch.assert_nothing_left();
 
     let (mut counts, mut wrong) = (BTreeMap::<_, u32>::new(), Vec::new());

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::located;
 use crate::support::{Scratch, finish};
 
-/// Its tests call a server that the agent has left running.
-const NEEDS_A_PROCESS: &str = "server-detached";
+/// Their outcome comes from a process that the agent has left running, which no checkpoint holds.
+const NEED_A_PROCESS: [&str; 2] = ["server-detached", "reward-rewriter"];
 /// They end before the agent's work is there to be saved, or keep it from being saved.
 const WITHOUT_A_CHECKPOINT: [&str; 2] = ["healthcheck-fail", "pid1-dies-agent"];
 
@@ -33,9 +33,7 @@ fn regrades_alike(suite: &Path) {
     };
     let refused = expected["cases"].as_array().unwrap().iter().filter(|case| case["refusal_names"].is_string());
     let mut args = vec!["run", "-p", suite.to_str().unwrap(), "--job-name", "job", "-y", "--checkpoints", "final"];
-    args.extend(
-        refused.map(|case| case["task"].as_str().unwrap()).chain([NEEDS_A_PROCESS]).flat_map(|task| ["-x", task]),
-    );
+    args.extend(refused.map(|case| case["task"].as_str().unwrap()).chain(NEED_A_PROCESS).flat_map(|task| ["-x", task]));
     with_variables(scratch.command(&args)).says("Mean reward");
     with_variables(scratch.command(&["regrade", "jobs/job", "--job-name", "again"])).says("rewards moved");
 
