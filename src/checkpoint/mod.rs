@@ -2,7 +2,6 @@
 //!
 //! An agent wrote what they hold, so whatever reads one trusts no path and no size.
 
-mod baseline;
 mod browser;
 mod capture;
 mod changes;
@@ -12,6 +11,7 @@ mod extract;
 mod listing;
 mod manifest;
 mod restore;
+mod restore_point;
 mod rewind;
 mod scan;
 mod secrets;
@@ -23,12 +23,12 @@ mod tests;
 mod undo;
 mod undo_plan;
 
-pub use baseline::{Baseline, Baselines, WorkFile};
 pub use changes::{Difference, Verb, differences};
 pub use due::{due_at_rest, due_by_time, due_for_step};
 pub use extract::extract;
 pub use listing::ImageListings;
 pub use restore::restore;
+pub use restore_point::{RestorePoint, RestorePoints, WorkFile};
 pub use rewind::{find, rewind};
 pub use secrets::Secrets;
 pub use snapshot::{Snapshot, is_stored, remove_all, share};

@@ -1,4 +1,4 @@
-//! Puts the main container's files back as a baseline has them.
+//! Puts the main container's files back as a restore point has them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! What has to be deleted and put back, so that a container's files are those of a baseline again. Pure.
+//! What has to be deleted and put back, so that a container's files are those of a restore point again. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -127,7 +127,8 @@ impl Command {
 
     /// Whether the tests asked for the same in another run. A script has its interpreter before its own name.
     pub fn is_like(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.plain_words(), other.plain_words());
+        let ours = self.plain_words();
+        let theirs = other.plain_words();
         let (Some(our_rest), Some(their_rest)) = (ours.get(1..), theirs.get(1..)) else { return false };
         let are_scripts = our_rest.len() > 1 && our_rest == their_rest;
         ours == theirs || our_rest == theirs || ours == their_rest || are_scripts

@@ -72,8 +72,8 @@ impl TrialDir {
     }
 
     /// Holds the work as it was before a grading, as the checkpoints of a trial of its own. It goes with the result.
-    pub fn baseline(&self) -> Self {
-        Self(self.0.join("baseline"))
+    pub fn restore_point(&self) -> Self {
+        Self(self.0.join("restore-point"))
     }
 
     /// Where the attempts that were started again have left theirs.

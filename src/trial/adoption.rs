@@ -9,7 +9,8 @@ use crate::sandbox::{Adoption, Halt, Role, StillSandbox};
 use crate::task::MAIN_SERVICE;
 
 pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
-    let (sandboxes, images) = (&trial.job.sandboxes, images(trial).await?);
+    let sandboxes = &trial.job.sandboxes;
+    let images = images(trial).await?;
     sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
     let recorded = trial.journal.read(|record| record.services.clone());
     let adoption = sandboxes.adopt(&restart_spec(trial, &images), &recorded).await?;
@@ -18,7 +19,8 @@ pub async fn adopt(trial: &Trial<'_>) -> Result<(Adoption, TaskImages)> {
 
 /// Makes an adopted sandbox this runner's. `restarted` are the services that had to be started again.
 pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Result<(), Halt> {
-    let (trial, sandbox) = (attempt.trial, &attempt.sandbox);
+    let trial = attempt.trial;
+    let sandbox = &attempt.sandbox;
     sandbox.outlast_wardens().await?;
     let still = StillSandbox::freeze(sandbox, trial.exemptions()).await?;
     sandbox.fence(&trial.job.experiment.restart_network(trial.arm, trial.task, trial.step())).await?;

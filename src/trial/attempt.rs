@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Trial;
 use crate::agent::{Kept, Streaks, Workplace};
-use crate::checkpoint::{Baselines, Checkpoints};
+use crate::checkpoint::{Checkpoints, RestorePoints};
 use crate::error::Result;
 use crate::grading::{Artifacts, Grader};
 use crate::record::TaskImages;
@@ -24,14 +24,14 @@ pub struct Attempt<'a> {
     pub streaks: Mutex<Streaks>,
     pub kept: Kept,
     pub checkpoints: Checkpoints<'a>,
-    pub baselines: Baselines<'a>,
+    pub restore_points: RestorePoints<'a>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(trial: &'a Trial<'a>, sandbox: Arc<dyn Sandbox>, images: TaskImages) -> Self {
         let checkpoints = Checkpoints::new(&trial.policy, &trial.journal, sandbox.clone());
         Self {
-            baselines: Baselines::new(&trial.policy, &trial.journal, sandbox.clone()),
+            restore_points: RestorePoints::new(&trial.policy, &trial.journal, sandbox.clone()),
             trial,
             sandbox,
             images,
@@ -86,7 +86,8 @@ impl<'a> Attempt<'a> {
 
     /// Freezes the agent. It is killed only if neither the tests nor the agent itself can need its processes.
     pub async fn still_for_grading(&self, agent_returns: bool) -> Result<StillSandbox, Halt> {
-        let (trial, services) = (self.trial, self.trial.services());
+        let trial = self.trial;
+        let services = trial.services();
         let still = if services == Release::None && !agent_returns {
             StillSandbox::kill(&self.sandbox, trial.exemptions()).await?
         } else {

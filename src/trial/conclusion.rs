@@ -54,7 +54,7 @@ pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn 
 
 fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     let (dir, secrets) = (&trial.journal.dir, &trial.journal.secrets);
-    remove_baseline(dir)?;
+    remove_restore_point(dir)?;
     let record = secrets.value(trial.journal.read(TrialRecord::clone));
     for step in &record.steps {
         trial.agent.write_trajectory(dir, step, &files.agent_info())?;
@@ -69,8 +69,8 @@ fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     Ok(result)
 }
 
-fn remove_baseline(dir: &TrialDir) -> Result<()> {
-    let folder = dir.baseline().0;
+fn remove_restore_point(dir: &TrialDir) -> Result<()> {
+    let folder = dir.restore_point().0;
     if folder.exists() {
         fs_err::remove_dir_all(folder)?;
     }
@@ -81,7 +81,7 @@ fn remove_baseline(dir: &TrialDir) -> Result<()> {
 pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool) -> Result<()> {
     let (journal, dir) = (&trial.journal, &trial.journal.dir);
     trial.job.sandboxes.remove(trial.name, None).await?;
-    remove_baseline(dir)?;
+    remove_restore_point(dir)?;
     let old = journal.read(TrialRecord::clone);
     let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
     let aside = dir.0.join(&folder);

@@ -105,7 +105,9 @@ async fn copy_agents_logs(trial: &Trial<'_>, still: &StillSandbox) -> Result<()>
 }
 
 async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Graded, Halt> {
-    let (trial, journal, span) = (attempt.trial, &attempt.trial.journal, Span::begin());
+    let trial = attempt.trial;
+    let journal = &trial.journal;
+    let span = Span::begin();
     let folder = journal.step_folder();
     let open_artifacts = || Artifacts::open(&folder.join("artifacts"), attempt.sandbox.workdir());
     let artifacts = attempt.grader().is_separate().then(open_artifacts).transpose()?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::attempt::Attempt;
 use super::labs::{Bench, InCopy, InPlace, InVerifier};
-use crate::checkpoint::{Baseline, Kept, WorkFile};
+use crate::checkpoint::{Kept, RestorePoint, WorkFile};
 use crate::error::{Context, Kind, Result};
 use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
 use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full};
@@ -43,19 +43,19 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
     let pause = journal.pause_clock();
     undo_unfinished(attempt, still).await?;
     let is_shared = occasion.artifacts.is_none();
-    let baseline = match attempt.baselines.take().await {
+    let restore_point = match attempt.restore_points.take().await {
         Err(error) if error.kind == Kind::Rejected || (error.kind == Kind::DiskFull && !occasion.agent_returns) => {
             attempt.sandbox.check_intact().await?;
             journal.note(format!("its work could not be saved before a grading: {error}"));
             return grade_unsaved(attempt, still, occasion).await;
         }
-        baseline => baseline?,
+        restore_point => restore_point?,
     };
     if !is_shared {
-        attempt.baselines.dismiss()?;
+        attempt.restore_points.dismiss()?;
     }
-    let files = work_files(attempt, &baseline, occasion.artifacts);
-    let needs_authors = is_shared && (occasion.agent_returns || baseline.has_processes());
+    let files = work_files(attempt, &restore_point, occasion.artifacts);
+    let needs_authors = is_shared && (occasion.agent_returns || restore_point.has_processes());
     let written_folders = Vec::from_iter(needs_authors.then(|| "/".to_owned()));
     let plan = WatchPlan { files: watched(&files), written_folders, ..WatchPlan::default() };
     drop(pause);
@@ -68,31 +68,32 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
         None => Kept::default(),
     };
     let kept = Mutex::new(kept);
-    let bench = Bench { attempt, baseline: &baseline, plan: &plan };
-    let graded = examine(&bench, still, occasion, (&run, &files), &kept).await?;
+    let bench = Bench { attempt, restore_point: &restore_point, plan: &plan };
+    let graded = examine(&bench, still, occasion, &run, &files, &kept).await?;
     if is_shared && occasion.agent_returns {
-        undo(attempt, &baseline, &kept.into_inner().unwrap()).await?;
+        undo(attempt, &restore_point, &kept.into_inner().unwrap()).await?;
     }
     Ok(graded)
 }
 
 /// Undoes a grading that a fault has cut short, or whose tests are to run again.
 pub async fn undo_unfinished(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<(), Halt> {
-    let Some(baseline) = attempt.baselines.due()? else { return Ok(()) };
+    let Some(restore_point) = attempt.restore_points.due()? else { return Ok(()) };
     still.empty_graders_folders().await?;
-    let kept = if baseline.has_processes() { look_at_daemons(still).await? } else { Kept::default() };
-    undo(attempt, &baseline, &kept).await
+    let kept = if restore_point.has_processes() { look_at_daemons(still).await? } else { Kept::default() };
+    undo(attempt, &restore_point, &kept).await
 }
 
 /// A failure ends the attempt, because the agent must not find what the tests have left.
-async fn undo(attempt: &Attempt<'_>, baseline: &Baseline, kept: &Kept) -> Result<(), Halt> {
-    let undone = attempt.baselines.undo(baseline, kept, &[]).await.context(|| "a grading could not be undone");
+async fn undo(attempt: &Attempt<'_>, restore_point: &RestorePoint, kept: &Kept) -> Result<(), Halt> {
+    let undone =
+        attempt.restore_points.undo(restore_point, kept, &[]).await.context(|| "a grading could not be undone");
     for path in undone.blame(ExceptionType::VerifierStart)?.iter().take(10) {
         let note =
             format!("a grading changed {path:.200}, which `lhtb_docker.max_checkpoint_mb` kept from being saved");
         attempt.trial.journal.note(note);
     }
-    Ok(attempt.baselines.dismiss()?)
+    Ok(attempt.restore_points.dismiss()?)
 }
 
 /// For a grading whose own watch was lost.
@@ -136,7 +137,8 @@ async fn examine(
     bench: &Bench<'_>,
     still: &StillSandbox,
     occasion: &Occasion<'_>,
-    (run, files): (&Run, &[WorkFile]),
+    run: &Run,
+    files: &[WorkFile],
     kept: &Mutex<Kept>,
 ) -> Result<Graded, Halt> {
     let attempt = bench.attempt;
@@ -163,7 +165,7 @@ async fn examine(
     let mut verdict = run.verdict.clone();
     if let Some(finding) = &mut inquiry.record.finding {
         if inquiry.can_be_repeated {
-            attempt.baselines.keep_as(bench.baseline, &occasion.checkpoint).await?;
+            attempt.restore_points.keep_as(bench.restore_point, &occasion.checkpoint).await?;
             finding.checkpoint = Some(occasion.checkpoint.clone());
         }
         if is_void {
@@ -174,8 +176,8 @@ async fn examine(
 }
 
 /// A separate verifier has only those that are among the artifacts.
-fn work_files(attempt: &Attempt<'_>, baseline: &Baseline, artifacts: Option<&Artifacts>) -> Vec<WorkFile> {
-    let mut files = attempt.baselines.work_files(baseline);
+fn work_files(attempt: &Attempt<'_>, restore_point: &RestorePoint, artifacts: Option<&Artifacts>) -> Vec<WorkFile> {
+    let mut files = attempt.restore_points.work_files(restore_point);
     if let Some(places) = artifacts.map(Artifacts::places) {
         files.retain(|file| places.iter().any(|place| Path::new(&file.path).starts_with(place)));
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::attempt::Attempt;
 use super::start;
-use crate::checkpoint::{self, Baseline, Kept};
+use crate::checkpoint::{self, Kept, RestorePoint};
 use crate::error::{Error, Kind};
 use crate::grading::{Artifacts, Lab, Run, Setting, Variation};
 use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, StillSandbox};
@@ -16,7 +16,7 @@ use crate::warden::WatchPlan;
 /// What all the labs of one grading share.
 pub struct Bench<'a> {
     pub attempt: &'a Attempt<'a>,
-    pub baseline: &'a Baseline,
+    pub restore_point: &'a RestorePoint,
     pub plan: &'a WatchPlan,
 }
 
@@ -39,7 +39,7 @@ pub struct InVerifier<'a> {
 
 impl Bench<'_> {
     fn logs(&self) -> PathBuf {
-        self.attempt.trial.journal.dir.baseline().0.join("experiment")
+        self.attempt.trial.journal.dir.restore_point().0.join("experiment")
     }
 
     /// The work may break the containers that it is tried in. Only if that happens twice is it taken for its doing.
@@ -64,9 +64,10 @@ impl Bench<'_> {
 
 impl InCopy<'_> {
     async fn try_once(&self, variation: &Variation) -> Result<Run, Halt> {
-        let Bench { attempt, baseline, plan } = self.0;
-        let (trial, sandboxes) = (attempt.trial, &*attempt.trial.job.sandboxes);
-        let (snapshot, checkpoint) = attempt.baselines.copy(baseline, &variation.put_back).await?;
+        let Bench { attempt, restore_point, plan } = self.0;
+        let trial = attempt.trial;
+        let sandboxes = &*trial.job.sandboxes;
+        let (snapshot, checkpoint) = attempt.restore_points.copy(restore_point, &variation.put_back).await?;
         let spec = SandboxSpec {
             name: sandbox::unique_name(trial.name, Role::Verifier),
             purpose: Purpose::Copy { staged: &trial.staged },
@@ -104,12 +105,12 @@ impl Lab for InCopy<'_> {
 #[async_trait]
 impl Lab for InPlace<'_> {
     async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
-        let Bench { attempt, baseline, plan } = self.bench;
+        let Bench { attempt, restore_point, plan } = self.bench;
         if !self.may_change_work && !variation.put_back.is_empty() {
             return Ok(None);
         }
         let kept = self.kept.lock().unwrap().clone();
-        match attempt.baselines.undo(baseline, &kept, &variation.put_back).await {
+        match attempt.restore_points.undo(restore_point, &kept, &variation.put_back).await {
             Err(error) if error.kind == Kind::Rejected => return Ok(None),
             undone => undone?,
         };

@@ -40,7 +40,8 @@ impl<'a> Trial<'a> {
         let live = dir.live().unwrap_or_default();
         let secrets = Scrubber::new(job.experiment.secrets(task, &job.host).iter().map(Secret::expose))?;
         let writable = job.sandboxes.writable_folders(task);
-        let (agent, spare) = (agent::of(arm), Spare { commands: job.experiment.spared_commands(task).to_vec() });
+        let agent = agent::of(arm);
+        let spare = Spare { commands: job.experiment.spared_commands(task).to_vec() };
         let mut trial = Self {
             policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
             staged: agent.staged(),

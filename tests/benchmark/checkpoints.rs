@@ -26,7 +26,7 @@ pub fn measure() {
         |index: usize, key: &str| median(runs.iter().map(|(_, checkpoints)| checkpoints[index][key].as_f64().unwrap()));
     let (commit, first) = (median(runs.iter().map(|(commit, _)| *commit)), of(1, "took_sec"));
     row("100 MB changed on an image of 1 GB: `docker commit`", commit, "s", None);
-    row("  the baseline, before the agent starts", of(0, "took_sec"), "s", None);
+    row("  the start checkpoint, before the agent starts", of(0, "took_sec"), "s", None);
     row("  the first checkpoint", first, "s", Some(Goal::Under(commit)));
     row("  a second, after 1 MB more", of(2, "took_sec"), "s", Some(Goal::Under(first / 3.0)));
     row("  what that adds", of(2, "stored_bytes") / 1e6, "MB", Some(Goal::Under(2.0)));

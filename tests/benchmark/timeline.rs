@@ -20,7 +20,7 @@ pub fn measure() {
     row("heartbeat: trial start to Codex's start", figure(0), "s", None);
     row("  our share", figure(1), "s", Some(Goal::Under(1.0)));
     row("    the container and its fence", figure(5), "s", None);
-    row("    the baseline checkpoint", figure(6), "s", None);
+    row("    the start checkpoint", figure(6), "s", None);
     row("heartbeat: end of a wake to the start of the next", figure(2), "s", None);
     row("  our share", figure(3), "s", Some(Goal::Under(0.3)));
     row("written in the container by the first tool call", figure(4), "MB", Some(Goal::Under(5.0)));
@@ -41,7 +41,7 @@ fn trial() -> [f64; 7] {
     let [began, fenced] =
         ["TrialStarted", "stage: Setup"].map(|it| time(log.lines().find(|line| line.contains(it)).unwrap()));
     let result = scratch.json(scratch.trial("task").join("result.json"));
-    let baseline = result["lhtb_docker"]["checkpoints"][0]["took_sec"].as_f64().unwrap();
+    let start_checkpoint = result["lhtb_docker"]["checkpoints"][0]["took_sec"].as_f64().unwrap();
     let runs = runs_in(&log);
     let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
     let [start, between] = [(began, wakes[0].start), (wakes[0].end, wakes[1].start)];
@@ -52,7 +52,7 @@ fn trial() -> [f64; 7] {
         idle(&runs, between),
         bytes / 1e6,
         fenced - began,
-        baseline,
+        start_checkpoint,
     ]
 }
 

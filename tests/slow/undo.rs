@@ -65,7 +65,7 @@ fn whatever_the_tests_do_to_files_is_put_back() {
         let differing = Vec::from_iter(before.lines().zip(after.lines()).filter(|(before, after)| before != after));
         assert_eq!(scratch.json(trial.join("result.json"))["lhtb_docker"]["notes"], json!([]), "{seed}");
         assert!(before == after, "{seed}: {differing:#?}");
-        assert!(!trial.join("baseline").exists());
+        assert!(!trial.join("restore-point").exists());
     }
 }
 

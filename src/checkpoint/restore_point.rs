@@ -31,10 +31,10 @@ const BEFORE: &str = "before";
 const PORTABLE: &str = "portable";
 /// A daemon may get in the way, and on fuse-overlayfs deleting a file can bring back the image's folder of that name.
 const UNDO_TRIES: usize = 4;
-/// So much of earlier baselines may stay, beyond twice the size of the work.
+/// So much of earlier restore points may stay, beyond twice the size of the work.
 const SLACK_BYTES: u64 = 256 << 20;
 
-pub struct Baselines<'a> {
+pub struct RestorePoints<'a> {
     policy: &'a Policy,
     journal: &'a Journal,
     sandbox: Arc<dyn Sandbox>,
@@ -43,7 +43,7 @@ pub struct Baselines<'a> {
     rewritten: Mutex<HashMap<Bytes, Stamp>>,
 }
 
-pub struct Baseline {
+pub struct RestorePoint {
     snapshot: Snapshot,
     /// The checkpoint of the container as the agent found it.
     start: Option<Snapshot>,
@@ -69,13 +69,13 @@ pub struct WorkFile {
     pub is_added: bool,
 }
 
-impl<'a> Baselines<'a> {
+impl<'a> RestorePoints<'a> {
     pub fn new(policy: &'a Policy, journal: &'a Journal, sandbox: Arc<dyn Sandbox>) -> Self {
-        Self { policy, journal, sandbox, dir: journal.dir.baseline(), rewritten: Mutex::default() }
+        Self { policy, journal, sandbox, dir: journal.dir.restore_point(), rewritten: Mutex::default() }
     }
 
     /// Of an agent that is still. It stays `due` until it is undone or dismissed.
-    pub async fn take(&self) -> Result<Baseline> {
+    pub async fn take(&self) -> Result<RestorePoint> {
         let began = Instant::now();
         self.make_room()?;
         snapshot::share(&self.journal.dir, &self.dir, &[])?;
@@ -97,7 +97,7 @@ impl<'a> Baselines<'a> {
     }
 
     /// That of a grading in this container which has not been undone.
-    pub fn due(&self) -> Result<Option<Baseline>> {
+    pub fn due(&self) -> Result<Option<RestorePoint>> {
         let notes = read_json::<Notes>(&self.notes_path())?;
         notes.filter(|notes| notes.container_id == self.main().container_id).map(|notes| self.open(notes)).transpose()
     }
@@ -108,22 +108,22 @@ impl<'a> Baselines<'a> {
 
     /// Makes the main container's files what they were, and those in `without` what the agent found.
     /// Returns the files that have changed and were too large to be saved.
-    pub async fn undo(&self, baseline: &Baseline, kept: &Kept, without: &[String]) -> Result<Vec<String>> {
+    pub async fn undo(&self, restore_point: &RestorePoint, kept: &Kept, without: &[String]) -> Result<Vec<String>> {
         let began = Instant::now();
         let main = self.main();
-        let mut before = baseline.main_without(without);
+        let mut before = restore_point.main_without(without);
         // A container that was started again has new mounts.
-        let reach = if main.started_at == baseline.notes.started_at { Reach::Whole } else { Reach::Portable };
+        let reach = if main.started_at == restore_point.notes.started_at { Reach::Whole } else { Reach::Portable };
         if reach == Reach::Portable {
-            before.entries.retain(|entry| baseline.is_portable(&entry.path));
+            before.entries.retain(|entry| restore_point.is_portable(&entry.path));
         }
         let undo = Undo {
             sandbox: &*self.sandbox,
             image: &self.policy.images.of(&main.image_id),
-            store: &baseline.snapshot.store,
+            store: &restore_point.snapshot.store,
             secrets: &self.policy.secrets,
             before: &before,
-            unsaved: &baseline.notes.unsaved.iter().cloned().collect(),
+            unsaved: &restore_point.notes.unsaved.iter().cloned().collect(),
             kept,
         };
         let mut undone = undo.run(reach, without).await;
@@ -139,13 +139,13 @@ impl<'a> Baselines<'a> {
         Ok(undone.lost.iter().map(|path| path.path().to_string_lossy().into_owned()).collect())
     }
 
-    pub fn work_files(&self, baseline: &Baseline) -> Vec<WorkFile> {
+    pub fn work_files(&self, restore_point: &RestorePoint) -> Vec<WorkFile> {
         let rewritten = self.rewritten.lock().unwrap();
         let mut files = Vec::new();
-        for difference in differences(&baseline.snapshot, baseline.start.as_ref()) {
+        for difference in differences(&restore_point.snapshot, restore_point.start.as_ref()) {
             let Some(entry) = difference.entry.filter(|entry| !entry.stamp.kind().is_dir()) else { continue };
             let is_in_memory = difference.path().starts_with("/dev/shm") || difference.path().starts_with("/tmp");
-            let is_work = is_in_memory || baseline.is_portable(&entry.path);
+            let is_work = is_in_memory || restore_point.is_portable(&entry.path);
             if let Some(path) = difference.path().to_str()
                 && is_work
                 && rewritten.get(&entry.path) != Some(&entry.stamp)
@@ -157,13 +157,13 @@ impl<'a> Baselines<'a> {
     }
 
     /// A checkpoint of the work, with those in `without` as the agent found them. Sidecars are taken as they are now.
-    pub async fn copy(&self, baseline: &Baseline, without: &[String]) -> Result<(Snapshot, CheckpointRecord)> {
+    pub async fn copy(&self, restore_point: &RestorePoint, without: &[String]) -> Result<(Snapshot, CheckpointRecord)> {
         let previous = Snapshot::open(&self.dir, PORTABLE).ok();
         let store = open_store(&self.dir)?;
         let mut pack = NewPack::begin(&store, self.policy.min_free_disk_mb)?;
         let sidecars = self.capture(&mut pack, previous.as_ref(), Reach::Portable).await?;
-        let mut main = baseline.main_without(without);
-        main.entries.retain(|entry| baseline.is_portable(&entry.path));
+        let mut main = restore_point.main_without(without);
+        main.entries.retain(|entry| restore_point.is_portable(&entry.path));
         let manifest = Manifest { services: [vec![main], sidecars.manifest.services].concat() };
 
         let mut record = self.journal.secrets.value(self.journal.read(TrialRecord::clone));
@@ -172,13 +172,13 @@ impl<'a> Baselines<'a> {
             step.verifier_runs = 0;
         }
         Draft { manifest: &manifest, record: &record, log_bytes: None }.write(&self.dir, PORTABLE, pack)?;
-        let mut processes = [baseline.notes.processes.clone(), sidecars.processes].concat();
+        let mut processes = [restore_point.notes.processes.clone(), sidecars.processes].concat();
         processes.retain(|process| !(process.of_agent && self.policy.exemptions.is_helper(&process.command)));
         let checkpoint = CheckpointRecord {
             taken_at: chrono::Utc::now(),
             step: record.steps.len() - 1,
             agent_sec: record.agent_sec(),
-            changed_bytes: baseline.notes.changed_bytes + sidecars.changed_bytes,
+            changed_bytes: restore_point.notes.changed_bytes + sidecars.changed_bytes,
             processes,
             left_out: sidecars.left_out,
             ..CheckpointRecord::default()
@@ -187,11 +187,11 @@ impl<'a> Baselines<'a> {
     }
 
     /// Makes it one of the trial's checkpoints, unless the trial has one of that name.
-    pub async fn keep_as(&self, baseline: &Baseline, name: &str) -> Result<()> {
+    pub async fn keep_as(&self, restore_point: &RestorePoint, name: &str) -> Result<()> {
         if self.journal.read(|record| record.checkpoint(name).is_some_and(CheckpointRecord::is_restorable)) {
             return Ok(());
         }
-        let (_, checkpoint) = self.copy(baseline, &[]).await?;
+        let (_, checkpoint) = self.copy(restore_point, &[]).await?;
         snapshot::share(&self.dir, &self.journal.dir, &[(PORTABLE, name)])?;
         self.journal.save(|record| {
             record.checkpoints.retain(|known| known.name != name);
@@ -216,10 +216,10 @@ impl<'a> Baselines<'a> {
         captured
     }
 
-    fn open(&self, notes: Notes) -> Result<Baseline> {
+    fn open(&self, notes: Notes) -> Result<RestorePoint> {
         let snapshot = Snapshot::open(&self.dir, BEFORE)?;
         let start = Snapshot::open_in(snapshot.store.clone(), &self.journal.dir, CheckpointRecord::START).ok();
-        Ok(Baseline { snapshot, start, notes })
+        Ok(RestorePoint { snapshot, start, notes })
     }
 
     fn latest_checkpoint(&self) -> Option<Snapshot> {
@@ -228,7 +228,7 @@ impl<'a> Baselines<'a> {
         Snapshot::open(&self.journal.dir, &self.journal.read(latest)?).ok()
     }
 
-    /// Nothing leads to the chunks of earlier baselines, so now and then all are dropped.
+    /// Nothing leads to the chunks of earlier restore points, so now and then all are dropped.
     fn make_room(&self) -> Result<()> {
         let Ok(last) = Snapshot::open(&self.dir, BEFORE) else { return Ok(()) };
         let sizes = last.manifest.services.iter().flat_map(|files| &files.entries).map(|entry| entry.stamp.size);
@@ -247,7 +247,7 @@ impl<'a> Baselines<'a> {
     }
 }
 
-impl Baseline {
+impl RestorePoint {
     /// Whether anything but the tests may write while they run.
     pub fn has_processes(&self) -> bool {
         self.notes.shares_volumes || !self.notes.processes.is_empty()
