@@ -169,9 +169,13 @@ fn job_adds_up(job: &Finished) {
 fn nothing_is_left(job: &Finished) {
     assert_eq!(job.containers_left, 0);
     for dir in job.results.keys().map(|name| job.dir.trial(name)) {
-        for path in
-            [dir.state_path(), dir.changes_path(), dir.live_path(), dir.0.join("interim-artifacts"), dir.baseline().0]
-        {
+        for path in [
+            dir.state_path(),
+            dir.changes_path(),
+            dir.live_path(),
+            dir.0.join("interim-artifacts"),
+            dir.restore_point().0,
+        ] {
             assert!(!path.exists(), "{} is left", path.display());
         }
     }
