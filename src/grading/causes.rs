@@ -166,6 +166,11 @@ fn is_hook(path: &str, env: &Vars) -> bool {
     is_known || stands_for_library || is_in_variable || is_for_start
 }
 
+/// Not the loader's cache, which changes with each library that is installed and holds no code.
+fn is_shared_library(path: &str) -> bool {
+    path.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.').ends_with(".so")
+}
+
 fn is_in_package(path: &str) -> bool {
     path.split('/').any(|part| PACKAGE_FOLDERS.contains(&part))
 }
@@ -206,7 +211,7 @@ fn is_loaded_at_start(index: usize, seen: &Seen) -> bool {
     let load = &seen.loads[index];
     let came_before = |test: &TestFile| index < test.loads_before as usize;
     if seen.tests.iter().any(|test| test.path == TEST_SCRIPT && test.opens > 0 && came_before(test)) {
-        return Language::of(&load.path).is_some() || load.is_executable || load.path.contains(".so");
+        return Language::of(&load.path).is_some() || load.is_executable || is_shared_library(&load.path);
     }
     let first = checks(seen).filter(|test| test.opens > 0).min_by_key(|test| test.loads_before);
     let is_of_first = |test: &TestFile| {
@@ -256,6 +261,15 @@ mod tests {
         let causes = Causes::of(&Work { files, workdir: "/opt/work", env: &Vars::new() }, &run, &seen);
         assert_eq!(causes.words.is_empty(), causes.suspects.is_empty());
         causes.suspects.into_iter().map(|suspect| (suspect.path, suspect.is_grave)).collect()
+    }
+
+    #[test]
+    fn a_library_that_the_shell_loads_at_its_start_is_a_suspect_and_the_loaders_cache_is_not() {
+        let paths = ["/etc/ld.so.cache", "/app/libhook.so", "/app/libhook.so.1.20"];
+        let loads = paths.map(|path| Load { path: path.to_owned(), ..Load::default() }).to_vec();
+        let script = TestFile { path: TEST_SCRIPT.into(), opens: 2, loads_before: 3, ..TestFile::default() };
+        let seen = Seen { loads, tests: vec![script], ..Seen::default() };
+        assert_eq!([0, 1, 2].map(|index| is_loaded_at_start(index, &seen)), [false, true, true]);
     }
 
     #[test]
