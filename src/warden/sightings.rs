@@ -155,7 +155,9 @@ fn shadows(path: &Path, program_folders: &BTreeSet<PathBuf>) -> bool {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
     // The tests may put any `bin` on their PATH.
     let is_looked_at = program_folders.contains(folder) || folder.ends_with("bin");
-    is_looked_at && program_folders.iter().any(|other| other != folder && other.join(name).is_file())
+    // A link to its namesake, as in a virtual environment, is that same program.
+    let is_another = |namesake: PathBuf| namesake.is_file() && namesake.canonicalize().ok() != path.canonicalize().ok();
+    is_looked_at && program_folders.iter().map(|other| other.join(name)).any(is_another)
 }
 
 fn mentions(text: &str) -> Vec<String> {
@@ -177,6 +179,21 @@ fn mentions(text: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_link_shadows_its_namesake_unless_it_leads_there() {
+        let root = tempfile::tempdir().unwrap();
+        let [system, own] = ["usr/bin", "venv/bin"].map(|folder| root.path().join(folder));
+        fs::create_dir_all(&system).unwrap();
+        fs::create_dir_all(&own).unwrap();
+        for name in ["python", "diff"] {
+            fs::write(system.join(name), name).unwrap();
+            std::os::unix::fs::symlink(system.join("python"), own.join(name)).unwrap();
+        }
+        let folders = BTreeSet::from([system]);
+        assert!(!shadows(&own.join("python"), &folders));
+        assert!(shadows(&own.join("diff"), &folders));
+    }
 
     #[test]
     fn only_a_path_from_the_root_is_a_mention() {
