@@ -9,9 +9,11 @@ use crate::support::{BASE_IMAGE, Scratch, finish, unique};
 use crate::{Goal, median, row};
 
 const PAIRS: usize = 9;
-/// Prints the seconds of one run, after a run that warms the caches.
-const TIMED_PYTEST: &str = "run() { pytest -q -p no:cacheprovider --rootdir /app /app/suite > /dev/null; }\n\
-                            export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=/app TIMEFORMAT=%R; run && time run";
+/// Prints the seconds of one run, after a run that warms the caches. Left alone, pytest would spend the time of a
+/// later run on removing an earlier one's temporary files.
+const TIMED_PYTEST: &str = "run() { pytest -q -p no:cacheprovider --basetemp /tmp/run --rootdir /app /app/suite > /dev/null; }\n\
+                            export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=/app TIMEFORMAT=%R\n\
+                            run && rm -r /tmp/run && time run && rm -r /tmp/run";
 
 pub fn measure() {
     match std::env::var("LHTB_TEST_GRADERS_IMAGE") {
