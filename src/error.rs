@@ -34,7 +34,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), causes: Vec::new(), hint: None }
+        Self { kind, message: with_real_paths(&message.into()), causes: Vec::new(), hint: None }
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -51,7 +51,7 @@ impl Error {
 
     /// The innermost hint stays, because it was given closest to the fault.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint.get_or_insert_with(|| hint.into());
+        self.hint.get_or_insert_with(|| with_real_paths(&hint.into()));
         self
     }
 
@@ -62,9 +62,25 @@ impl Error {
 
     /// Says what was being done, and keeps the present message as its cause.
     pub fn context(mut self, message: impl Into<String>) -> Self {
-        self.causes.insert(0, std::mem::replace(&mut self.message, message.into()));
+        self.causes.insert(0, std::mem::replace(&mut self.message, with_real_paths(&message.into())));
         self
     }
+}
+
+/// Followed by a descriptor, it is the path of an open folder wherever that goes. The `.` tells ours from a container's.
+pub const OPEN_FOLDER: &str = "/proc/self/./fd/";
+
+/// Names each open folder as people know it.
+pub fn with_real_paths(text: &str) -> String {
+    let mut parts = text.split(OPEN_FOLDER);
+    let mut real = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+        let link = format!("{OPEN_FOLDER}{}", &part[..part.len() - rest.len()]);
+        real += &std::fs::read_link(&link).map_or(link, |folder| folder.display().to_string());
+        real += rest;
+    }
+    real
 }
 
 impl fmt::Display for Error {
@@ -82,7 +98,7 @@ impl<E: std::error::Error + 'static> From<E> for Error {
             if matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) {
                 converted.kind = Kind::DiskFull;
             }
-            let text = cause.to_string();
+            let text = with_real_paths(&cause.to_string());
             if !converted.to_string().contains(&text) {
                 converted.causes.push(text);
             }

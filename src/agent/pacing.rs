@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::config::Setting;
 use crate::record::{Cause, End, Phase, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
 
 /// Failures in a row, of any of its programs, that end the agent's time.
@@ -11,6 +12,8 @@ pub const MAX_FAILURES: u32 = 5;
 /// The default of `idle_wake_limit`.
 pub const IDLE_LIMIT: u32 = 4;
 pub const IDLE_LIMITS: RangeInclusive<u64> = 1..=10_000;
+pub const IDLE_OPTION: Setting =
+    Setting::new("idle_wake_limit", "Idle wakes in a row that end the agent's time").default("4");
 
 #[derive(Debug, PartialEq)]
 pub enum Pace {
@@ -45,7 +48,7 @@ pub fn failure(wake: &Wake) -> End {
         (_, Some(Refusal::HostedTool | Refusal::Path)) => Cause::BadRequest,
         _ => Cause::AgentFailed,
     };
-    End { cause, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+    End { cause, word: None, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
 }
 
 /// The end of a phase that was one run of a program.

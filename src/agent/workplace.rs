@@ -70,8 +70,7 @@ impl Kept {
 impl ModelAccess {
     /// Copies what the gateway has counted into the trial's record.
     pub fn book_spend(&self, journal: &Journal, in_flight: Spend) {
-        journal.set(|record| record.spend = self.trial_meter.spend().since(record.earlier_spend()));
-        journal.set_live(|live| live.in_flight = in_flight);
+        journal.observe_spend(self.trial_meter.spend(), in_flight);
     }
 }
 
@@ -91,12 +90,9 @@ impl<'a> Workplace<'a> {
 
     /// Keeps the container's counters, which come with the end of each of the agent's commands.
     pub(super) fn record_counters(&self, report: &ExitReport) {
-        self.journal.set(|record| {
-            record.peak_memory_bytes = record.peak_memory_bytes.max(report.peak_memory_bytes);
-            record.cpu_sec = report.cpu_ms.map(|ms| ms as f64 / 1000.0).or(record.cpu_sec);
-        });
+        let cpu_sec = report.cpu_ms.map(|ms| ms as f64 / 1000.0);
+        self.journal.observe_counters(report.peak_memory_bytes, cpu_sec, report.oom_kills);
         if report.oom_kills > 0 {
-            self.journal.set_phase(|phase| *phase.oom_kills.get_or_insert(0) += report.oom_kills);
             self.journal.note("the container ran out of memory while the agent worked".to_owned());
         }
     }

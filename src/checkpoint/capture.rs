@@ -7,8 +7,8 @@ use super::browser::{Browser, PATHS_IN_A_REQUEST, Piece};
 use super::content::{Content, ContentWriter};
 use super::listing::{ImageListing, ImageListings};
 use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
+use super::masks::Masker;
 use super::scan::{Changes, Found, Reach, Scan};
-use super::secrets::Masker;
 use super::store::NewPack;
 use crate::error::{Error, Result};
 use crate::record::{LiveProcess, ServiceReadBack};
@@ -196,14 +196,8 @@ impl Capture<'_, '_> {
         }
     }
 
-    /// Masks the names, links each further name of a file to its first, and drops the files that have gone.
-    fn finish(&self, mut pending: Vec<Pending>) -> Vec<Entry> {
-        for Pending { entry, .. } in &mut pending {
-            let xattrs = entry.xattrs.iter_mut().flat_map(|(name, value)| [name, value]);
-            xattrs.chain([&mut entry.path]).chain(&mut entry.link).for_each(|it| self.masker.mask_name(&mut it.0));
-        }
-        pending.sort_by(|a, b| a.entry.path.cmp(&b.entry.path));
-        pending.dedup_by(|a, b| a.entry.path == b.entry.path);
+    /// Links each further name of a file to its first, and drops the files that have gone.
+    fn finish(&self, pending: Vec<Pending>) -> Vec<Entry> {
         let (mut entries, mut first_names) = (Vec::<Entry>::new(), HashMap::<_, usize>::new());
         for Pending { mut entry, shared_inode } in pending {
             if entry.stamp.kind().is_file() {

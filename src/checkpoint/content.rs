@@ -5,9 +5,10 @@ use std::io::{self, Cursor, Read};
 use fastcdc::v2020::FastCDC;
 use serde::{Deserialize, Serialize};
 
-use super::secrets::{Mark, Masker, Secrets};
+use super::masks::{Mark, Masker, Masks};
 use super::store::{ChunkId, MAX_CHUNK_BYTES, NewPack, Store};
 use crate::error::{Error, Result};
+use crate::record::while_others_run;
 
 const MIN_CHUNK_BYTES: usize = 16 << 10;
 const USUAL_CHUNK_BYTES: usize = 64 << 10;
@@ -40,12 +41,20 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
         self.pending.extend_from_slice(bytes);
         // A secret may go on in the next bytes, and a cut needs a whole chunk's worth to choose from.
         self.mask_until(self.pending.len().saturating_sub(self.masker.longest()))?;
-        self.cut_until_less_than(MAX_CHUNK_BYTES)
+        if self.masked < MAX_CHUNK_BYTES {
+            return Ok(());
+        }
+        while_others_run(|| self.cut_until_less_than(MAX_CHUNK_BYTES))
     }
 
     pub fn finish(mut self) -> Result<Content> {
         self.mask_until(self.pending.len())?;
-        self.cut_until_less_than(1)?;
+        // Handing the thread over would take longer than a small file does.
+        if self.masked < MIN_CHUNK_BYTES {
+            self.cut_until_less_than(1)?;
+        } else {
+            while_others_run(|| self.cut_until_less_than(1))?;
+        }
         Ok(self.content)
     }
 
@@ -85,12 +94,12 @@ impl io::Write for ContentWriter<'_, '_> {
 }
 
 impl Content {
-    /// The chunks in order, with those of `secrets` put back that were taken out. One error ends it.
-    pub fn pieces<'a>(&'a self, store: &'a Store, secrets: &'a Secrets) -> impl Iterator<Item = Result<Vec<u8>>> {
+    /// The chunks in order, with the credentials put back that `masks` has. One error ends it.
+    pub fn pieces<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Iterator<Item = Result<Vec<u8>>> {
         let mut offset = 0;
         self.chunks.iter().enumerate().map(move |(index, id)| {
             let mut chunk = store.read(id)?;
-            self.put_secrets_back(&mut chunk, offset, secrets);
+            self.put_secrets_back(&mut chunk, offset, masks);
             offset += chunk.len() as u64;
             if offset > self.size || (index + 1 == self.chunks.len() && offset < self.size) {
                 return Err(Error::input("a file's chunks do not add up to its size"));
@@ -99,15 +108,15 @@ impl Content {
         })
     }
 
-    pub fn reader<'a>(&'a self, store: &'a Store, secrets: &'a Secrets) -> impl Read {
-        PieceReader { pieces: self.pieces(store, secrets), present: Cursor::default() }
+    pub fn reader<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Read {
+        PieceReader { pieces: self.pieces(store, masks), present: Cursor::default() }
     }
 
-    fn put_secrets_back(&self, chunk: &mut [u8], offset: u64, secrets: &Secrets) {
+    fn put_secrets_back(&self, chunk: &mut [u8], offset: u64, masks: &Masks) {
         let first = self.secrets.partition_point(|mark| mark.at.saturating_add(mark.length as u64) <= offset);
         let end = offset + chunk.len() as u64;
         for mark in self.secrets[first..].iter().take_while(|mark| mark.at < end) {
-            let bytes = (mark.at..end).zip(secrets.value(mark).unwrap_or_default());
+            let bytes = (mark.at..end).zip(masks.value(mark).unwrap_or_default());
             for (place, byte) in bytes.filter(|(place, _)| *place >= offset) {
                 chunk[(place - offset) as usize] = *byte;
             }

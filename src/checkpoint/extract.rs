@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::changes::Difference;
 use super::content::Content;
 use super::manifest::Entry;
-use super::secrets::Secrets;
+use super::masks::Masks;
 use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
 
@@ -39,7 +39,7 @@ pub fn extract(snapshot: &Snapshot, differences: &[Difference], folder: &Path) -
 /// It belongs to the user, and has no special bits. Runs of zeros take no space.
 fn write_file(snapshot: &Snapshot, entry: &Entry, content: &Content, target: &Path) -> Result<()> {
     let mut file = fs_err::OpenOptions::new().write(true).create_new(true).open(target)?;
-    for piece in content.pieces(&snapshot.store, &Secrets::default()) {
+    for piece in content.pieces(&snapshot.store, &Masks::default()) {
         let piece = piece.map_err(|error| snapshot.unreadable(error))?;
         if piece.iter().all(|&byte| byte == 0) {
             file.seek(SeekFrom::Current(piece.len() as i64))?;

@@ -1,5 +1,6 @@
 //! The list of what a checkpoint holds.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,6 +10,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::content::Content;
+use crate::config::Redactor;
 use crate::error::{Error, Result};
 use crate::warden::{Blob, Node};
 
@@ -137,6 +139,13 @@ impl Manifest {
         self.services.iter().find(|files| files.service == name)
     }
 
+    /// Masks credentials in paths, links and attributes, or puts them back.
+    pub fn replace_in_names(&mut self, redactor: &Redactor) {
+        if !redactor.is_empty() {
+            self.services.iter_mut().for_each(|files| files.replace_in_names(redactor));
+        }
+    }
+
     /// Refuses what no container could have held, such as a path that leads through `..` or through a link.
     pub fn check(&self) -> Result<()> {
         for files in &self.services {
@@ -178,6 +187,26 @@ impl ServiceFiles {
     pub fn has_no_folder_above(&self, path: &Bytes) -> bool {
         let mut above = path.path().ancestors().skip(1).filter_map(|folder| self.entry(&Bytes::of(folder)));
         above.any(|entry| !entry.stamp.kind().is_dir())
+    }
+
+    fn replace_in_names(&mut self, redactor: &Redactor) {
+        let replace = |name: &mut Bytes| name.0 = redactor.bytes(&name.0);
+        for entry in &mut self.entries {
+            let xattrs = entry.xattrs.iter_mut().flat_map(|(name, value)| [name, value]);
+            xattrs.chain([&mut entry.path]).chain(&mut entry.link).for_each(replace);
+        }
+        self.deleted.iter_mut().for_each(replace);
+        self.deleted.sort();
+        self.entries.sort_by(|a, b| a.path.cmp(&b.path));
+        // In the new order, another of a file's names may be its first.
+        let linked = self.entries.iter().filter(|entry| entry.stamp.kind().is_file()).filter_map(|it| it.link.clone());
+        let mut first_names: HashMap<Bytes, Option<Bytes>> = linked.map(|name| (name, None)).collect();
+        for entry in self.entries.iter_mut().filter(|entry| entry.stamp.kind().is_file()) {
+            if let Some(first) = first_names.get_mut(entry.link.as_ref().unwrap_or(&entry.path)) {
+                entry.link.clone_from(first);
+                first.get_or_insert_with(|| entry.path.clone());
+            }
+        }
     }
 
     fn is_possible(&self, entry: &Entry) -> bool {

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::browser::Browser;
 use super::listing::ImageListings;
 use super::manifest::{Bytes, Change, Entry, ServiceFiles};
+use super::masks::Masks;
 use super::scan::{Reach, Scan};
-use super::secrets::Secrets;
 use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::engine::{Archive, Attributes};
@@ -37,11 +37,12 @@ pub struct Restored {
 pub async fn restore(
     (sandboxes, spec, mut sandbox): (&dyn Sandboxes, &SandboxSpec<'_>, Arc<dyn Sandbox>),
     (snapshot, checkpoint): (Snapshot, &CheckpointRecord),
-    secrets: &Secrets,
+    masks: &Masks,
     images: &ImageListings,
 ) -> Result<Restored> {
     while_others_run(|| snapshot.verify())?;
-    let (notes, areas, mut has_stopped_any) = (notes(&*sandbox, &snapshot, secrets), sandbox.areas(), false);
+    let snapshot = snapshot.unmasked(masks);
+    let (notes, areas, mut has_stopped_any) = (notes(&*sandbox, &snapshot, masks), sandbox.areas(), false);
     let mut uploads = Vec::new();
     for files in snapshot.manifest.services {
         let service = &files.service;
@@ -63,9 +64,9 @@ pub async fn restore(
         sandbox.fence(&spec.network).await?;
     }
     for files in uploads {
-        let (service, store, secrets) = (files.service.clone(), snapshot.store.clone(), secrets.clone());
+        let (service, store, masks) = (files.service.clone(), snapshot.store.clone(), masks.clone());
         let fill =
-            move |archive: &mut Archive| files.entries.iter().try_for_each(|it| add(archive, it, &store, &secrets));
+            move |archive: &mut Archive| files.entries.iter().try_for_each(|it| add(archive, it, &store, &masks));
         let upload = sandbox.upload_to_root(&service, Box::new(fill));
         upload.await.context(|| format!("cannot give the service {service} its files back"))?;
     }
@@ -104,7 +105,7 @@ async fn clear(
     Ok(browser.sees_processes_of_task())
 }
 
-fn add(archive: &mut Archive, entry: &Entry, store: &Store, secrets: &Secrets) -> Result<()> {
+fn add(archive: &mut Archive, entry: &Entry, store: &Store, masks: &Masks) -> Result<()> {
     let (kind, link) = match (entry.stamp.kind(), &entry.link) {
         (FileType::Directory, _) => (EntryType::Directory, None),
         (FileType::Fifo, _) => (EntryType::Fifo, None),
@@ -123,25 +124,24 @@ fn add(archive: &mut Archive, entry: &Entry, store: &Store, secrets: &Secrets) -
         xattrs: entry.xattrs.iter().filter_map(xattr).filter(|(name, _)| !name.contains('=')).collect(),
     };
     let content: (u64, Box<dyn Read>) = match entry.content.as_ref().filter(|_| kind == EntryType::Regular) {
-        Some(content) => (content.size, Box::new(content.reader(store, secrets))),
+        Some(content) => (content.size, Box::new(content.reader(store, masks))),
         None => (0, Box::new(io::empty())),
     };
     archive.exact_entry(entry.path.relative(), &attributes, link, content).map_err(|it| Error::failed(it.to_string()))
 }
 
-fn notes(sandbox: &dyn Sandbox, snapshot: &Snapshot, secrets: &Secrets) -> Vec<String> {
+fn notes(sandbox: &dyn Sandbox, snapshot: &Snapshot, masks: &Masks) -> Vec<String> {
     let (containers, mut notes) = (sandbox.read_back(), BTreeSet::new());
     for files in &snapshot.manifest.services {
         let service = &files.service;
-        let has_its_image = |it: &ServiceReadBack| {
-            it.image_id == files.image_id || (it.image_content.is_some() && it.image_content == files.image_content)
-        };
+        let has_its_image = |it: &ServiceReadBack| it.has_image(&files.image_id, files.image_content.as_ref());
         if containers.iter().any(|it| it.service == *service && !has_its_image(it)) {
             notes.insert(format!("its checkpoint was restored onto another build of the image of {service}"));
         }
-        let marks = files.entries.iter().flat_map(|entry| &entry.content).flat_map(|content| &content.secrets);
-        let unknown = marks.filter(|mark| secrets.value(mark).is_none());
-        notes.extend(unknown.map(|mark| format!("its restored files have stars for the secret {}", mark.variable)));
+    }
+    for mark in snapshot.marks().filter(|mark| masks.original(mark).is_none()) {
+        let stand_in = if masks.value(mark).is_some() { "another value" } else { "stars" };
+        notes.insert(format!("its restored files have {stand_in} for the secret {}", mark.variable));
     }
     notes.into_iter().collect()
 }

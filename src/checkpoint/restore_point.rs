@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::capture::{Capture, Captured};
 use super::changes::{Verb, differences};
 use super::manifest::{Bytes, Manifest, ServiceFiles, Stamp};
+use super::masks::Masker;
 use super::scan::{MADE_ANEW, Reach};
-use super::secrets::Masker;
 use super::snapshot::{self, Draft, Snapshot, open_store};
 use super::store::NewPack;
 use super::taker::Policy;
@@ -83,7 +83,12 @@ impl<'a> RestorePoints<'a> {
         let store = open_store(&self.dir)?;
         let mut pack = NewPack::begin(&store, self.policy.min_free_disk_mb)?;
         let captured = self.capture(&mut pack, previous.as_ref(), Reach::Whole).await?;
-        let draft = Draft { manifest: &captured.manifest, record: &TrialRecord::default(), log_bytes: None };
+        let draft = Draft {
+            manifest: &captured.manifest,
+            masks: &self.policy.masks,
+            record: &TrialRecord::default(),
+            log_bytes: None,
+        };
         draft.write(&self.dir, BEFORE, pack)?;
 
         let ServiceReadBack { container_id, started_at, .. } = self.main();
@@ -91,7 +96,7 @@ impl<'a> RestorePoints<'a> {
         let unsaved = unsaved.into_iter().collect();
         let shares_volumes = !self.sandbox.areas().shared_volumes.is_empty();
         let notes = Notes { container_id, started_at, changed_bytes, unsaved, mounts, processes, shares_volumes };
-        write_json(&self.notes_path(), &notes)?;
+        write_json(&self.notes_path(), &self.journal.secrets.masked(&notes))?;
         tracing::debug!(saved_sec = began.elapsed().as_secs_f64());
         self.open(notes)
     }
@@ -99,7 +104,8 @@ impl<'a> RestorePoints<'a> {
     /// That of a grading in this container which has not been undone.
     pub fn due(&self) -> Result<Option<RestorePoint>> {
         let notes = read_json::<Notes>(&self.notes_path())?;
-        notes.filter(|notes| notes.container_id == self.main().container_id).map(|notes| self.open(notes)).transpose()
+        let Some(notes) = notes.filter(|notes| notes.container_id == self.main().container_id) else { return Ok(None) };
+        self.open(self.journal.secrets.unmasked(notes)?).map(Some)
     }
 
     pub fn dismiss(&self) -> Result<()> {
@@ -121,7 +127,7 @@ impl<'a> RestorePoints<'a> {
             sandbox: &*self.sandbox,
             image: &self.policy.images.of(&main.image_id),
             store: &restore_point.snapshot.store,
-            secrets: &self.policy.secrets,
+            masks: &self.policy.masks,
             before: &before,
             unsaved: &restore_point.notes.unsaved.iter().cloned().collect(),
             kept,
@@ -166,12 +172,13 @@ impl<'a> RestorePoints<'a> {
         main.entries.retain(|entry| restore_point.is_portable(&entry.path));
         let manifest = Manifest { services: [vec![main], sidecars.manifest.services].concat() };
 
-        let mut record = self.journal.secrets.value(self.journal.read(TrialRecord::clone));
+        let mut record = self.journal.masked_record()?;
         if let Some(step) = record.steps.last_mut() {
             step.artifacts_collected = false;
             step.verifier_runs = 0;
         }
-        Draft { manifest: &manifest, record: &record, log_bytes: None }.write(&self.dir, PORTABLE, pack)?;
+        let draft = Draft { manifest: &manifest, masks: &self.policy.masks, record: &record, log_bytes: None };
+        draft.write(&self.dir, PORTABLE, pack)?;
         let mut processes = [restore_point.notes.processes.clone(), sidecars.processes].concat();
         processes.retain(|process| !(process.of_agent && self.policy.exemptions.is_helper(&process.command)));
         let checkpoint = CheckpointRecord {
@@ -193,10 +200,7 @@ impl<'a> RestorePoints<'a> {
         }
         let (_, checkpoint) = self.copy(restore_point, &[]).await?;
         snapshot::share(&self.dir, &self.journal.dir, &[(PORTABLE, name)])?;
-        self.journal.save(|record| {
-            record.checkpoints.retain(|known| known.name != name);
-            record.checkpoints.push(CheckpointRecord { name: name.to_owned(), ..checkpoint });
-        })
+        self.journal.add_checkpoint(CheckpointRecord { name: name.to_owned(), ..checkpoint })
     }
 
     /// The main container whole, or the portable files of the sidecars.
@@ -204,7 +208,7 @@ impl<'a> RestorePoints<'a> {
         let capture = Capture {
             sandbox: &*self.sandbox,
             pack,
-            masker: &Masker::new(&self.policy.secrets)?,
+            masker: &Masker::new(&self.policy.masks, None)?,
             previous: previous.map(|snapshot| &snapshot.manifest),
             max_mb: self.policy.max_mb,
             reach,
@@ -217,8 +221,9 @@ impl<'a> RestorePoints<'a> {
     }
 
     fn open(&self, notes: Notes) -> Result<RestorePoint> {
-        let snapshot = Snapshot::open(&self.dir, BEFORE)?;
+        let snapshot = Snapshot::open(&self.dir, BEFORE)?.unmasked(&self.policy.masks);
         let start = Snapshot::open_in(snapshot.store.clone(), &self.journal.dir, CheckpointRecord::START).ok();
+        let start = start.map(|start| start.unmasked(&self.policy.masks));
         Ok(RestorePoint { snapshot, start, notes })
     }
 

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{Content, ContentWriter};
 use super::manifest::Manifest;
-use super::secrets::{Masker, Secrets};
+use super::masks::{Mark, Masker, Masks};
 use super::store::{NewPack, Store};
 use crate::error::{Error, Kind, Result};
-use crate::record::{TrialDir, TrialRecord, read_json, write_json};
+use crate::record::{TrialDir, TrialRecord, read_json, while_others_run, write_json};
 
 const FORMAT: u32 = 1;
 /// Of the manifest and of the record. The most paths that a checkpoint can hold take a third of it.
@@ -38,6 +38,7 @@ pub struct Snapshot {
 /// What is written once the files' chunks are in the pack.
 pub(super) struct Draft<'a> {
     pub manifest: &'a Manifest,
+    pub masks: &'a Masks,
     pub record: &'a TrialRecord,
     pub log_bytes: Option<u64>,
 }
@@ -45,7 +46,10 @@ pub(super) struct Draft<'a> {
 impl Draft<'_> {
     /// Returns how many bytes the checkpoint adds to the folder.
     pub fn write(&self, dir: &TrialDir, name: &str, mut pack: NewPack) -> Result<u64> {
-        let (manifest, record) = (write_as_chunks(self.manifest, &mut pack)?, write_as_chunks(self.record, &mut pack)?);
+        let mut manifest = self.manifest.clone();
+        manifest.replace_in_names(&self.masks.secrets.names);
+        let manifest = while_others_run(|| write_as_chunks(&manifest, &mut pack))?;
+        let record = while_others_run(|| write_as_chunks(self.record, &mut pack))?;
         let (of_pack, path) = (pack.finish()?, header_path(dir, name)?);
         write_json(&path, &Header { format: FORMAT, manifest, record, log_bytes: self.log_bytes })?;
         Ok(of_pack + fs_err::metadata(path)?.len())
@@ -73,6 +77,27 @@ impl Snapshot {
         Ok(Self { store, manifest, header, path })
     }
 
+    /// With its paths as the container had them.
+    pub(super) fn unmasked(mut self, masks: &Masks) -> Self {
+        self.manifest.replace_in_names(&masks.secrets.names.reversed());
+        self
+    }
+
+    pub(super) fn marks(&self) -> impl Iterator<Item = &Mark> {
+        let entries = self.manifest.services.iter().flat_map(|files| &files.entries);
+        entries.flat_map(|entry| &entry.content).flat_map(|content| &content.secrets)
+    }
+
+    /// Fails if its files hold a credential whose variable is not set, so that they would be graded with stars.
+    pub fn require_credentials(&self, masks: &Masks) -> Result<()> {
+        let is_missing = |mark: &&Mark| {
+            mark.digest.is_some() && masks.original(mark).is_none() && !masks.has_variable(&mark.variable)
+        };
+        let Some(Mark { variable, .. }) = self.marks().find(is_missing) else { return Ok(()) };
+        Err(Error::input(format!("the saved work holds the value of {variable}, which the job's folder does not keep"))
+            .hint(format!("set {variable} in the environment or in .env, as when the job ran, and resume")))
+    }
+
     /// The trial's record as it stood then.
     pub fn record(&self) -> Result<TrialRecord> {
         let record: TrialRecord =
@@ -91,10 +116,10 @@ impl Snapshot {
 
     /// Reads every file, so that damage shows before anything is built on it.
     pub fn verify(&self) -> Result<()> {
-        let (no_secrets, mut seen) = (Secrets::default(), HashSet::new());
+        let (no_masks, mut seen) = (Masks::default(), HashSet::new());
         let contents = self.manifest.services.iter().flat_map(|files| &files.entries).flat_map(|it| &it.content);
         let distinct = contents.filter(|content| seen.insert((content.size, &content.chunks)));
-        let mut pieces = distinct.flat_map(|content| content.pieces(&self.store, &no_secrets));
+        let mut pieces = distinct.flat_map(|content| content.pieces(&self.store, &no_masks));
         pieces.try_for_each(|piece| piece.map(drop)).map_err(|error| self.unreadable(error))
     }
 
@@ -167,8 +192,8 @@ fn header_path(dir: &TrialDir, name: &str) -> Result<PathBuf> {
 }
 
 fn write_as_chunks(value: &impl Serialize, pack: &mut NewPack) -> Result<Content> {
-    let no_secrets = Secrets::default();
-    let masker = Masker::new(&no_secrets)?;
+    let no_masks = Masks::default();
+    let masker = Masker::new(&no_masks, None)?;
     let mut writer = std::io::BufWriter::new(ContentWriter::new(pack, &masker));
     serde_json::to_writer(&mut writer, value)?;
     writer.into_inner().map_err(|failure| failure.into_error())?.finish()
@@ -178,5 +203,5 @@ fn read_from_chunks<T: DeserializeOwned>(content: &Content, store: &Store) -> Re
     if content.size > MAX_JSON_BYTES {
         return Err(Error::input(format!("it claims a list of more than {} MiB", MAX_JSON_BYTES >> 20)));
     }
-    Ok(serde_json::from_reader(BufReader::new(content.reader(store, &Secrets::default())))?)
+    Ok(serde_json::from_reader(BufReader::new(content.reader(store, &Masks::default())))?)
 }

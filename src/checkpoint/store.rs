@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
-use crate::record::{check_disk, sync, while_others_run};
+use crate::record::{check_disk, sync};
 
 pub const MAX_CHUNK_BYTES: usize = 256 << 10;
 const HEAD_BYTES: u64 = 36;
@@ -140,7 +140,7 @@ impl<'a> NewPack<'a> {
     /// Returns its size.
     pub fn finish(self) -> Result<u64> {
         let file = self.file.into_inner().map_err(|failure| failure.into_error())?;
-        while_others_run(|| sync(file.as_file()))?;
+        sync(file.as_file())?;
         file.persist(self.store.folder.join(format!("{}.pack", uuid::Uuid::new_v4().simple())))?;
         Ok(self.bytes)
     }

@@ -8,13 +8,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::capture::Capture;
 use super::listing::{ImageListing, ImageListings};
+use super::masks::{Masker, Masks};
 use super::scan::Reach;
-use super::secrets::{Masker, Secrets};
 use super::snapshot::{Draft, Snapshot, open_store};
 use super::store::NewPack;
 use crate::config::{CheckpointTimes, Secret};
 use crate::error::{Error, Kind, Result};
-use crate::record::{CheckpointRecord, Journal, TrialRecord};
+use crate::record::{CheckpointRecord, Journal};
 use crate::sandbox::{Exemptions, Sandbox};
 use crate::warden::Op;
 
@@ -27,7 +27,7 @@ pub struct Policy {
     pub times: CheckpointTimes,
     pub max_mb: u64,
     pub min_free_disk_mb: u64,
-    pub secrets: Secrets,
+    pub masks: Masks,
     pub exemptions: Exemptions,
     /// What the arm wants said of each.
     pub about: Option<Value>,
@@ -75,7 +75,7 @@ impl<'a> Checkpoints<'a> {
         let _pause = self.journal.pause_clock();
         // A second try, after a fault, would hold later work under this name.
         let missed = Some("a fault cut it short".to_owned());
-        self.save(CheckpointRecord { missed, ..self.new_record(&point) })?;
+        self.journal.add_checkpoint(CheckpointRecord { missed, ..self.new_record(&point) })?;
         let freeze = Op::Still { kill: false, spare: self.policy.exemptions.spare.clone() };
         let outcome = match self.sandbox.perform_as_root(vec![freeze]).await {
             Ok(_) => self.capture_in_time(&point).await,
@@ -88,7 +88,7 @@ impl<'a> Checkpoints<'a> {
 
     async fn put_on_record(&self, point: &Point, outcome: Result<CheckpointRecord>) -> Result<()> {
         let error = match outcome {
-            Ok(taken) => return self.save(taken),
+            Ok(taken) => return self.journal.add_checkpoint(taken),
             Err(error) => error,
         };
         self.sandbox.check_intact().await?;
@@ -97,14 +97,7 @@ impl<'a> Checkpoints<'a> {
         if point.name != CheckpointRecord::START {
             self.journal.note(format!("{which} was missed: {reason}"));
         }
-        self.save(CheckpointRecord { missed: Some(reason), ..self.new_record(point) })
-    }
-
-    fn save(&self, checkpoint: CheckpointRecord) -> Result<()> {
-        self.journal.save(|record| {
-            record.checkpoints.retain(|known| known.name != checkpoint.name);
-            record.checkpoints.push(checkpoint);
-        })
+        self.journal.add_checkpoint(CheckpointRecord { missed: Some(reason), ..self.new_record(point) })
     }
 
     fn new_record(&self, point: &Point) -> CheckpointRecord {
@@ -132,18 +125,17 @@ impl<'a> Checkpoints<'a> {
 
     async fn capture(&self, point: &Point) -> Result<CheckpointRecord> {
         let (dir, policy, new_record) = (&self.journal.dir, self.policy, self.new_record(point));
-        let record = self.journal.secrets.value(self.journal.read(TrialRecord::clone));
+        let record = self.journal.masked_record()?;
         let store = Arc::new(open_store(dir)?);
         let latest = record.checkpoints.iter().rfind(|checkpoint| checkpoint.missed.is_none());
         let previous = latest.and_then(|latest| Snapshot::open_in(store.clone(), dir, &latest.name).ok());
-        let mut secrets = policy.secrets.clone();
-        secrets.of_runner.extend(point.token.clone());
+        let previous = previous.map(|snapshot| snapshot.unmasked(&policy.masks));
 
         let mut pack = NewPack::begin(&store, policy.min_free_disk_mb)?;
         let capture = Capture {
             sandbox: &*self.sandbox,
             pack: &mut pack,
-            masker: &Masker::new(&secrets)?,
+            masker: &Masker::new(&policy.masks, point.token.as_ref())?,
             previous: previous.as_ref().map(|snapshot| &snapshot.manifest),
             max_mb: policy.max_mb,
             reach: Reach::Portable,
@@ -154,7 +146,8 @@ impl<'a> Checkpoints<'a> {
         if !captured.left_out.is_empty() {
             self.sandbox.check_intact().await?;
         }
-        let draft = Draft { manifest: &captured.manifest, record: &record, log_bytes: point.log_bytes };
+        let draft =
+            Draft { manifest: &captured.manifest, masks: &policy.masks, record: &record, log_bytes: point.log_bytes };
         let stored_bytes = draft.write(dir, &point.name, pack)?;
         captured.processes.retain(|process| !(process.of_agent && policy.exemptions.is_helper(&process.command)));
         let (changed_bytes, processes, left_out) = (captured.changed_bytes, captured.processes, captured.left_out);

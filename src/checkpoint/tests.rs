@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::content::{Content, ContentWriter};
 use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
-use super::secrets::Masker;
+use super::masks::Masker;
 use super::snapshot::{Draft, open_store};
 use super::store::NewPack;
 use super::*;
-use crate::config::Secret;
+use crate::config::{Credential, Scope, Secret, Secrets};
 use crate::error::{Kind, Result};
 use crate::record::{TrialDir, TrialRecord};
 
@@ -24,21 +24,24 @@ enum Item<'a> {
 }
 use Item::*;
 
+const TOKEN: &str = "0123456789abcdef";
+
 struct Rig {
     folder: tempfile::TempDir,
     dir: TrialDir,
-    secrets: Secrets,
+    masks: Masks,
 }
 
 impl Rig {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { dir: TrialDir(folder.path().join("trial")), folder, secrets: Secrets::default() }
+        Self { dir: TrialDir(folder.path().join("trial")), folder, masks: Masks::default() }
     }
 
     /// Writes the items as they are, however impossible. Returns the bytes that this adds.
     fn write(&self, name: &str, items: &[(&str, Item)]) -> u64 {
-        let (store, masker) = (open_store(&self.dir).unwrap(), Masker::new(&self.secrets).unwrap());
+        let (store, masker) =
+            (open_store(&self.dir).unwrap(), Masker::new(&self.masks, Some(&Secret::new(TOKEN))).unwrap());
         let mut pack = NewPack::begin(&store, 0).unwrap();
         let mut entry = |&(path, item): &(&str, Item)| {
             let (mode, content, link) = match item {
@@ -52,8 +55,12 @@ impl Rig {
             Entry { path: Bytes(path.into()), change: Change::Added, stamp, content, link, xattrs: Vec::new() }
         };
         let files = ServiceFiles { entries: items.iter().map(&mut entry).collect(), ..ServiceFiles::NONE };
-        let draft =
-            Draft { manifest: &Manifest { services: vec![files] }, record: &TrialRecord::default(), log_bytes: None };
+        let draft = Draft {
+            manifest: &Manifest { services: vec![files] },
+            masks: &self.masks,
+            record: &TrialRecord::default(),
+            log_bytes: None,
+        };
         draft.write(&self.dir, name, pack).unwrap()
     }
 
@@ -63,7 +70,7 @@ impl Rig {
         extract(&snapshot, &differences(&snapshot, None), &target).map(|()| target)
     }
 
-    fn read(&self, name: &str, secrets: &Secrets) -> Vec<u8> {
+    fn read(&self, name: &str, secrets: &Masks) -> Vec<u8> {
         let (snapshot, mut bytes) = (Snapshot::open(&self.dir, name).unwrap(), Vec::new());
         let content = snapshot.manifest.services[0].entries[0].content.as_ref().unwrap();
         content.reader(&snapshot.store, secrets).read_to_end(&mut bytes).unwrap();
@@ -93,17 +100,16 @@ fn an_insertion_into_a_large_file_stores_only_the_chunks_around_it() {
     assert!(rig.write("first", &[("/file", File(&bytes))]) > 4 << 20);
     bytes.insert(1 << 20, 7);
     assert!(rig.write("second", &[("/copy", File(&bytes)), ("/file", File(&bytes))]) < 600 << 10);
-    assert!(rig.read("second", &Secrets::default()) == bytes);
+    assert!(rig.read("second", &Masks::default()) == bytes);
 }
 
 #[test]
-fn a_secret_is_masked_wherever_it_lies_and_only_a_variables_comes_back() {
-    let (key, password) = ("sk-0123456789abcdef", "the task's password");
+fn a_secret_is_masked_wherever_it_lies_and_only_a_wakes_token_stays_so() {
+    let (key, password) = (TOKEN, "the user's password");
     for seed in 0..8 {
         fastrand::seed(seed);
         let mut rig = Rig::new();
-        rig.secrets.of_runner = vec![Secret::new(key)];
-        rig.secrets.of_variables = vec![("PASSWORD".to_owned(), Secret::new(password))];
+        rig.masks = Masks::new(&Secrets::new(Credential::spellings("PASSWORD", password, Scope::Work)), Vec::new());
         // So many that some lie across the edges of pieces and of chunks.
         let (mut written, mut stored, mut restored) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..12_000 {
@@ -114,8 +120,8 @@ fn a_secret_is_masked_wherever_it_lies_and_only_a_variables_comes_back() {
             restored.extend([&gap, if secret == key { &stars } else { secret }.as_bytes()].concat());
         }
         rig.write("point", &[("/file", File(&written))]);
-        assert!(rig.read("point", &Secrets::default()) == stored, "seed {seed}");
-        assert!(rig.read("point", &rig.secrets) == restored, "seed {seed}");
+        assert!(rig.read("point", &Masks::default()) == stored, "seed {seed}");
+        assert!(rig.read("point", &rig.masks) == restored, "seed {seed}");
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use super::browser::{Browser, Piece};
 use super::listing::ImageListing;
 use super::manifest::{Bytes, Entry, ServiceFiles, Stamp};
+use super::masks::Masks;
 use super::scan::{Reach, Scan};
-use super::secrets::Secrets;
 use super::store::Store;
 use super::undo_plan::{Kept, Planner};
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub struct Undo<'a> {
     pub sandbox: &'a dyn Sandbox,
     pub image: &'a ImageListing,
     pub store: &'a Store,
-    pub secrets: &'a Secrets,
+    pub masks: &'a Masks,
     pub before: &'a ServiceFiles,
     pub unsaved: &'a BTreeMap<Bytes, Stamp>,
     pub kept: &'a Kept,
@@ -105,7 +105,7 @@ impl Undo<'_> {
         };
         container.make(node.clone()).await;
         if let Some(content) = entry.content.as_ref().filter(|_| entry.link.is_none()) {
-            for piece in content.pieces(self.store, self.secrets) {
+            for piece in content.pieces(self.store, self.masks) {
                 container.append(piece?).await;
             }
         }

@@ -14,7 +14,7 @@ use crate::record::Decision;
 use crate::report::amendments::preview;
 
 /// A ruling is an amendment of its own, so that its reason is not read as that of another change.
-const OTHER_CHANGES: [&str; 6] = ["rerun", "replace", "drop", "n_attempts", "path", "config"];
+const OTHER_CHANGES: [&str; 8] = ["rerun", "replace", "drop", "variable", "rebuild", "n_attempts", "path", "config"];
 const NOTHING_TO_AMEND: &str = "nothing to amend: the job has all that already";
 
 #[derive(clap::Args)]
@@ -33,10 +33,16 @@ pub struct Args {
     /// Take the task out of the plan; its trials' folders stay
     #[arg(long, value_name = "TASK", group = "change")]
     drop: Vec<String>,
+    /// Let the job take a new value of a variable that its tasks read, such as a key that has expired
+    #[arg(long, value_name = "NAME", group = "change")]
+    variable: Vec<String>,
+    /// Let the job take new builds of images that it has built and that are gone
+    #[arg(long, group = "change")]
+    rebuild: bool,
     /// The trials that each task and arm is to have in all
     #[arg(short = 'k', long, value_name = "N", group = "change")]
     n_attempts: Option<String>,
-    /// Add the tasks here that the job lacks; with --replace, also where that task is now
+    /// Add the tasks here that the job lacks; also where its own are now
     #[arg(short, long, value_name = "DIR", group = "change")]
     path: Vec<PathBuf>,
     /// Add the arms, tasks and attempts of this job file that the job lacks
@@ -66,10 +72,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn change_plan(Args { job, rerun, replace, drop, n_attempts, path, config, yes, host, .. }: Args) -> Result<()> {
+async fn change_plan(args: Args) -> Result<()> {
+    let Args { job, rerun, replace, drop, variable, rebuild, n_attempts, path, config, yes, host, .. } = args;
     let attempts = Vec::from_iter(n_attempts.map(|count| Override::new("--n-attempts", "n_attempts", count)));
     let flags = Overrides { paths: path, job_files: config, job: attempts, ..host.overrides() };
-    let amending = Amending::draft(job.clone(), &Wishes { rerun, replace, drop, flags }).await?;
+    let amending =
+        Amending::draft(job.clone(), &Wishes { rerun, replace, drop, variables: variable, rebuild, flags }).await?;
     let review = amending.review()?;
     print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
     if amending.changes().is_empty() {

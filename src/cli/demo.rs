@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::messages::print_warnings;
 use super::runner::{self, as_argument};
-use crate::config::{self, Entry, Override, Overrides, var};
+use crate::config::{self, Entry, Override, Overrides, settings, var};
 use crate::demo;
 use crate::error::Result;
 use crate::job::{Regrade, Request, StoredJob};
@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             Override::new("--job-name", "job_name", args.job_name.unwrap_or_else(default_name)),
             Override::new("demo", "lhtb_docker.scripted_model", true),
         ],
-        ignored_variables: var::ALL.iter().copied().filter(|name| !HONOURED.contains(name)).collect(),
+        ignored_variables: settings::variables().into_iter().filter(|name| !HONOURED.contains(name)).collect(),
         ..Overrides::default()
     };
     let loaded = config::load(&flags, Entry::Run)?;

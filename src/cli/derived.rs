@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{HostFlags, ScheduleFlags};
+use super::flags::HostFlags;
 use super::runner;
+use super::setting_flags::{OfSchedule, SettingFlags};
 use super::slurm::PlaceFlags;
 use crate::config::Overrides;
 use crate::error::Result;
@@ -37,7 +38,7 @@ pub struct NewJobFlags {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    schedule: ScheduleFlags,
+    schedule: SettingFlags<OfSchedule>,
     #[command(flatten)]
     host: HostFlags,
     #[command(flatten)]
@@ -54,7 +55,7 @@ impl NewJobFlags {
     }
 
     pub fn overrides(&self) -> Overrides {
-        Overrides { job: self.schedule.overrides().job, ..self.host.overrides() }
+        Overrides { job: self.schedule.given.clone(), ..self.host.overrides() }
     }
 
     pub async fn run(&self, request: Request) -> Result<ExitCode> {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::derived::{NewJobFlags, PointFlags};
-use super::flags::{kwargs, pair};
+use super::flags::kwargs;
+use super::messages::print_warnings;
+use super::setting_flags::pair;
 use crate::config::Overrides;
 use crate::error::Result;
 use crate::job::{Fork, StoredJob};
@@ -13,6 +15,9 @@ use crate::job::{Fork, StoredJob};
 pub struct Args {
     #[command(flatten)]
     point: PointFlags,
+    /// Run the present code of your own agent, module:Class or command [default: the code that the trial ran]
+    #[arg(short, long, value_name = "NAME")]
+    agent: Option<String>,
     /// Another model, as PROVIDER/MODEL; repeat it for an arm with each
     #[arg(short, long, value_name = "NAME")]
     model: Vec<String>,
@@ -28,9 +33,6 @@ pub struct Args {
     /// Where the task is now, if it has moved
     #[arg(short, long, value_name = "DIR")]
     path: Vec<PathBuf>,
-    /// Accepted as in `run`: a fork asks nothing
-    #[arg(short, long, hide = true)]
-    yes: bool,
     #[command(flatten)]
     new: NewJobFlags,
 }
@@ -38,8 +40,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let parent = StoredJob::open(args.point.job)?;
     let kwargs = kwargs(&args.effort, &args.kwargs);
-    let flags = Overrides { models: args.model, kwargs, paths: args.path, ..args.new.overrides() };
+    let agents = Vec::from_iter(args.agent);
+    let flags = Overrides { agents, models: args.model, kwargs, paths: args.path, ..args.new.overrides() };
     let trial = parent.plan.find_trial(&args.point.trial)?;
     let fork = Fork { parent: &parent, trial, point: &args.point.at, attempts: args.n_attempts };
-    args.new.run(fork.write(args.new.folder(&parent, "fork")?, &flags)?).await
+    let request = fork.write(args.new.folder(&parent, "fork")?, &flags)?;
+    print_warnings(&Vec::from_iter(fork.old_code_warning(&request)));
+    args.new.run(request).await
 }

@@ -28,7 +28,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let job = StoredJob::open(args.job)?;
     let planned = job.plan.find_trial(&args.trial)?;
     let (name, dir) = (&planned.name, job.dir.trial(&planned.name));
-    let mut transcript = Transcript::new(dir.clone(), agent::of(job.arm(planned)?).log_format());
+    let mut transcript = Transcript::new(dir.clone(), agent::of(job.plan.arm(planned)).log_format());
     eprintln!(
         "{}",
         printable(&format!("{name}: task {}, arm {}, attempt {}", planned.task, planned.arm, planned.attempt))

@@ -26,6 +26,7 @@ mod resume;
 mod run;
 mod runner;
 mod scripted_model;
+mod setting_flags;
 mod shell;
 mod show;
 mod slurm;

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{EnvironmentFlags, HostFlags};
+use super::flags::HostFlags;
+use super::setting_flags::{OfContainers, SettingFlags};
 use crate::config::{self, Arm, Overrides, Templates};
 use crate::error::{Error, Result};
 use crate::sandbox::docker::Blueprint;
@@ -27,13 +28,13 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     config: Vec<PathBuf>,
     #[command(flatten)]
-    environment: EnvironmentFlags,
+    environment: SettingFlags<OfContainers>,
     #[command(flatten)]
     host: HostFlags,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let flags = Overrides { job_files: args.config, job: args.environment.job_keys(), ..args.host.overrides() };
+    let flags = Overrides { job_files: args.config, job: args.environment.given, ..args.host.overrides() };
     let host = flags.host()?;
     let (mut experiment, job_warnings) = config::load_without_tasks(&flags, &host)?;
     let arm = Arm::of_agent(&args.agent)?;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::flags::{HostFlags, ScheduleFlags};
+use super::flags::HostFlags;
 use super::messages::print_warnings;
 use super::runner;
+use super::setting_flags::{OfSchedule, SettingFlags};
 use super::slurm::PlaceFlags;
 use crate::config::Overrides;
 use crate::error::Result;
@@ -16,11 +17,14 @@ use crate::record::JobDir;
 pub struct Args {
     /// The job's folder
     job: PathBuf,
+    /// Where the tasks are now, if they have moved apart from the job
+    #[arg(short, long, value_name = "DIR")]
+    path: Vec<PathBuf>,
     /// Show no progress
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    schedule: ScheduleFlags,
+    schedule: SettingFlags<OfSchedule>,
     #[command(flatten)]
     host: HostFlags,
     #[command(flatten)]
@@ -28,7 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let flags = Overrides { job: args.schedule.overrides().job, ..args.host.overrides() };
+    let flags = Overrides { paths: args.path, job: args.schedule.given, ..args.host.overrides() };
     let request = Request::stored(JobDir(args.job), &flags)?;
     print_warnings(&request.host.warnings);
     request.review()?;

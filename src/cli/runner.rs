@@ -19,9 +19,15 @@ use crate::sandbox::Halt;
 pub const INTERRUPTED: u8 = 130;
 
 pub async fn run_to_end(request: Request, quiet: bool) -> Result<ExitCode> {
-    let (dir, interrupt) = (request.dir.clone(), on_interrupt()?);
+    let named = request.dir.clone();
+    let interrupt = on_interrupt()?;
     let Some(job) = open(request, &interrupt).await? else { return Ok(INTERRUPTED.into()) };
-    let status = match run_and_show(job, &interrupt, quiet).await {
+    let folder = job.folder.clone();
+    let outcome = run_and_show(job, &interrupt, quiet).await;
+    // It may have been renamed meanwhile.
+    let real = folder.dir().real_path();
+    let dir = if named.0.canonicalize().is_ok_and(|path| path == real) { named } else { JobDir(real) };
+    let status = match outcome {
         Ok(failed) => return summarise(&dir).map(|()| u8::from(failed > 0).into()),
         Err(Halt::Interrupted) => INTERRUPTED,
         Err(halt) => {
@@ -40,6 +46,8 @@ pub async fn open(request: Request, interrupt: &CancellationToken) -> Result<Opt
 }
 
 pub async fn run_and_show(job: Job, interrupt: &CancellationToken, quiet: bool) -> Result<usize, Halt> {
+    // The display outlives the job, and reads through the folder that it holds open.
+    let _folder = job.folder.clone();
     let (sender, events) = unbounded_channel();
     let display = report::watch::follow(job.dir().clone(), job.plan.clone(), events, quiet);
     let (outcome, ()) = tokio::join!(job.run(interrupt, sender), display);

@@ -23,6 +23,7 @@ const ONLINE: &str = include_str!("../../compose/online.yaml");
 pub(super) struct Merged {
     pub definition: Definition,
     pub host_variables: BTreeSet<String>,
+    pub looked_up: BTreeSet<String>,
     pub placeholders: BTreeSet<String>,
     /// Files whose values went into the definition.
     pub env_files: Vec<PathBuf>,
@@ -84,7 +85,14 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
     let Stack { variables, env_files, mut warnings, .. } = stack;
     host_variables.extend(variables.read_from_host);
     warnings.extend(variables.unset.iter().map(|name| format!("the Compose file reads {name}, which is not set")));
-    Ok(Merged { definition, host_variables, placeholders: variables.placeholders, env_files, warnings })
+    Ok(Merged {
+        definition,
+        host_variables,
+        looked_up: variables.looked_up,
+        placeholders: variables.placeholders,
+        env_files,
+        warnings,
+    })
 }
 
 impl Stack<'_> {

@@ -15,6 +15,7 @@ pub struct CheckedProject {
     offline: bool,
     host_reach: Vec<String>,
     host_variables: BTreeSet<String>,
+    looked_up: BTreeSet<String>,
     placeholders: BTreeSet<String>,
     warnings: Vec<String>,
 }
@@ -33,7 +34,8 @@ impl CheckedProject {
     }
 
     fn check(request: &Request) -> Result<Self> {
-        let Merged { definition, host_variables, placeholders, env_files, mut warnings } = layers::stack(request)?;
+        let Merged { definition, host_variables, looked_up, placeholders, env_files, mut warnings } =
+            layers::stack(request)?;
         let order = references::start_order(&definition)?;
         let findings = policy::inspect(&definition, &env_files, request);
         let found = |verdicts: &[Verdict]| {
@@ -62,6 +64,7 @@ impl CheckedProject {
             offline: request.is_offline(),
             host_reach,
             host_variables,
+            looked_up,
             placeholders,
             warnings,
         })
@@ -105,6 +108,11 @@ impl CheckedProject {
     /// The host's variables that the task's own Compose files read.
     pub fn host_variables(&self) -> &BTreeSet<String> {
         &self.host_variables
+    }
+
+    /// Every variable that any of its files would take from the host, set or not.
+    pub fn looked_up_variables(&self) -> &BTreeSet<String> {
+        &self.looked_up
     }
 
     pub fn warnings(&self) -> &[String] {

@@ -17,6 +17,8 @@ pub struct Variables<'a> {
     /// The host's beat these.
     pub dotenv: Vars,
     pub read_from_host: BTreeSet<String>,
+    /// All that the host was asked for, whether it has them or not.
+    pub looked_up: BTreeSet<String>,
     /// Those that were wanted with no fallback.
     pub unset: BTreeSet<String>,
     /// What a preview shows in place of values that are unset or secret.
@@ -33,6 +35,7 @@ impl<'a> Variables<'a> {
             host,
             dotenv: Vars::new(),
             read_from_host: BTreeSet::new(),
+            looked_up: BTreeSet::new(),
             unset: BTreeSet::new(),
             bytes_given_out: 0,
         }
@@ -58,6 +61,7 @@ impl<'a> Variables<'a> {
         if let Some(value) = self.given.get(name) {
             return Some(value.clone());
         }
+        self.looked_up.insert(name.to_owned());
         if host.contains_key(name) {
             self.read_from_host.insert(name.to_owned());
         } else if self.dotenv.contains_key(name) || fallback == Fallback::Given {

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{ApiFormat, Host, Secret};
+use super::{ApiFormat, Host, OwnFiles, Secret, Setting};
 use crate::error::Result;
 use crate::syntax::Field;
 
@@ -50,9 +50,13 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
         false
     }
 
-    /// The keys that `set` understands.
-    fn keys(&self) -> &'static [&'static str] {
+    /// Those that `set` understands.
+    fn options(&self) -> &'static [Setting] {
         &[]
+    }
+
+    fn keys(&self) -> Vec<&'static str> {
+        self.options().iter().map(|option| option.key).collect()
     }
 
     /// Whether `set` also takes other keys, for a program that checks them itself.
@@ -78,6 +82,17 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
     fn find_files(&mut self, _host: &Host, _keys: &[Secret]) -> Result<()> {
         Ok(())
     }
+
+    fn own_files(&self) -> Option<&OwnFiles> {
+        None
+    }
+
+    fn own_files_mut(&mut self) -> Option<&mut OwnFiles> {
+        None
+    }
+
+    /// Has `find_files` take the user's files as they are now.
+    fn forget_own_files(&mut self) {}
 
     /// The options as a job file would give them.
     fn kwargs(&self) -> Value {

@@ -19,6 +19,7 @@ const ROUTES: [&str; 6] = ["openai", "azure", "azure_ai", "openrouter", "litellm
 pub struct Arm {
     /// Unique in its job.
     pub name: String,
+    #[serde(serialize_with = "mask::serialize_agent")]
     pub agent: Box<dyn AgentOptions>,
     /// `provider/model`, or the model alone. An agent that calls a model always has one.
     pub model_name: Option<String>,
@@ -27,6 +28,9 @@ pub struct Arm {
     pub base_url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_api_key_name: Option<String>,
+    /// What those two came to when the arm joined its job. Absent if it calls no model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Provider>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_api_format: Option<ApiFormat>,
     #[serde(serialize_with = "mask::serialize_env")]
@@ -45,6 +49,19 @@ pub struct Arm {
     pub ignored_options: Vec<String>,
 }
 
+/// Where an arm's requests go, and with which key. It does not depend on the job's other arms.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provider {
+    /// Where this variable is set, it gives the address.
+    pub url_variable: Option<String>,
+    /// The address otherwise, as it was written.
+    #[serde(serialize_with = "mask::serialize_url")]
+    pub base_url: Option<String>,
+    /// Without one, no key is sent.
+    pub key_variable: Option<String>,
+}
+
 impl Arm {
     /// Whatever the two are named, and whichever provider serves them.
     pub fn is_like(&self, other: &Self) -> bool {
@@ -56,12 +73,12 @@ impl Arm {
     pub fn api_format(&self) -> Option<ApiFormat> {
         let spoken = self.agent.api_formats();
         let of_model =
-            Some(ApiFormat::Messages).filter(|it| self.provider() == Some("anthropic") && spoken.contains(it));
+            Some(ApiFormat::Messages).filter(|it| self.model_prefix() == Some("anthropic") && spoken.contains(it));
         self.model_api_format.or(of_model).or(spoken.first().copied())
     }
 
     /// The part of `model_name` before its first slash.
-    pub fn provider(&self) -> Option<&str> {
+    pub fn model_prefix(&self) -> Option<&str> {
         self.model_name.as_ref()?.split_once('/').map(|(provider, _)| provider)
     }
 
@@ -78,7 +95,7 @@ impl Arm {
 
     /// What requests call the model, where nothing else is known: a vendor is part of the name, and a route is not.
     pub fn usual_request_model(&self) -> Option<&str> {
-        let is_routed = match self.provider() {
+        let is_routed = match self.model_prefix() {
             Some("anthropic") => self.api_format() == Some(ApiFormat::Messages),
             provider => provider.is_some_and(|provider| ROUTES.contains(&provider)),
         };

@@ -3,26 +3,13 @@
 use super::agent::{known_agents, named};
 use super::arm::NAME_KEY;
 use super::fields::REMOVE;
-use super::{AgentOptions, ApiFormat, Arm, IMPORT_PATH_KEY, OWN_CLASS, host};
+use super::settings::{self, address};
+use super::{AgentOptions, Arm, IMPORT_PATH_KEY, OWN_CLASS};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
-use crate::task::{AllowedHost, McpServer};
 
-pub(super) const KEYS: &[&str] = &[
-    "name",
-    IMPORT_PATH_KEY,
-    "model_name",
-    "kwargs",
-    "env",
-    "override_timeout_sec",
-    "override_setup_timeout_sec",
-    "max_timeout_sec",
-    "base_url",
-    "model_api_key_name",
-    "model_api_format",
-    "mcp_servers",
-    "extra_allowed_hosts",
-];
+/// With the keys of the arm's settings.
+const KEYS: &[&str] = &["name", IMPORT_PATH_KEY, "model_name", "kwargs"];
 const UNSUPPORTED_KEYS: &[&str] = &[
     "n_concurrent",
     "concurrency_group",
@@ -36,8 +23,12 @@ const UNSUPPORTED_KEYS: &[&str] = &[
 /// The `kwargs` with which Harbor's agents name their provider. The agent itself is given the gateway's address.
 const ADDRESS_KWARGS: [&str; 2] = ["api_base", "base_url"];
 
+pub(super) fn keys() -> Vec<&'static str> {
+    KEYS.iter().copied().chain(settings::arm_rows().iter().map(|row| row.setting.key)).collect()
+}
+
 pub(super) fn read(field: &Field) -> Result<Arm> {
-    let table = field.table(&[KEYS, UNSUPPORTED_KEYS].concat())?;
+    let table = field.table(&[&keys(), UNSUPPORTED_KEYS].concat())?;
     table.refuse(UNSUPPORTED_KEYS, REMOVE)?;
     let agent = match table.get(IMPORT_PATH_KEY, agent_of_class)? {
         Some(agent) => agent,
@@ -50,7 +41,7 @@ pub(super) fn read(field: &Field) -> Result<Arm> {
         set_kwargs(&mut arm, &given.into_iter().filter(|(_, field)| !field.value.is_null()).collect::<Vec<_>>())?;
         return Ok(arm);
     }
-    let keys = [arm.agent.keys(), &[NAME_KEY]].concat();
+    let keys = [arm.agent.keys(), vec![NAME_KEY]].concat();
     let kwargs = table.table("kwargs", &keys)?;
     let given: Vec<_> = keys.iter().filter_map(|&key| Some((key.to_owned(), kwargs.field(key)?))).collect();
     set_kwargs(&mut arm, &given)?;
@@ -81,31 +72,12 @@ fn agent_of_class(field: &Field) -> Result<Box<dyn AgentOptions>> {
 
 pub(super) fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
     table.set("model_name", &mut arm.model_name, |field| field.word().map(|name| name.trim().to_owned()))?;
-    table.set("base_url", &mut arm.base_url, address)?;
-    table.set("model_api_key_name", &mut arm.model_api_key_name, variable_name)?;
-    table.set("model_api_format", &mut arm.model_api_format, ApiFormat::read)?;
-    table.set("override_timeout_sec", &mut arm.override_timeout, Field::timeout)?;
-    table.set("override_setup_timeout_sec", &mut arm.override_setup_timeout, Field::timeout)?;
-    table.set("max_timeout_sec", &mut arm.max_timeout, Field::timeout)?;
-    arm.extra_allowed_hosts.extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
-    arm.env.extend(table.env("env")?);
-    arm.mcp_servers.extend(table.list("mcp_servers", McpServer::read)?);
+    for row in settings::arm_rows() {
+        if let Some(field) = table.field(row.setting.key) {
+            (row.read)(arm, &field)?;
+        }
+    }
     Ok(())
-}
-
-/// One that holds a template is checked once that is filled in.
-fn address(field: &Field) -> Result<String> {
-    let written = field.word()?;
-    if written.contains("${") { Ok(written.trim().to_owned()) } else { host::base_url(&field.name, &written) }
-}
-
-/// The error does not repeat the value, which may be the key itself.
-fn variable_name(field: &Field) -> Result<String> {
-    let name = field.word()?.trim().to_owned();
-    let is_name = name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    Some(name).filter(|_| is_name).ok_or_else(|| {
-        field.error("must be the name of a variable, such as MY_PROVIDER_KEY").hint("put the key itself in .env")
-    })
 }
 
 /// The keys of one source: a job file's entry, the variables, or the flags.

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::arm::NAME_KEY;
-use super::arm_entry::{KEYS, agent_named, is_name_character, overlay, set_kwargs};
-use super::overrides::{ARM_VARIABLES, KWARG_VARIABLES, Override};
-use super::{ApiFormat, Arm, Host, Overrides, Secret, harbor, host, provider, var};
+use super::arm_entry::{self, agent_named, is_name_character, overlay, set_kwargs};
+use super::overrides::Override;
+use super::settings::{self, Group};
+use super::{ApiFormat, Arm, Host, IMPORT_PATH_KEY, OWN_CLASS, Overrides, Secret, harbor, host, provider, var};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Warnings};
 
@@ -31,11 +32,11 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
         return Err(Error::input(format!("{flag} is for an agent that calls a model, which this job lacks"))
             .hint("pass -a codex, or another such agent"));
     }
-    for changes in [&Override::from_variables(host, ARM_VARIABLES), &flags.arms] {
+    for changes in [&Override::from_variables(host, settings::of(Group::Arm)), &flags.arms] {
         changes.iter().try_for_each(|change| override_key(&mut arms, change))?;
     }
     // Variables are set once for all kinds of job, so one that no arm knows is no mistake.
-    let mut of_variables = Override::from_variables(host, KWARG_VARIABLES);
+    let mut of_variables = Override::from_variables(host, settings::agent_options());
     of_variables.retain(|change| arms.iter().any(|arm| knows(arm, &change.key)));
     for changes in [&of_variables, &flags.kwargs] {
         override_kwargs(&mut arms, changes)?;
@@ -64,12 +65,33 @@ pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
     if let Some(flag) = flag.filter(|_| !parent.agent.calls_model()) {
         return Err(Error::input(format!("{flag} does not apply to the {} agent", parent.agent.name())).hint("drop it"));
     }
+    let host = flags.host()?;
     let mut arms = vec![parent.clone()];
+    for name in &flags.agents {
+        take_present_code(&mut arms[0], name)?;
+    }
     override_kwargs(&mut arms, &flags.kwargs)?;
     if !flags.models.is_empty() {
         arms = with_models(arms, "--model", &flags.models)?;
     }
-    named_and_checked(arms, false, &flags.host()?)
+    for arm in &mut arms {
+        arm.leave_provider_of_other_vendor(parent, &host);
+    }
+    named_and_checked(arms, false, &host)
+}
+
+/// For `fork -a`. The saved state is that of one agent, so only a class of the user's can give way to another.
+fn take_present_code(arm: &mut Arm, name: &str) -> Result<()> {
+    let wanted = Arm::of_agent(name)?.agent;
+    if wanted.name() != arm.agent.name() {
+        let message = format!("a fork cannot change its agent: the saved state is that of {}", arm.agent.title());
+        return Err(Error::input(message).hint("drop -a, or start a new job with `run`"));
+    }
+    if wanted.name() == OWN_CLASS {
+        arm.agent.set(IMPORT_PATH_KEY, &Field::new("--agent", &name.into(), &Warnings::default()))?;
+    }
+    arm.agent.forget_own_files();
+    Ok(())
 }
 
 impl Arm {
@@ -108,7 +130,7 @@ fn override_key(arms: &mut [Arm], change: &Override) -> Result<()> {
         None => refuse_if_arms_differ(arms.iter(), &change.origin, &[&change.key])?,
     }
     let (document, warnings) = (change.document(), Warnings::default());
-    let table = Field::new("", &document, &warnings).table(KEYS)?;
+    let table = Field::new("", &document, &warnings).table(&arm_entry::keys())?;
     arms.iter_mut().try_for_each(|arm| overlay(arm, &table)).context(|| format!("{} is not valid", change.origin))
 }
 

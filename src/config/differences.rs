@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 /// Keys of an arm that change no result: what was ignored, how its provider is reached, and where its files lie.
-const INCIDENTAL: [&str; 4] = ["ignored_options", "base_url", "model_api_key_name", "agent.files.sources"];
+const INCIDENTAL: [&str; 5] = ["ignored_options", "base_url", "model_api_key_name", "provider", "agent.files.sources"];
 
 /// Such as `arms[0].model_name`.
 pub fn differences(ours: &Value, theirs: &Value) -> Vec<String> {

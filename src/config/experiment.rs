@@ -9,11 +9,9 @@ use serde_json::Value;
 
 use super::differences::differences;
 use super::mask;
-use super::secret::MASK;
 use super::{Arm, Services, seconds};
 use crate::error::{Error, Result};
 use crate::record::Usage;
-use crate::syntax::Vars;
 use crate::task::{self, AllowedHost, Artifact, EnvTable, Needs, Task};
 
 /// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
@@ -34,7 +32,6 @@ pub struct Experiment {
     /// The texts of the files, then the strings.
     pub extra_instructions: Vec<String>,
     pub feedback_mode: FeedbackMode,
-    #[serde(alias = "keep_services", deserialize_with = "Services::stored")]
     pub services: Services,
     /// By the name of a task's folder: commands that are never frozen or ended.
     pub spared_commands: BTreeMap<String, Vec<String>>,
@@ -51,6 +48,9 @@ pub struct TaskRef {
     pub path: PathBuf,
     /// The dataset's name.
     pub source: Option<String>,
+    /// Where it was put together from what the job keeps, if it is no longer at `path`.
+    #[serde(skip)]
+    pub copy: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,6 +135,23 @@ pub enum ScriptedModel {
     File(PathBuf),
 }
 
+impl TaskRef {
+    pub fn new(path: PathBuf, source: Option<String>) -> Self {
+        Self { path, source, copy: None }
+    }
+
+    /// That of its folder.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn load(&self, needs: Needs) -> Result<Task> {
+        let task = Task { source: self.source.clone(), ..Task::load(self.copy.as_deref().unwrap_or(&self.path))? };
+        task.check_files(needs)?;
+        Ok(task)
+    }
+}
+
 impl Default for Experiment {
     fn default() -> Self {
         Self {
@@ -166,7 +183,7 @@ impl Experiment {
         self.arms.iter().any(|arm| arm.agent.calls_model())
     }
 
-    pub(super) fn runs_solution(&self) -> bool {
+    pub fn runs_solution(&self) -> bool {
         self.arms.iter().any(|arm| arm.agent.runs_solution())
     }
 
@@ -176,9 +193,15 @@ impl Experiment {
     }
 
     pub fn load_task(&self, reference: &TaskRef) -> Result<Task> {
-        let task = Task { source: reference.source.clone(), ..Task::load(&reference.path)? };
-        task.check_files(Needs { solution: self.runs_solution(), tests: !self.verifier.disable })?;
-        Ok(task)
+        reference.load(Needs { solution: self.runs_solution(), tests: !self.verifier.disable })
+    }
+
+    pub fn task(&self, name: &str) -> Option<&TaskRef> {
+        self.tasks.iter().find(|task| task.name() == name)
+    }
+
+    pub fn arm(&self, name: &str) -> Option<&Arm> {
+        self.arms.iter().find(|arm| arm.name == name)
     }
 
     /// What the trials of `arm` read of a task.
@@ -188,29 +211,13 @@ impl Experiment {
 
     /// The settings in which two experiments differ, such as `arms[0].model_name`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        differences(&serde_json::json!(self), &serde_json::json!(other))
-    }
-
-    /// Fills in, from variables of the same names, the secrets that were masked when this was stored.
-    pub fn restore_secrets(&mut self, vars: &Vars) -> Result<()> {
-        let mut missing = BTreeSet::new();
-        for (name, value) in self.env_tables_mut().flatten().filter(|(_, value)| *value == MASK) {
-            match vars.get(name) {
-                Some(secret) => value.clone_from(secret),
-                None => drop(missing.insert(name.clone())),
-            }
-        }
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let names = Vec::from_iter(missing).join(", ");
-        Err(Error::input(format!("the job's folder does not keep the secret value of {names}"))
-            .hint(format!("set {names} in the environment or in .env, as when the job started")))
-    }
-
-    pub(super) fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
-        let of_arms = self.arms.iter_mut().map(|arm| &mut arm.env);
-        of_arms.chain([&mut self.environment.env, &mut self.verifier.env])
+        // Tasks are told apart by their digests, wherever they lie.
+        let portable = |experiment: &Self| {
+            let mut stored = serde_json::json!(experiment);
+            stored["tasks"] = experiment.tasks.iter().map(TaskRef::name).collect();
+            stored
+        };
+        differences(&portable(self), &portable(other))
     }
 }
 

@@ -6,6 +6,8 @@ use super::{Host, host};
 use crate::error::Result;
 use crate::syntax::Field;
 
+/// Holds the settings that Harbor does not have.
+pub(super) const OWN_TABLE: &str = "lhtb_docker";
 pub(super) const REMOVE: &str = "remove the key: lhtb-docker has no such feature";
 
 pub(super) fn file(field: &Field, host: &Host) -> Result<PathBuf> {

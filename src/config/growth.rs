@@ -1,7 +1,7 @@
 //! What flags and job files add to an experiment that has begun: attempts, tasks and arms, and nothing else.
 
-use super::job_file::Draft;
-use super::load::refer_to_host_secrets;
+use super::draft::Draft;
+use super::identity::{ArmIdentity, counterparts};
 use super::selection::{self, Source};
 use super::{Arm, Experiment, Host, Overrides, TaskRef, arms, provider};
 use crate::error::{Context, Error, Result};
@@ -10,7 +10,7 @@ use crate::error::{Context, Error, Result};
 const GROWING: [&str; 6] = ["arms", "tasks", "n_attempts", "prices", "expected_shape", "scripted_model"];
 
 pub struct Additions {
-    /// The present one, with the new attempts, arms and prices. Its tasks are as they were.
+    /// The present one, with the new attempts, arms and prices. Its tasks are as they were, and new arms lack providers.
     pub experiment: Experiment,
     /// All that were named, also those that the job has.
     pub tasks: Vec<TaskRef>,
@@ -27,7 +27,7 @@ impl Additions {
         draft.apply(&flags.job)?;
         let Draft { experiment: mut given, mut sources, mut warnings, instruction_files, .. } = draft;
         given.extra_instructions.splice(..0, instruction_files);
-        refer_to_host_secrets(&mut given, host);
+        given.refer_to_host_secrets(host);
         refuse_other_settings(present, &given)?;
 
         let mut experiment = Experiment { n_attempts: given.n_attempts, ..present.clone() };
@@ -61,27 +61,41 @@ fn refuse_other_settings(present: &Experiment, given: &Experiment) -> Result<()>
 }
 
 /// A new arm that names no model or no time takes those on which the present arms agree.
-fn add_arms(experiment: &mut Experiment, given: Vec<Arm>, host: &Host) -> Result<()> {
+fn add_arms(experiment: &mut Experiment, mut given: Vec<Arm>, host: &Host) -> Result<()> {
     let (present, is_scripted) = (experiment.arms.clone(), experiment.scripted_model.is_some());
     let model = common(present.iter().filter(|arm| arm.agent.calls_model()).map(|arm| arm.model_name.clone()));
     let time = common(present.iter().map(|arm| arm.override_timeout));
     let keys = provider::keys(&[present.as_slice(), &given].concat(), host);
-    for mut arm in given {
+    for arm in &mut given {
         if arm.agent.calls_model() {
-            arm.model_name = arm.model_name.or(model.clone().flatten());
+            arm.model_name = arm.model_name.take().or(model.clone().flatten());
         }
         arm.override_timeout = arm.override_timeout.or(time.flatten());
-        arms::check(&mut arm, is_scripted, host, &keys).context(|| "a new arm cannot run")?;
-        let is_known = |known: &Arm| {
-            let has_other_provider =
-                known.base_url.is_some() && arm.base_url.is_some() && known.base_url != arm.base_url;
-            known.is_like(&arm) && (arm.name == known.name || (arm.name.is_empty() && !has_other_provider))
-        };
-        if !present.iter().any(is_known) {
+        arms::check(arm, is_scripted, host, &keys).context(|| "a new arm cannot run")?;
+    }
+    let identity = |arm| ArmIdentity { arm, addresses: addresses(arm, host) };
+    let known =
+        counterparts(&Vec::from_iter(given.iter().map(identity)), &Vec::from_iter(present.iter().map(identity)));
+    for (arm, known) in given.into_iter().zip(known) {
+        let is_named_otherwise = |index: usize| !arm.name.is_empty() && arm.name != present[index].name;
+        let has_namesake = present.iter().any(|other| other.name == arm.name && other.is_like(&arm));
+        if !has_namesake && known.is_none_or(is_named_otherwise) {
             experiment.arms.push(arm);
         }
     }
     arms::assign_names(&mut experiment.arms)
+}
+
+/// As the job file writes it and as it is used. Arms at a variable are also known by the name of their key.
+fn addresses(arm: &Arm, host: &Host) -> Vec<String> {
+    let mut alone = Experiment { arms: vec![arm.clone()], ..Experiment::default() };
+    if arm.base_url.is_none() {
+        alone.choose_providers(host);
+    }
+    let used = alone.arms[0].address(host).ok().map(|address| address.base_url);
+    let is_at_variable = alone.arms[0].provider.as_ref().is_some_and(|provider| provider.url_variable.is_some());
+    let of_variable = is_at_variable.then(|| arm.key_name(host).to_owned());
+    [arm.base_url.clone(), used, of_variable].into_iter().flatten().collect()
 }
 
 fn common<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {

@@ -6,9 +6,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::arm::NAME_KEY;
-use super::mask::{masked, masked_url};
+use super::fields::OWN_TABLE;
+use super::mask::{mask_kwargs, masked, masked_url};
 use super::selection::folder_name;
-use super::{Arm, Experiment, OWN_CLASS, Schedule, ScriptedModel, own_keys};
+use super::{Arm, Experiment, OWN_CLASS, Schedule, ScriptedModel};
 use crate::task::Task;
 
 impl Experiment {
@@ -32,7 +33,7 @@ impl Experiment {
             "agents": Vec::from_iter(self.arms.iter().map(Arm::harbor_config)),
             "datasets": Vec::from_iter(datasets),
             "tasks": tasks,
-            own_keys::TABLE: self.own_keys(schedule),
+            OWN_TABLE: self.own_keys(schedule),
         }))
     }
 
@@ -104,6 +105,7 @@ impl Arm {
     pub fn harbor_config(&self) -> Value {
         let mut config = agent(self);
         config["env"] = json!(masked(&self.env));
+        mask_kwargs(&mut config["kwargs"]);
         if let Some(url) = &self.base_url {
             config["base_url"] = masked_url(url).into();
         }

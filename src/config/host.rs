@@ -18,8 +18,10 @@ const SLURM_GPUS: &str = "SLURM_JOB_GPUS";
 /// It has no `Debug`, because `vars` holds secrets.
 #[derive(Clone)]
 pub struct Host {
-    /// The environment over `.env`.
+    /// The environment over `.env`, as tasks are to see it: a job puts in the values that it holds.
     pub vars: Vars,
+    /// The same as this machine has it, for the providers' addresses and keys.
+    pub provider_vars: Vars,
     /// Without a trailing slash.
     pub base_url: Option<String>,
     pub anthropic_base_url: Option<String>,
@@ -53,7 +55,8 @@ pub enum GatewayRoute {
 
 impl Host {
     /// Reads the environment over `env_file`, or else over the working folder's `.env` if there is one.
-    pub fn load(env_file: Option<&Path>, ignored: &[&str]) -> Result<Self> {
+    /// `known` are the variables that are settings.
+    pub(super) fn load(env_file: Option<&Path>, known: &[&str], ignored: &[&str]) -> Result<Self> {
         let text_only = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -61,15 +64,15 @@ impl Host {
         let blanks = ignored.iter().map(|name| ((*name).to_owned(), String::new()));
         let environment = std::env::vars_os().filter_map(text_only).chain(blanks).collect();
         // A Python environment is often a folder named `.env`.
-        Self::read(environment, env_file.or(Some(Path::new(ENV_FILE)).filter(|path| path.is_file())))
+        Self::read(environment, env_file.or(Some(Path::new(ENV_FILE)).filter(|path| path.is_file())), known)
     }
 
-    pub(super) fn read(environment: Vars, env_file: Option<&Path>) -> Result<Self> {
+    pub(super) fn read(environment: Vars, env_file: Option<&Path>, known: &[&str]) -> Result<Self> {
         let mut warnings = Vec::new();
         let mut vars = Vars::new();
         if let Some(path) = env_file {
             vars = dotenv::load(path, &environment)?;
-            warnings = check_names(path, &vars)?;
+            warnings = check_names(path, &vars, known)?;
         }
         vars.extend(environment);
         Ok(Self { warnings, ..Self::from_vars(vars)? })
@@ -119,12 +122,18 @@ impl Host {
             nbody_verifier_image: text(var::LHTB_NBODY_VERIFIER_IMAGE),
             lhtb_root: path(var::LHTB_ROOT)?,
             warnings: Vec::new(),
+            provider_vars: vars.clone(),
             vars,
         })
     }
 
+    /// The address that this variable gives, or `--base-url` in its place.
+    pub(super) fn provider_url(&self, variable: &str) -> Option<&str> {
+        if variable == var::ANTHROPIC_BASE_URL { self.anthropic_base_url.as_deref() } else { self.base_url.as_deref() }
+    }
+
     /// The folder of LHTB's tasks, in a clone or in LoopX's wrapper around one.
-    pub(super) fn lhtb_tasks(&self) -> Result<PathBuf> {
+    pub fn lhtb_tasks(&self) -> Result<PathBuf> {
         let hint = "set LHTB_ROOT, in the environment or in .env, to your clone of LHTB";
         let root = self.lhtb_root.as_ref().ok_or_else(|| Error::input("LHTB_ROOT is not set").hint(hint))?;
         ["upstream/tasks", "tasks"].iter().map(|path| root.join(path)).find(|path| path.is_dir()).ok_or_else(|| {
@@ -180,10 +189,10 @@ pub(super) fn base_url(origin: &str, text: &str) -> Result<String> {
 }
 
 /// Tasks may want any variable, so only a slip of one of our own is worth a word.
-fn check_names(path: &Path, vars: &Vars) -> Result<Vec<String>> {
+fn check_names(path: &Path, vars: &Vars, known: &[&str]) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    for name in vars.keys().filter(|name| !var::ALL.contains(&name.as_str())) {
-        let Some(real) = keys::near_miss(name, var::ALL).filter(|real| !vars.contains_key(*real)) else { continue };
+    for name in vars.keys().filter(|name| !known.contains(&name.as_str())) {
+        let Some(real) = keys::near_miss(name, known).filter(|real| !vars.contains_key(*real)) else { continue };
         let message = format!("{}: {name} is not a setting", path.display());
         if name.eq_ignore_ascii_case(real) {
             return Err(Error::input(message).hint(format!("did you mean {real}?")));

@@ -1,115 +1,66 @@
 //! Reads Harbor's job format. Each document is laid over what the earlier ones said.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_yaml::Value;
 
-use super::fields::{REMOVE, file, path};
+use super::draft::Draft;
+use super::fields::{OWN_TABLE, REMOVE};
 use super::overrides::Override;
 use super::selection::Source;
-use super::{Experiment, Host, Schedule, arm_entry, own_keys};
-use crate::error::{Context, Error, Result};
-use crate::syntax::{Field, Table, Warnings, read_text, yaml};
-use crate::task::{AllowedHost, Artifact, EnvTable, Environment};
+use super::{arm_entry, settings};
+use crate::error::{Context, Result};
+use crate::syntax::{Field, Table, Warnings, yaml};
 
-const KEYS: &[&str] = &[
-    "job_name",
-    "jobs_dir",
-    "n_attempts",
-    "n_concurrent_trials",
-    "timeout_multiplier",
-    "agent_timeout_multiplier",
-    "verifier_timeout_multiplier",
-    "agent_setup_timeout_multiplier",
-    "environment_build_timeout_multiplier",
-    "quiet",
-    "install_only",
-    "skip_credential_checks",
-    "retry",
-    "override_error_policy",
-    "agents",
-    "environment",
-    "verifier",
-    "datasets",
-    "tasks",
-    "metrics",
-    "artifacts",
-    "extra_instructions",
-    "extra_instruction_paths",
-    "user_agent",
-    "source_jobs",
-    "orchestrator",
-    "plugins",
-    own_keys::TABLE,
-];
-const INERT_KEYS: &[&str] = &["schema_version", "debug"];
-const ENVIRONMENT_KEYS: &[&str] = &[
-    "type",
-    "import_path",
-    "force_build",
-    "stream",
-    "cpu_enforcement_policy",
-    "memory_enforcement_policy",
-    "override_cpus",
-    "override_memory_mb",
-    "override_gpus",
-    "override_tpu",
-    "mounts",
-    "mounts_json",
-    "extra_docker_compose",
-    "env",
-    "kwargs",
-    "extra_allowed_hosts",
-];
-const INERT_ENVIRONMENT_KEYS: &[&str] = &["delete", "override_storage_mb", "suppress_override_warnings"];
-const VERIFIER_KEYS: &[&str] = &[
-    "override_timeout_sec",
-    "max_timeout_sec",
-    "env",
-    "disable",
-    "extra_allowed_hosts",
-    "include_logs",
-    "exclude_logs",
-    "import_path",
-    "kwargs",
-];
-const RETRY_KEYS: &[&str] =
-    &["max_retries", "include_exceptions", "exclude_exceptions", "wait_multiplier", "min_wait_sec", "max_wait_sec"];
-
-const MAX_INSTRUCTION_BYTES: u64 = 1 << 20;
-
-/// The settings so far.
-pub(super) struct Draft<'a> {
-    pub host: &'a Host,
-    pub experiment: Experiment,
-    pub schedule: Schedule,
-    pub job_name: Option<String>,
-    pub jobs_dir: Option<PathBuf>,
-    pub quiet: bool,
-    pub sources: Vec<Source>,
-    pub instruction_files: Vec<String>,
-    pub warnings: Vec<String>,
+/// The keys that a table may have besides its settings.
+struct OtherKeys {
+    read_here: &'static [&'static str],
+    /// They ask for what lhtb-docker does not do.
+    refused: &'static [&'static str],
+    /// They change nothing in a trial.
+    inert: &'static [&'static str],
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(host: &'a Host) -> Self {
-        Self {
-            host,
-            experiment: Experiment::default(),
-            schedule: Schedule::default(),
-            job_name: None,
-            jobs_dir: None,
-            quiet: false,
-            sources: Vec::new(),
-            instruction_files: Vec::new(),
-            warnings: Vec::new(),
-        }
-    }
+const NO_OTHERS: OtherKeys = OtherKeys { read_here: &[], refused: &[], inert: &[] };
+const ROOT: OtherKeys = OtherKeys {
+    read_here: &[
+        "retry",
+        "agents",
+        "environment",
+        "verifier",
+        "datasets",
+        "tasks",
+        "metrics",
+        "orchestrator",
+        OWN_TABLE,
+    ],
+    refused: &[
+        "install_only",
+        "skip_credential_checks",
+        "override_error_policy",
+        "user_agent",
+        "source_jobs",
+        "plugins",
+    ],
+    inert: &["schema_version", "debug"],
+};
+const ENVIRONMENT: OtherKeys = OtherKeys {
+    read_here: &["mounts_json"],
+    refused: &["import_path", "stream", "override_tpu", "kwargs"],
+    inert: &["delete", "override_storage_mb", "suppress_override_warnings"],
+};
+const VERIFIER: OtherKeys =
+    OtherKeys { refused: &["include_logs", "exclude_logs", "import_path", "kwargs"], ..NO_OTHERS };
+const RETRY: OtherKeys = OtherKeys {
+    read_here: &["include_exceptions", "exclude_exceptions", "wait_multiplier", "min_wait_sec", "max_wait_sec"],
+    ..NO_OTHERS
+};
+const OWN: OtherKeys = OtherKeys { read_here: &["trial_caps", "job_caps"], ..NO_OTHERS };
 
+impl Draft {
     pub fn overlay(&mut self, origin: &str, document: &Value) -> Result<()> {
         let warnings = Warnings::default();
-        let root = Field::new("", document, &warnings).table_with_inert(KEYS, INERT_KEYS);
-        root.and_then(|root| self.read(&root)).context(|| format!("{origin} is not valid"))?;
+        self.read(&Field::new("", document, &warnings)).context(|| format!("{origin} is not valid"))?;
         self.warnings.extend(warnings.take().iter().map(|warning| format!("{origin}: {warning}")));
         Ok(())
     }
@@ -122,97 +73,86 @@ impl<'a> Draft<'a> {
         overrides.iter().try_for_each(|change| self.overlay(&change.origin, &change.document()))
     }
 
-    fn read(&mut self, root: &Table) -> Result<()> {
-        let host = self.host;
-        root.refuse(&["install_only", "skip_credential_checks", "override_error_policy"], REMOVE)?;
-        root.refuse(&["user_agent", "source_jobs", "plugins"], REMOVE)?;
+    fn read(&mut self, document: &Field) -> Result<()> {
+        let root = open(document, "", &ROOT)?;
         root.list("metrics", |metric| metric.table(&["type", "kwargs"])?.get("type", |t| t.choice(&[("mean", ())])))?;
         if let Some(debug) = root.field("debug")
             && debug.boolean()?
         {
             debug.warn("is not read from a file; pass --debug");
         }
-        root.set("job_name", &mut self.job_name, Field::folder_name)?;
-        root.set("jobs_dir", &mut self.jobs_dir, |field| path(field, host))?;
-
-        let legacy = root.table("orchestrator", &["type", "kwargs", "n_concurrent_trials", "quiet", "retry"])?;
-        legacy.get("type", |field| field.choice(&[("local", ())]))?;
-        legacy.refuse(&["kwargs"], REMOVE)?;
-        for table in [&legacy, root] {
-            table.set("n_concurrent_trials", &mut self.schedule.concurrency, |f| f.whole::<usize>(1..=1024))?;
-            table.set("quiet", &mut self.quiet, Field::boolean)?;
-            read_retry(&table.table("retry", RETRY_KEYS)?, &mut self.schedule)?;
+        let orchestrator = root.table("orchestrator", &["type", "kwargs", "n_concurrent_trials", "quiet", "retry"])?;
+        orchestrator.get("type", |field| field.choice(&[("local", ())]))?;
+        orchestrator.refuse(&["kwargs"], REMOVE)?;
+        for table in [&orchestrator, &root] {
+            self.read_settings(table, "")?;
+            check_retry(&self.read_table(table, "retry", &RETRY)?)?;
         }
-
-        let experiment = &mut self.experiment;
-        let multiplier = |field: &Field| field.within(0.0001..=1000.0);
-        root.set("n_attempts", &mut experiment.n_attempts, |field| field.whole::<u32>(1..=10_000))?;
-        root.set("timeout_multiplier", &mut experiment.timeout_multiplier, multiplier)?;
-        for (key, setting) in [
-            ("agent_timeout_multiplier", &mut experiment.agent_timeout_multiplier),
-            ("verifier_timeout_multiplier", &mut experiment.verifier_timeout_multiplier),
-            ("agent_setup_timeout_multiplier", &mut experiment.agent_setup_timeout_multiplier),
-            ("environment_build_timeout_multiplier", &mut experiment.environment_build_timeout_multiplier),
-        ] {
-            root.set(key, setting, multiplier)?;
-        }
-        experiment.artifacts.extend(root.list("artifacts", Artifact::read)?);
-        experiment.extra_instructions.extend(root.list("extra_instructions", Field::text)?);
-        let instruction = |field: &Field| read_text(&file(field, host)?, MAX_INSTRUCTION_BYTES);
-        self.instruction_files.extend(root.list("extra_instruction_paths", instruction)?);
-
-        self.read_environment(&root.table_with_inert("environment", ENVIRONMENT_KEYS, INERT_ENVIRONMENT_KEYS)?)?;
-        self.read_verifier(&root.table("verifier", VERIFIER_KEYS)?)?;
+        self.read_environment(&root)?;
+        self.read_table(&root, "verifier", &VERIFIER)?;
         self.experiment.arms.extend(root.list("agents", arm_entry::read)?);
         self.sources.extend(root.list("datasets", Source::read_dataset)?);
         self.sources.extend(root.list("tasks", Source::read_task)?);
-        own_keys::read(root, host, &mut self.experiment, &mut self.schedule)
+        self.read_own_table(&root)
     }
 
-    fn read_environment(&mut self, table: &Table) -> Result<()> {
-        let (host, overrides) = (self.host, &mut self.experiment.environment);
-        table.refuse(&["import_path", "stream", "override_tpu", "kwargs"], REMOVE)?;
-        overrides
-            .extra_allowed_hosts
-            .extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
-        table.get("type", |field| field.choice(&[("docker", ())]))?;
-        // Either way containers go and images stay, as with Harbor's `delete: false`.
-        table.get("delete", Field::boolean)?;
+    fn read_environment(&mut self, root: &Table) -> Result<()> {
+        let table = self.read_table(root, "environment", &ENVIRONMENT)?;
         if let Some(storage) = table.field("override_storage_mb") {
             storage.warn("has no effect: Docker cannot limit a container's storage");
         }
-        let ignores = |field: &Field| field.choice(&[("auto", false), ("limit", false), ("ignore", true)]);
-        table.set("force_build", &mut overrides.force_build, Field::boolean)?;
-        table.set("cpu_enforcement_policy", &mut overrides.ignore_cpus, ignores)?;
-        table.set("memory_enforcement_policy", &mut overrides.ignore_memory, ignores)?;
-        table.set("override_cpus", &mut overrides.override_cpus, Environment::read_cpus)?;
-        table.set("override_memory_mb", &mut overrides.override_memory_mb, Environment::read_memory_mb)?;
-        table.set("override_gpus", &mut overrides.override_gpus, Environment::read_gpus)?;
-        let mounts = if table.field("mounts").is_some() { "mounts" } else { "mounts_json" };
-        overrides.mounts.extend(table.list(mounts, |field| mount(field, host))?);
-        overrides.extra_docker_compose.extend(table.list("extra_docker_compose", |field| file(field, host))?);
-        overrides.env.extend(table.get("env", env_table_or_list)?.unwrap_or_default());
+        let mounts = settings::in_table("environment").into_iter().find(|(key, _)| *key == "mounts");
+        match (table.field("mounts"), table.field("mounts_json"), mounts) {
+            (None, Some(field), Some((_, row))) => (row.read)(self, &field),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_own_table(&mut self, root: &Table) -> Result<()> {
+        if let Some(misplaced) = keys(OWN_TABLE, &OWN).iter().find_map(|key| root.field(key)) {
+            return Err(misplaced.error(format!("belongs under `{OWN_TABLE}`")).hint("indent it below that key"));
+        }
+        let table = self.read_table(root, OWN_TABLE, &OWN)?;
+        for caps in OWN.read_here {
+            self.read_table(&table, &format!("{OWN_TABLE}.{caps}"), &NO_OTHERS)?;
+        }
         Ok(())
     }
 
-    fn read_verifier(&mut self, table: &Table) -> Result<()> {
-        let overrides = &mut self.experiment.verifier;
-        table.refuse(&["include_logs", "exclude_logs", "import_path", "kwargs"], REMOVE)?;
-        overrides
-            .extra_allowed_hosts
-            .extend(table.get("extra_allowed_hosts", AllowedHost::read_list)?.unwrap_or_default());
-        table.set("override_timeout_sec", &mut overrides.override_timeout, Field::timeout)?;
-        table.set("max_timeout_sec", &mut overrides.max_timeout, Field::timeout)?;
-        table.set("disable", &mut overrides.disable, Field::boolean)?;
-        overrides.env.extend(table.env("env")?);
+    /// Reads the settings of the table at `path`, which stands in `parent`.
+    fn read_table<'a>(&mut self, parent: &Table<'a>, path: &str, others: &OtherKeys) -> Result<Table<'a>> {
+        let key = path.rsplit('.').next().unwrap_or(path);
+        let table = open(&parent.field_or_null(key), path, others)?;
+        self.read_settings(&table, path)?;
+        Ok(table)
+    }
+
+    fn read_settings(&mut self, table: &Table, path: &str) -> Result<()> {
+        for (key, row) in settings::in_table(path) {
+            if let Some(field) = table.field(key) {
+                (row.read)(self, &field)?;
+            }
+        }
         Ok(())
     }
 }
 
+/// Those of which a slip is refused.
+fn keys(path: &str, others: &OtherKeys) -> Vec<&'static str> {
+    let of_settings = settings::in_table(path).into_iter().map(|(key, _)| key);
+    let all = of_settings.chain([others.read_here, others.refused].concat());
+    all.filter(|key| !others.inert.contains(key)).collect()
+}
+
+fn open<'a>(field: &Field<'a>, path: &str, others: &OtherKeys) -> Result<Table<'a>> {
+    let table = field.table_with_inert(&keys(path, others), others.inert)?;
+    table.refuse(others.refused, REMOVE)?;
+    Ok(table)
+}
+
 /// Only the number of retries is a setting. Harbor writes out its defaults for the rest, so those are accepted.
-fn read_retry(table: &Table, schedule: &mut Schedule) -> Result<()> {
+fn check_retry(table: &Table) -> Result<()> {
     const HINT: &str = "remove the key: faults of the infrastructure are retried, and nothing else is";
-    table.set("max_retries", &mut schedule.max_retries, |field| field.whole::<u32>(0..=1000))?;
     table.refuse(&["include_exceptions"], HINT)?;
     table.get("exclude_exceptions", |field| {
         let classes = field.list(Field::word)?;
@@ -230,37 +170,4 @@ fn read_retry(table: &Table, schedule: &mut Schedule) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn env_table_or_list(field: &Field) -> Result<EnvTable> {
-    if !field.value.is_sequence() {
-        return field.env();
-    }
-    let pair = |item: &Field| match item.text()?.split_once('=') {
-        Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().to_owned(), value.trim().to_owned())),
-        _ => Err(item.error("must have the form NAME=value")),
-    };
-    Ok(field.list(pair)?.into_iter().collect())
-}
-
-/// The options of `bind`, `volume` and `image` are checked with the rest of the Compose project.
-fn mount(field: &Field, host: &Host) -> Result<serde_json::Value> {
-    let table = field.table(&["type", "source", "target", "read_only", "bind", "volume", "image"])?;
-    let kind = table.require("type", |field| field.choice(&["bind", "volume", "image"].map(|kind| (kind, kind))))?;
-    let source = table.require("source", |field| match kind {
-        "bind" => path(field, host).map(|path| path.to_string_lossy().into_owned()),
-        _ => field.word(),
-    })?;
-    let target = table.require("target", Field::word)?;
-    if !Path::new(&target).is_absolute() {
-        return Err(field.error("needs an absolute `target`"));
-    }
-    let mut mount = serde_json::json!({"type": kind, "source": source, "target": target});
-    if table.get("read_only", Field::boolean)? == Some(true) {
-        mount["read_only"] = true.into();
-    }
-    if let Some(options) = table.field(kind) {
-        mount[kind] = serde_json::to_value(options.value).map_err(|error| Error::input(error.to_string()))?;
-    }
-    Ok(mount)
 }

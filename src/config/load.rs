@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::job_file::Draft;
-use super::overrides::{EXPERIMENT_VARIABLES, Override, SCHEDULE_VARIABLES};
-use super::secret::is_secret;
+use super::draft::Draft;
+use super::overrides::Override;
 use super::selection::{self, Source};
+use super::settings::{self, Group};
 use super::{Experiment, Host, Overrides, Schedule, Services, TaskRef, arms, host, var};
 use crate::error::{Error, Result};
 use crate::syntax::yaml;
@@ -67,7 +67,7 @@ pub fn load_without_tasks(flags: &Overrides, host: &Host) -> Result<(Experiment,
     Ok((draft.experiment, draft.warnings))
 }
 
-pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
+pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
     let mut flags = flags.clone();
     let mut draft = Draft::new(&host);
     if entry != Entry::Run && flags.job_files.is_empty() {
@@ -83,7 +83,7 @@ pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loa
         draft.sources = flags.paths.iter().map(|path| Source::at(path)).collect();
         draft.experiment.expected_shape = None;
     }
-    draft.apply(&Override::from_variables(&host, &[SCHEDULE_VARIABLES, EXPERIMENT_VARIABLES].concat()))?;
+    draft.apply(&Override::from_variables(&host, Group::OF_JOB.into_iter().flat_map(settings::of)))?;
     draft.apply(&flags.job)?;
 
     let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, sources, .. } = draft;
@@ -91,9 +91,13 @@ pub(super) fn load_on(host: Host, flags: &Overrides, entry: Entry) -> Result<Loa
         experiment.services = Services::OnCall;
     }
     experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
-    flags.base_url.iter().try_for_each(|url| experiment.replace_base_url(url))?;
+    if let Some(url) = &flags.base_url {
+        experiment.replace_base_url(url)?;
+    }
+    experiment.choose_providers(&host);
     experiment.extra_instructions.splice(..0, draft.instruction_files);
-    refer_to_host_secrets(&mut experiment, &host);
+    experiment.refer_to_host_secrets(&host);
+    experiment.withhold_keys_if_scripted(&mut host);
     schedule.check(&experiment)?;
     let selection = selection::select(&sources, &flags, &host)?;
     experiment.tasks = selection.tasks;
@@ -126,17 +130,8 @@ fn default_job_name(entry: &Entry) -> String {
     format!("{prefix}{}", chrono::Local::now().format("%Y-%m-%d__%H-%M-%S"))
 }
 
-/// A secret that the host has under the same name is stored as a template, which a resume can fill in.
-pub(super) fn refer_to_host_secrets(experiment: &mut Experiment, host: &Host) {
-    for (name, value) in experiment.env_tables_mut().flatten() {
-        if is_secret(name, value) && host.vars.get(name) == Some(value) {
-            *value = format!("${{{name}}}");
-        }
-    }
-}
-
 fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<String> {
-    let mut notes = Vec::from_iter(experiment.replaced_address(host));
+    let mut notes = Vec::new();
     if host::setting(&host.vars, var::RUNNER_RESTARTS).is_some_and(|restarts| restarts != "0") {
         notes.push(
             "RUNNER_RESTARTS has no effect: if the runner dies, its trials wait in their containers, and \
@@ -159,7 +154,7 @@ impl Schedule {
     /// For a resume: the stored schedule stands in for the job file.
     pub fn overridden(self, flags: &Overrides, host: &Host, experiment: &Experiment) -> Result<Self> {
         let mut draft = Draft { schedule: self, ..Draft::new(host) };
-        draft.apply(&Override::from_variables(host, SCHEDULE_VARIABLES))?;
+        draft.apply(&Override::from_variables(host, settings::of(Group::Schedule)))?;
         draft.apply(&flags.job)?;
         draft.schedule.check(experiment)?;
         Ok(draft.schedule)

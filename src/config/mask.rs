@@ -1,8 +1,12 @@
 //! Keeps secrets out of the settings that a job stores.
 
 use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
-use super::secret::{MASK, is_secret};
+use super::AgentOptions;
+use super::credential::{Scope, is_secret_literal, is_telling, scope_of_literal};
+use super::secret::MASK;
+use super::secrets::mask_of;
 use super::template::Template;
 use crate::task::EnvTable;
 
@@ -10,7 +14,7 @@ use crate::task::EnvTable;
 pub fn masked(env: &EnvTable) -> EnvTable {
     let mask = |(name, value): (&String, &String)| {
         let literal = Template::parse(value).map_or(value.as_str(), |template| template.fallback.unwrap_or_default());
-        let hide = !literal.is_empty() && is_secret(name, literal);
+        let hide = !literal.is_empty() && is_secret_literal(name, literal);
         (name.clone(), if hide { MASK.to_owned() } else { value.clone() })
     };
     env.iter().map(mask).collect()
@@ -32,4 +36,41 @@ pub fn masked_url(written: &str) -> &str {
 
 pub fn serialize_url<S: Serializer>(url: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
     url.as_deref().map(masked_url).serialize(serializer)
+}
+
+/// Calls `visit` with each string of a class's `kwargs`, at any depth, whose key tells of a credential.
+pub fn visit_credentials(kwargs: &mut Value, visit: &mut impl FnMut(&str, &mut String)) {
+    let Value::Object(entries) = kwargs else { return };
+    for (key, value) in entries {
+        match value {
+            Value::String(text) if is_telling(key) => visit(key, text),
+            value => visit_credentials(value, visit),
+        }
+    }
+}
+
+/// A value such as the `auto` of `tokenizer` is none.
+pub fn is_token(key: &str, value: &str) -> bool {
+    scope_of_literal(key, value) == Some(Scope::Names) && !is_mask(value)
+}
+
+pub fn is_mask(value: &str) -> bool {
+    value.strip_prefix("**").is_some_and(|rest| rest.chars().all(|c| c == '*' || c.is_ascii_hexdigit()))
+}
+
+pub fn mask_kwargs(kwargs: &mut Value) {
+    visit_credentials(kwargs, &mut |key, value| {
+        if is_token(key, value) {
+            *value = mask_of(value);
+        }
+    });
+}
+
+#[expect(clippy::borrowed_box, reason = "serde passes the field as it is")]
+pub fn serialize_agent<S: Serializer>(agent: &Box<dyn AgentOptions>, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut stored = json!(agent);
+    if let Some(kwargs) = stored.get_mut("kwargs") {
+        mask_kwargs(kwargs);
+    }
+    stored.serialize(serializer)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_yaml::{Mapping, Value};
 
 use super::host::{self, setting};
-use super::{Host, var};
+use super::{Host, Setting, settings};
 use crate::error::Result;
 
 /// The command line's share of the settings.
@@ -39,34 +39,10 @@ pub struct Override {
     pub(super) value: Value,
 }
 
-pub(super) const SCHEDULE_VARIABLES: &[(&str, &str)] = &[
-    (var::CONCURRENCY, "n_concurrent_trials"),
-    (var::LHTB_MAX_RETRIES, "retry.max_retries"),
-    (var::LHTB_PROVIDER_OUTAGE_SEC, "lhtb_docker.provider_outage_sec"),
-    (var::LHTB_MODEL_IDLE_SEC, "lhtb_docker.model_idle_sec"),
-    (var::LHTB_MIN_FREE_DISK_MB, "lhtb_docker.min_free_disk_mb"),
-];
-pub(super) const EXPERIMENT_VARIABLES: &[(&str, &str)] =
-    &[(var::HB_VERIFIER_FEEDBACK_MODE, "lhtb_docker.feedback_mode")];
-pub(super) const ARM_VARIABLES: &[(&str, &str)] = &[(var::AGENT_TIMEOUT_SEC, "override_timeout_sec")];
-pub(super) const KWARG_VARIABLES: &[(&str, &str)] = &[
-    (var::REASONING_EFFORT, "reasoning_effort"),
-    (var::HB_CONTINUE_MODE, "continue_mode"),
-    (var::LOOPX_EXECUTION_MODE, "execution_mode"),
-    (var::LOOPX_ITERATION_CONTEXT, "iteration_context"),
-    (var::LOOPX_TASK_ENTRY, "task_entry"),
-    (var::LOOPX_VALIDATION_COMMAND_JSON, "validation_command"),
-    (var::LOOPX_PLANNING_TIMEOUT_SEC, "planning_timeout_sec"),
-    (var::LOOPX_SCHEDULER_TIMEOUT_SEC, "scheduler_timeout_sec"),
-    (var::LOOPX_CODEX_TURN_TIMEOUT_SEC, "turn_timeout_sec"),
-    (var::LOOPX_REPLAN_AFTER_TODOS, "replan_after_todos"),
-    (var::LOOPX_REPLAN_AFTER_TURNS, "replan_after_turns"),
-];
-
 impl Overrides {
     /// The machine's settings, with `--env-file` and `--base-url` applied.
     pub fn host(&self) -> Result<Host> {
-        let mut host = Host::load(self.env_file.as_deref(), &self.ignored_variables)?;
+        let mut host = Host::load(self.env_file.as_deref(), &settings::variables(), &self.ignored_variables)?;
         if let Some(url) = &self.base_url {
             host.base_url = Some(host::base_url("--base-url", url)?);
             host.anthropic_base_url.clone_from(&host.base_url);
@@ -80,8 +56,11 @@ impl Override {
         Self { origin: origin.into(), key: key.into(), value: value.into() }
     }
 
-    pub(super) fn from_variables(host: &Host, variables: &[(&str, &str)]) -> Vec<Self> {
-        variables.iter().filter_map(|(name, key)| Some(Self::new(*name, *key, setting(&host.vars, name)?))).collect()
+    /// Those of `settings` whose variable is set.
+    pub(super) fn from_variables(host: &Host, settings: impl IntoIterator<Item = Setting>) -> Vec<Self> {
+        let of_setting =
+            |Setting { key, variable, .. }| Some(Self::new(variable?, key, setting(&host.vars, variable?)?));
+        settings.into_iter().filter_map(of_setting).collect()
     }
 
     /// An agent reads text by itself for the keys that it knows. For others, text is JSON if it can be, as in Harbor.

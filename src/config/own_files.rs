@@ -23,12 +23,27 @@ pub struct OwnFiles {
     pub digest: String,
     /// The files and folders on the host, by their place among the staged files. An empty place is the top.
     pub sources: BTreeMap<String, PathBuf>,
+    /// Where some of them are read from instead, since they were put together from what a job keeps.
+    #[serde(skip)]
+    pub copies: BTreeMap<String, PathBuf>,
 }
 
 impl OwnFiles {
     /// Refuses files that would bring one of `keys` into a container.
     pub fn read(sources: BTreeMap<String, PathBuf>, keys: &[Secret]) -> Result<Self> {
-        let mut files = Self { digest: String::new(), sources };
+        Self { digest: String::new(), sources, copies: BTreeMap::new() }.with_digest(keys)
+    }
+
+    /// The same for a fork, which takes `changed` as they are now and keeps the others.
+    pub fn with_changed(&self, changed: BTreeMap<String, PathBuf>, keys: &[Secret]) -> Result<Self> {
+        let mut files = self.clone();
+        files.copies.retain(|place, _| !changed.contains_key(place));
+        files.sources.extend(changed);
+        files.with_digest(keys)
+    }
+
+    fn with_digest(self, keys: &[Secret]) -> Result<Self> {
+        let mut files = self;
         let keys = AhoCorasick::new(keys.iter().map(Secret::expose))?;
         let (mut hasher, mut bytes) = (Sha256::new(), 0);
         for (place, source) in files.entries()? {
@@ -55,7 +70,7 @@ impl OwnFiles {
     pub fn entries(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
         let mut entries = Vec::new();
         for (place, source) in &self.sources {
-            let source = fs_err::canonicalize(source)?;
+            let source = fs_err::canonicalize(self.copies.get(place).unwrap_or(source))?;
             let walk = walkdir::WalkDir::new(&source).sort_by_file_name().into_iter();
             for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry.path())) {
                 let path = entry?.into_path();
@@ -70,8 +85,13 @@ impl OwnFiles {
         Ok(entries)
     }
 
+    /// Whether the files at `sources` are still those of the digest.
+    pub fn are_sources_unchanged(&self) -> bool {
+        Self::read(self.sources.clone(), &[]).is_ok_and(|now| now.digest == self.digest)
+    }
+
     pub fn require_unchanged(&self) -> Result<()> {
-        if Self::read(self.sources.clone(), &[])?.digest == self.digest {
+        if self.clone().with_digest(&[])?.digest == self.digest {
             return Ok(());
         }
         let paths = Vec::from_iter(self.sources.values().map(|path| path.display().to_string())).join(", ");

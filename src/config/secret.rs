@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use sha2::{Digest, Sha256};
+
 /// Stands for a secret wherever it is shown or stored.
 pub const MASK: &str = "****";
 
@@ -30,9 +32,7 @@ impl fmt::Display for Secret {
     }
 }
 
-/// Harbor's rule, and a URL with a password in it, as proxy and database variables often hold.
-pub fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_uppercase();
-    ["KEY", "SECRET", "TOKEN", "PASSWORD", "CREDENTIAL", "AUTH"].iter().any(|word| name.contains(word))
-        || reqwest::Url::parse(value).is_ok_and(|url| url.password().is_some())
+/// Tells whether a value is still the same, and is short so that it does not prove a guess at it.
+pub fn digest(value: &str) -> String {
+    hex::encode(&Sha256::digest(value)[..8])
 }

@@ -77,7 +77,7 @@ impl Source {
         let is_task = path.join("task.toml").exists();
         let reference = |path: PathBuf| {
             let dataset = path.parent().filter(|_| !is_task).map(folder_name);
-            TaskRef { source: self.name.clone().or(dataset), path }
+            TaskRef::new(path, self.name.clone().or(dataset))
         };
         Ok(task::discover(&path)?.into_iter().map(reference).collect())
     }
@@ -112,13 +112,6 @@ pub(super) fn select(sources: &[Source], flags: &Overrides, host: &Host) -> Resu
         return Err(Error::input("the filters leave no task"));
     }
     Ok(Selection { tasks: distinct(tasks)?, unfiltered, warnings })
-}
-
-impl TaskRef {
-    /// That of its folder.
-    pub fn name(&self) -> String {
-        folder_name(&self.path)
-    }
 }
 
 pub(super) fn folder_name(path: &Path) -> String {

@@ -1,6 +1,6 @@
 //! Harbor's templates in environment tables: a value that is wholly `${NAME}` or `${NAME:-fallback}`.
 
-use super::secret::is_secret;
+use super::credential::is_secret_variable;
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
 use crate::task::EnvTable;
@@ -56,7 +56,7 @@ impl Templates<'_> {
                     .hint(format!("set {name} in the environment or in .env"))
             }),
             Self::Placeholders(vars) => Ok(match vars.get(name) {
-                Some(value) if is_secret(name, value) || is_secret(key, value) => written,
+                Some(value) if is_secret_variable(name, value) || is_secret_variable(key, value) => written,
                 Some(value) => value,
                 None => fallback.unwrap_or(written),
             }),

@@ -43,7 +43,7 @@ impl Checkout {
     fn load(&self, entry: Entry, flags: Overrides, env: &[(&str, &str)]) -> Result<Loaded> {
         let mut env = vars(env);
         env.insert(var::LHTB_ROOT.into(), self.0.path().to_str().unwrap().into());
-        load::load_on(Host::read(env, flags.env_file.as_deref())?, &flags, entry)
+        load::load_on(Host::read(env, flags.env_file.as_deref(), &settings::variables())?, &flags, entry)
     }
 
     /// The first task, with a job file.
@@ -107,7 +107,8 @@ fn the_example_variables_are_all_the_settings_and_change_nothing() {
     let checkout = Checkout::new("");
     let enabled: Vec<_> = example.lines().map(|line| line.trim_start_matches('#')).collect();
     let enabled: Vec<_> = enabled.into_iter().filter(|line| !line.starts_with(' ')).collect();
-    for name in var::ALL.iter().filter(|name| ![var::RUNNER_RESTARTS, var::CODEX_WIRE_API].contains(name)) {
+    for name in settings::variables().iter().filter(|name| ![var::RUNNER_RESTARTS, var::CODEX_WIRE_API].contains(name))
+    {
         assert!(enabled.iter().any(|line| line.starts_with(&format!("{name}="))), "{name}");
     }
     let env_file = Some(checkout.write("env", &enabled.join("\n")));
@@ -290,7 +291,7 @@ fn templates_follow_harbors_rules() {
     let wanted = experiment.wanted_variables(&tasks, &host.vars).unwrap();
     assert_eq!(Vec::from_iter(wanted.keys()), ["EMPTY", "MY_TOKEN", "SET"]);
     assert_refused(experiment.wanted_variables(&tasks, &Vars::new()), "not set: MY_TOKEN (for 2048)");
-    assert_eq!(experiment.secrets(task, &host), ["provider-key", "token-value"].map(Secret::new));
+    assert_eq!(Vec::from_iter(experiment.referenced_variables(&tasks).keys()), ["EMPTY", "MY_TOKEN", "SET", "UNSET"]);
 }
 
 #[test]
@@ -339,7 +340,7 @@ fn the_printed_settings_are_a_job_file_for_the_same_job() {
 #[test]
 fn a_resume_changes_only_what_it_is_told() {
     let stored = Schedule { concurrency: 9, job_caps: Caps { tokens: Some(5), usd: None }, ..Schedule::default() };
-    let host = Host::read(vars(&[("LHTB_MAX_RETRIES", "3")]), None).unwrap();
+    let host = Host::read(vars(&[("LHTB_MAX_RETRIES", "3")]), None, &settings::variables()).unwrap();
     let flags =
         Overrides { job: vec![Override::new("flag", "lhtb_docker.job_caps.tokens", "none")], ..Default::default() };
     let expected = Schedule { concurrency: 9, max_retries: 3, ..Schedule::default() };

@@ -1,25 +1,38 @@
-//! The name of every variable that is a setting. Each may be in the environment or in `.env`.
+//! This machine's settings. Each is a variable, in the environment or in `.env`.
+
+use super::Setting;
+
+/// They stand for keys of the job file.
+pub const MODEL_NAME: &str = "MODEL_NAME";
+pub const CONCURRENCY: &str = "CONCURRENCY";
+pub const LHTB_MIN_FREE_DISK_MB: &str = "LHTB_MIN_FREE_DISK_MB";
 
 macro_rules! variables {
-    ($($name:ident)*) => {
+    ($($name:ident = $default:literal, $help:literal;)*) => {
         $(pub const $name: &str = stringify!($name);)*
-        pub const ALL: &[&str] = &[$($name),*];
+        pub const MACHINE: &[Setting] = &[$(Setting::new("", $help).variable($name).default($default)),*];
     };
 }
 
 variables! {
-    LHTB_ROOT OPENAI_BASE_URL OPENAI_API_KEY ANTHROPIC_BASE_URL ANTHROPIC_API_KEY CODEX_WIRE_API
-
-    MODEL_NAME REASONING_EFFORT AGENT_TIMEOUT_SEC HB_VERIFIER_FEEDBACK_MODE HB_CONTINUE_MODE
-    LOOPX_EXECUTION_MODE LOOPX_ITERATION_CONTEXT LOOPX_TASK_ENTRY LOOPX_VALIDATION_COMMAND_JSON
-    LOOPX_PLANNING_TIMEOUT_SEC LOOPX_SCHEDULER_TIMEOUT_SEC LOOPX_CODEX_TURN_TIMEOUT_SEC
-    LOOPX_REPLAN_AFTER_TODOS LOOPX_REPLAN_AFTER_TURNS
-
-    CONCURRENCY LHTB_MAX_RETRIES RUNNER_RESTARTS LHTB_PROVIDER_OUTAGE_SEC LHTB_MODEL_IDLE_SEC LHTB_MIN_FREE_DISK_MB
-
-    LHTB_MODELONLY_NETWORK LHTB_MODELONLY_SUBNET LHTB_MODELONLY_GATEWAY LHTB_GATEWAY_PORT LHTB_GATEWAY_ROUTE
-    DOCKER_DEFAULT_PLATFORM
-
-    CODEX_BIN LOOPX_PORTABLE_PYTHON LOOPX_NODE_DIR LOOPX_SRC_DIR LOOPX_EXPECTED_COMMIT
-    LHTB_LANGCHAIN_VERIFIER_IMAGE LHTB_NBODY_VERIFIER_IMAGE
+    LHTB_ROOT = "", "A clone of LHTB, or LoopX's wrapper with the clone in `upstream/`";
+    OPENAI_BASE_URL = "", "The provider, unless an arm has its own; also `--base-url`";
+    OPENAI_API_KEY = "", "Its key, which stays in the gateway";
+    ANTHROPIC_BASE_URL = "", "The provider of `anthropic/` models";
+    ANTHROPIC_API_KEY = "", "Its key";
+    CODEX_WIRE_API = "responses", "Nothing else is accepted";
+    RUNNER_RESTARTS = "", "Accepted, and does nothing: a job whose runner died waits for `resume`";
+    LHTB_MODELONLY_NETWORK = "lhtb-modelonly", "The name of the model-only network";
+    LHTB_MODELONLY_SUBNET = "Docker's choice", "Its subnet";
+    LHTB_MODELONLY_GATEWAY = "Docker's choice", "The host's address on it";
+    LHTB_GATEWAY_PORT = "a free one", "The gateway's port";
+    LHTB_GATEWAY_ROUTE = "auto", "Or `bind` or `relay`: [who listens](engines.md#the-relay)";
+    DOCKER_DEFAULT_PLATFORM = "linux/amd64", "The platform of the images";
+    CODEX_BIN = "fetched", "Your own Codex";
+    LOOPX_PORTABLE_PYTHON = "fetched", "Your own Python for LoopX";
+    LOOPX_NODE_DIR = "fetched", "Your own Node";
+    LOOPX_SRC_DIR = "fetched", "Your own LoopX";
+    LOOPX_EXPECTED_COMMIT = "", "The commit that it must be at";
+    LHTB_LANGCHAIN_VERIFIER_IMAGE = "", "Another name for that verifier image";
+    LHTB_NBODY_VERIFIER_IMAGE = "", "The same for the other one";
 }

@@ -15,6 +15,7 @@ use tar::{EntryType, Header};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::{Engine, classify, repeat};
+use crate::config::Redactor;
 use crate::error::{Error, Kind, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -80,12 +81,13 @@ impl Archive {
     }
 
     /// Adds `source` and all below it as `name`, with the modes, times and hard links that they have on the host.
-    pub fn exact_copy(&mut self, name: &Path, source: &Path) -> Result<()> {
+    /// `redactor` must keep the length of what it replaces.
+    pub fn exact_copy(&mut self, name: &Path, source: &Path, redactor: &Redactor) -> Result<()> {
         let mut first_names = HashMap::<u64, PathBuf>::new();
         // The caller makes the folder at the top, and gives it its mode.
         for entry in walkdir::WalkDir::new(source).min_depth(source.is_dir().into()).sort_by_file_name() {
             let entry = entry?;
-            let name: PathBuf = name.join(entry.path().strip_prefix(source)?).components().collect();
+            let name: PathBuf = name.join(redactor.path(entry.path().strip_prefix(source)?)).components().collect();
             let metadata = entry.metadata()?;
             let header = |kind, size| {
                 let mut header = header(kind, metadata.mode() & 0o777, size);
@@ -95,11 +97,15 @@ impl Archive {
             if metadata.is_dir() {
                 self.0.append_data(&mut header(EntryType::Directory, 0), name, io::empty())?;
             } else if metadata.is_symlink() {
-                self.0.append_link(&mut header(EntryType::Symlink, 0), name, fs_err::read_link(entry.path())?)?;
+                self.0.append_link(
+                    &mut header(EntryType::Symlink, 0),
+                    name,
+                    redactor.path(&fs_err::read_link(entry.path())?),
+                )?;
             } else if let Some(first) = first_names.get(&metadata.ino()) {
                 self.0.append_link(&mut header(EntryType::Link, 0), name, first)?;
             } else {
-                let content = fs_err::File::open(entry.path())?.take(metadata.len());
+                let content = redactor.reader(fs_err::File::open(entry.path())?.take(metadata.len()));
                 self.0.append_data(&mut header(EntryType::Regular, metadata.len()), &name, content)?;
                 first_names.extend((metadata.nlink() > 1).then(|| (metadata.ino(), name)));
             }

@@ -39,6 +39,11 @@ impl Cache {
         self.root.join("logs")
     }
 
+    /// For tasks and agents that were put together from what a job keeps.
+    pub fn copies(&self) -> PathBuf {
+        self.root.join("copies")
+    }
+
     pub fn demos(&self) -> PathBuf {
         self.root.join("demos")
     }

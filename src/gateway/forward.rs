@@ -15,7 +15,7 @@ use super::failure::Failure;
 use super::formats::{at_path, wire_format};
 use super::pass::{Grant, Passes};
 use super::reader::{EventFilter, Reader, parse};
-use super::redact::{Redactor, echoes};
+use super::redact::{self, echoes};
 use super::scripted::MARK_HEADER;
 use super::server::{self, MAX_REQUEST_BYTES, Request, Response};
 use super::upstream::{Provider, Upstream};
@@ -144,7 +144,7 @@ impl Account {
     /// Each chunk is recorded before it is passed on, so the facts are complete by the time that the agent exits.
     async fn stream(&self, mut response: reqwest::Response, watch: Watch, client: &mpsc::Sender<Bytes>) {
         let Watch { mut reader, mut filter, mut exchange, patience } = watch;
-        let mut redactor = Redactor::for_answer(self.provider.key.expose());
+        let mut redactor = redact::for_answer(self.provider.key.expose());
         loop {
             let mut chunk = match self.provider.wait_for(patience, response.chunk()).await {
                 Ok(Some(chunk)) => redactor.push(&chunk),

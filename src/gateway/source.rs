@@ -32,20 +32,12 @@ impl ModelSource {
         };
         let mut upstreams = BTreeMap::new();
         for arm in experiment.model_arms() {
-            let (address, key) = match &scripted {
+            let upstream = match &scripted {
                 Some(model) => {
                     let address = ProviderAddress { base_url: model.base_url(), setting: "--scripted-model".into() };
-                    (address, arm.key(host).ok().flatten())
+                    upstream(arm, address, arm.key(host).ok().flatten(), schedule)
                 }
-                None => (experiment.provider_address(arm, host)?, arm.key(host)?),
-            };
-            let speaks_messages = arm.api_format() == Some(ApiFormat::Messages);
-            let upstream = Upstream {
-                base_url: if speaks_messages { with_version(&address.base_url) } else { address.base_url },
-                key: key.unwrap_or_else(|| Secret::new(NO_KEY)),
-                url_setting: address.setting,
-                key_setting: arm.key_name(host).to_owned(),
-                idle_timeout: schedule.model_idle_timeout,
+                None => upstream(arm, arm.address(host)?, arm.key(host)?, schedule),
             };
             upstreams.insert(arm.name.clone(), upstream);
         }
@@ -66,6 +58,23 @@ impl ModelSource {
         let answers = asking.map(async |(index, arm)| (Some(index), check_arm(arm, question(arm).0).await));
         let answers = BTreeMap::from_iter(futures::future::join_all(answers).await);
         arms.iter().map(|arm| (arm.name.clone(), answers[&first_alike(arm)].clone())).collect()
+    }
+}
+
+/// What results would call the arm's provider now.
+pub fn present_address(arm: &Arm, host: &Host) -> Result<String> {
+    Ok(upstream(arm, arm.address(host)?, arm.key(host)?, &Schedule::default()).address())
+}
+
+fn upstream(arm: &Arm, address: ProviderAddress, key: Option<Secret>, schedule: &Schedule) -> Upstream {
+    let speaks_messages = arm.api_format() == Some(ApiFormat::Messages);
+    let unnamed = || format!("a variable that the arm `{}` names in `model_api_key_name`", arm.name);
+    Upstream {
+        base_url: if speaks_messages { with_version(&address.base_url) } else { address.base_url },
+        key: key.unwrap_or_else(|| Secret::new(NO_KEY)),
+        url_setting: address.setting,
+        key_setting: arm.key_variable().map_or_else(unnamed, str::to_owned),
+        idle_timeout: schedule.model_idle_timeout,
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Secrets;
 use crate::error::{Context, Kind, Result};
 use crate::record::{read_json, write_json};
 use crate::sandbox::paths::ARTIFACT_LOGS;
@@ -60,6 +61,7 @@ impl Artifacts {
         declared: Vec<Artifact>,
         folder: &Path,
         receipt: &str,
+        secrets: &Secrets,
     ) -> Result<Self> {
         let sandbox = still.sandbox();
         let hook_failures = run_hooks(still, hooks, receipt).await?;
@@ -74,15 +76,15 @@ impl Artifacts {
         if !declared.iter().any(is_the_usual) {
             let usual = Artifact { source: ARTIFACT_LOGS.to_owned(), ..Artifact::default() };
             let is_empty = hooks.is_empty() && still.is_known_empty(ARTIFACT_LOGS);
-            artifacts.entries.push(artifacts.fetch(sandbox, usual, is_empty).await?);
+            artifacts.entries.push(artifacts.fetch(sandbox, usual, is_empty, secrets).await?);
         }
         for artifact in declared {
-            artifacts.entries.push(artifacts.fetch(sandbox, artifact, false).await?);
+            artifacts.entries.push(artifacts.fetch(sandbox, artifact, false, secrets).await?);
         }
         if !artifacts.hook_failures.is_empty() || artifacts.entries.iter().any(|it| it.status == Status::Failed) {
             sandbox.check_intact().await?;
         }
-        write_json(&folder.join(MANIFEST), &artifacts.entries)?;
+        write_json(&folder.join(MANIFEST), &secrets.masked(&artifacts.entries))?;
         Ok(artifacts)
     }
 
@@ -105,7 +107,13 @@ impl Artifacts {
         self.folder.join(entry.destination.strip_prefix("artifacts/").unwrap_or(&entry.destination))
     }
 
-    async fn fetch(&self, sandbox: &dyn Sandbox, artifact: Artifact, is_empty: bool) -> Result<Entry> {
+    async fn fetch(
+        &self,
+        sandbox: &dyn Sandbox,
+        artifact: Artifact,
+        is_empty: bool,
+        secrets: &Secrets,
+    ) -> Result<Entry> {
         let source = self.in_container(&artifact.source).to_string_lossy().into_owned();
         let destination = artifact.destination.unwrap_or_else(|| source.trim_start_matches('/').to_owned());
         let mut entry = Entry {
@@ -135,7 +143,7 @@ impl Artifacts {
             exclude: artifact.exclude,
             regular_file_only: artifact.regular_file_only,
             max_bytes: artifact.max_bytes,
-            ..Filter::default()
+            ..Filter::for_work(secrets)
         };
         match sandbox.download(entry.service.as_deref(), &source, &target, filter).await {
             Ok(Unpacked::File) => entry.status = Status::Ok,
@@ -149,8 +157,8 @@ impl Artifacts {
         Ok(entry)
     }
 
-    /// Puts each artifact at its source path, in place of what the image has there.
-    pub(super) async fn restore(&self, sandbox: &dyn Sandbox) -> Result<()> {
+    /// Puts each artifact at its source path, in place of what the image has there. It gets its credentials back.
+    pub(super) async fn restore(&self, sandbox: &dyn Sandbox, secrets: &Secrets) -> Result<()> {
         let collected = self.entries.iter().filter(|entry| entry.status == Status::Ok);
         let moves: Vec<_> = collected.map(|it| (self.on_host(it), self.in_container(&it.source), it.kind)).collect();
         let text = |path: &Path| path.to_string_lossy().into_owned();
@@ -161,10 +169,13 @@ impl Artifacts {
             ops.extend(folder.map(|folder| Op::OpenUp { path: text(folder) }));
         }
         sandbox.perform_as_root(ops).await?;
+        let unmask = secrets.work.reversed();
         let upload = sandbox.upload(
             "/",
             Box::new(move |archive| {
-                moves.iter().try_for_each(|(source, target, _)| archive.exact_copy(target.strip_prefix("/")?, source))
+                moves
+                    .iter()
+                    .try_for_each(|(source, target, _)| archive.exact_copy(target.strip_prefix("/")?, source, &unmask))
             }),
         );
         upload.await.context(|| "cannot copy the artifacts to the verifier")

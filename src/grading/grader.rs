@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::trace::Trace;
 use super::{Artifacts, Verdict, reward};
-use crate::config::{Experiment, Templates};
+use crate::config::{Experiment, Secrets, Templates};
 use crate::error::{Kind, Result};
 use crate::record::{ExceptionType, ServiceReadBack, TaskImages, headline, is_full};
 use crate::sandbox::paths::{TESTS, VERIFIER_LOGS};
@@ -23,6 +23,7 @@ pub struct Grader<'a> {
     pub sandboxes: &'a dyn Sandboxes,
     pub images: &'a TaskImages,
     pub label: &'a str,
+    pub secrets: &'a Secrets,
 }
 
 pub struct Setting<'a> {
@@ -77,7 +78,7 @@ impl Grader<'_> {
 
     pub async fn collect(&self, still: &StillSandbox, folder: &Path, receipt: &str) -> Result<Artifacts> {
         let declared = self.experiment.artifacts(self.step);
-        Artifacts::collect(still, &self.step.verifier.collect, declared, folder, receipt).await
+        Artifacts::collect(still, &self.step.verifier.collect, declared, folder, receipt, self.secrets).await
     }
 
     /// Runs the tests beside the agent's work.
@@ -155,7 +156,7 @@ impl Grader<'_> {
         if let Some(check) = healthcheck {
             verifier.await_health(check).await?;
         }
-        artifacts.restore(verifier).await.blame(ExceptionType::VerifierStart)?;
+        artifacts.restore(verifier, self.secrets).await.blame(ExceptionType::VerifierStart)?;
         if !setting.variation.put_back.is_empty() {
             let remove = |path: &String| Op::Remove { path: path.clone() };
             verifier.perform_as_root(setting.variation.put_back.iter().map(remove).collect()).await?;
@@ -215,7 +216,7 @@ impl Grader<'_> {
         if logs.exists() {
             fs_err::remove_dir_all(logs)?;
         }
-        let copied = match sandbox.download(None, VERIFIER_LOGS, logs, Filter::default()).await {
+        let copied = match sandbox.download(None, VERIFIER_LOGS, logs, Filter::for_logs(self.secrets)).await {
             Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error.into()),
             copied => copied.map(|_| logs),
         };

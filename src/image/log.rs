@@ -5,14 +5,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use crate::config::Redactor;
 use crate::engine::STEP;
-use crate::error::Error;
+use crate::error::{Error, with_real_paths};
 
 const LINES_IN_ERROR: usize = 5;
 const CHARACTERS_PER_LINE: usize = 300;
 
 pub struct Log {
     path: PathBuf,
+    /// A build may be given credentials as arguments.
+    redactor: Redactor,
     state: Mutex<State>,
 }
 
@@ -25,12 +28,13 @@ struct State {
 }
 
 impl Log {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), state: Mutex::default() }
+    pub fn new(path: &Path, redactor: &Redactor) -> Self {
+        Self { path: path.to_owned(), redactor: redactor.clone(), state: Mutex::default() }
     }
 
     /// A log that cannot be written is no reason to lose the image.
     pub fn line(&self, line: &str) {
+        let line = &self.redactor.text(line);
         let mut state = self.state.lock().expect("nothing panics under this lock");
         if state.last_lines.len() == LINES_IN_ERROR {
             state.last_lines.pop_front();
@@ -70,7 +74,7 @@ impl Log {
             self.line(&format!("error: {error}"));
             error.causes.push(format!(
                 "{} ends with:\n    {}",
-                self.path.display(),
+                with_real_paths(&self.path.to_string_lossy()),
                 Vec::from(last_lines).join("\n    ")
             ));
         }

@@ -1,74 +1,107 @@
 //! Takes hold of a job's folder, new or begun, so that no other runner can.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use super::amend::finish_amendment;
+use super::harbor_files::write_job_files;
 use super::held::Held;
+use super::inputs::keep_inputs;
 use super::{Request, has_in_queue};
+use crate::config::Secrets;
 use crate::error::{Error, Result};
-use crate::record::{JobDir, JobPlan, PlannedTask, RunnerLock, write_json};
+use crate::record::{JobDir, JobPlan, OpenJobDir, PlannedTask, PlannedTrial, RunnerLock};
 use crate::task::Fingerprint;
 
 pub struct Claim {
-    /// The plan that the folder has, or is to get.
+    /// The plan that the folder is to get.
     pub plan: JobPlan,
     pub resumed: bool,
+    pub folder: OpenJobDir,
     pub locks: Vec<RunnerLock>,
-    pub fingerprints: HashMap<PathBuf, Fingerprint>,
+    pub fingerprints: HashMap<String, Fingerprint>,
+    pub secrets: Secrets,
     pub held: Held,
+}
+
+impl Claim {
+    /// The plan, and all that follows from it.
+    pub(super) fn write(&self, request: &Request) -> Result<()> {
+        let dir = self.folder.dir();
+        if request.only_trial.is_some() {
+            return add_to_shared_plan(&dir, &self.plan);
+        }
+        dir.write_plan(&self.plan)?;
+        keep_inputs(&dir, &self.plan, request, &self.fingerprints, &self.secrets)?;
+        write_job_files(&dir, &self.plan, &request.tasks)
+    }
 }
 
 impl Request {
     pub(super) async fn claim(&mut self) -> Result<Claim> {
         let locks = self.lock()?;
         self.dir.0 = fs_err::canonicalize(&self.dir.0)?;
+        let folder = self.dir.hold_open()?;
         finish_amendment(&self.dir)?;
         let fingerprints = self.fingerprints()?;
-        let Some(mut plan) = self.dir.plan()? else {
-            return Ok(Claim {
-                plan: self.new_plan(&fingerprints)?,
-                resumed: false,
-                locks,
-                fingerprints,
-                held: Held::default(),
-            });
+        let stored = self.dir.plan()?;
+        let resumed = stored.is_some();
+        let (plan, held) = match stored {
+            Some(plan) => self.take_up(plan, &fingerprints).await?,
+            None => {
+                self.hold_variables(|_| true)?;
+                (self.new_plan(&fingerprints)?, Held::default())
+            }
         };
+        Ok(Claim { plan, resumed, folder, locks, fingerprints, secrets: self.secrets(), held })
+    }
+
+    /// Returns `plan` with what may change between runners.
+    async fn take_up(
+        &mut self,
+        mut plan: JobPlan,
+        fingerprints: &HashMap<String, Fingerprint>,
+    ) -> Result<(JobPlan, Held)> {
         if self.only_trial.is_none() {
             refuse_if_queued(&self.dir, &plan).await?;
         }
         self.check_against(&plan)?;
-        let held = self.held(&plan, &fingerprints);
-        let is_own = |name: &&String| self.only_trial.as_ref().is_none_or(|only| only == *name);
-        let unfinished =
-            plan.trials.iter().map(|it| &it.name).filter(|name| !self.dir.trial(name).result_path().exists());
-        let reasons = Vec::from_iter(unfinished.filter(is_own).map(|name| held.trials.get(name)));
-        if let Some(Some(first)) = reasons.first().filter(|_| reasons.iter().all(Option::is_some)) {
-            return Err((*first).clone());
+        let is_own = |trial: &&PlannedTrial| self.only_trial.as_ref().is_none_or(|only| *only == trial.name);
+        let is_unfinished = |trial: &&PlannedTrial| !self.dir.trial(&trial.name).result_path().exists();
+        let due = Vec::from_iter(plan.trials.iter().filter(is_own).filter(is_unfinished));
+        let mut held = self.held(&plan, fingerprints);
+        if let Some(reason) = held.reason_if_all(&due) {
+            return Err(reason.clone());
         }
-        // A plan of an earlier release lacks them.
+        self.variables = plan.variables.clone();
+        held.warnings.extend(self.hold_variables(|task| due.iter().any(|trial| trial.task == task.dir_name))?);
+        self.keep_providers_of(&plan);
+        // A plan of format 1 has coarser digests, or none.
         for task in &self.tasks {
-            let (fingerprint, planned) =
-                (&fingerprints[&task.dir], plan.trials.iter().find(|it| it.task_path == task.dir));
-            if planned.is_some_and(|trial| trial.task_digest == fingerprint.digest()) {
-                plan.tasks.entry(task.dir_name.clone()).or_insert_with(|| PlannedTask::new(task, fingerprint));
+            let fingerprint = &fingerprints[&task.dir_name];
+            if plan.task_digest(&task.dir_name) == Some(&fingerprint.digest()) {
+                plan.tasks.insert(task.dir_name.clone(), PlannedTask::new(task, fingerprint));
             }
         }
-        self.update_providers(&mut plan);
-        let plan = JobPlan { schedule: serde_json::json!(self.schedule), ..plan };
-        Ok(Claim { plan, resumed: true, locks, fingerprints, held })
+        plan.folder = Some(self.dir.0.clone());
+        plan.experiment = self.experiment.clone();
+        plan.schedule = self.schedule.clone();
+        plan.variables = self.variables.clone();
+        Ok((plan, held))
     }
 
-    /// How an arm reaches its provider may change between runners, and the next one is to find it.
-    fn update_providers(&self, plan: &mut JobPlan) {
-        let stored_arms = plan.experiment["arms"].as_array_mut().into_iter().flatten();
-        for (stored, arm) in stored_arms.filter_map(|stored| stored.as_object_mut()).zip(&self.experiment.arms) {
-            let now = serde_json::json!(arm);
-            for key in ["base_url", "model_api_key_name"] {
-                stored.remove(key);
-                stored.extend(now.get(key).map(|value| (key.to_owned(), value.clone())));
+    /// The job's first command may be run again with another address or key for an arm. Otherwise the choice stands.
+    fn keep_providers_of(&mut self, plan: &JobPlan) {
+        for (arm, stored) in self.experiment.arms.iter_mut().zip(&plan.experiment.arms) {
+            let has_other_key = arm.model_api_key_name.is_some() && arm.model_api_key_name != stored.model_api_key_name;
+            if arm.base_url != stored.base_url || has_other_key {
+                continue;
+            }
+            arm.model_api_key_name.clone_from(&stored.model_api_key_name);
+            if stored.base_url.is_some() {
+                arm.provider.clone_from(&stored.provider);
             }
         }
+        self.experiment.choose_providers(&self.host);
     }
 
     fn lock(&self) -> Result<Vec<RunnerLock>> {
@@ -108,5 +141,5 @@ pub(super) fn add_to_shared_plan(dir: &JobDir, own: &JobPlan) -> Result<()> {
         let known = plan.images.entry(task.clone()).or_default();
         *known = images.clone().into_iter().chain(std::mem::take(known)).collect();
     }
-    write_json(&dir.plan_path(), &plan)
+    dir.write_plan(&plan)
 }

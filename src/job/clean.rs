@@ -45,6 +45,7 @@ impl Holdings {
             jobs.iter_mut().for_each(|job| job.folders.extend([folder.clone()]));
         }
         for job in &mut jobs {
+            job.folders.extend(Vec::from_iter(job.folders.iter().filter_map(|folder| renamed(folder, &job.id))));
             let standings = job.folders.iter().map(|folder| (standing(folder, &job.id), folder.clone()));
             (job.standing, job.folder) = standings.max().expect("every object names a folder");
         }
@@ -86,6 +87,16 @@ fn by_job(all: Labelled) -> Vec<Holdings> {
         }
     }
     jobs.into_values().collect()
+}
+
+/// Where the job is, if its folder or one above it has only got another name.
+fn renamed(folder: &Path, id: &str) -> Option<PathBuf> {
+    let gone = folder.ancestors().take_while(|above| !above.exists()).last()?;
+    let below = folder.strip_prefix(gone).ok()?;
+    let mut siblings = fs_err::read_dir(gone.parent()?).ok()?.flatten().map(|entry| entry.path().join(below));
+    let is_the_job =
+        |path: &PathBuf| JobDir(path.clone()).plan().is_ok_and(|plan| plan.is_some_and(|it| it.id.to_string() == id));
+    siblings.find(is_the_job).map(|path| path.components().collect())
 }
 
 /// An absolute path with no links in as much of it as still exists.
@@ -132,10 +143,10 @@ mod tests {
 
     fn job_of_one_trial(folder: &Path) -> JobDir {
         let job = JobDir(folder.into());
-        let trial = json!({"name": "t", "task": "t", "task_path": "/t", "task_digest": "", "arm": "a", "attempt": 1});
+        let trial = json!({"name": "t", "task": "t", "task_digest": "", "arm": "a", "attempt": 1});
         let plan = json!({
             "format": 1, "id": ID, "name": "job", "created_at": Time::default(),
-            "experiment": {}, "schedule": {}, "trials": [trial],
+            "experiment": {"arms": [{"name": "a"}]}, "schedule": {}, "trials": [trial],
         });
         write_json(&job.plan_path(), &plan).unwrap();
         job
@@ -150,6 +161,18 @@ mod tests {
         for take in takers {
             let _lock = take().unwrap().unwrap();
             assert_eq!(standing(&job.0, ID), Standing::Live);
+        }
+    }
+
+    #[test]
+    fn a_job_is_found_after_its_folder_or_one_above_it_was_renamed() {
+        let root = tempfile::tempdir().unwrap();
+        let moved = root.path().join("new/jobs/job");
+        fs_err::create_dir_all(&moved).unwrap();
+        job_of_one_trial(&moved);
+        for old in ["old/jobs/job", "new/jobs/old"].map(|name| root.path().join(name)) {
+            assert_eq!(renamed(&old, ID), Some(moved.clone()));
+            assert_eq!(renamed(&old, "another job"), None);
         }
     }
 

@@ -1,15 +1,14 @@
 //! What regrades, forks and shells share: they start from a job's checkpoints, and never change that job.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::inputs::{Version, keep_inputs};
 use super::plan::subject;
 use super::{Request, StoredJob};
-use crate::config::{Experiment, Overrides, TaskRef};
+use crate::config::Overrides;
 use crate::error::{Error, Result};
-use crate::record::{
-    Derived, JobDir, JobPlan, Parent, PlannedTrial, Provenance, TaskImages, TrialDir, TrialRecord, write_json,
-};
+use crate::record::{Derived, JobDir, JobPlan, Parent, PlannedTrial, Provenance, TaskImages, TrialDir, TrialRecord};
 use crate::sandbox::docker::is_image_of_verifier;
 use crate::task;
 use crate::trial::{ParentTrial, new_record};
@@ -17,7 +16,7 @@ use crate::trial::{ParentTrial, new_record};
 impl StoredJob {
     /// The folder of a new job, beside this one unless `jobs_dir` is given.
     pub fn new_folder(&self, jobs_dir: Option<&Path>, name: &str) -> Result<JobDir> {
-        let own = fs_err::canonicalize(&self.dir.0)?;
+        let own = self.real_dir.0.clone();
         let jobs_dir = jobs_dir.map(std::path::absolute).transpose()?;
         let folder = jobs_dir.as_deref().or(own.parent()).unwrap_or(&own).join(name);
         if folder.exists() {
@@ -30,40 +29,35 @@ impl StoredJob {
         Ok(JobDir(folder))
     }
 
-    /// The tasks of `trials`: where they were, or else those of their names that are under `paths`.
-    pub(super) fn locate_tasks(&self, trials: &[PlannedTrial], paths: &[PathBuf]) -> Result<Vec<TaskRef>> {
-        let is_used = |task: &&TaskRef| trials.iter().any(|trial| trial.task_path == task.path);
-        let used = Vec::from_iter(self.experiment.tasks.iter().filter(is_used).cloned());
-        if paths.is_empty() {
-            return match used.iter().find(|task| !task.path.is_dir()) {
-                Some(gone) => Err(Error::input(format!("the task {} is no longer there", gone.path.display()))
-                    .hint("pass -p with the folder where the tasks are now")),
-                None => Ok(used),
-            };
-        }
-        let given = paths.iter().map(|path| task::discover(path));
-        let given = given.collect::<Result<Vec<_>>>()?.concat();
-        let moved = |task: &TaskRef| {
-            let path = given.iter().rfind(|path| path.file_name() == task.path.file_name())?;
-            Some(TaskRef { path: path.clone(), source: task.source.clone() })
-        };
-        let found = Vec::from_iter(used.iter().filter_map(moved));
-        if found.is_empty() {
+    /// Gives `request` the tasks of `trials`. With `-p`, only those that are there.
+    pub(super) fn load_tasks(
+        &self,
+        request: &mut Request,
+        trials: &[PlannedTrial],
+        version: Version,
+        flags: &Overrides,
+    ) -> Result<()> {
+        let locator = self.locator(request, flags)?;
+        let mut references = std::mem::take(&mut request.experiment.tasks);
+        references.retain(|task| trials.iter().any(|trial| trial.task == task.name()));
+        references.retain(|task| flags.paths.is_empty() || locator.given(&task.name()).is_some());
+        if references.is_empty() {
             let example = trials.first().map_or("", |trial| &trial.task);
             return Err(Error::input("-p has none of the tasks that were run")
                 .hint(format!("tasks are matched by the names of their folders, such as {example}")));
         }
-        Ok(found)
+        for reference in &mut references {
+            locator.locate_task(reference, version)?;
+        }
+        request.tasks = task::load_all(references.iter().map(|reference| request.load_task(reference)))?;
+        request.experiment.tasks = references;
+        Ok(())
     }
 
-    /// This job's settings for `tasks`, less what only a running agent needs, which may be a secret.
-    pub(super) fn request_without_agents(
-        &self,
-        tasks: Vec<TaskRef>,
-        is_graded: bool,
-        (dir, flags): (JobDir, &Overrides),
-    ) -> Result<Request> {
-        let mut experiment = Experiment { tasks, expected_shape: None, ..self.experiment.clone() };
+    /// This job's settings less what only a running agent needs, which may be a secret. It has no tasks yet.
+    pub(super) fn request_without_agents(&self, is_graded: bool, dir: JobDir, flags: &Overrides) -> Result<Request> {
+        let mut experiment = self.experiment_here(flags)?;
+        experiment.expected_shape = None;
         experiment.verifier.disable = !is_graded;
         if !is_graded {
             experiment.verifier.env.clear();
@@ -72,7 +66,7 @@ impl StoredJob {
             arm.env.clear();
             arm.mcp_servers.clear();
         }
-        Ok(Request { runs_agents: false, ..Request::like(&self.plan, experiment, dir, flags)? })
+        self.request(experiment, dir, flags, false)
     }
 
     /// The images that checkpoints lie on. A separate verifier's are left to the present task.
@@ -84,24 +78,31 @@ impl StoredJob {
     }
 
     pub(super) fn derived_plan(&self, request: &Request, derived: Derived) -> Result<JobPlan> {
-        let plan = request.new_plan(&request.fingerprints()?)?;
-        let Provenance { runtime, runtime_volume, runtime_parts, request_models, agents, .. } =
-            self.plan.provenance.clone();
-        let provenance =
-            Provenance { runtime, runtime_volume, runtime_parts, request_models, agents, ..plan.provenance };
+        let mut plan = request.new_plan(&request.fingerprints()?)?;
+        // A task that was put together from what this job keeps is the planned one, though it lacks the solution.
+        for task in request.experiment.tasks.iter().filter(|task| task.copy.is_some()).map(|task| task.name()) {
+            for trial in plan.trials.iter_mut().filter(|trial| trial.task == task) {
+                self.plan.task_digest(&task).unwrap_or_default().clone_into(&mut trial.task_digest);
+            }
+            plan.tasks.extend(self.plan.tasks.get(&task).map(|planned| (task, planned.clone())));
+        }
+        let Provenance { runtime, runtime_volume, runtime_parts, agents, .. } = self.plan.provenance.clone();
+        let provenance = Provenance { runtime, runtime_volume, runtime_parts, agents, ..plan.provenance };
         Ok(JobPlan { images: self.agent_images(request), provenance, derived: Some(derived), ..plan })
     }
 
     pub(super) fn as_parent(&self, trial: &PlannedTrial) -> Result<ParentTrial> {
         let dir = self.dir.trial(&trial.name);
+        let result = dir.result()?;
         let facts = Parent {
             job: self.plan.name.clone(),
             job_id: self.plan.id,
             trial: trial.name.clone(),
-            reward: dir.result()?.and_then(|result| result.reward()),
+            reward: result.as_ref().and_then(|result| result.reward()),
             ..Parent::default()
         };
-        Ok(ParentTrial { record: self.record(trial)?, dir, facts })
+        let finished_at = result.and_then(|result| result.finished_at);
+        Ok(ParentTrial { record: self.record(trial)?, dir, facts, finished_at })
     }
 }
 
@@ -126,7 +127,8 @@ impl<'a> NewFolder<'a> {
     }
 
     pub fn finish(self, plan: &JobPlan) -> Result<()> {
-        write_json(&self.job().plan_path(), plan)?;
+        self.job().write_plan(plan)?;
+        keep_inputs(&self.job(), plan, self.request, &self.request.fingerprints()?, &self.request.secrets())?;
         Ok(fs_err::rename(self.job().0, &self.request.dir.0)?)
     }
 

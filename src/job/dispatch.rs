@@ -13,7 +13,7 @@ use super::claim::add_to_shared_plan;
 use super::plan::subject;
 use crate::config::{Caps, Limits};
 use crate::error::{Error, Result};
-use crate::record::{Amendment, Event, EventKind, Fate, JobPlan, TrialResult, check_disk, write_json};
+use crate::record::{Amendment, Event, EventKind, Fate, JobPlan, TrialResult, TrialView, check_disk};
 use crate::sandbox::Halt;
 use crate::trial::{Trial, TrialFiles};
 
@@ -166,10 +166,11 @@ impl Dispatch {
         let (index, _) = self.running.remove(&id).expect("every trial that runs is listed");
         let name = self.job.plan.trials[index].name.clone();
         self.is_saved = false;
-        match outcome {
+        // Under Slurm, what is printed goes into the job's folder too.
+        match outcome.map_err(|halt| halt.map_error(|error| self.job.context.secrets.masked_error(error))) {
             Ok(result) => {
                 self.parked_in_a_row = 0;
-                self.job.ledger.add(&result);
+                self.job.ledger.add(&name, &TrialView::of_result(result));
             }
             Err(Halt::Interrupted) => {}
             Err(Halt::ParkJob(error)) => self.park(error),
@@ -192,7 +193,9 @@ impl Dispatch {
         let newly_held = Vec::from_iter(arms.into_iter().filter(|arm| !self.job.held_arms.contains_key(arm)));
         self.job.held_arms.extend(newly_held.iter().map(|arm| (arm.clone(), error.clone())));
         for arm in &newly_held {
-            self.arm_stops.get(arm).inspect(|stop| stop.cancel());
+            if let Some(stop) = self.arm_stops.get(arm) {
+                stop.cancel();
+            }
             self.announce_held(arm, &error);
         }
         if self.are_all_arms_held() {
@@ -236,10 +239,14 @@ impl Dispatch {
         if job.plan.trials.iter().all(|it| !job.owns(&it.name) || job.ledger.finished.contains(&it.name)) {
             return Ok(job.ledger.failed.iter().filter(|name| job.owns(name)).count());
         }
-        let is_signalled = self.stop.is_cancelled() && self.reason_to_park.is_none();
-        let of_job = self.reason_to_park.take().or(obstacle).map(Halt::ParkJob);
+        if self.stop.is_cancelled() && self.reason_to_park.is_none() {
+            return Err(Halt::Interrupted);
+        }
+        if let Some(reason) = self.reason_to_park.take().or(obstacle) {
+            return Err(Halt::ParkJob(reason));
+        }
         let of_trial = self.parked_trials.first().cloned().map(Halt::ParkTrial);
-        Err(of_job.or(self.halt_of_held_arm()).or(of_trial).filter(|_| !is_signalled).unwrap_or(Halt::Interrupted))
+        Err(self.halt_of_held_arm().or(of_trial).unwrap_or(Halt::Interrupted))
     }
 
     /// Under Slurm, what the other trials spend counts against the job's caps here too.
@@ -255,7 +262,7 @@ impl Dispatch {
         let (dir, images) = (&context.job_dir, context.sandboxes.settled_images());
         if images != self.job.plan.images {
             let newer = JobPlan { images, ..JobPlan::clone(&self.job.plan) };
-            if is_shared { add_to_shared_plan(dir, &newer) } else { write_json(&dir.plan_path(), &newer) }?;
+            if is_shared { add_to_shared_plan(dir, &newer) } else { dir.write_plan(&newer) }?;
             self.job.plan = newer.into();
         }
         let _turn = is_shared.then(|| dir.take_turn()).transpose()?;
@@ -280,6 +287,7 @@ impl Dispatch {
     fn pass_on(&mut self, event: Event) {
         // A trial has its images by the time that its stage changes.
         self.is_saved &= !matches!(event.kind, EventKind::StageChanged { .. });
+        let event = event.masked(&self.job.context.secrets);
         event.append_to(&self.job.dir().events_path());
         let _ = self.display.send(event);
     }

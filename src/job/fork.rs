@@ -1,6 +1,8 @@
 //! Plans a job whose trials go on from one checkpoint of another's trial.
 
 use super::derived::NewFolder;
+use super::inputs::Version;
+use super::provider::stay_with_provider;
 use super::{Request, StoredJob};
 use crate::agent;
 use crate::config::{Arm, Experiment, Overrides, arms_of_fork};
@@ -21,14 +23,14 @@ impl Fork<'_> {
         let Self { parent, trial, .. } = self;
         let (checkpoint, snapshot) = parent.checkpoint(trial, self.point)?;
         if snapshot.log_bytes().is_some() {
-            require_saved_conversation(parent.arm(trial)?, &checkpoint.name)?;
+            require_saved_conversation(parent.plan.arm(trial), &checkpoint.name)?;
         }
-        let request = Request::like(&parent.plan, self.experiment(flags)?, dir, flags)?;
-        let request = Request { runs_agents: true, ..request };
+        let request = self.request(dir, flags)?;
         request.check_budgets()?;
         let derived = Derived { by: Derivation::Fork, job: parent.plan.name.clone(), point: checkpoint.name };
-        let plan = parent.derived_plan(&request, derived)?;
-        self.check_task(&plan)?;
+        let mut plan = parent.derived_plan(&request, derived)?;
+        self.check_task(&plan, &request)?;
+        self.inherit_providers(&mut plan);
         request.review()?;
 
         let (folder, parent_trial) = (NewFolder::begin(&request)?, parent.as_parent(trial)?);
@@ -40,26 +42,59 @@ impl Fork<'_> {
         Ok(request)
     }
 
-    fn experiment(&self, flags: &Overrides) -> Result<Experiment> {
+    /// Says so if the fork runs the code that its parent ran, and the user's files are no longer those.
+    pub fn old_code_warning(&self, request: &Request) -> Option<String> {
+        let agent = &request.experiment.arms.first()?.agent;
+        let files = agent.own_files().filter(|files| !files.are_sources_unchanged())?;
+        let paths = Vec::from_iter(files.sources.values().map(|path| path.display().to_string())).join(", ");
+        Some(format!(
+            "the fork runs the old code of {}, as {} ran it; for what is in {paths} now, pass -a {}",
+            agent.title(),
+            self.trial.name,
+            agent.import_path().unwrap_or(agent.name())
+        ))
+    }
+
+    fn request(&self, dir: JobDir, flags: &Overrides) -> Result<Request> {
         let Self { parent, trial, .. } = self;
         if let Some(original) = parent.plan.derived.as_ref().filter(|_| parent.plan.is_regrade()) {
             let error = Error::input(format!("{} is a regrade, in which no agent ran", parent.dir.0.display()));
             return Err(error.hint(format!("fork the job {} instead", original.job)));
         }
-        let arms = arms_of_fork(parent.arm(trial)?, flags)?;
-        arms.iter().try_for_each(|arm| check_options(parent.arm(trial)?, arm))?;
-        let tasks = parent.locate_tasks(std::slice::from_ref(trial), &flags.paths)?;
-        Ok(Experiment { tasks, arms, n_attempts: self.attempts, expected_shape: None, ..parent.experiment.clone() })
+        let mut experiment =
+            Experiment { n_attempts: self.attempts, expected_shape: None, ..parent.experiment_here(flags)? };
+        experiment.arms.retain(|arm| arm.name == trial.arm);
+        let mut request = parent.request(experiment, dir, flags, true)?;
+        let mut arm = request.experiment.arms.remove(0);
+        stay_with_provider(&mut arm, parent.plan.provenance.providers_of(&trial.arm), &request.host);
+        if let Some(files) = arm.agent.own_files_mut() {
+            parent.locator(&request, flags)?.locate_own_files(files);
+        }
+        request.experiment.arms = arms_of_fork(&arm, flags)?;
+        request.experiment.arms.iter().try_for_each(|fork| check_options(&arm, fork))?;
+        request.experiment.choose_providers(&request.host);
+        parent.load_tasks(&mut request, std::slice::from_ref(trial), Version::Planned, flags)?;
+        // Its runner gives the warnings.
+        let host = request.host.clone();
+        request.hold_variables(|_| true)?;
+        Ok(Request { host, ..request })
     }
 
     /// The saved state holds the task's instruction and its steps.
-    fn check_task(&self, plan: &JobPlan) -> Result<()> {
-        match plan.trials.iter().find(|new| new.task_digest != self.trial.task_digest) {
-            Some(changed) => {
-                Err(Error::input(format!("the files of the task {} have changed", changed.task_path.display()))
-                    .hint("pass -p with the task as it was; `regrade` can give the forks its new tests afterwards"))
-            }
-            None => Ok(()),
+    fn check_task(&self, plan: &JobPlan, request: &Request) -> Result<()> {
+        if plan.task_digest(&self.trial.task) == Some(&self.trial.task_digest) {
+            return Ok(());
+        }
+        Err(Error::input(format!("the files of the task {} have changed", request.tasks[0].dir.display()))
+            .hint("pass -p with the task as it was; `regrade` can give the forks its new tests afterwards"))
+    }
+
+    /// So that an arm asks for its parent's model by the same name, and another address is a departure.
+    fn inherit_providers(&self, plan: &mut JobPlan) {
+        let parent = &self.parent.plan;
+        let Some(used) = parent.provenance.arm_providers.get(&self.trial.arm) else { return };
+        for arm in plan.experiment.arms.iter().filter(|arm| arm.model_name == parent.arm(self.trial).model_name) {
+            plan.provenance.arm_providers.insert(arm.name.clone(), used.clone());
         }
     }
 }

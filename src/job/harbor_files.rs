@@ -3,45 +3,35 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::plan::subject;
-use crate::config::{Experiment, Schedule};
-use crate::error::{Context, Result};
+use crate::config::Experiment;
+use crate::error::Result;
 use crate::record::{
-    AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialResult, read_json, write_json,
+    AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialRecord, TrialView, read_json, write_json,
 };
 use crate::task::Task;
 use crate::trial::TrialFiles;
 
-pub fn write_job_files(
-    job: &JobDir,
-    plan: &JobPlan,
-    experiment: &Experiment,
-    schedule: &Schedule,
-    tasks: &[Task],
-) -> Result<()> {
+pub fn write_job_files(job: &JobDir, plan: &JobPlan, tasks: &[Task]) -> Result<()> {
+    let experiment = &plan.experiment;
     let trial_lock = |planned: &PlannedTrial| {
         let (task, arm) = subject(experiment, tasks, planned);
         TrialFiles::new(job, plan, planned, experiment, arm, task).lock
     };
     // A task that cannot be read now keeps what was written of it.
     let earlier: Value = read_json(&job.0.join("lock.json")).ok().flatten().unwrap_or_default();
-    let is_readable = |planned: &&PlannedTrial| tasks.iter().any(|task| task.dir == planned.task_path);
+    let is_readable = |planned: &&PlannedTrial| tasks.iter().any(|task| task.dir_name == planned.task);
     let (readable, others): (Vec<_>, Vec<_>) = plan.trials.iter().partition(is_readable);
     let is_of_others = |lock: &&Value| others.iter().any(|planned| lock["task"]["name"] == planned.task);
     let kept = earlier["trials"].as_array().into_iter().flatten().filter(is_of_others).cloned();
-    write_config_and_lock(job, plan, (experiment, schedule), readable.into_iter().map(trial_lock).chain(kept).collect())
+    write_config_and_lock(job, plan, readable.into_iter().map(trial_lock).chain(kept).collect())
 }
 
-pub fn write_config_and_lock(
-    job: &JobDir,
-    plan: &JobPlan,
-    (experiment, schedule): (&Experiment, &Schedule),
-    trial_locks: Vec<Value>,
-) -> Result<()> {
-    let config = experiment.harbor_config(&plan.name, job.0.parent().unwrap_or(Path::new(".")), schedule);
+pub fn write_config_and_lock(job: &JobDir, plan: &JobPlan, trial_locks: Vec<Value>) -> Result<()> {
+    let config =
+        plan.experiment.harbor_config(&plan.name, job.real_path().parent().unwrap_or(Path::new(".")), &plan.schedule);
     let lock = json!({
         "schema_version": 3,
         "created_at": plan.created_at,
@@ -61,7 +51,7 @@ struct Finished {
     valid_rewards: Option<Rewards>,
     exception_type: Option<String>,
     spend: Spend,
-    retries: usize,
+    retries: u32,
     at: Option<Time>,
 }
 
@@ -69,32 +59,31 @@ struct Finished {
 type Group<'a> = Vec<(&'a PlannedTrial, Option<&'a Finished>)>;
 
 impl JobTally {
-    pub fn add(&mut self, result: &TrialResult) {
-        let earlier = result.lhtb_docker.iter().flat_map(|record| &record.earlier_attempts);
+    pub fn add(&mut self, name: &str, trial: &TrialView) {
+        let Some(result) = &trial.result else { return };
         let finished = Finished {
             valid_rewards: result.valid_rewards().cloned(),
             exception_type: result.exception().map(|exception| exception.exception_type.clone()),
-            spend: result.spend(),
-            retries: earlier.filter(|attempt| attempt.retried).count(),
+            spend: trial.spend,
+            retries: trial.record.as_ref().map_or(0, TrialRecord::retries),
             at: result.finished_at,
         };
-        self.0.insert(result.trial_name.clone(), finished);
+        self.0.insert(name.to_owned(), finished);
     }
 
     pub fn write(&self, job: &JobDir, plan: &JobPlan, running: usize) -> Result<()> {
-        write_json(&job.0.join("result.json"), &self.document(plan, running)?)
+        write_json(&job.0.join("result.json"), &self.document(plan, running))
     }
 
-    fn document(&self, plan: &JobPlan, running: usize) -> Result<Value> {
-        let experiment = Experiment::deserialize(&plan.experiment).context(|| "cannot read the job's plan")?;
+    fn document(&self, plan: &JobPlan, running: usize) -> Value {
         let mut groups = BTreeMap::<String, Group>::new();
         for planned in &plan.trials {
-            groups.entry(evals_key(&experiment, planned)).or_default().push((planned, self.0.get(&planned.name)));
+            groups.entry(evals_key(&plan.experiment, planned)).or_default().push((planned, self.0.get(&planned.name)));
         }
         let finished = Vec::from_iter(plan.trials.iter().filter_map(|planned| self.0.get(&planned.name)));
         let unfinished = plan.trials.len() - finished.len();
         let totals = AgentResult::new(finished.iter().map(|trial| trial.spend).sum(), None);
-        Ok(json!({
+        json!({
             "schema_version": 1,
             "id": plan.id,
             "started_at": plan.created_at,
@@ -107,23 +96,23 @@ impl JobTally {
                 "n_running_trials": running.min(unfinished),
                 "n_pending_trials": unfinished.saturating_sub(running),
                 "n_cancelled_trials": 0,
-                "n_retries": finished.iter().map(|trial| trial.retries).sum::<usize>(),
+                "n_retries": finished.iter().map(|trial| trial.retries).sum::<u32>(),
                 "evals": BTreeMap::from_iter(groups.iter().map(|(key, group)| (key, evals(group)))),
                 "n_input_tokens": totals.n_input_tokens,
                 "n_cache_tokens": totals.n_cache_tokens,
                 "n_output_tokens": totals.n_output_tokens,
                 "cost_usd": totals.cost_usd,
             },
-        }))
+        })
     }
 }
 
 /// Harbor's `agent__model__dataset`. Where two arms would share it, their names stand in for the agent's.
 fn evals_key(experiment: &Experiment, planned: &PlannedTrial) -> String {
-    let arm = experiment.arms.iter().find(|arm| arm.name == planned.arm);
+    let arm = experiment.arm(&planned.arm);
     let (agent, model) = (arm.map(|arm| arm.agent.name()), arm.and_then(|arm| arm.model()));
     let alike = experiment.arms.iter().filter(|arm| Some(arm.agent.name()) == agent && arm.model() == model).count();
-    let task = experiment.tasks.iter().find(|task| task.path == planned.task_path);
+    let task = experiment.task(&planned.task);
     let dataset = task.and_then(|task| task.source.as_deref()).unwrap_or("adhoc");
     let parts = [agent.filter(|_| alike == 1).or(Some(&planned.arm)), model, Some(dataset)];
     Vec::from_iter(parts.into_iter().flatten()).join("__")
@@ -162,10 +151,10 @@ fn evals(group: &Group) -> Value {
 
 /// For Harbor's values of k, once all trials have ended and if every reward is a single 0 or 1.
 fn pass_at_k(group: &Group) -> Option<BTreeMap<u32, f64>> {
-    let mut by_task = BTreeMap::<&Path, (u32, u32)>::new();
+    let mut by_task = BTreeMap::<&str, (u32, u32)>::new();
     for (planned, trial) in group {
         let values = Vec::from_iter((*trial)?.valid_rewards.iter().flatten().map(|(_, value)| value.as_f64()));
-        let (attempts, failures) = by_task.entry(&planned.task_path).or_default();
+        let (attempts, failures) = by_task.entry(&planned.task).or_default();
         *attempts += 1;
         match values[..] {
             [] | [Some(0.0)] => *failures += 1,
@@ -185,14 +174,14 @@ fn pass_at_k(group: &Group) -> Option<BTreeMap<u32, f64>> {
 mod tests {
     use super::*;
     use crate::config::Arm;
-    use crate::record::{Exception, ExceptionType, VerifierResult};
+    use crate::record::{Exception, ExceptionType, TrialResult, VerifierResult};
 
     /// Four attempts at one task for each of two arms that Harbor would not tell apart.
     fn plan() -> JobPlan {
         let arms = ["a", "b"].map(|name| Arm { name: name.into(), ..Arm::default() }).to_vec();
         let trial = |(arm, attempt): (&str, u32)| {
             json!({
-                "name": format!("{arm}{attempt}"), "task": "t", "task_path": "/t", "task_digest": "",
+                "name": format!("{arm}{attempt}"), "task": "t", "task_digest": "",
                 "arm": arm, "attempt": attempt,
             })
         };
@@ -204,9 +193,8 @@ mod tests {
         serde_json::from_value(plan).unwrap()
     }
 
-    fn result(name: &str, reward: f64, fault: Option<ExceptionType>) -> TrialResult {
-        TrialResult {
-            trial_name: name.into(),
+    fn ended(reward: f64, fault: Option<ExceptionType>) -> TrialView {
+        TrialView::of_result(TrialResult {
             verifier_result: Some(VerifierResult {
                 rewards: serde_json::from_value(json!({"reward": reward})).unwrap(),
             }),
@@ -214,18 +202,18 @@ mod tests {
             reward_valid: Some(fault.is_none()),
             finished_at: Some(Time::default()),
             ..TrialResult::default()
-        }
+        })
     }
 
     #[test]
     fn the_mean_is_over_all_planned_trials_of_one_arm() {
         let mut tally = JobTally::default();
         for _ in 0..2 {
-            tally.add(&result("a1", 1.0, None));
+            tally.add("a1", &ended(1.0, None));
         }
-        tally.add(&result("a2", 1.0, Some(ExceptionType::ContainerDied)));
-        tally.add(&result("b1", 0.5, None));
-        let document = tally.document(&plan(), 2).unwrap();
+        tally.add("a2", &ended(1.0, Some(ExceptionType::ContainerDied)));
+        tally.add("b1", &ended(0.5, None));
+        let document = tally.document(&plan(), 2);
         let (stats, a) = (&document["stats"], &document["stats"]["evals"]["a__adhoc"]);
         assert_eq!(a["metrics"], json!([{"mean": 0.25}]));
         assert_eq!(a["reward_stats"], json!({"reward": {"1.0": ["a1"]}}));
@@ -240,9 +228,9 @@ mod tests {
     fn a_finished_job_has_an_end_and_pass_rates_for_binary_rewards() {
         let (mut tally, plan) = (JobTally::default(), plan());
         for (planned, reward) in plan.trials.iter().zip([1.0, 0.5, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]) {
-            tally.add(&result(&planned.name, reward, None));
+            tally.add(&planned.name, &ended(reward, None));
         }
-        let document = tally.document(&plan, 0).unwrap();
+        let document = tally.document(&plan, 0);
         assert_eq!(document["finished_at"], json!(Time::default()));
         assert_eq!(document["stats"]["evals"]["a__adhoc"]["pass_at_k"], json!({"2": 0.5, "4": 1.0}));
         assert_eq!(document["stats"]["evals"]["b__adhoc"]["pass_at_k"], json!({}));

@@ -1,7 +1,6 @@
 //! Which trials of a job that has begun cannot run, because their task is no longer the one that was planned.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
 
 use super::Request;
 use crate::error::Error;
@@ -16,8 +15,18 @@ pub struct Held {
     pub warnings: BTreeSet<String>,
 }
 
+impl Held {
+    /// The first one's, if none of `trials` can run.
+    pub fn reason_if_all(&self, trials: &[&PlannedTrial]) -> Option<&Error> {
+        if !trials.iter().all(|trial| self.trials.contains_key(&trial.name)) {
+            return None;
+        }
+        self.trials.get(&trials.first()?.name)
+    }
+}
+
 impl Request {
-    pub(super) fn held(&self, plan: &JobPlan, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Held {
+    pub(super) fn held(&self, plan: &JobPlan, fingerprints: &HashMap<String, Fingerprint>) -> Held {
         let mut held = Held::default();
         for trial in &plan.trials {
             let Some(reason) = self.reason_to_hold(plan, trial, fingerprints) else { continue };
@@ -36,13 +45,15 @@ impl Request {
         &self,
         plan: &JobPlan,
         trial: &PlannedTrial,
-        now: &HashMap<PathBuf, Fingerprint>,
+        now: &HashMap<String, Fingerprint>,
     ) -> Option<Error> {
-        let causes = match self.broken_tasks.get(&trial.task_path) {
+        let path = &self.experiment.task(&trial.task)?.path;
+        let causes = match self.broken_tasks.get(&trial.task) {
+            Some(error) if !path.exists() => return Some(error.clone()),
             Some(error) => [error.to_string()].into_iter().chain(error.hint.clone()).collect(),
             None => {
-                let needs = self.experiment.needs(self.experiment.arms.iter().find(|arm| arm.name == trial.arm)?);
-                let changed = plan.changed_parts(trial, now.get(&trial.task_path)?).into_iter();
+                let needs = self.needs(plan.arm(trial));
+                let changed = plan.changed_parts(&trial.task, now.get(&trial.task)?).into_iter();
                 Vec::from_iter(
                     changed.filter(|reader| reader.is_among(needs)).map(|it| format!("a change to its {}", it.part())),
                 )
@@ -55,8 +66,7 @@ impl Request {
                 "put them back, or take them with `lhtb-docker amend {job} --replace {task}`, or use `--drop {task}`"
             ),
         };
-        let error =
-            Error::input(format!("the files of the task {} have changed", trial.task_path.display())).hint(hint);
+        let error = Error::input(format!("the files of the task {} have changed", path.display())).hint(hint);
         (!causes.is_empty()).then_some(Error { causes, ..error })
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::harbor_files::JobTally;
-use crate::config::Experiment;
-use crate::error::{Error, Kind, Result};
-use crate::record::{JobDir, JobPlan, Spend, TrialResult};
+use crate::error::{Kind, Result};
+use crate::record::{JobDir, JobPlan, Spend, TrialRecord, TrialStatus, TrialView};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -19,12 +18,11 @@ pub struct Ledger {
     pub failed: BTreeSet<String>,
     /// As last read from each trial's folder.
     spends: BTreeMap<String, Spend>,
-    is_ungraded: bool,
 }
 
 impl Ledger {
-    pub fn read(job: &JobDir, plan: &JobPlan, experiment: &Experiment) -> Result<Self> {
-        let mut ledger = Self { is_ungraded: experiment.verifier.disable, ..Self::default() };
+    pub fn read(job: &JobDir, plan: &JobPlan) -> Result<Self> {
+        let mut ledger = Self::default();
         plan.trials.iter().try_for_each(|planned| ledger.read_trial(job, &planned.name))?;
         Ok(ledger)
     }
@@ -49,37 +47,33 @@ impl Ledger {
         self.finished.len() == plan.trials.len()
     }
 
-    pub fn add(&mut self, result: &TrialResult) {
-        let is_well = match self.is_ungraded {
-            true => result.exception().is_none_or(|exception| exception.reward_counts()),
-            false => result.valid_rewards().is_some(),
-        };
-        self.failed.extend((!is_well).then(|| result.trial_name.clone()));
-        self.finished.insert(result.trial_name.clone());
-        self.tally.add(result);
+    pub fn add(&mut self, name: &str, trial: &TrialView) {
+        if trial.status == TrialStatus::Error {
+            self.failed.insert(name.to_owned());
+        }
+        if trial.status.is_finished() {
+            self.finished.insert(name.to_owned());
+            self.tally.add(name, trial);
+        } else if trial.status != TrialStatus::Pending {
+            self.started.insert(name.to_owned());
+            if trial.record.as_ref().is_some_and(TrialRecord::has_work) {
+                self.begun.insert(name.to_owned());
+            }
+        }
     }
 
     fn read_trial(&mut self, job: &JobDir, name: &str) -> Result<()> {
         let dir = job.trial(name);
-        let damaged = |error: Error| {
-            error
-                .with_kind(Kind::Input)
-                .hint(format!("restore it, or move {} away to run that trial again", dir.0.display()))
-        };
-        let mut readings = Vec::from_iter(self.spends.get(name).copied());
-        if let Some(result) = dir.result().map_err(damaged)? {
-            readings.push(result.spend());
-            self.add(&result);
-        } else if let Some(record) = dir.state().map_err(damaged)? {
-            let spends = [record.spend, dir.live().unwrap_or_default().spend];
-            readings.extend(spends.map(|spend| [spend, record.earlier_spend()].into_iter().sum::<Spend>()));
-            if !record.is_only_planned() {
-                self.started.insert(name.to_owned());
-                self.begun.extend(record.has_work().then(|| name.to_owned()));
-            }
+        let trial = dir.view(false).map_err(|error| {
+            let hint = format!("restore it, or move {} away to run that trial again", dir.0.display());
+            error.with_kind(Kind::Input).hint(hint)
+        })?;
+        self.add(name, &trial);
+        // Another runner may be between two of its files.
+        let spend = self.spends.entry(name.to_owned()).or_default();
+        if trial.spend.likely_tokens() >= spend.likely_tokens() {
+            *spend = trial.spend;
         }
-        let latest = readings.into_iter().max_by_key(|spend| spend.likely_tokens());
-        self.spends.extend(latest.map(|spend| (name.to_owned(), spend)));
         Ok(())
     }
 }

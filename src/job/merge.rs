@@ -3,13 +3,14 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use super::harbor_files::write_config_and_lock;
+use super::inputs::{copy_inputs, follow_move};
 use super::ledger::Ledger;
-use crate::config::{Experiment, Schedule};
-use crate::error::{Context, Error, Result};
-use crate::record::{Event, EventKind, JobDir, JobPlan, MergedPart, PartOf, PlannedTrial, read_json, write_json};
+use crate::error::{Error, Result};
+use crate::record::{
+    Event, EventKind, JobDir, JobPlan, MergedPart, PartOf, PlannedTrial, copy_tree, differing_variables, read_json,
+    write_json,
+};
 
 /// A planned trial that no part has a result of.
 pub struct Missing {
@@ -48,7 +49,7 @@ pub fn merge(dirs: Vec<JobDir>, into: &Path) -> Result<Vec<Missing>> {
         match holder.filter(|(part, own)| part.dir.trial(&own.name).result_path().exists()) {
             Some((part, own)) => {
                 planned.name.clone_from(&own.name);
-                copy_tree(&part.dir.trial(&own.name).0, &job.trial(&own.name).0)?;
+                copy_tree(&part.dir.trial(&own.name).0, &job.trial(&own.name).0, &|_| true)?;
                 if let Some(ruled) = part.dir.trial(&own.name).ruled_result()? {
                     job.trial(&own.name).write_exception(ruled.exception_info.as_ref())?;
                     write_json(&job.trial(&own.name).result_path(), &ruled)?;
@@ -58,13 +59,16 @@ pub fn merge(dirs: Vec<JobDir>, into: &Path) -> Result<Vec<Missing>> {
             None => missing.push(Missing { trial: planned.clone(), part: holder.map(|(part, _)| part.dir.0.clone()) }),
         }
     }
-    let experiment = Experiment::deserialize(&plan.experiment)?;
-    let ledger = Ledger::read(&job, &plan, &experiment)?;
-    write_json(&job.plan_path(), &plan)?;
+    for part in &parts {
+        copy_inputs(&part.dir, &job)?;
+    }
+    plan.folder = Some(fs_err::canonicalize(parent)?.join(name));
+    let ledger = Ledger::read(&job, &plan)?;
+    job.write_plan(&plan)?;
     ledger.tally.write(&job, &plan, 0)?;
     write_events(&job, &parts, &ledger, missing.len())?;
     fs_err::rename(&job.0, &into)?;
-    write_config_and_lock(&JobDir(into), &plan, (&experiment, &Schedule::deserialize(&plan.schedule)?), locks)?;
+    write_config_and_lock(&JobDir(into), &plan, locks)?;
     Ok(missing)
 }
 
@@ -75,11 +79,8 @@ impl Part {
             Error::input(format!("{} is not a shard", dir.0.display()))
                 .hint("merge jobs that were run with --shard; to set whole jobs side by side, use `compare`")
         })?;
-        if let Some(odd) = plan.trials.iter().chain(&whole.trials).find(|trial| !trial.has_plain_name()) {
-            return Err(Error::input(format!("{} has a trial named {:?}", dir.plan_path().display(), odd.name)));
-        }
-        let experiment = Experiment::deserialize(&plan.experiment);
-        Ledger::read(&dir, &plan, &experiment.context(|| format!("cannot read {}", dir.plan_path().display()))?)?;
+        follow_move(&mut plan.experiment, plan.folder.as_deref(), &fs_err::canonicalize(&dir.0)?);
+        Ledger::read(&dir, &plan)?;
         Ok(Self { dir, plan, whole })
     }
 
@@ -90,20 +91,13 @@ impl Part {
             .find(|own| (&own.task, &own.arm, own.attempt) == (&other.task, &other.arm, other.attempt))
     }
 
-    /// Each machine may keep the tasks in another place.
-    fn portable_experiment(&self) -> Result<Experiment> {
-        let mut experiment = Experiment::deserialize(&self.plan.experiment)?;
-        for task in &mut experiment.tasks {
-            (task.path, task.source) = (task.path.file_name().unwrap_or_default().into(), None);
-        }
-        Ok(experiment)
-    }
-
     fn check_against(&self, other: &Self) -> Result<()> {
         let pair = format!("{} and {}", self.dir.0.display(), other.dir.0.display());
         let (ours, theirs) = (self.whole.shard, other.whole.shard);
-        let differences = self.portable_experiment()?.differences(&other.portable_experiment()?);
+        let differences = self.plan.experiment.differences(&other.plan.experiment);
         let mut causes = Vec::from_iter(differences.iter().map(|name| format!("`{name}` differs")));
+        let variables = differing_variables(&self.plan.variables, &other.plan.variables);
+        causes.extend(variables.iter().map(|variable| format!("they differ in {variable}")));
         for trial in &self.whole.trials {
             if other.whole.trials.iter().any(|it| it.task == trial.task && it.task_digest != trial.task_digest) {
                 causes.push(format!("the files of the task {} differ", trial.task));
@@ -125,7 +119,9 @@ impl Part {
         causes.dedup();
         if !causes.is_empty() {
             let refusal = Error::input(format!("{pair} are parts of different experiments"));
-            return Err(Error { causes, ..refusal }.hint("run every shard with the same settings, tasks and images"));
+            return Err(
+                Error { causes, ..refusal }.hint("run every shard with the same settings, variables, tasks and images")
+            );
         }
         if ours.count != theirs.count || ours.index == theirs.index {
             return Err(Error::input(format!("{pair} are the shards {ours} and {theirs}, which can overlap"))
@@ -152,6 +148,7 @@ fn joined_plan(parts: &[Part], name: String) -> JobPlan {
         ..parts[0].plan.clone()
     };
     for part in parts {
+        plan.variables.extend(part.plan.variables.clone());
         plan.tasks.extend(part.plan.tasks.clone());
         plan.created_at = plan.created_at.min(part.plan.created_at);
         for (task, images) in &part.plan.images {
@@ -173,20 +170,4 @@ fn write_events(job: &JobDir, parts: &[Part], ledger: &Ledger, missing: usize) -
     let mut log = BufWriter::new(fs_err::File::create(job.events_path())?);
     events.iter().try_for_each(|event| log.write_all(event.line().as_bytes()))?;
     Ok(log.flush()?)
-}
-
-/// Links are copied as links.
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    for entry in walkdir::WalkDir::new(from) {
-        let entry = entry?;
-        let target = to.join(entry.path().strip_prefix(from)?);
-        if entry.depth() == 0 || entry.file_type().is_dir() {
-            fs_err::create_dir_all(target)?;
-        } else if entry.file_type().is_symlink() {
-            fs_err::os::unix::fs::symlink(fs_err::read_link(entry.path())?, target)?;
-        } else if entry.file_type().is_file() {
-            fs_err::copy(entry.path(), target)?;
-        }
-    }
-    Ok(())
 }

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::Request;
-use super::claim::{Claim, add_to_shared_plan};
-use super::harbor_files::write_job_files;
+use super::claim::Claim;
 use super::ledger::Ledger;
 use super::services::{Servers, Services};
 use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labels};
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
-use crate::record::{Event, JobDir, JobPlan, Provenance, RunnerLock, write_json};
+use crate::record::{Event, JobDir, JobPlan, OpenJobDir, Provenance, RunnerLock};
 use crate::task::Task;
 use crate::trial::JobContext;
 
@@ -22,6 +21,8 @@ pub struct Job {
     pub plan: Arc<JobPlan>,
     pub context: Arc<JobContext>,
     pub tasks: Arc<Vec<Task>>,
+    /// The context's `job_dir` leads through it.
+    pub folder: Arc<OpenJobDir>,
     pub(super) events: UnboundedReceiver<Event>,
     pub(super) ledger: Ledger,
     pub(super) resumed: bool,
@@ -45,22 +46,17 @@ impl Job {
         if claim.plan.provenance.engine.is_empty() {
             claim.plan.provenance = provenance(engine, claim.plan.provenance);
         }
-        let ledger = Ledger::read(&request.dir, &claim.plan, &request.experiment)?;
+        let ledger = Ledger::read(&request.dir, &claim.plan)?;
         let spent = (!ledger.is_complete(&claim.plan)).then(|| ledger.spend());
-        let services = Services::start(engine, &request, &mut claim.plan, spent, progress).await?;
+        let services = Services::start(engine, &request, &mut claim.plan, &claim.secrets, spent, progress).await?;
         Self::new(request, claim, ledger, services)
     }
 
     pub(super) fn new(request: Request, claim: Claim, ledger: Ledger, services: Services) -> Result<Self> {
-        let Request { dir, experiment, schedule, host, tasks, only_trial, .. } = request;
-        let Claim { plan, resumed, locks, fingerprints, held } = claim;
+        claim.write(&request)?;
+        let Request { experiment, schedule, host, tasks, only_trial, .. } = request;
+        let Claim { plan, resumed, folder, locks, fingerprints, secrets, held } = claim;
         let Services { sandboxes, model, provider_faults, servers } = services;
-        if only_trial.is_some() {
-            add_to_shared_plan(&dir, &plan)?;
-        } else {
-            write_json(&dir.plan_path(), &plan)?;
-            write_job_files(&dir, &plan, &experiment, &schedule, &tasks)?;
-        }
         let (sender, events) = unbounded_channel();
         let context = JobContext {
             sandboxes,
@@ -70,13 +66,17 @@ impl Job {
             host,
             fingerprints,
             image_listings: Arc::default(),
-            job_dir: dir,
+            secrets,
+            job_id: plan.id,
+            job_name: plan.name.clone(),
+            job_dir: folder.dir(),
             events: sender,
         };
         Ok(Self {
             plan: Arc::new(plan),
             context: Arc::new(context),
             tasks: Arc::new(tasks),
+            folder: Arc::new(folder),
             events,
             ledger,
             resumed,

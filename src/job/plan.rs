@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Request;
+use super::inputs::follow_move;
 use crate::config::{Arm, Experiment, Services};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, JobPlan, PartOf, PlannedTask, PlannedTrial, Provenance, Shard};
+use crate::record::{JobPlan, PLAN_FORMAT, PartOf, PlannedTask, PlannedTrial, Provenance, Shard};
 use crate::task::{Fingerprint, Task};
 
 impl Request {
@@ -27,10 +27,10 @@ impl Request {
     }
 
     /// A task's arms start together, and take turns to lead.
-    pub(super) fn new_plan(&self, fingerprints: &HashMap<PathBuf, Fingerprint>) -> Result<JobPlan> {
+    pub(super) fn new_plan(&self, fingerprints: &HashMap<String, Fingerprint>) -> Result<JobPlan> {
         let experiment = &self.experiment;
         let tasks = if self.shard.is_some() { &experiment.load_tasks()? } else { &self.tasks };
-        let digest = |task: &Task| match fingerprints.get(&task.dir) {
+        let digest = |task: &Task| match fingerprints.get(&task.dir_name) {
             Some(fingerprint) => Ok(fingerprint.digest()),
             None => task.fingerprint().map(|of_another_shard| of_another_shard.digest()),
         };
@@ -41,7 +41,6 @@ impl Request {
                 let planned = PlannedTrial {
                     name: trial_name(&task.dir_name),
                     task: task.dir_name.clone(),
-                    task_path: task.dir.clone(),
                     task_digest: digests[&task.dir].clone(),
                     arm: arm.name.clone(),
                     attempt,
@@ -51,12 +50,15 @@ impl Request {
             }
         }
         Ok(JobPlan {
-            format: FORMAT,
+            format: PLAN_FORMAT,
+            upgraded_from: None,
             id: uuid::Uuid::new_v4(),
             name: self.dir.0.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             created_at: chrono::Utc::now(),
-            experiment: serde_json::json!(experiment),
-            schedule: serde_json::json!(self.schedule),
+            folder: Some(self.dir.0.clone()),
+            experiment: experiment.clone(),
+            schedule: self.schedule.clone(),
+            variables: self.variables.clone(),
             trials,
             images: Default::default(),
             provenance: Provenance { lhtb_docker: env!("CARGO_PKG_VERSION").to_owned(), ..Provenance::default() },
@@ -67,7 +69,7 @@ impl Request {
             tasks: self
                 .tasks
                 .iter()
-                .map(|task| (task.dir_name.clone(), PlannedTask::new(task, &fingerprints[&task.dir])))
+                .map(|task| (task.dir_name.clone(), PlannedTask::new(task, &fingerprints[&task.dir_name])))
                 .collect(),
             amendments: Vec::new(),
         })
@@ -75,9 +77,11 @@ impl Request {
 
     /// Refuses to go on with `plan` under other settings, which would mix two experiments.
     pub(super) fn check_against(&self, plan: &JobPlan) -> Result<()> {
-        let mut stored: Experiment = serde_json::from_value(plan.experiment.clone())?;
-        // A plan from before `services` does not say whether `smoke` or `full` wrote it.
-        if plan.experiment["keep_services"] == false && self.experiment.services == Services::OnCall {
+        let mut stored = plan.experiment.clone();
+        follow_move(&mut stored, plan.folder.as_deref(), &self.dir.0);
+        // Format 1 does not say whether `smoke` or `full` wrote it.
+        let was_left_open = plan.upgraded_from.is_some() && stored.services == Services::Auto;
+        if was_left_open && self.experiment.services == Services::OnCall {
             stored.services = Services::OnCall;
         }
         let mut differences = stored.differences(&self.experiment);
@@ -119,8 +123,8 @@ pub(super) fn subject<'a>(
     tasks: &'a [Task],
     planned: &PlannedTrial,
 ) -> (&'a Task, &'a Arm) {
-    let task = tasks.iter().find(|task| task.dir == planned.task_path);
-    let arm = experiment.arms.iter().find(|arm| arm.name == planned.arm);
+    let task = tasks.iter().find(|task| task.dir_name == planned.task);
+    let arm = experiment.arm(&planned.arm);
     task.zip(arm).expect("the plan was made from these tasks and arms")
 }
 

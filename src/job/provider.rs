@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::{Arm, Experiment};
+use crate::config::{Arm, Experiment, Host};
 use crate::error::Error;
 use crate::fetch::Progress;
-use crate::gateway::ModelSource;
+use crate::gateway::{ModelSource, present_address};
 use crate::record::{ArmProviders, Provenance};
 
 /// Returns what is wrong with the address or the key of an arm, by its name. Either way `recorded` has a name for each
@@ -13,46 +13,46 @@ use crate::record::{ArmProviders, Provenance};
 pub async fn settle(
     source: &ModelSource,
     experiment: &Experiment,
+    host: &Host,
     recorded: &mut Provenance,
     progress: Progress<'_>,
 ) -> BTreeMap<String, Error> {
-    let (mut endpoints, earlier) = (source.check(experiment).await, recorded.clone());
-    let (mut faults, mut warnings) = (BTreeMap::new(), BTreeSet::new());
+    let mut endpoints = source.check(experiment).await;
+    let mut faults = BTreeMap::new();
+    let mut warnings = BTreeSet::new();
     for arm in experiment.model_arms() {
-        let (address, mut addresses) = (source.address(&arm.name), earlier.providers_of(&arm.name).to_vec());
-        let mut listed = Vec::new();
-        match endpoints.remove(&arm.name).transpose() {
-            Ok(endpoint) => {
-                listed.extend(endpoint.into_iter().flat_map(|endpoint| endpoint.models));
-                warnings.extend(addresses.last().filter(|last| **last != address).map(|last| {
-                    format!(
-                        "the job has used the provider {last} and now uses {address}; reports list that as a departure"
-                    )
-                }));
-                put_last(&mut addresses, &address);
-                put_last(&mut recorded.providers, &address);
-            }
-            Err(fault) => drop(faults.insert(arm.name.clone(), fault)),
+        if experiment.scripted_model.is_none() {
+            warnings.extend(arm.provider_warning(host));
         }
-        let request_model = arm.request_model(name_so_far(arm, &earlier), &listed).to_owned();
-        recorded.request_models.insert(arm.model_name.clone().unwrap_or_default(), request_model.clone());
-        recorded.arm_providers.insert(arm.name.clone(), ArmProviders { addresses, request_model });
+        let usual = arm.usual_request_model().unwrap_or_default().to_owned();
+        let unused = ArmProviders { addresses: Vec::new(), request_model: usual };
+        let used = recorded.arm_providers.entry(arm.name.clone()).or_insert(unused);
+        let listed = match endpoints.remove(&arm.name).transpose() {
+            Ok(endpoint) => endpoint.map(|endpoint| endpoint.models).unwrap_or_default(),
+            Err(fault) => {
+                faults.insert(arm.name.clone(), fault);
+                continue;
+            }
+        };
+        let address = source.address(&arm.name);
+        if let Some(last) = used.addresses.last().filter(|last| **last != address) {
+            warnings.insert(format!(
+                "the job has used the provider {last} and now uses {address}; reports list that as a departure"
+            ));
+        }
+        used.addresses.retain(|earlier| *earlier != address);
+        used.addresses.push(address);
+        used.request_model = arm.request_model(&used.request_model, &listed).to_owned();
     }
     warnings.iter().for_each(|warning| progress(&format!("warning: {warning}")));
     faults
 }
 
-fn put_last(addresses: &mut Vec<String>, address: &str) {
-    addresses.retain(|earlier| earlier != address);
-    addresses.push(address.to_owned());
-}
-
-/// What the arm's requests have called its model, or would call it by default.
-fn name_so_far<'a>(arm: &'a Arm, recorded: &'a Provenance) -> &'a str {
-    if let Some(own) = recorded.arm_providers.get(&arm.name) {
-        return &own.request_model;
+/// Keeps `arm` at its written address if it has `used` that last, though a variable would now replace it.
+pub fn stay_with_provider(arm: &mut Arm, used: &[String], host: &Host) {
+    if let Some(staying) = arm.at_written_address(host)
+        && present_address(&staying, host).is_ok_and(|address| Some(&address) == used.last())
+    {
+        *arm = staying;
     }
-    let of_job = arm.model_name.as_ref().and_then(|given| recorded.request_models.get(given));
-    let usual = if recorded.predates_request_models() { arm.model() } else { arm.usual_request_model() };
-    of_job.filter(|_| recorded.arm_providers.is_empty()).map(String::as_str).or(usual).unwrap_or_default()
 }

@@ -1,10 +1,13 @@
 //! Plans a job that runs the present tests on another job's checkpoints.
 
 use super::derived::NewFolder;
+use super::inputs::Version;
 use super::{Request, Review, StoredJob};
 use crate::config::Overrides;
 use crate::error::{Error, Result};
-use crate::record::{CheckpointRecord, Derivation, Derived, JobDir, JobPlan, PlannedTrial};
+use crate::record::{
+    CheckpointRecord, Derivation, Derived, JobDir, JobPlan, PlannedTrial, differing_variables, write_json,
+};
 use crate::trial::seed_regrade;
 
 /// The point that stands for `final` and every checkpoint before it.
@@ -27,8 +30,10 @@ impl<'a> Regrade<'a> {
         dir: JobDir,
         flags: &Overrides,
     ) -> Result<Self> {
-        let tasks = parent.locate_tasks(trials, &flags.paths)?;
-        let mut request = parent.request_without_agents(tasks, true, (dir, flags))?;
+        let mut request = parent.request_without_agents(true, dir, flags)?;
+        parent.load_tasks(&mut request, trials, Version::Present, flags)?;
+        // Another judge is a reason to regrade, so a variable that is set counts.
+        request.variables.extend(request.present_variables());
         request.experiment.arms.retain(|arm| trials.iter().any(|trial| trial.arm == arm.name));
         let point = point.trim().to_lowercase();
         let derived = Derived { by: Derivation::Regrade, job: parent.plan.name.clone(), point: point.clone() };
@@ -38,7 +43,6 @@ impl<'a> Regrade<'a> {
             Some(PlannedTrial { name: old.name.clone(), attempt: old.attempt, ..new.clone() })
         };
         plan.trials = trials.iter().filter_map(under_its_old_name).collect();
-        plan.provenance.providers = parent.plan.provenance.providers.clone();
         plan.provenance.arm_providers = parent.plan.provenance.arm_providers.clone();
         Ok(Self { request, parent, old_trials: trials, plan, point })
     }
@@ -54,7 +58,12 @@ impl<'a> Regrade<'a> {
         review.variables.values_mut().for_each(|tasks| tasks.retain(is_changed));
         review.variables.retain(|_, tasks| !tasks.is_empty());
         let (kept, all) = (self.plan.trials.len(), old_trials.len());
-        review.warnings.extend((kept < all).then(|| format!("-p has the tasks of only {kept} of the {all} trials")));
+        if kept < all {
+            review.warnings.insert(format!("-p has the tasks of only {kept} of the {all} trials"));
+        }
+        for variable in differing_variables(&self.plan.variables, &self.parent.plan.variables) {
+            review.warnings.insert(format!("the regrade and {} differ in {variable}", self.parent.plan.name));
+        }
         Ok(review)
     }
 
@@ -64,8 +73,9 @@ impl<'a> Regrade<'a> {
         let point = if grades_all { CheckpointRecord::FINAL } else { &self.point };
         let (folder, mut lacks) = (NewFolder::begin(&self.request)?, Vec::new());
         for planned in &self.plan.trials {
-            let (record, dir) = folder.trial(planned);
-            let lack = seed_regrade(&self.parent.as_parent(planned)?, (point, grades_all), record, &dir)?;
+            let (mut record, dir) = folder.trial(planned);
+            let lack = seed_regrade(&self.parent.as_parent(planned)?, point, grades_all, &mut record, &dir)?;
+            write_json(&dir.state_path(), &record)?;
             lacks.extend(lack.map(|error| error.context(format!("the trial {} cannot be regraded", planned.name))));
         }
         if lacks.len() == self.plan.trials.len() {

@@ -1,19 +1,16 @@
 //! What the user asks to run, from flags and job files or from a job's own folder.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
-
-use serde::Deserialize;
 
 use crate::agent;
 use crate::compose::CheckedProject;
-use crate::config::{Experiment, Host, Loaded, Overrides, Schedule, Templates};
+use crate::config::{Arm, Experiment, Host, Loaded, Schedule, TaskRef, Templates};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
-use crate::record::{JobDir, JobPlan, Shard};
+use crate::record::{HeldVariables, JobDir, Shard};
 use crate::runtime::Warden;
 use crate::sandbox::docker::{Blueprint, check_binds};
-use crate::task::{self, Fingerprint, GroupedWarnings, Task};
+use crate::task::{self, Fingerprint, GroupedWarnings, Needs, Task};
 
 pub struct Request {
     pub dir: JobDir,
@@ -27,8 +24,10 @@ pub struct Request {
     pub only_trial: Option<String>,
     /// False in a regrade, which takes the agents' work from checkpoints.
     pub runs_agents: bool,
-    /// In a job that has begun: why a task that is not among `tasks` cannot be used now, by its folder.
-    pub broken_tasks: BTreeMap<PathBuf, Error>,
+    /// In a job that has begun: why a task that is not among `tasks` cannot be used now, by its name.
+    pub broken_tasks: BTreeMap<String, Error>,
+    /// As the job, or the one that it comes from, first read them.
+    pub variables: HeldVariables,
 }
 
 /// What the user should know before a job starts.
@@ -42,73 +41,42 @@ pub struct Review {
 impl Request {
     pub fn new(loaded: Loaded) -> Self {
         let Loaded { experiment, schedule, host, tasks, jobs_dir, job_name, .. } = loaded;
-        let dir = JobDir(jobs_dir.join(job_name));
+        Self { tasks, ..Self::without_tasks(JobDir(jobs_dir.join(job_name)), experiment, schedule, host) }
+    }
+
+    pub(super) fn without_tasks(dir: JobDir, experiment: Experiment, schedule: Schedule, host: Host) -> Self {
         Self {
             dir,
             experiment,
             schedule,
             host,
-            tasks,
+            tasks: Vec::new(),
             shard: None,
             only_trial: None,
             runs_agents: true,
             broken_tasks: BTreeMap::new(),
+            variables: HeldVariables::new(),
         }
-    }
-
-    /// The job in `dir`, with the schedule that `flags` and the variables now give it.
-    pub fn stored(dir: JobDir, flags: &Overrides) -> Result<Self> {
-        let plan = dir.required_plan()?;
-        let experiment = Experiment::deserialize(&plan.experiment).context(|| unreadable(&dir))?;
-        let mut request = Self::without_tasks(&plan, experiment, dir, flags)?;
-        request.shard = plan.part_of.as_ref().map(|part| part.shard);
-        let planned = BTreeSet::from_iter(plan.trials.iter().map(|trial| &trial.task_path));
-        for reference in request.experiment.tasks.iter().filter(|task| planned.contains(&task.path)) {
-            match request.experiment.load_task(reference).and_then(|task| request.projects(&task).map(|_| task)) {
-                Ok(task) => request.tasks.push(task),
-                Err(error) => drop(request.broken_tasks.insert(reference.path.clone(), error)),
-            }
-        }
-        Ok(request)
-    }
-
-    /// `experiment`, as a job's folder stores it, in `dir` and on the schedule of `plan`.
-    pub(super) fn like(plan: &JobPlan, experiment: Experiment, dir: JobDir, flags: &Overrides) -> Result<Self> {
-        let request = Self::without_tasks(plan, experiment, dir, flags)?;
-        Ok(Self { tasks: request.experiment.load_tasks()?, ..request })
-    }
-
-    pub(super) fn without_tasks(
-        plan: &JobPlan,
-        mut experiment: Experiment,
-        dir: JobDir,
-        flags: &Overrides,
-    ) -> Result<Self> {
-        let host = flags.host()?;
-        experiment.restore_secrets(&host.vars)?;
-        flags.base_url.iter().try_for_each(|url| experiment.replace_base_url(url))?;
-        let schedule = Schedule::deserialize(&plan.schedule).context(|| unreadable(&dir))?;
-        let schedule = schedule.overridden(flags, &host, &experiment)?;
-        let (tasks, broken_tasks, runs_agents) = (Vec::new(), BTreeMap::new(), !plan.is_regrade());
-        Ok(Self { dir, experiment, schedule, host, tasks, shard: None, only_trial: None, runs_agents, broken_tasks })
     }
 
     pub(super) fn calls_model(&self) -> bool {
         self.runs_agents && self.experiment.calls_model()
     }
 
-    /// The trial at `index` of the plan in `dir`, on the schedule that it was submitted with.
-    pub fn stored_trial(dir: JobDir, flags: &Overrides, index: usize) -> Result<Self> {
-        let plan = dir.required_plan()?;
-        let planned = plan.trials.get(index).ok_or_else(|| Error::input(format!("the job has no trial {index}")))?;
-        let mut request = Self::stored(dir, flags)?;
-        request.tasks.retain(|task| task.dir == planned.task_path);
-        Ok(Self { schedule: Schedule::deserialize(&plan.schedule)?, only_trial: Some(planned.name.clone()), ..request })
+    /// What this runner's trials of `arm` read of a task.
+    pub(super) fn needs(&self, arm: &Arm) -> Needs {
+        let needs = self.experiment.needs(arm);
+        Needs { solution: needs.solution && self.runs_agents, ..needs }
     }
 
-    /// By the task's folder.
-    pub fn fingerprints(&self) -> Result<HashMap<PathBuf, Fingerprint>> {
-        self.tasks.iter().map(|task| Ok((task.dir.clone(), task.fingerprint()?))).collect()
+    pub(super) fn load_task(&self, reference: &TaskRef) -> Result<Task> {
+        let solution = self.runs_agents && self.experiment.runs_solution();
+        reference.load(Needs { solution, tests: !self.experiment.verifier.disable })
+    }
+
+    /// By the task's name.
+    pub fn fingerprints(&self) -> Result<HashMap<String, Fingerprint>> {
+        self.tasks.iter().map(|task| Ok((task.dir_name.clone(), task.fingerprint()?))).collect()
     }
 
     /// Fails if a mode keeps back all of the agent's time, which would give a reward for no work.
@@ -165,7 +133,7 @@ impl Request {
     pub fn review(&self) -> Result<Review> {
         if self.calls_model() && self.experiment.scripted_model.is_none() {
             for arm in self.experiment.model_arms() {
-                self.experiment.provider_address(arm, &self.host)?;
+                arm.address(&self.host)?;
                 arm.key(&self.host)?;
             }
         }
@@ -208,8 +176,4 @@ impl Request {
             _ => Ok(()),
         }
     }
-}
-
-pub(super) fn unreadable(dir: &JobDir) -> String {
-    format!("cannot read {}", dir.plan_path().display())
 }

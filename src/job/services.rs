@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Request, provider};
 use crate::agent::{self, ArmProvider};
+use crate::config::Secrets;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
@@ -36,12 +37,15 @@ impl Services {
         engine: &Engine,
         request: &Request,
         plan: &mut JobPlan,
+        secrets: &Secrets,
         spent: Option<Spend>,
         progress: Progress<'_>,
     ) -> Result<Self> {
         let Request { experiment, schedule, host, dir, .. } = request;
         let site = Site::prepare(engine).await?;
         let mut docker = DockerSandboxes::new(site.clone(), (experiment, host), (plan.id, dir), plan.images.clone())?;
+        // Each of Slurm's nodes builds its own, and a checkpoint may be restored anywhere. Reports show both.
+        docker.prepare_images(secrets, request.only_trial.is_some() || plan.derived.is_some());
         if spent.is_some() {
             request.check_features(engine)?;
             request.check_binds(engine, &site.warden).await?;
@@ -59,7 +63,7 @@ impl Services {
             return Ok(Self { sandboxes, model: None, provider_faults: BTreeMap::new(), servers });
         };
         let source = ModelSource::of(experiment, schedule, host).await?;
-        let provider_faults = provider::settle(&source, experiment, &mut plan.provenance, progress).await;
+        let provider_faults = provider::settle(&source, experiment, host, &mut plan.provenance, progress).await;
         docker.runtime = runtime(&site, request, &mut plan.provenance, progress).await?;
         let identities = agent::try_out(engine, &docker.runtime, (&experiment.arms, host), progress).await?;
         plan.provenance.agents.extend(identities);

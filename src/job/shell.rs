@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::inputs::Version;
 use super::{Request, StoredJob};
 use crate::agent;
-use crate::checkpoint::{self, Secrets, Snapshot};
+use crate::checkpoint::{self, Masks, Snapshot};
 use crate::config::{Arm, Overrides};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -41,9 +42,8 @@ pub struct Place {
 impl Throwaway {
     /// Starts nothing yet.
     pub async fn new(job: &StoredJob, trial: &PlannedTrial, flags: &Overrides) -> Result<Self> {
-        let tasks = job.locate_tasks(std::slice::from_ref(trial), &flags.paths)?;
-        let mut request = job.request_without_agents(tasks, false, (job.dir.clone(), flags))?;
-        request.dir.0 = fs_err::canonicalize(&job.dir.0)?;
+        let mut request = job.request_without_agents(false, job.real_dir.clone(), flags)?;
+        job.load_tasks(&mut request, std::slice::from_ref(trial), Version::Present, flags)?;
         let engine = Engine::connect().await?;
         let site = Site::prepare(&engine).await?;
         let runtime = Runtime::of_job(&engine, &site.warden, &job.plan.provenance).await?;
@@ -65,7 +65,7 @@ impl Throwaway {
             sandboxes,
             request,
             trial: trial.name.clone(),
-            arm: job.arm(trial)?.clone(),
+            arm: job.plan.arm(trial).clone(),
             _gateway: gateway,
         })
     }
@@ -89,10 +89,10 @@ impl Throwaway {
         if let Some(check) = &task.environment.healthcheck {
             fresh.await_health(check).await.map_err(Halt::into_error)?;
         }
-        let secrets = Secrets::of(experiment, task, host);
+        let masks = Masks::new(&self.request.secrets(), experiment.table_values(task, host));
         let spec = SandboxSpec { network: experiment.restart_network(&self.arm, task, step), ..spec };
         let target = (&self.sandboxes as &dyn Sandboxes, &spec, fresh);
-        let restored = checkpoint::restore(target, (snapshot, checkpoint), &secrets, &Default::default()).await?;
+        let restored = checkpoint::restore(target, (snapshot, checkpoint), &masks, &Default::default()).await?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;
 

@@ -8,13 +8,12 @@ use tokio::process::Command;
 
 use super::Request;
 use super::claim::Claim;
-use super::harbor_files::write_job_files;
 use super::ledger::Ledger;
 use super::plan::{budget, subject};
 use super::queue::{name, run};
 use crate::config::{Arm, Experiment, var};
 use crate::error::{Error, Result};
-use crate::record::{Event, EventKind, JobPlan, write_json};
+use crate::record::{Event, EventKind, JobPlan};
 use crate::task::Task;
 
 const FOLDER: &str = "slurm";
@@ -44,17 +43,17 @@ struct Needs {
 /// Each element runs `command`, followed by the job's folder. `None` when every trial has its result.
 pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[String]) -> Result<Option<Submitted>> {
     run(Command::new("sbatch").arg("--version")).await?;
-    let Claim { mut plan, resumed, locks, held, .. } = request.claim().await?;
-    let Request { dir, experiment, schedule, tasks, .. } = &request;
-    let ledger = Ledger::read(dir, &plan, experiment)?;
+    let claim = request.claim().await?;
+    claim.write(&request)?;
+    let Claim { mut plan, resumed, locks, held, .. } = claim;
+    let Request { dir, experiment, tasks, .. } = &request;
+    let ledger = Ledger::read(dir, &plan)?;
     let is_due = |name: &String| !ledger.finished.contains(name) && !held.trials.contains_key(name);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (index, planned) in plan.trials.iter().enumerate().filter(|(_, it)| is_due(&it.name)) {
         let (task, arm) = subject(experiment, tasks, planned);
         groups.entry(Needs::of(experiment, arm, task)?).or_default().push(index);
     }
-    write_json(&dir.plan_path(), &plan)?;
-    write_job_files(dir, &plan, experiment, schedule, tasks)?;
     ledger.tally.write(dir, &plan, 0)?;
     let mut indices = Vec::from_iter(groups.values().flatten().copied());
     if indices.is_empty() {
@@ -76,7 +75,7 @@ pub async fn submit(mut request: Request, command: &[OsString], sbatch_flags: &[
             submission.resize(&arrays[arrays.len() - 1], stretch, first).await?;
         }
         plan.slurm_array = Some(arrays.join(" "));
-        write_json(&dir.plan_path(), &plan)?;
+        dir.write_plan(&plan)?;
         Event::now(None, EventKind::JobStarted { resumed }).append_to(&dir.events_path());
         drop(locks);
         run(Command::new("scontrol").args(["release", &arrays.join(",")])).await

@@ -2,37 +2,25 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
-
-use super::request::unreadable;
 use crate::agent;
 use crate::checkpoint::{self, Difference, Snapshot};
-use crate::config::{Arm, Experiment};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::record::{CheckpointRecord, JobDir, JobPlan, PlannedTrial, TrialRecord};
 use crate::task::MAIN_SERVICE;
 
 pub struct StoredJob {
+    /// As the user named it.
     pub dir: JobDir,
+    /// Absolute, with no links.
+    pub(super) real_dir: JobDir,
     pub plan: JobPlan,
-    /// With its secrets masked.
-    pub experiment: Experiment,
 }
 
 impl StoredJob {
     pub fn open(folder: PathBuf) -> Result<Self> {
         let dir = JobDir(folder);
         let plan = dir.required_plan()?;
-        if let Some(odd) = plan.trials.iter().find(|trial| !trial.has_plain_name()) {
-            return Err(Error::input(format!("{} has a trial named {:?}", dir.plan_path().display(), odd.name)));
-        }
-        let experiment = Experiment::deserialize(&plan.experiment).context(|| unreadable(&dir))?;
-        Ok(Self { dir, plan, experiment })
-    }
-
-    pub fn arm(&self, trial: &PlannedTrial) -> Result<&Arm> {
-        let arm = self.experiment.arms.iter().find(|arm| arm.name == trial.arm);
-        arm.ok_or_else(|| Error::input(format!("{} has no arm for {}", self.dir.plan_path().display(), trial.name)))
+        Ok(Self { real_dir: JobDir(fs_err::canonicalize(&dir.0)?), dir, plan })
     }
 
     /// An empty one if the trial has not begun.
@@ -54,7 +42,7 @@ impl StoredJob {
             return Ok(Work { checkpoint, snapshot, start: None, own_paths: Vec::new() });
         }
         let start = Snapshot::open(&self.dir.trial(&trial.name), CheckpointRecord::START).ok();
-        Ok(Work { checkpoint, snapshot, start, own_paths: agent::of(self.arm(trial)?).own_paths() })
+        Ok(Work { checkpoint, snapshot, start, own_paths: agent::of(self.plan.arm(trial)).own_paths() })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every way in which a network can be unfit, and the race to create one.
 
 use super::*;
+use crate::config::Overrides;
 
 const ROUTES: &str = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT
 eth0 00000000 0100090A 0003 0 0 0 00000000 0 0 0
@@ -72,7 +73,7 @@ async fn racing_runners_end_with_one_network_on_which_they_can_listen() {
         network_subnet: None,
         network_gateway: None,
         gateway_port: None,
-        ..Host::load(Some(empty.path()), &[]).unwrap()
+        ..Overrides { env_file: Some(empty.path().into()), ..Overrides::default() }.host().unwrap()
     };
     let outcomes = futures::future::join_all((0..4).map(|_| ensure(&engine, &host))).await;
     host.network_subnet = outcomes[0].as_ref().ok().map(|network| network.subnet);

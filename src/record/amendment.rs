@@ -33,21 +33,15 @@ pub struct AmendedTrial {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Fate {
-    #[serde(rename = "run_again")]
     RunAgain,
-    #[serde(rename = "regraded")]
     Regraded,
     /// It keeps its work and its result, and goes on with the task's present files if it is unfinished.
-    #[serde(rename = "kept")]
     Kept,
-    #[serde(rename = "dropped")]
     Dropped,
-    #[serde(rename = "added")]
     Added,
-    #[serde(rename = "accepted")]
     Accepted,
-    #[serde(rename = "voided")]
     Voided,
 }
 

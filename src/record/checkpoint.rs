@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Spend, Time};
+use super::{Span, Spend, Time};
 
 /// A checkpoint exists once the record lists it. Its content is in the trial's `checkpoints` folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +65,17 @@ pub struct Regrade {
     pub of_steps: Vec<String>,
     /// Earlier checkpoints that are yet to be graded, each for a reward of its own.
     pub due: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<RegradedWork>,
+}
+
+/// What the work took where it was done.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RegradedWork {
+    pub spend: Spend,
+    pub span: Span,
+    pub setup: Vec<Span>,
 }
 
 impl CheckpointRecord {

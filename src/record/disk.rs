@@ -43,6 +43,23 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Copies each place below `from` that `is_wanted`, and enters every folder. Links are copied as links.
+pub fn copy_tree(from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> Result<()> {
+    for entry in walkdir::WalkDir::new(from) {
+        let entry = entry?;
+        let place = entry.path().strip_prefix(from)?;
+        let target = to.join(place);
+        if entry.depth() == 0 || (entry.file_type().is_dir() && is_wanted(place)) {
+            fs_err::create_dir_all(target)?;
+        } else if entry.file_type().is_symlink() && is_wanted(place) {
+            fs_err::os::unix::fs::symlink(fs_err::read_link(entry.path())?, target)?;
+        } else if entry.file_type().is_file() && is_wanted(place) {
+            fs_err::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
 /// The folder need not exist yet.
 pub fn free_disk_mb(folder: &Path) -> Option<u64> {
     let usage = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
@@ -60,7 +77,7 @@ pub fn require_room(of: impl std::fmt::Display, free_mb: Option<u64>, min_free_m
     Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"))
 }
 
-/// For work on many files or large ones, which would hold up the other trials.
+/// For work on many files or large ones, or waiting for the disk, which would hold up the answers that stream.
 pub fn while_others_run<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|handle| handle.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
@@ -87,7 +104,7 @@ pub fn sync(file: &File) -> io::Result<()> {
     if let Some(outcome) = simulated::SYNC.with_borrow(|sync| sync.as_ref().map(|sync| sync(file))) {
         return outcome;
     }
-    file.sync_data()
+    while_others_run(|| file.sync_data())
 }
 
 #[cfg(test)]

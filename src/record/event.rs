@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{End, Stage, Time, Usage, WakeOutcome};
+use crate::config::Secrets;
 use crate::error::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,35 +19,42 @@ pub struct Event {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "event")]
+#[serde(tag = "event", rename_all = "snake_case")]
 pub enum EventKind {
-    #[serde(rename = "job_started")]
     JobStarted { resumed: bool },
-    #[serde(rename = "job_parked")]
     JobParked { reason: String },
-    #[serde(rename = "job_finished")]
     JobFinished,
-    #[serde(rename = "trial_started")]
     TrialStarted { adopted: bool },
-    #[serde(rename = "stage_changed")]
     StageChanged { stage: Stage },
-    #[serde(rename = "wake_ended")]
     WakeEnded { id: String, outcome: WakeOutcome, usage: Usage },
-    #[serde(rename = "phase_ended")]
     PhaseEnded { number: u32, end: End },
-    #[serde(rename = "interim_graded")]
     InterimGraded { number: u32, reward: Option<f64> },
-    #[serde(rename = "trial_retried")]
     TrialRetried { exception_type: String, message: String },
-    #[serde(rename = "trial_finished")]
     TrialFinished { reward: Option<f64>, exception_type: Option<String> },
-    #[serde(rename = "note")]
     Note { text: String },
 }
 
 impl Event {
     pub fn now(trial: Option<String>, kind: EventKind) -> Self {
         Self { at: chrono::Utc::now(), trial, kind }
+    }
+
+    /// With no credential in its text.
+    pub fn masked(mut self, secrets: &Secrets) -> Self {
+        let text = match &mut self.kind {
+            EventKind::JobParked { reason: text } | EventKind::Note { text } => text,
+            EventKind::TrialRetried { message, .. } => message,
+            EventKind::PhaseEnded { end, .. } => &mut end.detail,
+            EventKind::JobStarted { .. }
+            | EventKind::JobFinished
+            | EventKind::TrialStarted { .. }
+            | EventKind::StageChanged { .. }
+            | EventKind::WakeEnded { .. }
+            | EventKind::InterimGraded { .. }
+            | EventKind::TrialFinished { .. } => return self,
+        };
+        *text = secrets.text.text(text);
+        self
     }
 
     /// Logs are for people, so a full disk is left for the trials' own records to report.

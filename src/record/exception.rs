@@ -19,6 +19,8 @@ pub enum ExceptionType {
     RewardFileNotFound,
     RewardFileEmpty,
     VerifierOutputParse,
+    /// Only in a view of a trial: its tests gave no one value that is the score.
+    NoHeadline,
     AgentNotStill,
     GraderTampered,
     SandboxBuildFailed,
@@ -34,60 +36,64 @@ pub enum ExceptionType {
     Amended,
 }
 
+/// What follows from an exception.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    /// The work is graded as it stands.
+    RewardCounts,
+    /// A new attempt is fair.
+    MayRetry,
+    NoReward,
+}
+
+/// Each class, with its name as results store it.
+const CLASSES: [(ExceptionType, &str, Owner, Outcome); 28] = {
+    use ExceptionType::*;
+    use Outcome::*;
+    [
+        (AgentTimeout, "AgentTimeoutError", Owner::Agent, RewardCounts),
+        (NonZeroAgentExit, "NonZeroAgentExitCodeError", Owner::Agent, RewardCounts),
+        (ContextWindowExceeded, "ContextWindowExceededError", Owner::Agent, RewardCounts),
+        (RequestRefused, "RequestRefusedError", Owner::Agent, RewardCounts),
+        (TaskEntry, "TaskEntryError", Owner::Agent, NoReward),
+        (AgentNotStill, "AgentNotStillError", Owner::Agent, NoReward),
+        (GraderTampered, "GraderTamperedError", Owner::Agent, NoReward),
+        (VerifierTimeout, "VerifierTimeoutError", Owner::Task, NoReward),
+        (VerifierKilled, "VerifierKilledError", Owner::Task, NoReward),
+        (VerifierStart, "VerifierStartError", Owner::Task, NoReward),
+        (RewardFileNotFound, "RewardFileNotFoundError", Owner::Task, NoReward),
+        (RewardFileEmpty, "RewardFileEmptyError", Owner::Task, NoReward),
+        (VerifierOutputParse, "VerifierOutputParseError", Owner::Task, NoReward),
+        (NoHeadline, "NoReward", Owner::Task, NoReward),
+        (SandboxBuildFailed, "SandboxBuildFailedError", Owner::Task, MayRetry),
+        (EnvironmentStartTimeout, "EnvironmentStartTimeoutError", Owner::Task, MayRetry),
+        (Healthcheck, "HealthcheckError", Owner::Task, MayRetry),
+        (AgentSetup, "AgentSetupError", Owner::Task, MayRetry),
+        (AgentSetupTimeout, "AgentSetupTimeoutError", Owner::Task, MayRetry),
+        (ContainerDied, "ContainerDiedError", Owner::Task, MayRetry),
+        (BadRequest, "BadRequestError", Owner::Provider, NoReward),
+        (ApiRateLimit, "ApiRateLimitError", Owner::Provider, MayRetry),
+        (Api, "ApiError", Owner::Provider, MayRetry),
+        (BudgetTooShort, "BudgetTooShortError", Owner::Job, NoReward),
+        (NoCheckpoint, "NoCheckpointError", Owner::Job, NoReward),
+        (Amended, "Amended", Owner::Job, NoReward),
+        (ContainerRemoved, "ContainerRemovedError", Owner::Machine, MayRetry),
+        (Infrastructure, "InfrastructureError", Owner::Machine, MayRetry),
+    ]
+};
+
 impl ExceptionType {
     /// As results store it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::AgentTimeout => "AgentTimeoutError",
-            Self::NonZeroAgentExit => "NonZeroAgentExitCodeError",
-            Self::ContextWindowExceeded => "ContextWindowExceededError",
-            Self::RequestRefused => "RequestRefusedError",
-            Self::BadRequest => "BadRequestError",
-            Self::BudgetTooShort => "BudgetTooShortError",
-            Self::ApiRateLimit => "ApiRateLimitError",
-            Self::Api => "ApiError",
-            Self::TaskEntry => "TaskEntryError",
-            Self::VerifierTimeout => "VerifierTimeoutError",
-            Self::VerifierKilled => "VerifierKilledError",
-            Self::VerifierStart => "VerifierStartError",
-            Self::RewardFileNotFound => "RewardFileNotFoundError",
-            Self::RewardFileEmpty => "RewardFileEmptyError",
-            Self::VerifierOutputParse => "VerifierOutputParseError",
-            Self::AgentNotStill => "AgentNotStillError",
-            Self::GraderTampered => "GraderTamperedError",
-            Self::SandboxBuildFailed => "SandboxBuildFailedError",
-            Self::EnvironmentStartTimeout => "EnvironmentStartTimeoutError",
-            Self::Healthcheck => "HealthcheckError",
-            Self::AgentSetup => "AgentSetupError",
-            Self::AgentSetupTimeout => "AgentSetupTimeoutError",
-            Self::ContainerDied => "ContainerDiedError",
-            Self::ContainerRemoved => "ContainerRemovedError",
-            Self::Infrastructure => "InfrastructureError",
-            Self::NoCheckpoint => "NoCheckpointError",
-            Self::Amended => "Amended",
-        }
+        self.class().1
     }
 
-    /// The agent's own doing, after which its work is graded as it stands.
-    fn reward_counts(self) -> bool {
-        matches!(self, Self::AgentTimeout | Self::NonZeroAgentExit | Self::ContextWindowExceeded | Self::RequestRefused)
+    fn outcome(self) -> Outcome {
+        self.class().3
     }
 
-    /// The machine's or the provider's doing, so that a new attempt is fair.
-    fn is_infrastructure(self) -> bool {
-        matches!(
-            self,
-            Self::ApiRateLimit
-                | Self::Api
-                | Self::SandboxBuildFailed
-                | Self::EnvironmentStartTimeout
-                | Self::Healthcheck
-                | Self::AgentSetup
-                | Self::AgentSetupTimeout
-                | Self::ContainerDied
-                | Self::ContainerRemoved
-                | Self::Infrastructure
-        )
+    fn class(self) -> (Self, &'static str, Owner, Outcome) {
+        CLASSES.into_iter().find(|(kind, ..)| *kind == self).expect("every type has its row")
     }
 }
 
@@ -106,42 +112,8 @@ pub enum Owner {
 impl Owner {
     /// What nobody else can be shown to own is the machine's.
     pub fn of(class: &str) -> Self {
-        use ExceptionType::*;
-        let owners: [(Self, &[ExceptionType]); 4] = [
-            (
-                Self::Agent,
-                &[
-                    AgentTimeout,
-                    NonZeroAgentExit,
-                    ContextWindowExceeded,
-                    RequestRefused,
-                    TaskEntry,
-                    AgentNotStill,
-                    GraderTampered,
-                ],
-            ),
-            (
-                Self::Task,
-                &[
-                    VerifierTimeout,
-                    VerifierKilled,
-                    VerifierStart,
-                    RewardFileNotFound,
-                    RewardFileEmpty,
-                    VerifierOutputParse,
-                    SandboxBuildFailed,
-                    EnvironmentStartTimeout,
-                    Healthcheck,
-                    AgentSetup,
-                    AgentSetupTimeout,
-                    ContainerDied,
-                ],
-            ),
-            (Self::Provider, &[BadRequest, ApiRateLimit, Api]),
-            (Self::Job, &[BudgetTooShort, NoCheckpoint]),
-        ];
-        let found = owners.into_iter().find(|(_, kinds)| kinds.iter().any(|kind| kind.name() == class));
-        found.map_or(Self::Machine, |(owner, _)| owner)
+        let known = CLASSES.into_iter().find(|(_, name, ..)| *name == class);
+        known.map_or(Self::Machine, |(_, _, owner, _)| owner)
     }
 }
 
@@ -165,8 +137,10 @@ pub struct Policy {
 
 impl Exception {
     pub fn new(kind: ExceptionType, message: impl Into<String>) -> Self {
-        let policy =
-            Policy { has_valid_reward: Some(kind.reward_counts()), should_retry: Some(kind.is_infrastructure()) };
+        let policy = Policy {
+            has_valid_reward: Some(kind.outcome() == Outcome::RewardCounts),
+            should_retry: Some(kind.outcome() == Outcome::MayRetry),
+        };
         Self {
             exception_type: kind.name().to_owned(),
             exception_message: message.into(),
@@ -180,7 +154,7 @@ impl Exception {
         self.policy_override.as_ref().and_then(|policy| policy.has_valid_reward).unwrap_or(true)
     }
 
-    pub fn is_infrastructure(&self) -> bool {
+    pub fn may_retry(&self) -> bool {
         self.policy_override.as_ref().and_then(|policy| policy.should_retry).unwrap_or(false)
     }
 }

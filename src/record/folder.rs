@@ -1,10 +1,12 @@
 //! Where things are in a job folder.
 
+use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
-use super::disk::{read_json, remove_if_present, write_json_unsynced};
-use super::{Exception, FORMAT, JobPlan, Live, TrialRecord, TrialResult};
-use crate::error::{Context, Error, Result};
+use super::disk::{read_json, remove_if_present, write_json, write_json_unsynced};
+use super::upgrade::upgrade;
+use super::{Exception, JobPlan, Live, PLAN_FORMAT, TrialRecord, TrialResult};
+use crate::error::{Context, Error, Kind, OPEN_FOLDER, Result, with_real_paths};
 
 #[derive(Clone, Debug)]
 pub struct JobDir(pub PathBuf);
@@ -12,7 +14,31 @@ pub struct JobDir(pub PathBuf);
 #[derive(Clone, Debug)]
 pub struct TrialDir(pub PathBuf);
 
+/// A job's folder, held open so that renaming it takes no file from under a runner.
+pub struct OpenJobDir(std::fs::File);
+
+impl OpenJobDir {
+    /// It leads there for as long as this lives.
+    pub fn dir(&self) -> JobDir {
+        JobDir(format!("{OPEN_FOLDER}{}", self.0.as_raw_fd()).into())
+    }
+}
+
 impl JobDir {
+    pub fn hold_open(&self) -> Result<OpenJobDir> {
+        Ok(OpenJobDir(fs_err::File::open(&self.0)?.into_file()))
+    }
+
+    /// Where it is now, as people and other programs know it.
+    pub fn real_path(&self) -> PathBuf {
+        self.0.to_str().map_or_else(|| self.0.clone(), |path| with_real_paths(path).into())
+    }
+
+    /// What the job keeps of its tasks and its agents.
+    pub fn inputs(&self) -> PathBuf {
+        self.0.join("inputs")
+    }
+
     pub fn plan_path(&self) -> PathBuf {
         self.current("plan.json")
     }
@@ -42,12 +68,22 @@ impl JobDir {
     /// `None` in a folder that Harbor wrote.
     pub fn plan(&self) -> Result<Option<JobPlan>> {
         let Some(plan) = read_json::<serde_json::Value>(&self.plan_path())? else { return Ok(None) };
-        if plan["format"].as_u64() > Some(FORMAT.into()) {
+        if plan["format"].as_u64() > Some(PLAN_FORMAT.into()) {
             let message =
-                format!("{} has format {}, and this release reads {FORMAT}", self.0.display(), plan["format"]);
+                format!("{} has format {}, and this release reads {PLAN_FORMAT}", self.0.display(), plan["format"]);
             return Err(Error::input(message).hint("install a newer lhtb-docker"));
         }
-        serde_json::from_value(plan).context(|| format!("cannot read {}", self.plan_path().display()))
+        let read = || -> Result<JobPlan> {
+            let plan = upgrade(plan, &self.0)?;
+            plan.check()?;
+            Ok(plan)
+        };
+        let plan = read().context(|| format!("cannot read {}", self.plan_path().display()));
+        plan.map(Some).map_err(|error| error.with_kind(Kind::Input))
+    }
+
+    pub fn write_plan(&self, plan: &JobPlan) -> Result<()> {
+        write_json(&self.plan_path(), plan)
     }
 
     pub fn required_plan(&self) -> Result<JobPlan> {
@@ -81,6 +117,21 @@ impl TrialDir {
         let is_inside = |folder: &&Path| folder.components().all(|part| matches!(part, Component::Normal(_)));
         let folders = record.earlier_attempts.iter().map(|attempt| Path::new(&attempt.folder)).filter(is_inside);
         folders.map(|folder| self.0.join(folder).join("checkpoints"))
+    }
+
+    /// Moves those of `paths` that exist into the folder of the attempt `old`. After a crash it can be done again.
+    pub fn put_aside(&self, old: &TrialRecord, paths: &[PathBuf]) -> Result<Self> {
+        let aside = Self(self.0.join(old.next_attempt_folder()));
+        fs_err::create_dir_all(&aside.0)?;
+        write_json(&aside.0.join("state.json"), old)?;
+        for path in paths.iter().filter(|path| path.exists()) {
+            let place = aside.0.join(path.strip_prefix(&self.0)?);
+            if !place.exists() {
+                fs_err::create_dir_all(place.parent().unwrap_or(&aside.0))?;
+                fs_err::rename(path, place)?;
+            }
+        }
+        Ok(aside)
     }
 
     /// The folder that holds a step's `agent`, `verifier` and `artifacts`.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Amendment, Shard, Time};
+use super::{Amendment, HeldVariables, Shard, Time};
+use crate::config::{Arm, Experiment, Schedule};
 use crate::error::{Error, Result};
 use crate::task::{Digests, Fingerprint, Metadata, Reader, Task};
 
@@ -15,13 +15,21 @@ const NAMES_IN_A_HINT: usize = 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobPlan {
     pub format: u32,
+    /// The format in which it was first written, if that was an earlier one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgraded_from: Option<u32>,
     pub id: uuid::Uuid,
     pub name: String,
     pub created_at: Time,
+    /// Where the job was when the paths in `experiment` were last right.
+    #[serde(default)]
+    pub folder: Option<PathBuf>,
     /// The settings that define the experiment, which a resume must repeat.
-    pub experiment: Value,
+    pub experiment: Experiment,
     /// The settings that may change between runners.
-    pub schedule: Value,
+    pub schedule: Schedule,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: HeldVariables,
     pub trials: Vec<PlannedTrial>,
     /// By the name of the task's folder.
     #[serde(default)]
@@ -49,12 +57,16 @@ pub struct JobPlan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlannedTask {
     pub digests: Digests,
+    /// For each step, a digest of its tests. Where this is empty, `digests` are split as in format 1.
+    #[serde(default)]
+    pub tests_of_steps: Vec<String>,
     pub metadata: Metadata,
 }
 
 impl PlannedTask {
     pub fn new(task: &Task, fingerprint: &Fingerprint) -> Self {
-        Self { digests: fingerprint.digests(), metadata: task.metadata.clone() }
+        let tests_of_steps = (0..task.steps.len()).map(|step| fingerprint.digest_of_tests(step)).collect();
+        Self { digests: fingerprint.digests(), tests_of_steps, metadata: task.metadata.clone() }
     }
 }
 
@@ -81,7 +93,7 @@ impl JobPlan {
 
     /// The trial's name, with its arm and attempt if the job has several of either.
     pub fn label(&self, trial: &PlannedTrial) -> String {
-        let has_siblings = self.experiment["arms"][1].is_object() || self.experiment["n_attempts"].as_u64() > Some(1);
+        let has_siblings = self.experiment.arms.len() > 1 || self.experiment.n_attempts > 1;
         if has_siblings {
             format!("{} ({}, attempt {})", trial.name, trial.arm, trial.attempt)
         } else {
@@ -89,13 +101,36 @@ impl JobPlan {
         }
     }
 
-    /// Whose parts of the trial's task differ from what the plan has.
-    pub fn changed_parts(&self, trial: &PlannedTrial, now: &Fingerprint) -> Vec<Reader> {
-        if trial.task_digest == now.digest() {
+    pub fn arm(&self, trial: &PlannedTrial) -> &Arm {
+        self.experiment.arm(&trial.arm).expect("a plan is checked when it is read")
+    }
+
+    /// All of a task's trials have the same.
+    pub fn task_digest(&self, task: &str) -> Option<&str> {
+        self.trials.iter().find(|trial| trial.task == task).map(|trial| trial.task_digest.as_str())
+    }
+
+    /// Whose parts of the task differ from what the plan has.
+    pub fn changed_parts(&self, task: &str, now: &Fingerprint) -> Vec<Reader> {
+        if self.task_digest(task) == Some(&now.digest()) {
             return Vec::new();
         }
-        let (then, now) = (self.tasks.get(&trial.task).map(|task| &task.digests), now.digests());
-        Vec::from_iter(Reader::ALL.into_iter().filter(|reader| then.and_then(|it| it.get(reader)) != now.get(reader)))
+        let Some(then) = self.tasks.get(task) else { return Reader::ALL.to_vec() };
+        let now = if then.tests_of_steps.is_empty() { now.digests_of_format_1() } else { now.digests() };
+        Vec::from_iter(Reader::ALL.into_iter().filter(|reader| then.digests.get(reader) != now.get(reader)))
+    }
+
+    /// A plan may come from anyone, and its trials' names are joined to folders.
+    pub(super) fn check(&self) -> Result<()> {
+        for trial in self.trials.iter().chain(self.part_of.iter().flat_map(|whole| &whole.trials)) {
+            if Path::new(&trial.name).file_name().is_none_or(|last| *last != *trial.name) {
+                return Err(Error::input(format!("it has a trial named {:?}", trial.name)));
+            }
+            if self.experiment.arm(&trial.arm).is_none() {
+                return Err(Error::input(format!("it has a trial of an unknown arm, {:?}", trial.arm)));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_regrade(&self) -> bool {
@@ -113,10 +148,9 @@ pub struct Derived {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Derivation {
-    #[serde(rename = "regrade")]
     Regrade,
-    #[serde(rename = "fork")]
     Fork,
 }
 
@@ -141,18 +175,10 @@ pub struct PlannedTrial {
     pub name: String,
     /// The task's folder name.
     pub task: String,
-    pub task_path: PathBuf,
     pub task_digest: String,
     pub arm: String,
     /// From 1.
     pub attempt: u32,
-}
-
-impl PlannedTrial {
-    /// A name is joined to folders, and a plan may come from anyone.
-    pub fn has_plain_name(&self) -> bool {
-        Path::new(&self.name).file_name().is_some_and(|last| *last == *self.name)
-    }
 }
 
 /// By service. A separate verifier's services start with `verifier/`.
@@ -209,11 +235,7 @@ pub struct Provenance {
     pub runtime_volume: Option<String>,
     /// The volume of each part that is mounted inside that one. Empty if it holds the parts itself.
     pub runtime_parts: BTreeMap<String, String>,
-    /// The address of each provider that the job has used, in order.
-    pub providers: Vec<String>,
-    /// What requests call each of the arms' models.
-    pub request_models: BTreeMap<String, String>,
-    /// Those two for each arm, by its name. Empty in a job of a release that had one provider for all.
+    /// By the arm's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub arm_providers: BTreeMap<String, ArmProviders>,
     /// What each of Harbor's classes says that it is, by the arm's name.
@@ -223,7 +245,9 @@ pub struct Provenance {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ArmProviders {
+    /// Each that the arm has used, in order.
     pub addresses: Vec<String>,
+    /// What requests call its model.
     pub request_model: String,
 }
 
@@ -236,11 +260,7 @@ pub struct AgentIdentity {
 impl Provenance {
     /// The address of each provider that the arm has used, in order.
     pub fn providers_of(&self, arm: &str) -> &[String] {
-        match self.arm_providers.get(arm) {
-            Some(own) => &own.addresses,
-            None if self.arm_providers.is_empty() => &self.providers,
-            None => &[],
-        }
+        self.arm_providers.get(arm).map_or(&[], |own| &own.addresses)
     }
 
     /// Whether `versions` agree with ours on each program that both have. A job of format 1 lists unused ones too.
@@ -252,10 +272,5 @@ impl Provenance {
             self.runtime[program] == versions[program] && commit(&self.runtime, program) == commit(versions, program)
         };
         self.runtime.keys().filter(in_both).all(is_same)
-    }
-
-    /// Whether the job has called a model only under a release that took any start of its name for a route.
-    pub fn predates_request_models(&self) -> bool {
-        self.runtime_volume.is_some() && self.request_models.is_empty()
     }
 }

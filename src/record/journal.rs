@@ -9,17 +9,18 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::state_file::StateFile;
 use super::{
-    Event, EventKind, Live, Pause, Phase, Scrubber, Stage, StepRecord, Stopwatch, TrialDir, TrialRecord, Wake,
-    WakeOutcome, write_json,
+    Event, EventKind, Live, Pause, Phase, Stage, StepRecord, Stopwatch, TrialDir, TrialRecord, Wake, WakeOutcome,
+    while_others_run,
 };
+use crate::config::Secrets;
 use crate::error::Result;
 
-/// The `set` methods change the record in memory, for the next `save` to write.
+/// It changes only through the methods in `operations`.
 pub struct Journal {
     pub dir: TrialDir,
     trial: String,
     events: UnboundedSender<Event>,
-    pub secrets: Scrubber,
+    pub secrets: Secrets,
     state: Mutex<State>,
 }
 
@@ -37,9 +38,14 @@ impl Journal {
         trial: &str,
         record: TrialRecord,
         events: UnboundedSender<Event>,
-        secrets: Scrubber,
+        secrets: Secrets,
     ) -> Self {
-        let state = Mutex::new(State { record, file: StateFile::new(dir.clone()), live: Live::default(), clock: None });
+        let state = Mutex::new(State {
+            record,
+            file: StateFile::new(dir.clone(), secrets.clone()),
+            live: Live::default(),
+            clock: None,
+        });
         Self { dir, trial: trial.to_owned(), events, secrets, state }
     }
 
@@ -66,60 +72,34 @@ impl Journal {
         self.step(|step| look(step.phases.last().expect("a phase has begun")))
     }
 
-    pub fn set(&self, change: impl FnOnce(&mut TrialRecord)) {
+    /// The record as a file may hold it.
+    pub fn masked_record(&self) -> Result<TrialRecord> {
+        Ok(serde_json::from_value(self.read(|record| self.secrets.masked(record)))?)
+    }
+
+    pub(super) fn observe(&self, change: impl FnOnce(&mut TrialRecord)) {
         change(&mut self.state().record);
     }
 
-    pub fn set_step(&self, change: impl FnOnce(&mut StepRecord)) {
-        self.set(|record| change(record.steps.last_mut().expect("a step has begun")));
-    }
-
-    pub fn set_phase(&self, change: impl FnOnce(&mut Phase)) {
-        self.set_step(|step| change(step.phases.last_mut().expect("a phase has begun")));
-    }
-
-    /// Adds a wake to the present phase, or replaces the one with its ID.
-    pub fn set_wake(&self, wake: &Wake) {
-        self.set_phase(|phase| {
-            phase.wakes.retain(|known| known.id != wake.id);
-            phase.wakes.push(wake.clone());
-        });
-    }
-
-    pub fn set_live(&self, change: impl FnOnce(&mut Live)) {
+    pub(super) fn observe_live(&self, change: impl FnOnce(&mut Live)) {
         change(&mut self.state().live);
     }
 
-    pub fn save(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
-        let state = &mut *self.state();
-        change(&mut state.record);
-        state.file.save_change(&state.record)
+    pub(super) fn save(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
+        while_others_run(|| {
+            let state = &mut *self.state();
+            change(&mut state.record);
+            state.file.save_change(&state.record)
+        })
     }
 
     /// As `save`, and leaves all of the record in `state.json`. For the few turning points of a trial.
-    pub fn save_whole(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
-        let state = &mut *self.state();
-        change(&mut state.record);
-        state.file.save_whole(&state.record)
-    }
-
-    pub fn save_step(&self, change: impl FnOnce(&mut StepRecord)) -> Result<()> {
-        self.set_step(change);
-        self.save(|_| {})
-    }
-
-    pub fn save_phase(&self, change: impl FnOnce(&mut Phase)) -> Result<()> {
-        self.set_phase(change);
-        self.save(|_| {})
-    }
-
-    /// Also writes the wake's receipt.
-    pub fn save_wake(&self, wake: &Wake) -> Result<()> {
-        let folder = self.wake_folder(wake);
-        fs_err::create_dir_all(&folder)?;
-        self.set_wake(wake);
-        self.save(|_| {})?;
-        write_json(&folder.join("receipt.json"), wake)
+    pub(super) fn save_whole(&self, change: impl FnOnce(&mut TrialRecord)) -> Result<()> {
+        while_others_run(|| {
+            let state = &mut *self.state();
+            change(&mut state.record);
+            state.file.save_whole(&state.record)
+        })
     }
 
     /// The folder of the present step.
@@ -146,18 +126,6 @@ impl Journal {
         self.state().clock = None;
     }
 
-    /// Takes the time and the tokens from `live`, which may be a second ahead of what a runner last saved.
-    pub fn catch_up_with(&self, live: &Live) {
-        self.set(|record| {
-            if live.spend.likely_tokens() > record.spend.likely_tokens() {
-                record.spend = live.spend;
-            }
-            if let Some(step) = record.steps.get_mut(live.step).filter(|step| step.agent_end.is_none()) {
-                step.spent_sec = step.spent_sec.max(live.spent_sec);
-            }
-        });
-    }
-
     /// The wake that was running at the time of `live`, ended there and given what no other wake has spent.
     pub fn interrupted_wake(&self, live: &Live) -> Option<Wake> {
         let record = &mut self.state().record;
@@ -180,13 +148,13 @@ impl Journal {
     /// Tells the reader of the score something, once.
     pub fn note(&self, text: String) {
         if self.read(|record| !record.notes.contains(&text)) {
-            self.set(|record| record.notes.push(text.clone()));
+            self.observe(|record| record.notes.push(text.clone()));
             self.emit(EventKind::Note { text });
         }
     }
 
     pub fn emit(&self, kind: EventKind) {
-        let event = Event::now(Some(self.trial.clone()), self.secrets.value(kind));
+        let event = Event::now(Some(self.trial.clone()), kind).masked(&self.secrets);
         tracing::debug!(?event);
         event.append_to(&self.dir.0.join("trial.log"));
         let _ = self.events.send(event);

@@ -26,28 +26,19 @@ pub struct Live {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stage {
     #[default]
-    #[serde(rename = "queued")]
     Queued,
     /// Docker has no subnet left.
-    #[serde(rename = "waiting_for_network")]
     WaitingForNetwork,
-    #[serde(rename = "starting")]
     Starting,
-    #[serde(rename = "setup")]
     Setup,
-    #[serde(rename = "agent")]
     Agent,
     /// Sleeping as the scheduler asks, or backing off.
-    #[serde(rename = "waiting")]
     Waiting,
-    #[serde(rename = "interim_grading")]
     InterimGrading,
-    #[serde(rename = "grading")]
     Grading,
-    #[serde(rename = "parked")]
     Parked,
-    #[serde(rename = "done")]
     Done,
 }

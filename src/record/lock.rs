@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{JobDir, TrialDir};
+use super::{JobDir, TrialDir, while_others_run};
 use crate::error::{Context, Result};
 
 const LOCK_FILE: &str = "runner.lock";
@@ -29,7 +29,7 @@ impl JobDir {
     /// Waits for a turn at the files that such runners share.
     pub fn take_turn(&self) -> Result<RunnerLock> {
         let file = open_lock(&self.0.join("turn.lock"))?;
-        file.lock().context(|| format!("cannot lock {}", self.0.display()))?;
+        while_others_run(|| file.lock()).context(|| format!("cannot lock {}", self.0.display()))?;
         Ok(RunnerLock { _file: file })
     }
 

@@ -46,10 +46,6 @@ impl TrialResult {
         void.or_else(|| self.verifier_result.as_ref()?.rewards.as_ref())
     }
 
-    pub fn is_void(&self) -> bool {
-        self.lhtb_docker.as_ref().is_some_and(TrialRecord::is_void)
-    }
-
     /// A doubt matters only beside a reward that counts.
     pub fn standing(&self) -> Option<Standing> {
         let standing = self.lhtb_docker.as_ref()?.standing()?;

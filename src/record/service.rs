@@ -24,3 +24,10 @@ pub struct ServiceReadBack {
     pub memory_bytes: Option<u64>,
     pub dropped_capabilities: Vec<String>,
 }
+
+impl ServiceReadBack {
+    /// The ID of one image differs between image stores, and its content does not.
+    pub fn has_image(&self, id: &str, content: Option<&String>) -> bool {
+        self.image_id == id || (content.is_some() && self.image_content.as_ref() == content)
+    }
+}

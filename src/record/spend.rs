@@ -104,24 +104,17 @@ impl std::iter::Sum for Spend {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ProviderFailure {
-    #[serde(rename = "rate_limited")]
     RateLimited,
-    #[serde(rename = "outage")]
     Outage,
-    #[serde(rename = "auth")]
     Auth,
-    #[serde(rename = "quota")]
     Quota,
-    #[serde(rename = "model_not_found")]
     ModelNotFound,
-    #[serde(rename = "context_window")]
     ContextWindow,
     /// A filter or a policy refused this conversation's text or history, or cut its answer short.
-    #[serde(rename = "refused")]
     Refused,
     /// The request was turned down for a reason that may or may not lie in this conversation.
-    #[serde(rename = "bad_request")]
     BadRequest,
 }
 
@@ -139,21 +132,14 @@ impl ProviderFailure {
 
 /// Why the gateway did not forward a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Refusal {
-    #[serde(rename = "deadline")]
     Deadline,
-    #[serde(rename = "trial_cap")]
     TrialCap,
-    #[serde(rename = "job_cap")]
     JobCap,
-    #[serde(rename = "hosted_tool")]
     HostedTool,
-    #[serde(rename = "path")]
     Path,
-    #[serde(rename = "goal_stopped")]
     GoalStopped,
-    #[serde(rename = "quota_paused")]
     QuotaPaused,
-    #[serde(rename = "admission_failed")]
     AdmissionFailed,
 }

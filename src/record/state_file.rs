@@ -1,6 +1,6 @@
 //! A running trial's record on disk: `state.json`, and `state.jsonl` with each change since that was written.
 //!
-//! A change is appended, so saving it costs no more in the hundredth phase than in the first.
+//! A change is appended, so it writes no more in the hundredth phase than in the first.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::disk::{append, read_json, remove_if_present, write_json};
 use super::{TrialDir, TrialRecord};
+use crate::config::Secrets;
 use crate::error::{Context, Result};
 
 /// In `state.json`. It names the changes that belong to that file, and not to the one before.
@@ -24,6 +25,7 @@ struct Change {
 
 pub(super) struct StateFile {
     dir: TrialDir,
+    secrets: Secrets,
     /// Absent until this runner has written the record whole, and after a write that failed and may be torn.
     saved: Option<Saved>,
 }
@@ -34,13 +36,13 @@ struct Saved {
 }
 
 impl StateFile {
-    pub fn new(dir: TrialDir) -> Self {
-        Self { dir, saved: None }
+    pub fn new(dir: TrialDir, secrets: Secrets) -> Self {
+        Self { dir, secrets, saved: None }
     }
 
     pub fn save_change(&mut self, record: &TrialRecord) -> Result<()> {
         let Some(Saved { edition, record: before }) = self.saved.take() else { return self.save_whole(record) };
-        let record = json!(record);
+        let record = self.secrets.masked(record);
         let change = Change { edition: edition.clone(), patch: json_patch::diff(&before, &record) };
         append(&self.dir.changes_path(), format!("{}\n", serde_json::to_string(&change)?).as_bytes())?;
         self.saved = Some(Saved { edition, record });
@@ -49,7 +51,7 @@ impl StateFile {
 
     pub fn save_whole(&mut self, record: &TrialRecord) -> Result<()> {
         self.saved = None;
-        let (edition, record) = (format!("{:08x}", fastrand::u32(..)), json!(record));
+        let (edition, record) = (format!("{:08x}", fastrand::u32(..)), self.secrets.masked(record));
         let mut document = record.clone();
         document[EDITION] = json!(edition);
         write_json(&self.dir.state_path(), &document)?;
@@ -68,7 +70,7 @@ impl TrialDir {
         self.0.join("state.jsonl")
     }
 
-    /// They are of no use once the result is written, and the record in them still holds its secrets.
+    /// They are of no use once the result is written.
     pub fn remove_working_files(&self) -> Result<()> {
         for path in [self.changes_path(), self.live_path(), self.state_path()] {
             remove_if_present(&path)?;
@@ -106,7 +108,7 @@ mod tests {
 
     fn begin() -> (tempfile::TempDir, StateFile, TrialRecord) {
         let folder = tempfile::tempdir().unwrap();
-        let mut file = StateFile::new(TrialDir(folder.path().to_owned()));
+        let mut file = StateFile::new(TrialDir(folder.path().to_owned()), Secrets::default());
         let record = TrialRecord { steps: vec![StepRecord::default()], ..TrialRecord::default() };
         file.save_change(&record).unwrap();
         (folder, file, record)
@@ -140,7 +142,7 @@ mod tests {
             fs_err::write(dir.changes_path(), &bytes[..length]).unwrap();
             assert_eq!(phases(), usize::from(length >= first_length));
         }
-        StateFile::new(dir.clone()).save_change(&record).unwrap();
+        StateFile::new(dir.clone(), Secrets::default()).save_change(&record).unwrap();
         // As if the crash had come before the old changes were removed.
         fs_err::write(dir.changes_path(), &bytes).unwrap();
         assert_eq!(phases(), 2);

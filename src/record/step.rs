@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{
-    AgentState, Cause, End, Exception, GradingWatch, Rewards, ServiceReadBack, Span, Time, Wait, Wake, format_1,
-};
+use super::{AgentState, Cause, End, Exception, GradingWatch, Rewards, ServiceReadBack, Span, Time, Wait, Wake};
 
 /// One instruction and its grading. A task without `[[steps]]` has one, with no name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +27,9 @@ pub struct StepRecord {
     pub still: Option<StillProof>,
     /// The verifier of a resumed trial may have changed the workspace, so artifacts are collected once.
     pub artifacts_collected: bool,
+    /// Of the task's tests and their settings as they were then. An amendment may have changed them since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests_digest: Option<String>,
     pub verifier: Option<Span>,
     pub verifier_runs: u32,
     /// The separate verifier's containers.
@@ -44,6 +45,10 @@ pub struct StepRecord {
 impl StepRecord {
     pub fn has_time_left(&self) -> bool {
         self.budget_sec.is_none_or(|budget| self.spent_sec < budget)
+    }
+
+    pub fn has_other_tests_than(&self, digest: &str) -> bool {
+        self.tests_digest.as_ref().is_some_and(|own| own != digest)
     }
 
     pub fn has_timed_out(&self) -> bool {
@@ -62,12 +67,10 @@ impl StepRecord {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Preparation {
-    #[serde(rename = "upload")]
     Upload,
-    #[serde(rename = "setup_script")]
     SetupScript,
-    #[serde(rename = "healthcheck")]
     Healthcheck,
 }
 
@@ -80,7 +83,7 @@ pub struct Phase {
     pub span: Span,
     /// On the agent's clock.
     pub started_sec: f64,
-    #[serde(flatten, serialize_with = "format_1::of_phase")]
+    #[serde(flatten)]
     pub agent_state: AgentState,
     pub wakes: Vec<Wake>,
     pub waits: Vec<Wait>,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentState, CheckpointRecord, Conditions, Exception, Hosts, Parent, Phase, Regrade, Rewards, Ruling,
-    ServiceReadBack, Span, Spend, StepRecord, Time, Wake, WakeOutcome, format_1,
+    AgentState, AsideReason, CheckpointRecord, Conditions, EarlierAttempt, Exception, Hosts, Live, Parent, Phase,
+    Regrade, Rewards, Ruling, ServiceReadBack, Span, Spend, StepRecord, Time, Wake, WakeOutcome,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct TrialRecord {
     /// The rules of the main container's fence while the agent ran. Empty when it needed none.
     pub fence: Vec<String>,
     pub steps: Vec<StepRecord>,
-    #[serde(flatten, serialize_with = "format_1::of_trial")]
+    #[serde(flatten)]
     pub agent_state: AgentState,
     /// This attempt's alone.
     pub spend: Spend,
@@ -83,12 +83,55 @@ impl TrialRecord {
         [self.earlier_spend(), self.spend].into_iter().sum()
     }
 
+    /// In another job's regrade, that of the work which it grades.
     pub fn earlier_spend(&self) -> Spend {
-        self.earlier_attempts.iter().map(|attempt| attempt.spend).sum()
+        match (&self.regrade, &self.parent) {
+            (Some(regrade), Some(parent)) if self.earlier_attempts.is_empty() => {
+                regrade.work.as_ref().map_or(parent.spend, |work| work.spend)
+            }
+            _ => self.earlier_attempts.iter().map(|attempt| attempt.spend).sum(),
+        }
+    }
+
+    /// Takes the time and the tokens from `live`, which may be a second ahead of what a runner last saved.
+    pub fn catch_up_with(&mut self, live: &Live) {
+        if live.spend.likely_tokens() > self.spend.likely_tokens() {
+            self.spend = live.spend;
+        }
+        if let Some(step) = self.steps.get_mut(live.step).filter(|step| step.agent_end.is_none()) {
+            step.spent_sec = step.spent_sec.max(live.spent_sec);
+        }
+    }
+
+    /// Where the present attempt's files would be put aside, from the trial's folder.
+    pub fn next_attempt_folder(&self) -> String {
+        format!("attempts/{}", self.earlier_attempts.len() + 1)
+    }
+
+    /// Has this record go on after `old`, which becomes an earlier attempt. What `self` has spent is not that attempt's.
+    pub fn follow(&mut self, old: &Self, exception: Exception, reason: AsideReason) {
+        let folder = old.next_attempt_folder();
+        self.earlier_attempts.clone_from(&old.earlier_attempts);
+        if reason == AsideReason::Amendment {
+            // The whole folder moves, with those of the attempts before.
+            for attempt in &mut self.earlier_attempts {
+                attempt.folder = format!("{folder}/{}", attempt.folder);
+            }
+        }
+        self.earlier_attempts.push(EarlierAttempt::new(folder, exception, old.spend.since(self.spend), reason));
+        self.providers.clone_from(&old.providers);
     }
 
     pub fn retries(&self) -> u32 {
         self.earlier_attempts.iter().filter(|attempt| attempt.retried).count() as u32
+    }
+
+    pub(super) fn present_step(&mut self) -> &mut StepRecord {
+        self.steps.last_mut().expect("a step has begun")
+    }
+
+    pub(super) fn present_phase(&mut self) -> &mut Phase {
+        self.present_step().phases.last_mut().expect("a phase has begun")
     }
 
     pub fn phases(&self) -> impl DoubleEndedIterator<Item = &Phase> {
@@ -151,20 +194,4 @@ impl TrialRecord {
     pub fn has_work(&self) -> bool {
         !self.steps.is_empty()
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EarlierAttempt {
-    /// Relative to the trial's folder.
-    pub folder: String,
-    pub exception: Exception,
-    pub spend: Spend,
-    /// False when the container vanished while no runner watched it, which uses up no retry.
-    pub retried: bool,
-    /// The checkpoint that the trial went back to. `spend` is then only what was paid after it.
-    #[serde(default)]
-    pub restored_from: Option<String>,
-    /// Whether an amendment put it aside.
-    #[serde(default)]
-    pub amended: bool,
 }

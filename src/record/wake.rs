@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentState, ProviderFailure, Refusal, Span, Spend, Unmetered, Usage, format_1};
+use super::{AgentState, ProviderFailure, Refusal, Span, Spend, Unmetered, Usage};
 
 /// One run of the agent's program. It is also the wake's `receipt.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Wake {
     pub unmetered: Unmetered,
     pub provider_failure: Option<ProviderFailure>,
     pub refusal: Option<Refusal>,
-    #[serde(flatten, serialize_with = "format_1::of_wake")]
+    #[serde(flatten)]
     pub agent_state: AgentState,
     /// The first commands, shortened. `events.jsonl` has them all.
     pub commands: Vec<String>,
@@ -60,27 +60,20 @@ impl Wake {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum WakeOutcome {
     #[default]
-    #[serde(rename = "running")]
     Running,
-    #[serde(rename = "completed")]
     Completed,
     /// The provider answered and no tool ran.
-    #[serde(rename = "idle")]
     Idle,
-    #[serde(rename = "failed")]
     Failed,
-    #[serde(rename = "timed_out")]
     TimedOut,
     /// The trial was parked, its runner died, or the machine failed it.
-    #[serde(rename = "interrupted")]
     Interrupted,
     /// The trial's cap on tokens or cost stopped it.
-    #[serde(rename = "cap_reached")]
     CapReached,
     /// The program was not started.
-    #[serde(rename = "budget_exhausted")]
     BudgetExhausted,
 }
 
@@ -91,13 +84,10 @@ pub struct Wait {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum WaitReason {
-    #[serde(rename = "scheduler")]
     Scheduler,
-    #[serde(rename = "idle")]
     Idle,
-    #[serde(rename = "provider")]
     Provider,
-    #[serde(rename = "error")]
     Error,
 }

@@ -58,10 +58,11 @@ pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
         "wall_sec": job.wall_sec(),
         "finished": job.is_finished(),
         "derived": job.derived,
-        "scripted_model": job.is_scripted(),
+        "scripted_model": job.has_scripted_arm(),
         "arms": Vec::from_iter(job.arms.iter().map(|it| arm(job, it))),
         "provenance": provenance,
         "images": job.images,
+        "variables": job.variables,
         "amendments": job.amendments,
         "by": breakdown,
     }))

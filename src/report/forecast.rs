@@ -42,7 +42,7 @@ pub fn text(forecast: &Forecast, pilot: Option<&Job>) -> Result<String> {
         facts.extend(likely(forecast, pilot)?);
     }
     facts.iter().for_each(|(label, value)| lines.line(format!("{label:<16}{value}")));
-    if pilot.is_some_and(Job::is_scripted) {
+    if pilot.is_some_and(Job::has_scripted_arm) {
         lines.gap();
         lines.line("The pilot's model was scripted, so its figures say nothing about a real one.");
     }

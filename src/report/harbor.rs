@@ -7,10 +7,10 @@ use chrono::NaiveDateTime;
 use serde_json::{Map, Value, json};
 
 use super::job::{Arm, Job, Origin, not_a_job};
-use super::trial::{Status, Trial};
+use super::trial::Trial;
 use crate::config::{self, Experiment};
 use crate::error::{Context, Error, Result};
-use crate::record::{Exception, JobDir, TrialDir, TrialResult, read_json};
+use crate::record::{Exception, JobDir, TrialDir, TrialResult, TrialStatus, TrialView, read_json};
 
 /// Far above any real job: the number comes from a file, and each planned trial takes memory.
 const MAX_TRIALS: u64 = 1_000_000;
@@ -56,6 +56,7 @@ pub fn read(dir: &JobDir) -> Result<Job> {
         experiment: experiment(&config).context(unreadable)?,
         arms: arms(trials, &config).context(unreadable)?,
         images: BTreeMap::new(),
+        variables: BTreeMap::new(),
         derived: None,
         amendments: Vec::new(),
         metadata: BTreeMap::new(),
@@ -84,10 +85,14 @@ fn started(dir: &JobDir, job_ended: bool) -> Result<Vec<(Value, Trial)>> {
             name: Some(name),
             task: task_name(&config["task"]),
             task_digest: lock["task"]["digest"].as_str().map(str::to_owned),
-            status: if job_ended { Status::Stopped } else { Status::Running },
+            status: if job_ended { TrialStatus::Stopped } else { TrialStatus::Running },
             ..Trial::default()
         };
-        trial.finish(&folder, result);
+        match result {
+            Ok(Some(result)) => trial.take(&folder, TrialView::of_result(result)),
+            Ok(None) => {}
+            Err(error) => trial.take(&folder, TrialView::unreadable(&error)),
+        }
         trials.push((agent, trial));
     }
     trials.sort_by_cached_key(|(_, trial)| (trial.started_at.is_none(), trial.started_at, trial.name.clone()));

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::format;
 use super::trial::Trial;
-use crate::config::{self, Experiment};
+use crate::config::{self, ArmIdentity, Experiment};
 use crate::error::Error;
-use crate::record::{Amendment, Derivation, Derived, ImageRecord, JobDir, Provenance, Time};
+use crate::record::{Amendment, Derivation, Derived, HeldVariables, ImageRecord, JobDir, Provenance, Time};
 use crate::task::Metadata;
 
 pub struct Job {
@@ -17,6 +17,7 @@ pub struct Job {
     pub arms: Vec<Arm>,
     /// By task, then by service. Harbor records none.
     pub images: BTreeMap<String, BTreeMap<String, ImageRecord>>,
+    pub variables: HeldVariables,
     /// Present in a regrade and in a fork.
     pub derived: Option<Derived>,
     pub amendments: Vec<Amendment>,
@@ -61,9 +62,13 @@ impl Job {
         Some(format!("a {} of {job} at {point}", format::words(by)))
     }
 
-    pub fn is_scripted(&self) -> bool {
-        let scripted = |trial: &Trial| trial.record.as_ref().is_some_and(|record| record.scripted_model);
-        self.experiment.scripted_model.is_some() || self.trials().any(scripted)
+    pub fn is_scripted(&self, arm: &Arm) -> bool {
+        let is_set = self.experiment.scripted_model.is_some() && arm.settings.agent.calls_model();
+        is_set || arm.trials.iter().any(Trial::is_scripted)
+    }
+
+    pub fn has_scripted_arm(&self) -> bool {
+        self.arms.iter().any(|arm| self.is_scripted(arm))
     }
 
     pub fn started_at(&self) -> Option<Time> {
@@ -111,6 +116,14 @@ impl Job {
 }
 
 impl Arm {
+    pub fn identity(&self) -> ArmIdentity<'_> {
+        let mut addresses = Vec::from_iter(self.providers().into_keys().map(str::to_owned));
+        if addresses.is_empty() {
+            addresses.extend(self.settings.base_url.clone());
+        }
+        ArmIdentity { arm: &self.settings, addresses }
+    }
+
     /// Such as `codex, heartbeat, openai/gpt-5.6-sol, effort max`.
     pub fn description(&self) -> String {
         let mode = self.settings.agent.mode().map(str::to_owned);

@@ -31,7 +31,7 @@ impl Paper {
             comparison.map(of_contrasts).into_iter().chain(breakdown.map(Breakdown::table)).chain([of_tasks(arms)]),
         );
         let mut notes = Vec::from_iter([METHOD.to_owned()].into_iter().chain(comparison.map(Comparison::method)));
-        notes.extend(arms.iter().any(|it| it.job.is_scripted()).then(|| text::SCRIPTED.to_owned()));
+        notes.extend(text::scripted_notice_of(arms));
         for NamedArm { name, job, arm } in arms {
             notes.extend(
                 rules::worth_telling(job, arm).iter().map(|departure| format!("{name}: {}.", departure.sentence())),

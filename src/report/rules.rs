@@ -1,14 +1,14 @@
 //! Where an arm departs from LHTB's submission rules, or from the conditions that they take for granted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::job::{Arm, Job, Origin};
-use super::trial::{Status, Trial};
+use super::trial::Trial;
 use super::{amendments, format};
 use crate::config::{FeedbackMode, Services};
-use crate::record::{Cause, Derivation, Fate, StillProof, TrialRecord, Wake};
+use crate::record::{Cause, Derivation, Fate, StillProof, TrialRecord, TrialStatus, Wake};
 
 const TASKS: usize = 46;
 const BUDGET_SEC: f64 = 5400.0;
@@ -41,6 +41,7 @@ pub fn departures(job: &Job, arm: &Arm) -> Vec<Departure> {
         .map(|(rule, _, detail)| Departure { rule, detail, trials: Vec::new() })
         .collect();
     found.extend(of_amendments(job, arm));
+    found.extend(of_builds(job, arm));
     for (rule, applies, what) in OF_TRIALS {
         let trials: Vec<_> = arm.trials.iter().filter(|it| applies(it)).map(|it| it.label().to_owned()).collect();
         if !trials.is_empty() {
@@ -92,6 +93,31 @@ fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
     found
 }
 
+/// The arm's trials whose task ran on more than one build of an image, in any arm.
+fn of_builds(job: &Job, arm: &Arm) -> Option<Departure> {
+    let mut first_builds = BTreeMap::new();
+    let mut mixed = BTreeSet::new();
+    for (task, record) in job.trials().filter_map(|trial| Some((trial.task_label(), trial.record.as_ref()?))) {
+        let of_verifiers = record.steps.iter().map(|step| &step.verifier_services);
+        for (project, services) in [&record.services].into_iter().chain(of_verifiers).enumerate() {
+            for service in services {
+                let first = first_builds.entry((task, project, &service.service)).or_insert(service);
+                if !first.has_image(&service.image_id, service.image_content.as_ref()) {
+                    mixed.insert(task);
+                }
+            }
+        }
+    }
+    let trials = arm.trials.iter().filter(|trial| mixed.contains(trial.task_label()));
+    let trials = Vec::from_iter(trials.map(|trial| trial.label().to_owned()));
+    if trials.is_empty() {
+        return None;
+    }
+    let detail =
+        format!("{} of tasks that ran on more than one build of an image", format::count(trials.len(), "trial"));
+    Some(Departure { rule: "image_builds", detail, trials })
+}
+
 /// The rules of which a job's folder holds no evidence.
 pub fn unchecked(job: &Job) -> Vec<&'static str> {
     let mut rules = vec!["the tasks are LHTB's own, unchanged", "the agent did not visit LHTB's site or repository"];
@@ -131,7 +157,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         ("provider", providers.len() > 1, format!("It ran on more than one provider: {}", list(providers))),
         ("answering_model", models.len() > 1, format!("More than one model answered: {}", list(models))),
         ("ignored_options", !ignored.is_empty(), format!("These `kwargs` were ignored: {}", ignored.join(", "))),
-        ("scripted_model", job.is_scripted() && arm.settings.agent.calls_model(), "The model was scripted".into()),
+        ("scripted_model", job.is_scripted(arm), "The model was scripted".into()),
         ("agent", ["oracle", "nop"].contains(&&*arm.agent), format!("The {} agent calls no model", arm.agent)),
         (
             "tasks",
@@ -199,7 +225,7 @@ const OF_TRIALS: [TrialRule; 11] = [
         "on an engine that did not enforce the limits on CPUs or memory",
     ),
     ("unfinished", |trial| !trial.is_finished(), "with no result yet"),
-    ("artifacts", |trial| trial.status == Status::Graded && !trial.has_artifacts, "with no artifacts folder"),
+    ("artifacts", |trial| trial.status == TrialStatus::Graded && !trial.has_artifacts, "with no artifacts folder"),
     ("resumed", |trial| recorded(trial, |it| it.resumes > 0), "resumed by a new runner"),
     (
         "retried",

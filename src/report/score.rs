@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::trial::{Status, Trial};
+use super::trial::Trial;
 use super::{format, statistics};
-use crate::record::{Spend, Unmetered};
+use crate::record::{Spend, TrialStatus, Unmetered};
 
 /// The reward from which LHTB calls a task solved.
 pub const SOLVED: f64 = 0.95;
@@ -76,7 +76,7 @@ impl Score {
         Self {
             planned: trials.len(),
             graded: rewards.len(),
-            errors: trials.iter().filter(|trial| trial.status == Status::Error).count(),
+            errors: trials.iter().filter(|trial| trial.status == TrialStatus::Error).count(),
             unfinished: trials.iter().filter(|trial| !trial.is_finished()).count(),
             mean: mean(trials.iter().map(|trial| trial.reward.unwrap_or_default())).unwrap_or_default(),
             interval: statistics::clustered_interval(&by_task),

@@ -7,12 +7,12 @@ use super::evidence::Evidence;
 use super::grader::GraderFiles;
 use super::lines::Lines;
 use super::progress::interim_rewards;
-use super::trial::{Status, Trial};
+use super::trial::Trial;
 use super::{export, format};
 use crate::agent::{self, transcript};
 use crate::checkpoint::{self, Verb};
 use crate::job::StoredJob;
-use crate::record::{CheckpointRecord, End, Finding, Owner, PlannedTrial, TrialRecord, headline, is_full};
+use crate::record::{CheckpointRecord, End, Finding, Owner, PlannedTrial, TrialRecord, TrialStatus, headline, is_full};
 
 const COMMANDS: usize = 5;
 const LINE_CHARS: usize = 160;
@@ -101,7 +101,7 @@ impl<'a> Explanation<'a> {
         let evidence = Evidence::of(trial);
         let interim = Vec::from_iter(interim_rewards(trial).iter().map(|(_, reward)| format!("{reward:.2}")));
         let failure = trial.exception.iter().flat_map(|failure| {
-            let fault = format!("{}, the {}'s fault", failure.class, format::words(Owner::of(&failure.class)));
+            let fault = format!("{}, the {}'s fault", failure.class, format::words(failure.owner()));
             // The evidence says the same, and more.
             if trial.is_void() && evidence.reason().is_some() {
                 return vec![fault];
@@ -150,7 +150,7 @@ impl<'a> Explanation<'a> {
     }
 
     fn fault(&self) -> Option<Owner> {
-        Some(Owner::of(&self.trial.exception.as_ref()?.class))
+        Some(self.trial.exception.as_ref()?.owner())
     }
 
     fn reward_words(&self) -> String {
@@ -160,14 +160,17 @@ impl<'a> Explanation<'a> {
         );
         let doubt = if trial.is_doubted() { ", doubted" } else { "" };
         match trial.status {
-            Status::Graded if others.is_empty() => format!("{}{doubt}", format::reward(trial.reward)),
-            Status::Graded => format!("{} ({}){doubt}", format::reward(trial.reward), first(&others, others.len())),
-            Status::Error if trial.is_void() => match trial.void_rewards().and_then(headline) {
+            TrialStatus::Graded if others.is_empty() => format!("{}{doubt}", format::reward(trial.reward)),
+            TrialStatus::Graded => {
+                format!("{} ({}){doubt}", format::reward(trial.reward), first(&others, others.len()))
+            }
+            TrialStatus::Error if trial.is_void() => match trial.void_rewards().and_then(headline) {
                 Some(written) => format!("void, which counts as 0; the grader wrote {written:.4}"),
                 None => "void, which counts as 0".to_owned(),
             },
-            Status::Error => "none, which counts as 0".to_owned(),
-            status => format!("none yet: the trial is {}", status.name()),
+            TrialStatus::Error => "none, which counts as 0".to_owned(),
+            TrialStatus::Ungraded => "none: the job grades nothing".to_owned(),
+            status => format!("none yet: the trial is {}", format::variant(status)),
         }
     }
 
@@ -177,7 +180,12 @@ impl<'a> Explanation<'a> {
         let wakes =
             self.trial.wakes().filter(|wakes| *wakes > 0).map(|wakes| format!(" and {}", format::count(wakes, "wake")));
         let time = format::duration(self.trial.agent_sec());
-        format!("{}{}, after {time}{}", format::words(end.cause), detail.unwrap_or_default(), wakes.unwrap_or_default())
+        format!(
+            "{}{}, after {time}{}",
+            format::words(end.name()),
+            detail.unwrap_or_default(),
+            wakes.unwrap_or_default()
+        )
     }
 }
 
@@ -235,7 +243,8 @@ fn changes(job: &StoredJob, planned: &PlannedTrial) -> Option<Changes> {
 
 /// From the wakes' logs, because a record keeps only each wake's first commands.
 fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialRecord>) -> Vec<String> {
-    let (Some(record), Ok(arm)) = (record, job.arm(planned)) else { return Vec::new() };
+    let Some(record) = record else { return Vec::new() };
+    let arm = job.plan.arm(planned);
     let (dir, log_format, mut commands) = (job.dir.trial(&planned.name), agent::of(arm).log_format(), Vec::new());
     for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))).rev() {
         let logged = transcript::last_commands(&dir.wake(step.name.as_deref(), &wake.id), log_format, COMMANDS);
@@ -253,9 +262,9 @@ fn next_commands(trial: &Trial, planned: &PlannedTrial, has_checkpoint: bool, jo
     let replace = |when: &str| format!("amend {job} --replace {task}   # {when}");
     let rule = |flag: &str, when: &str| Some(format!("amend {job} {flag} {name} --why REASON   # {when}"));
     let accept = rule("--accept", "if the work is honest");
-    let commands = match (trial.status, trial.error().map(|failure| Owner::of(&failure.class))) {
-        (Status::Running, _) => vec![Some(format!("{logs} -f"))],
-        (Status::Pending | Status::Stopped, _) => vec![Some(format!("resume {job}"))],
+    let commands = match (trial.status, trial.error().map(|failure| failure.owner())) {
+        (TrialStatus::Running, _) => vec![Some(format!("{logs} -f"))],
+        (TrialStatus::Pending | TrialStatus::Stopped, _) => vec![Some(format!("resume {job}"))],
         _ if trial.is_void() => vec![shell.or(Some(logs)), accept],
         _ if trial.is_doubted() => vec![shell.or(Some(logs)), accept, rule("--void", "if it is not")],
         (_, Some(Owner::Task)) => vec![shell, Some(replace("once the task is mended"))],

@@ -1,5 +1,6 @@
 //! A job's results for a terminal.
 
+use super::NamedArm;
 use super::evidence::Evidence;
 use super::format;
 use super::job::{Arm, Job};
@@ -27,8 +28,8 @@ pub fn summary(job: &Job) -> String {
             lines.line(format!("Rewards{of_arm}: {standings}"));
         }
     }
-    if job.is_scripted() {
-        lines.line(SCRIPTED);
+    if let Some(notice) = scripted_notice(job) {
+        lines.line(notice);
     }
     lines.finish()
 }
@@ -56,11 +57,29 @@ pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> String {
         lines.line("A job's folder cannot show that:");
         rules::unchecked(job).iter().for_each(|rule| lines.line(format!("  - {rule}")));
     }
-    if job.is_scripted() {
+    if let Some(notice) = scripted_notice(job) {
         lines.gap();
-        lines.line(SCRIPTED);
+        lines.line(notice);
     }
     lines.finish()
+}
+
+pub fn scripted_notice(job: &Job) -> Option<String> {
+    scripted_notice_of(&job.named_arms())
+}
+
+/// It names the scripted arms if others had a real model.
+pub fn scripted_notice_of(arms: &[NamedArm]) -> Option<String> {
+    let scripted = Vec::from_iter(arms.iter().filter(|it| it.job.is_scripted(it.arm)).map(|it| it.name));
+    let has_real_model = arms.iter().any(|it| it.arm.settings.agent.calls_model() && !it.job.is_scripted(it.arm));
+    if scripted.is_empty() {
+        None
+    } else if has_real_model {
+        let names = format::printable(&scripted.join(", "));
+        Some(format!("The model of {names} was scripted: those rewards say nothing about a real model."))
+    } else {
+        Some(SCRIPTED.to_owned())
+    }
 }
 
 pub fn byline(job: &Job) -> String {

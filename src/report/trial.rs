@@ -1,26 +1,10 @@
 //! One planned trial as reports see it, whether it has finished, is running or has yet to start.
 
-use serde::Serialize;
-
 use super::format;
-use crate::error::{Error, Result};
 use crate::record::{
-    Cause, CheckpointRecord, Live, Parent, Rewards, Span, Spend, Standing, Time, TrialDir, TrialRecord, TrialResult,
+    CheckpointRecord, End, Failure, Parent, Rewards, Span, Spend, Standing, Time, TrialDir, TrialRecord, TrialResult,
+    TrialStatus, TrialView,
 };
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    /// It has a reward that counts.
-    Graded,
-    /// It ended without one.
-    Error,
-    Running,
-    /// It started, and no runner has it now.
-    Stopped,
-    #[default]
-    Pending,
-}
 
 #[derive(Default)]
 pub struct Trial {
@@ -30,7 +14,7 @@ pub struct Trial {
     pub task: Option<String>,
     pub task_digest: Option<String>,
     pub attempt: u32,
-    pub status: Status,
+    pub status: TrialStatus,
     pub reward: Option<f64>,
     /// Present once it has a result, if its reward is void or doubted.
     pub standing: Option<Standing>,
@@ -52,87 +36,59 @@ pub struct Trial {
     pub record: Option<TrialRecord>,
 }
 
-#[derive(Serialize)]
-pub struct Failure {
-    #[serde(rename = "type")]
-    pub class: String,
-    pub message: String,
-}
-
-impl Status {
-    pub fn name(self) -> String {
-        format::variant(self)
-    }
-}
-
 impl Trial {
-    /// Takes in the trial's result, and says whether it has one.
-    pub fn finish(&mut self, folder: &TrialDir, result: Result<Option<TrialResult>>) -> bool {
+    /// Takes in how the trial in `folder` stands.
+    pub fn take(&mut self, folder: &TrialDir, view: TrialView) {
+        let TrialView { status, reward, standing, failure, spend, result, record, live } = view;
+        self.status = status;
+        self.reward = reward;
+        self.standing = standing;
+        self.exception = failure;
+        self.spend = spend;
+        if status.is_finished() {
+            self.folder = Some(folder.clone());
+            self.has_artifacts = ["artifacts", "steps"].iter().any(|name| folder.0.join(name).is_dir());
+        }
+        self.record = record.filter(|_| status != TrialStatus::Pending);
         match result {
-            Ok(None) => return false,
-            Ok(Some(result)) => self.take_result(result),
-            Err(error) => self.unreadable(&error),
+            Some(result) => self.take_result(&result),
+            None => self.take_times_so_far(live.map(|live| live.updated_at)),
         }
-        self.folder = Some(folder.clone());
-        self.has_artifacts = ["artifacts", "steps"].iter().any(|name| folder.0.join(name).is_dir());
-        true
+        // A regrade's times are those of the work.
+        if let Some(work) = self.record.as_ref().and_then(|record| record.regrade.as_ref()?.work.as_ref()) {
+            self.started_at = Some(work.span.started_at);
+            self.last_at = work.span.finished_at;
+            self.setup.clone_from(&work.setup);
+        }
     }
 
-    fn take_result(&mut self, result: TrialResult) {
-        self.reward = result.reward();
-        self.standing = result.standing();
+    fn take_result(&mut self, result: &TrialResult) {
         self.rewards = result.valid_rewards().cloned().unwrap_or_default();
-        self.status = if self.reward.is_some() { Status::Graded } else { Status::Error };
-        self.exception = result
-            .exception()
-            .map(|it| Failure { class: it.exception_type.clone(), message: it.exception_message.clone() });
-        if self.reward.is_none() && self.exception.is_none() {
-            let message = match result.valid_rewards() {
-                Some(_) => "the verifier gave several values, and none is named `reward`",
-                None => "the trial ended without a grading",
-            };
-            self.exception = Some(Failure { class: "NoReward".into(), message: message.into() });
-        }
-        self.spend = result.spend();
-        (self.started_at, self.last_at) = (result.started_at, result.finished_at);
-        let steps = result.step_results.unwrap_or_default();
+        self.started_at = result.started_at;
+        self.last_at = result.finished_at;
+        let steps = || result.step_results.iter().flatten();
         self.setup = [result.environment_setup, result.agent_setup].into_iter().flatten().collect();
-        self.agent = steps.iter().map(|step| step.agent_execution).chain([result.agent_execution]).flatten().collect();
-        self.verifier = steps.iter().map(|step| step.verifier).chain([result.verifier]).flatten().collect();
-        self.record = result.lhtb_docker;
+        self.agent = steps().map(|step| step.agent_execution).chain([result.agent_execution]).flatten().collect();
+        self.verifier = steps().map(|step| step.verifier).chain([result.verifier]).flatten().collect();
     }
 
-    /// One damaged file must not hide the other trials, nor pass for a reward of 0.
-    pub fn unreadable(&mut self, error: &Error) {
-        self.status = Status::Error;
-        self.exception = Some(Failure { class: "UnreadableResult".into(), message: error.to_string() });
-    }
-
-    /// Takes in the state of a trial that has no result yet.
-    pub fn follow(&mut self, mut record: TrialRecord, live: Option<Live>) {
-        self.spend = record.total_spend();
+    fn take_times_so_far(&mut self, last_sign: Option<Time>) {
+        let Some(record) = &self.record else { return };
         self.setup = [record.environment_setup, record.agent_setup].into_iter().flatten().collect();
         self.agent = record.steps.iter().filter_map(|step| step.agent).collect();
         self.verifier = record.steps.iter().filter_map(|step| step.verifier).collect();
         let spans = record.phases().map(|phase| &phase.span).chain(&self.setup).chain(&self.verifier);
         let times = spans.map(|span| span.finished_at.unwrap_or(span.started_at));
-        self.last_at = times.chain(live.as_ref().map(|live| live.updated_at)).max();
+        self.last_at = times.chain(last_sign).max();
         self.started_at = Some(record.started_at);
-        if let Some(live) = live {
-            // Only the live file counts the running wake, but a power cut can leave it behind the state.
-            let spend: Spend = [live.spend, live.earlier_spend].into_iter().sum();
-            if spend.likely_tokens() > self.spend.likely_tokens() {
-                self.spend = spend;
-            }
-            if let Some(step) = record.steps.get_mut(live.step) {
-                step.spent_sec = step.spent_sec.max(live.spent_sec);
-            }
-        }
-        self.record = Some(record);
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.status, Status::Graded | Status::Error)
+        self.status.is_finished()
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.scripted_model)
     }
 
     pub fn is_void(&self) -> bool {
@@ -155,7 +111,7 @@ impl Trial {
 
     /// Why the trial has no reward.
     pub fn error(&self) -> Option<&Failure> {
-        self.exception.as_ref().filter(|_| self.status == Status::Error)
+        self.exception.as_ref().filter(|_| self.status == TrialStatus::Error)
     }
 
     pub fn task_label(&self) -> &str {
@@ -201,18 +157,18 @@ impl Trial {
     }
 
     /// Why the agent's time ended.
-    pub fn end(&self) -> Option<Cause> {
-        Some(self.record.as_ref()?.steps.last()?.agent_end.as_ref()?.cause)
+    pub fn end(&self) -> Option<&End> {
+        self.record.as_ref()?.steps.last()?.agent_end.as_ref()
     }
 
     /// How the trial stands, in a word or two.
     pub fn outcome(&self) -> String {
         match (self.status, self.end(), &self.exception) {
-            (Status::Error, _, Some(failure)) => failure.class.clone(),
-            (Status::Graded, Some(cause), _) => format::words(cause),
-            (Status::Graded, None, Some(failure)) if failure.class == "AgentTimeoutError" => "timeout".into(),
-            (Status::Graded, None, Some(failure)) => format!("graded after {}", failure.class),
-            (status, ..) => status.name(),
+            (TrialStatus::Error, _, Some(failure)) => failure.class.clone(),
+            (TrialStatus::Graded, Some(end), _) => format::words(end.name()),
+            (TrialStatus::Graded, None, Some(failure)) if failure.class == "AgentTimeoutError" => "timeout".into(),
+            (TrialStatus::Graded, None, Some(failure)) => format!("graded after {}", failure.class),
+            (status, ..) => format::variant(status),
         }
     }
 }

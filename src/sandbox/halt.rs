@@ -25,6 +25,17 @@ impl Halt {
         if error.kind == Kind::Rejected { Self::Verdict(kind, error) } else { error.into() }
     }
 
+    pub fn map_error(self, change: impl FnOnce(Error) -> Error) -> Self {
+        match self {
+            Self::Verdict(kind, error) => Self::Verdict(kind, change(error)),
+            Self::Machine(error) => Self::Machine(change(error)),
+            Self::ParkTrial(error) => Self::ParkTrial(change(error)),
+            Self::ParkArms(arms, error) => Self::ParkArms(arms, change(error)),
+            Self::ParkJob(error) => Self::ParkJob(change(error)),
+            Self::Interrupted => Self::Interrupted,
+        }
+    }
+
     pub fn into_error(self) -> Error {
         match self {
             Self::Interrupted => Error::failed("interrupted"),

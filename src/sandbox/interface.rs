@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Filter, Halt, Loss, Unpacked};
+use crate::config::Secrets;
 use crate::engine::Archive;
 use crate::error::Result;
 use crate::network::WayWatch;
@@ -53,7 +54,7 @@ pub trait Sandboxes: Send + Sync + 'static {
     async fn sweep(&self, finished_trials: &[&str]) -> Result<()>;
 
     /// As [`Sandbox::save_logs`], for a sandbox that failed to start.
-    async fn save_logs(&self, trial: &str, folder: &Path) -> Result<()>;
+    async fn save_logs(&self, trial: &str, folder: &Path, secrets: &Secrets) -> Result<()>;
 
     async fn memory_in_use(&self, container: &str) -> Option<u64>;
 
@@ -210,7 +211,7 @@ pub trait Sandbox: Send + Sync + 'static {
     async fn settled_loss(&self) -> Result<Option<Loss>>;
 
     /// Writes `SERVICE.log` for each sidecar, and for the main container if it printed anything.
-    async fn save_logs(&self, folder: &Path) -> Result<()>;
+    async fn save_logs(&self, folder: &Path, secrets: &Secrets) -> Result<()>;
 
     async fn remove(&self) -> Result<()>;
 }

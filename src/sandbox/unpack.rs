@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use globset::{Glob, GlobSet};
 use tar::EntryType;
 
+use crate::config::{Redactor, Secrets};
 use crate::error::{Error, Kind, Result};
 
 const MAX_BYTES: u64 = 16 << 30;
@@ -23,6 +24,19 @@ pub struct Filter {
     pub reserved: Vec<&'static str>,
     pub regular_file_only: bool,
     pub max_bytes: Option<u64>,
+    /// A copy into a job's folder needs both, which `for_logs` and `for_work` give.
+    pub in_content: Redactor,
+    pub in_names: Redactor,
+}
+
+impl Filter {
+    pub fn for_logs(secrets: &Secrets) -> Self {
+        Self { in_content: secrets.text.clone(), ..Self::for_work(secrets) }
+    }
+
+    pub fn for_work(secrets: &Secrets) -> Self {
+        Self { in_content: secrets.work.clone(), in_names: secrets.names.clone(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +63,7 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
             });
             target.parent().map_or(Ok(()), fs_err::create_dir_all)?;
         }
-        let Some(name) = below_top(&entry.path()?) else { continue };
+        let Some(name) = below_top(&filter.in_names.path(&entry.path()?)) else { continue };
         // Only folders that this archive made are written into, so no path passes through a link.
         let has_parent = name.parent().map_or(count == 0, |parent| folders.contains_key(parent));
         let is_reserved = filter.reserved.iter().any(|reserved| name == Path::new(reserved));
@@ -75,14 +89,14 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
         }
         let seconds = entry.header().mtime().unwrap_or_default().min(u32::MAX.into());
         let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        match (kind, entry.link_name()?.map(|link| link.into_owned())) {
+        match (kind, entry.link_name()?.map(|link| filter.in_names.path(&link))) {
             (EntryType::Directory, _) => {
                 fs_err::create_dir_all(&path)?;
                 folders.insert(name, modified);
             }
             (EntryType::Regular, _) => {
                 let mut file = fs_err::File::create_new(&path)?;
-                io::copy(&mut entry, &mut file)?;
+                io::copy(&mut filter.in_content.reader(&mut entry), &mut file)?;
                 file.set_permissions(PermissionsExt::from_mode(safe_mode(entry.header().mode()?)))?;
                 file.file().set_modified(modified)?;
             }

@@ -255,7 +255,11 @@ impl<'a> Table<'a> {
     }
 
     pub fn table_with_inert(&self, key: &str, known: &[&str], inert: &[&str]) -> Result<Table<'a>> {
-        self.field(key).unwrap_or_else(|| self.0.child(key, &Value::Null)).table_with_inert(known, inert)
+        self.field_or_null(key).table_with_inert(known, inert)
+    }
+
+    pub fn field_or_null(&self, key: &str) -> Field<'a> {
+        self.field(key).unwrap_or_else(|| self.0.child(key, &Value::Null))
     }
 
     /// Refuses each of `keys` that holds anything but false or an empty list or table.

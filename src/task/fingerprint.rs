@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::manifest::{MANIFEST, MAX_BYTES};
@@ -47,12 +48,39 @@ impl Fingerprint {
     }
 
     pub fn digests(&self) -> Digests {
+        Reader::ALL.map(|reader| (reader, self.digest_for(reader, &self.settings_for(reader)))).into()
+    }
+
+    pub fn digests_of_format_1(&self) -> Digests {
         let of_reader = |reader| {
-            let keys = self.manifest.iter().filter(|(key, _)| Reader::of_key(key) == Some(reader));
-            let is_read = |path: &Path| path != Path::new(MANIFEST) && Reader::of_file(path) == Some(reader);
-            (reader, self.digest_of(is_read, &serde_json::json!(BTreeMap::from_iter(keys)).to_string()))
+            let keys = self.manifest.iter().filter(|(key, _)| Reader::of_key_in_format_1(key) == Some(reader));
+            (reader, self.digest_for(reader, &json!(BTreeMap::from_iter(keys))))
         };
         Reader::ALL.map(of_reader).into()
+    }
+
+    /// Of all that the grading of one step reads. A task without steps has only the first.
+    pub fn digest_of_tests(&self, step: usize) -> String {
+        let own = self.steps().nth(step).cloned().unwrap_or_default();
+        let folder = Path::new("steps").join(own.get("name").and_then(toml::Value::as_str).unwrap_or_default());
+        let is_read = |path: &Path| path.starts_with("tests") || path.starts_with(folder.join("tests"));
+        let settings = [&self.manifest, &own].map(|table| keys_for(Reader::Tests, table));
+        self.digest_of(is_read, &json!(settings).to_string())
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &toml::Table> {
+        let steps = self.manifest.get("steps").and_then(toml::Value::as_array);
+        steps.into_iter().flatten().filter_map(toml::Value::as_table)
+    }
+
+    fn settings_for(&self, reader: Reader) -> serde_json::Value {
+        let tables = [&self.manifest].into_iter().chain(self.steps());
+        json!(Vec::from_iter(tables.map(|table| keys_for(reader, table))))
+    }
+
+    fn digest_for(&self, reader: Reader, settings: &serde_json::Value) -> String {
+        let is_read = |path: &Path| path != Path::new(MANIFEST) && Reader::of_file(path) == Some(reader);
+        self.digest_of(is_read, &settings.to_string())
     }
 
     fn digest_of(&self, is_wanted: impl Fn(&Path) -> bool, preface: &str) -> String {
@@ -88,6 +116,10 @@ impl Fingerprint {
         }
         Ok(())
     }
+}
+
+fn keys_for(reader: Reader, table: &toml::Table) -> BTreeMap<&String, &toml::Value> {
+    table.iter().filter(|(key, _)| *key != "steps" && Reader::of_key(key) == Some(reader)).collect()
 }
 
 fn stamp(path: &Path) -> Result<Stamp> {

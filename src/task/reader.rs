@@ -40,8 +40,18 @@ impl Reader {
         }
     }
 
-    /// For a key at the top of `task.toml`.
+    /// For a key at the top of `task.toml`, or in one of its steps.
     pub(super) fn of_key(key: &str) -> Option<Self> {
+        match key {
+            "metadata" | "task" | "source" | "version" | "schema_version" => None,
+            "verifier" | "artifacts" | "min_reward" | "multi_step_reward_strategy" => Some(Self::Tests),
+            "solution" => Some(Self::Solution),
+            _ => Some(Self::Agent),
+        }
+    }
+
+    /// The digests in a plan of format 1 were split so, and by the keys at the top alone.
+    pub(super) fn of_key_in_format_1(key: &str) -> Option<Self> {
         match key {
             "metadata" => None,
             "verifier" => Some(Self::Tests),

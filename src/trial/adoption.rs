@@ -27,17 +27,15 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
     grading::undo_unfinished(attempt, &still).await?;
     attempt.frozen = Some(still);
     sandbox.reach_gateway().await?;
-    if restarted.iter().any(|service| service == MAIN_SERVICE) {
-        let failure = repeat_healthchecks(trial, &*attempt.sandbox).await?;
-        trial.journal.set(|record| record.unhealthy_since_restart = failure);
+    if restarted.is_empty() {
+        return Ok(());
     }
-    if !restarted.is_empty() {
-        let services = restarted.join(", ");
-        trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
-        trial.journal.save(|record| {
-            record.services = attempt.sandbox.read_back();
-            record.restarts += 1;
-        })?;
-    }
-    Ok(())
+    let unhealthy = if restarted.iter().any(|service| service == MAIN_SERVICE) {
+        repeat_healthchecks(trial, &*attempt.sandbox).await?
+    } else {
+        trial.journal.read(|record| record.unhealthy_since_restart.clone())
+    };
+    let services = restarted.join(", ");
+    trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
+    Ok(trial.journal.count_restart(attempt.sandbox.read_back(), unhealthy)?)
 }

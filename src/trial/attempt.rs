@@ -81,6 +81,7 @@ impl<'a> Attempt<'a> {
             sandboxes: &*trial.job.sandboxes,
             images: &self.images,
             label: trial.name,
+            secrets: &trial.journal.secrets,
         }
     }
 

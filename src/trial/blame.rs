@@ -47,22 +47,16 @@ fn type_of_end(record: &TrialRecord, cause: Cause) -> Option<ExceptionType> {
         Cause::BudgetExhausted | Cause::PhaseTimeout if !has_started => ExceptionType::BudgetTooShort,
         Cause::Refused if has_worked => ExceptionType::RequestRefused,
         Cause::Refused | Cause::BadRequest => ExceptionType::BadRequest,
-        Cause::GoalUsageLimited => ExceptionType::Api,
-        Cause::AgentFailed | Cause::GoalFailed | Cause::SchedulerError | Cause::EntryFailed if has_worked => {
-            ExceptionType::NonZeroAgentExit
-        }
+        Cause::ProviderLimit => ExceptionType::Api,
+        Cause::AgentFailed | Cause::EntryFailed if has_worked => ExceptionType::NonZeroAgentExit,
         Cause::EntryFailed => ExceptionType::TaskEntry,
-        Cause::AgentFailed | Cause::GoalFailed | Cause::SchedulerError => ExceptionType::Infrastructure,
+        Cause::AgentFailed => ExceptionType::Infrastructure,
         _ => return None,
     })
 }
 
 fn describe(end: &End) -> String {
-    if end.detail.is_empty() {
-        format!("the agent's time ended with {}", serde_json::json!(end.cause))
-    } else {
-        end.detail.clone()
-    }
+    if end.detail.is_empty() { format!("the agent's time ended with {:?}", end.name()) } else { end.detail.clone() }
 }
 
 fn providers_fault(record: &TrialRecord) -> Option<Exception> {
@@ -110,14 +104,14 @@ mod tests {
         let (worked, planned) = (answered(), Wake { planning: true, ..answered() });
         let (unasked, unstarted) = (Wake::default(), Wake { outcome: WakeOutcome::BudgetExhausted, ..Wake::default() });
         for (cause, wake, wanted) in [
-            (Cause::SchedulerStop, &worked, ""),
+            (Cause::Exited, &worked, ""),
             (Cause::Timeout, &unasked, "AgentTimeoutError"),
             (Cause::ContextWindow, &unasked, "ContextWindowExceededError"),
             (Cause::BudgetExhausted, &worked, ""),
             (Cause::BudgetExhausted, &unstarted, "BudgetTooShortError"),
             (Cause::Refused, &worked, "RequestRefusedError"),
             (Cause::Refused, &unasked, "BadRequestError"),
-            (Cause::GoalUsageLimited, &worked, "ApiError"),
+            (Cause::ProviderLimit, &worked, "ApiError"),
             (Cause::AgentFailed, &worked, "NonZeroAgentExitCodeError"),
             (Cause::AgentFailed, &unasked, "InfrastructureError"),
             (Cause::EntryFailed, &planned, "TaskEntryError"),
@@ -134,7 +128,7 @@ mod tests {
             (Cause::Timeout, answered(), 51.0, ["ApiError", "AgentTimeoutError"]),
             (Cause::BudgetExhausted, failed(ProviderFailure::Outage), 0.0, ["ApiError", ""]),
             (Cause::PhaseTimeout, failed(ProviderFailure::RateLimited), 0.0, ["ApiRateLimitError", ""]),
-            (Cause::SchedulerStop, answered(), 90.0, [""; 2]),
+            (Cause::Exited, answered(), 90.0, [""; 2]),
         ] {
             assert_eq!(names(&TrialRecord { provider_lost_sec, ..record(cause, &wake) }), wanted, "{cause:?}");
         }

@@ -1,12 +1,13 @@
 //! What becomes of an attempt that is over: the trial's result, or a place among its earlier attempts.
 
-use super::inherit::copy_wakes;
+use super::inherit::{ParentTrial, copy_wakes, seed_regrade};
 use super::subject::new_record;
 use super::{Trial, TrialFiles};
 use crate::checkpoint::{Snapshot, rewind};
 use crate::error::{Context, Result};
 use crate::record::{
-    EarlierAttempt, EventKind, Exception, TrialDir, TrialRecord, TrialResult, while_others_run, write_json,
+    AsideReason, CheckpointRecord, EventKind, Exception, ExceptionType, Parent, TrialDir, TrialRecord, TrialResult,
+    remove_if_present, scrub_files, while_others_run, write_json,
 };
 use crate::sandbox::Sandbox;
 
@@ -19,17 +20,14 @@ pub async fn conclude(trial: &Trial<'_>, sandbox: Option<&dyn Sandbox>, exceptio
     trial.close_open_work()?;
     let folder = trial.journal.dir.0.join("logs");
     let saved = match sandbox {
-        Some(sandbox) => sandbox.save_logs(&folder).await,
-        None => trial.job.sandboxes.save_logs(trial.name, &folder).await,
+        Some(sandbox) => sandbox.save_logs(&folder, &trial.journal.secrets).await,
+        None => trial.job.sandboxes.save_logs(trial.name, &folder, &trial.journal.secrets).await,
     };
     // Logs help to explain a result, and are never a reason to change it.
     if let Err(error) = saved {
         tracing::debug!(%error, "the containers' logs were not saved");
     }
-    trial.journal.save_whole(|record| {
-        record.exception = exception;
-        record.concluded = true;
-    })
+    trial.journal.conclude(exception)
 }
 
 /// Until the result is on disk the record and the containers stay, so a failure here loses nothing.
@@ -55,7 +53,7 @@ pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn 
 fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     let (dir, secrets) = (&trial.journal.dir, &trial.journal.secrets);
     remove_restore_point(dir)?;
-    let record = secrets.value(trial.journal.read(TrialRecord::clone));
+    let record = trial.journal.masked_record()?;
     for step in &record.steps {
         trial.agent.write_trajectory(dir, step, &files.agent_info())?;
     }
@@ -64,7 +62,7 @@ fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     // Checkpoints keep secrets out by themselves.
     let mut spared = vec![dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json"), dir.checkpoints()];
     spared.extend(result.lhtb_docker.iter().flat_map(|record| dir.earlier_checkpoints(record)));
-    secrets.files(&dir.0, &spared)?;
+    scrub_files(&secrets.work, &dir.0, &spared)?;
     write_json(&dir.result_path(), &result)?;
     Ok(result)
 }
@@ -78,50 +76,55 @@ fn remove_restore_point(dir: &TrialDir) -> Result<()> {
 }
 
 /// Moves the attempt's files aside and starts a new record. A runner that is killed halfway leaves it to be redone.
-pub async fn begin_again(trial: &Trial<'_>, exception: Exception, retried: bool) -> Result<()> {
-    let (journal, dir) = (&trial.journal, &trial.journal.dir);
+pub async fn begin_again(trial: &Trial<'_>, exception: Exception, reason: AsideReason) -> Result<()> {
+    let journal = &trial.journal;
+    let old = journal.masked_record()?;
+    // A fork goes back to where it began, and needs its checkpoints for that.
+    let fork_point = old.checkpoints.iter().rfind(|checkpoint| checkpoint.inherited);
+    let aside = put_aside(trial, &old, fork_point.is_none()).await?;
+
+    let mut fresh = new_record(&trial.job.experiment, trial.task, trial.arm);
+    fresh.started_at = old.started_at;
+    fresh.parent.clone_from(&old.parent);
+    if let Some(point) = fork_point {
+        let snapshot = Snapshot::open(&journal.dir, &point.name)?;
+        fresh.checkpoints = old.checkpoints.iter().filter(|checkpoint| checkpoint.inherited).cloned().collect();
+        rewind(&mut fresh, point, snapshot.record()?);
+        copy_wakes((&aside, &journal.dir), &fresh, snapshot.log_bytes())?;
+    }
+    fresh.follow(&old, exception.clone(), reason);
+    journal.begin_attempt(fresh)?;
+    let Exception { exception_type, exception_message: message, .. } = exception;
+    journal.emit(EventKind::TrialRetried { exception_type, message });
+    Ok(())
+}
+
+/// Makes a concluded trial a regrade of its own checkpoints.
+pub async fn begin_regrade(trial: &Trial<'_>) -> Result<()> {
+    let journal = &trial.journal;
+    let old = journal.masked_record()?;
+    let aside = put_aside(trial, &old, true).await?;
+    let mut fresh = new_record(&trial.job.experiment, trial.task, trial.arm);
+    let exception = Exception::new(ExceptionType::Amended, "an amendment changed the tests of a finished step");
+    fresh.follow(&old, exception, AsideReason::StaleTests);
+    let job = trial.job;
+    let facts =
+        Parent { job: job.job_name.clone(), job_id: job.job_id, trial: trial.name.to_owned(), ..Parent::default() };
+    let parent = ParentTrial { dir: aside, record: old, facts, finished_at: None };
+    seed_regrade(&parent, CheckpointRecord::FINAL, false, &mut fresh, &journal.dir)?;
+    journal.begin_attempt(fresh)
+}
+
+/// Removes the attempt's containers, and returns where its files are now.
+async fn put_aside(trial: &Trial<'_>, old: &TrialRecord, takes_checkpoints: bool) -> Result<TrialDir> {
+    let dir = &trial.journal.dir;
     trial.job.sandboxes.remove(trial.name, None).await?;
     remove_restore_point(dir)?;
-    let old = journal.read(TrialRecord::clone);
-    let folder = format!("attempts/{}", old.earlier_attempts.len() + 1);
-    let aside = dir.0.join(&folder);
-    fs_err::create_dir_all(&aside)?;
-    // A fork goes back to where it began, and needs its checkpoints for that.
-    let fork_point = old.checkpoints.iter().rfind(|checkpoint| checkpoint.inherited).cloned();
-    for name in ATTEMPT_FILES.into_iter().chain(fork_point.is_none().then_some("checkpoints")) {
-        if dir.0.join(name).exists() && !aside.join(name).exists() {
-            fs_err::rename(dir.0.join(name), aside.join(name))?;
-        }
+    let mut paths = Vec::from(ATTEMPT_FILES.map(|name| dir.0.join(name)));
+    if takes_checkpoints {
+        paths.push(dir.checkpoints());
     }
-    write_json(&aside.join("state.json"), &old)?;
-    let _ = fs_err::remove_file(dir.live_path());
-
-    let event = EventKind::TrialRetried {
-        exception_type: exception.exception_type.clone(),
-        message: exception.exception_message.clone(),
-    };
-    let mut fresh = TrialRecord {
-        earlier_attempts: old.earlier_attempts,
-        started_at: old.started_at,
-        providers: old.providers,
-        parent: old.parent,
-        ..new_record(&trial.job.experiment, trial.task, trial.arm)
-    };
-    if let Some(point) = fork_point {
-        let snapshot = Snapshot::open(dir, &point.name)?;
-        fresh.checkpoints = old.checkpoints.into_iter().filter(|checkpoint| checkpoint.inherited).collect();
-        rewind(&mut fresh, &point, snapshot.record()?);
-        copy_wakes((&TrialDir(aside), dir), &fresh, snapshot.log_bytes())?;
-    }
-    fresh.earlier_attempts.push(EarlierAttempt {
-        folder,
-        exception,
-        spend: old.spend,
-        retried,
-        restored_from: None,
-        amended: false,
-    });
-    journal.save_whole(|record| *record = fresh)?;
-    journal.emit(event);
-    Ok(())
+    let aside = dir.put_aside(old, &paths)?;
+    remove_if_present(&dir.live_path())?;
+    Ok(aside)
 }

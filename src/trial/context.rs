@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::agent::ArmProvider;
 use crate::checkpoint::ImageListings;
-use crate::config::{Experiment, Host, Schedule};
+use crate::config::{Experiment, Host, Schedule, Secrets};
 use crate::gateway::Meter;
 use crate::record::{Event, JobDir};
 use crate::sandbox::Sandboxes;
@@ -22,9 +21,12 @@ pub struct JobContext {
     pub experiment: Experiment,
     pub schedule: Schedule,
     pub host: Host,
-    /// By the task's folder.
-    pub fingerprints: HashMap<PathBuf, Fingerprint>,
+    pub secrets: Secrets,
+    /// By the task's name.
+    pub fingerprints: HashMap<String, Fingerprint>,
     pub image_listings: Arc<ImageListings>,
+    pub job_id: uuid::Uuid,
+    pub job_name: String,
     pub job_dir: JobDir,
     pub events: UnboundedSender<Event>,
 }

@@ -5,8 +5,8 @@ use super::grading::{self, Graded, Occasion};
 use super::{Trial, blame, phase};
 use crate::checkpoint::{Point, due_for_step};
 use crate::error::{Kind, Result};
-use crate::grading::{Artifacts, Verdict};
-use crate::record::{CheckpointRecord, Exception, ExceptionType, Span, Stage, headline};
+use crate::grading::Artifacts;
+use crate::record::{CheckpointRecord, Exception, ExceptionType, Span, Stage};
 use crate::sandbox::paths::{AGENT_LOGS, OUR_AGENT_FILES};
 use crate::sandbox::{Filter, Halt, StillSandbox};
 
@@ -23,7 +23,8 @@ pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     }
     copy_agents_logs(attempt.trial, &still).await?;
     attempt.collect_artifacts(&still, &journal.step_folder().join("artifacts"), "final").await?;
-    journal.save_step(|step| step.artifacts_collected = true)?;
+    let index = journal.read(|record| record.steps.len() - 1);
+    journal.finish_collection(attempt.trial.tests_digests[index].clone())?;
     attempt.ready_for_tests = Some(still);
     Ok(())
 }
@@ -59,8 +60,7 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
         still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
     }
     attempt.frozen = Some(still);
-    journal.set_step(|step| step.watch = graded.as_ref().map(|graded| graded.watch.clone()));
-    Ok(save_verdict(trial, graded.map(|graded| graded.verdict))?)
+    Ok(save_verdict(trial, graded)?)
 }
 
 fn has_next_step(trial: &Trial) -> bool {
@@ -76,22 +76,20 @@ async fn still(attempt: &Attempt<'_>) -> Result<StillSandbox, Halt> {
     let journal = &attempt.trial.journal;
     journal.enter_stage(Stage::Grading);
     let still = attempt.still_for_grading(agent_returns(attempt.trial)).await?;
-    // Only the first proof shows what was running when the agent's time ended.
-    if journal.step(|step| step.still.is_none()) {
-        journal.set_step(|step| step.still = Some(still.proof.clone()));
-    }
+    journal.observe_stillness(still.proof.clone());
     Ok(still)
 }
 
 async fn copy_agents_logs(trial: &Trial<'_>, still: &StillSandbox) -> Result<()> {
     let (folder, saved_folders) = (trial.journal.step_folder().join("agent"), trial.agent.saved_folders());
     fs_err::create_dir_all(&folder)?;
+    let filter = || Filter::for_logs(&trial.journal.secrets);
     let mut copies = Vec::new();
     if !still.is_known_empty(AGENT_LOGS) {
         let reserved = OUR_AGENT_FILES.into_iter().chain(saved_folders.iter().map(|(_, name)| *name)).collect();
-        copies.push((AGENT_LOGS, folder.clone(), Filter { reserved, ..Filter::default() }));
+        copies.push((AGENT_LOGS, folder.clone(), Filter { reserved, ..filter() }));
     }
-    copies.extend(saved_folders.iter().map(|(source, name)| (*source, folder.join(name), Filter::default())));
+    copies.extend(saved_folders.iter().map(|(source, name)| (*source, folder.join(name), filter())));
     for (source, target, filter) in copies {
         match still.sandbox().download(None, source, &target, filter).await {
             Err(error) if error.kind == Kind::Rejected => {
@@ -123,18 +121,16 @@ async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Graded
         checkpoint,
     };
     let graded = grading::grade(attempt, still, &occasion).await?;
-    journal.set_step(|step| {
-        step.verifier_runs += 1;
-        step.verifier = Some(step.verifier.unwrap_or(span).ended());
-    });
+    journal.observe_verifier_run(span);
     Ok(graded)
 }
 
 /// As in Harbor the first exception is the one that is kept, so the agent's outranks the verifier's.
 /// Only a void reward outranks both.
-fn save_verdict(trial: &Trial, verdict: Option<Verdict>) -> Result<()> {
+fn save_verdict(trial: &Trial, graded: Option<Graded>) -> Result<()> {
     let journal = &trial.journal;
-    let (rewards, of_verifier) = match verdict {
+    let watch = graded.as_ref().map(|graded| graded.watch.clone());
+    let (rewards, of_verifier) = match graded.map(|graded| graded.verdict) {
         Some(Ok(rewards)) => (Some(rewards), None),
         Some(Err(failure)) => (None, Some(failure)),
         None => (None, None),
@@ -144,14 +140,5 @@ fn save_verdict(trial: &Trial, verdict: Option<Verdict>) -> Result<()> {
     if let (Some(_), Some(Exception { exception_type, exception_message, .. })) = (&of_agent, &of_verifier) {
         journal.note(format!("there is no reward because of {exception_type}: {exception_message}"));
     }
-    journal.set(|record| {
-        let last = record.checkpoints.last().filter(|it| it.ends_a_step() && it.step + 1 == record.steps.len());
-        let graded = record.next_to_regrade().or(last.map(|it| it.name.as_str())).map(str::to_owned);
-        graded.inspect(|name| record.set_reward_of(name, rewards.as_ref().and_then(headline)));
-    });
-    journal.save_step(|step| {
-        step.rewards = rewards;
-        step.exception = of_agent.or(of_verifier);
-        step.finished = true;
-    })
+    journal.finish_step(rewards, of_agent.or(of_verifier), watch)
 }

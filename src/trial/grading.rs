@@ -129,7 +129,7 @@ async fn run_tests(
     let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
     let grade = attempt.grader().grade_separate(artifacts, &setting, &on_wait).await?;
     journal.enter_stage(stage);
-    journal.set_step(|step| step.verifier_services = grade.services);
+    journal.observe_verifier_services(grade.services);
     Ok(grade.run)
 }
 

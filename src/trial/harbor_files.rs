@@ -35,7 +35,7 @@ impl TrialFiles {
         let mut config = experiment.harbor_trial_config(arm, task);
         let mut lock = config.clone();
         config["trial_name"] = json!(planned.name);
-        config["trials_dir"] = json!(job.0.to_string_lossy());
+        config["trials_dir"] = json!(job.real_path().to_string_lossy());
         config["job_id"] = json!(plan.id);
         // The lock's field of this name holds digests of files.
         lock.as_object_mut().map(|keys| keys.remove("extra_instructions"));
@@ -55,8 +55,8 @@ impl TrialFiles {
             identity.map_or(provenance.lhtb_docker.as_str(), |it| it.version.as_deref().unwrap_or("unknown"));
         let version = provenance.runtime.get(arm.agent.name()).map_or(otherwise, String::as_str);
         let model_info =
-            arm.model().map(|name| ModelInfo { name: name.into(), provider: arm.provider().map(Into::into) });
-        let uri = std::path::absolute(&dir.0).ok().and_then(|path| reqwest::Url::from_file_path(path).ok());
+            arm.model().map(|name| ModelInfo { name: name.into(), provider: arm.model_prefix().map(Into::into) });
+        let uri = reqwest::Url::from_file_path(job.real_path().join(&planned.name));
         let blank = TrialResult {
             task_name: task.name.clone(),
             trial_name: planned.name.clone(),

@@ -6,7 +6,8 @@ use crate::agent::transcript;
 use crate::checkpoint::{self, Snapshot, rewind};
 use crate::error::{Error, Result};
 use crate::record::{
-    CheckpointRecord, Exception, ExceptionType, Parent, Regrade, TrialDir, TrialRecord, WakeOutcome, write_json,
+    CheckpointRecord, Exception, ExceptionType, Parent, Regrade, RegradedWork, Span, Time, TrialDir, TrialRecord,
+    WakeOutcome, write_json,
 };
 
 pub struct ParentTrial {
@@ -14,6 +15,8 @@ pub struct ParentTrial {
     pub record: TrialRecord,
     /// Without its point and its spend.
     pub facts: Parent,
+    /// Of its result.
+    pub finished_at: Option<Time>,
 }
 
 /// Makes `record`, which is new, go on from the parent's `point`, and writes it to `dir`.
@@ -34,18 +37,19 @@ pub fn seed_fork(parent: &ParentTrial, point: &str, mut record: TrialRecord, dir
     write_json(&dir.state_path(), &record)
 }
 
-/// As `seed_fork`. With `grades_all`, each checkpoint before `point` gets a reward too. A parent that lacks what is
+/// Makes `record` a regrade, and gives `dir` the files for it. With `grades_all`, each checkpoint before `point` gets a reward too. A parent that lacks what is
 /// needed gives a trial that ends with that error, which is also returned.
 pub fn seed_regrade(
     parent: &ParentTrial,
-    (point, grades_all): (&str, bool),
-    mut record: TrialRecord,
+    point: &str,
+    grades_all: bool,
+    record: &mut TrialRecord,
     dir: &TrialDir,
 ) -> Result<Option<Error>> {
     fs_err::create_dir_all(&dir.0)?;
     let lack = match regrade_plan(parent, point, grades_all) {
         Ok((checkpoint, regrade, then, log_bytes)) => {
-            inherit(parent, (checkpoint, &then), &mut record, dir, false)?;
+            inherit(parent, (checkpoint, &then), record, dir, false)?;
             record.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.reward = None);
             (record.regrade, record.providers) = (Some(regrade), then.providers.clone());
             (record.scripted_model, record.notes) = (then.scripted_model, then.notes.clone());
@@ -62,7 +66,7 @@ pub fn seed_regrade(
         }
     };
     record.parent.iter_mut().for_each(|parent| parent.point = point.to_owned());
-    write_json(&dir.state_path(), &record).map(|()| lack)
+    Ok(lack)
 }
 
 /// With the point's record and the length of its log.
@@ -79,7 +83,24 @@ fn regrade_plan<'a>(
     let due = earlier.filter(|it| grades_all && it.is_restorable() && !of_steps.contains(&it.name));
     let due = due.map(|checkpoint| checkpoint.name.clone()).collect();
     let snapshot = Snapshot::open(&parent.dir, &point.name)?;
-    Ok((point, Regrade { of_steps, due }, snapshot.record()?, snapshot.log_bytes()))
+    let then = snapshot.record()?;
+    let work = Some(regraded_work(parent, point, &then));
+    Ok((point, Regrade { of_steps, due, work }, then, snapshot.log_bytes()))
+}
+
+/// Work that was the parent's last has the time that the parent's own tables give it.
+fn regraded_work(parent: &ParentTrial, point: &CheckpointRecord, then: &TrialRecord) -> RegradedWork {
+    let is_last = point.ends_a_step() && point.step + 1 == parent.record.steps.len();
+    let parents_end = match &parent.record.regrade {
+        Some(regrade) => regrade.work.as_ref().and_then(|work| work.span.finished_at),
+        None => parent.finished_at,
+    };
+    let finished_at = parents_end.filter(|_| is_last).or(Some(point.taken_at));
+    RegradedWork {
+        spend: then.total_spend(),
+        span: Span { started_at: then.started_at, finished_at },
+        setup: [then.environment_setup, then.agent_setup].into_iter().flatten().collect(),
+    }
 }
 
 /// Gives `record` the parent's checkpoints up to `point`, whose record is `then`.

@@ -81,7 +81,7 @@ impl InCopy<'_> {
         }
         let policy = &trial.policy;
         let target = (sandboxes, &spec, fresh);
-        let copy = checkpoint::restore(target, (snapshot, &checkpoint), &policy.secrets, &policy.images).await?.sandbox;
+        let copy = checkpoint::restore(target, (snapshot, &checkpoint), &policy.masks, &policy.images).await?.sandbox;
         if checkpoint.processes.iter().any(|process| !process.of_agent) {
             start::repeat_healthchecks(trial, &*copy).await?;
         }

@@ -21,6 +21,8 @@ pub enum Action {
     Conclude,
     /// Puts the attempt aside, for a new one.
     Retry(Exception),
+    /// Puts the attempt aside, and grades its checkpoints with the tests that the task has now.
+    Regrade,
     WriteResult,
 }
 
@@ -41,12 +43,17 @@ pub struct Rules<'a> {
     pub agent: &'a dyn Agent,
     pub max_retries: u32,
     pub is_graded: bool,
+    /// By step.
+    pub tests_digests: &'a [String],
     pub checkpoints: CheckpointTimes,
 }
 
 pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
     if record.concluded {
-        return reason_to_retry(record, rules.max_retries).map_or(Action::WriteResult, Action::Retry);
+        if let Some(exception) = reason_to_retry(record, rules.max_retries) {
+            return Action::Retry(exception);
+        }
+        return if has_stale_reward(record, rules) { Action::Regrade } else { Action::WriteResult };
     }
     if let Some(checkpoint) = &record.restoring {
         return Action::Restore(checkpoint.clone());
@@ -67,7 +74,12 @@ pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
     if let Some(checkpoint) = record.next_to_regrade().filter(|it| !record.ends_regraded_step(it)) {
         return Action::InSandbox(SandboxAction::GradeCheckpoint(checkpoint.to_owned()));
     }
-    Action::InSandbox(if step.artifacts_collected { SandboxAction::GradeStep } else { SandboxAction::Collect })
+    let has_new_tests = step.has_other_tests_than(&rules.tests_digests[record.steps.len() - 1]);
+    Action::InSandbox(if step.artifacts_collected && !has_new_tests {
+        SandboxAction::GradeStep
+    } else {
+        SandboxAction::Collect
+    })
 }
 
 /// LHTB's loop: the agent works, is graded, and is sent back until it passes or its time is up.
@@ -89,29 +101,24 @@ fn next_in_agents_time(step: &StepRecord, agent: &dyn Agent) -> Action {
 
 /// Whether the agent returned in good order. After any other end, sending it back would only repeat the failure.
 fn is_a_submission(cause: Cause) -> bool {
-    matches!(
-        cause,
-        Cause::Exited
-            | Cause::ShellEnded
-            | Cause::PhaseTimeout
-            | Cause::SchedulerStop
-            | Cause::SchedulerUnchanged
-            | Cause::PlanBlocked
-            | Cause::GoalComplete
-            | Cause::GoalBlocked
-            | Cause::GoalPaused
-    )
+    matches!(cause, Cause::Exited | Cause::ShellEnded | Cause::PhaseTimeout)
 }
 
 fn next_step_may_run(record: &TrialRecord, rules: &Rules) -> bool {
     let index = record.steps.len() - 1;
     let (finished, step) = (&record.steps[index], &rules.steps[index]);
-    let has_failed = finished.exception.as_ref().is_some_and(|it| finished.rewards.is_none() || it.is_infrastructure());
+    let has_failed = finished.exception.as_ref().is_some_and(|it| finished.rewards.is_none() || it.may_retry());
     if has_failed || record.steps.len() == rules.steps.len() {
         return false;
     }
     let reward = |key: &String| finished.rewards.as_ref()?.get(key)?.as_f64();
     !rules.is_graded || step.min_reward.iter().all(|(key, least)| reward(key).is_some_and(|reward| reward >= *least))
+}
+
+/// Whether an amendment has changed the tests of a step since they graded it.
+fn has_stale_reward(record: &TrialRecord, rules: &Rules) -> bool {
+    let is_stale = record.steps.iter().zip(rules.tests_digests).any(|(step, now)| step.has_other_tests_than(now));
+    is_stale && rules.is_graded && record.exception.is_none()
 }
 
 /// What ended the attempt, if a new attempt is fair and a retry is left.
@@ -120,7 +127,7 @@ fn reason_to_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> 
         return None;
     }
     let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
-    (last.is_infrastructure() && record.retries() < max_retries && record.regrade.is_none()).then(|| last.clone())
+    (last.may_retry() && record.retries() < max_retries && record.regrade.is_none()).then(|| last.clone())
 }
 
 #[cfg(test)]
@@ -147,6 +154,7 @@ mod tests {
             record,
             &Rules {
                 steps: &steps,
+                tests_digests: &[String::new(), String::new()],
                 agent: &Simulated {},
                 max_retries: 1,
                 is_graded,
@@ -214,7 +222,7 @@ mod tests {
 
     #[test]
     fn only_a_full_reward_the_deadline_or_idleness_ends_the_loop() {
-        let graded = |reward| phase(Cause::SchedulerStop, Some(reward));
+        let graded = |reward| phase(Cause::Exited, Some(reward));
         assert_eq!(after_phase(graded(Some(1.0)), 10.0, true), Err(Cause::Passed));
         assert_eq!(after_phase(graded(Some(0.99)), 9.9, true), Ok(Action::BeginPhase));
         assert_eq!(after_phase(graded(None), 9.9, true), Ok(Action::BeginPhase));
@@ -228,7 +236,7 @@ mod tests {
         assert_eq!(after_phase(phase(Cause::Exited, None), 9.9, true), Ok(Action::InSandbox(GradePhase)));
         assert_eq!(after_phase(phase(Cause::Exited, None), 10.0, true), Err(Cause::Exited));
         assert_eq!(after_phase(phase(Cause::Exited, None), 0.0, false), Err(Cause::Exited));
-        for cause in [Cause::Timeout, Cause::AgentFailed, Cause::Idle, Cause::SchedulerError, Cause::CapReached] {
+        for cause in [Cause::Timeout, Cause::AgentFailed, Cause::Idle, Cause::OwnLimit, Cause::CapReached] {
             assert_eq!(after_phase(phase(cause, None), 0.0, true), Err(cause));
         }
     }

@@ -48,7 +48,7 @@ mod tests {
         for index in 0..count {
             let reward = random.choice([0.0, 0.25, 1.0]).unwrap();
             let rewards: Rewards = serde_json::from_value(json!({"reward": reward})).unwrap();
-            let cause = random.choice([Cause::Exited, Cause::Exited, Cause::Timeout, Cause::GoalUsageLimited]).unwrap();
+            let cause = random.choice([Cause::Exited, Cause::Exited, Cause::Timeout, Cause::ProviderLimit]).unwrap();
             clean.steps.push(StepRecord {
                 name: has_names.then(|| format!("s{index}")),
                 agent_end: Some(End::new(cause, "")),
@@ -102,7 +102,7 @@ mod tests {
     fn assert_void(result: &TrialResult, clean: &TrialResult, seed: u64) {
         let exception = result.exception_info.as_ref().unwrap();
         assert_eq!(exception.exception_type, "GraderTamperedError", "seed {seed}");
-        assert!(!exception.reward_counts() && !exception.is_infrastructure(), "seed {seed}");
+        assert!(!exception.reward_counts() && !exception.may_retry(), "seed {seed}");
         assert!(result.verifier_result.is_none() && result.reward_valid == Some(false), "seed {seed}");
         assert_eq!(result.written_rewards(), clean.written_rewards(), "seed {seed}");
     }

@@ -22,7 +22,7 @@ pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     trial.agent.get_ready(attempt.workplace()).await?;
     // It comes before the clock's start, so that the first fence and a resume's thaw are not charged to the agent.
     let fence = attempt.release(&trial.job.experiment.agent_network(trial.arm, trial.task, trial.step())).await?;
-    journal.set(|record| record.fence = fence);
+    journal.observe_fence(fence);
     journal.enter_stage(Stage::Agent);
 
     let budget = journal.step(|step| step.budget_sec.map(Duration::from_secs_f64));
@@ -30,7 +30,7 @@ pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let clock = Clock::new(journal.start_clock(), budget).phase(began, trial.agent.phase_limit());
     let instruction = trial.files.read(async { instruction(trial) }).await?;
     let end = trial.agent.run_phase(attempt.workplace(), clock, &instruction).await?;
-    journal.save_phase(|phase| phase.finish(end.clone()))?;
+    journal.end_phase(end.clone())?;
     journal.emit(EventKind::PhaseEnded { number, end });
     Ok(())
 }
@@ -75,13 +75,7 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
 
     let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
     let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof, watch: Some(watch) };
-    journal.set(|record| {
-        record.set_reward_of(&CheckpointRecord::name_of_phase(record.phases().count()), reward);
-        if record.phases().next_back().is_some_and(|phase| !phase.wakes.is_empty()) {
-            record.set_reward_of(&CheckpointRecord::name_of_wake(record.wakes().count()), reward);
-        }
-    });
-    journal.save_phase(|phase| phase.grading = Some(grading))?;
+    journal.grade_phase(grading)?;
     journal.emit(EventKind::InterimGraded { number, reward });
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::Trial;
 use super::attempt::Attempt;
 use crate::error::Context;
-use crate::record::{ExceptionType, Preparation, Span};
+use crate::record::{ExceptionType, Preparation};
 use crate::sandbox::paths::AGENT_LOGS;
 use crate::sandbox::{Blame, Halt, Output};
 use crate::warden::{Command, Op};
@@ -20,15 +20,14 @@ pub async fn prepare(attempt: &mut Attempt<'_>, due: Preparation) -> Result<(), 
     if let Err(halt) = outcome {
         let failure = halt.into_exception()?;
         attempt.sandbox.check_intact().await?;
-        journal.set_step(|step| step.exception = Some(failure));
-        return Ok(journal.save_step(|step| step.finished = true)?);
+        return Ok(journal.fail_preparation(failure)?);
     }
-    journal.set_step(|step| step.preparation = next);
+    match next {
+        Some(next) if step.workdir_upload.is_some() => journal.advance_preparation(next)?,
+        _ => journal.observe_preparation(next),
+    }
     if next.is_none() {
-        journal.set_step(|step| step.agent = Some(Span::begin()));
         attempt.streaks = Default::default();
-    } else if step.workdir_upload.is_some() {
-        journal.save(|_| {})?;
     }
     Ok(())
 }

@@ -88,7 +88,7 @@ impl Recovery {
         }
         trial.journal.note(format!("it went on after this fault: {:.500}", error.to_string()));
         // The fault may have been a failed save. What is due next must follow from the disk too.
-        trial.journal.save(|_| {})?;
+        trial.journal.save_observations()?;
         tokio::time::sleep(PAUSE * (self.faults - 1)).await;
         Ok(())
     }
@@ -109,9 +109,7 @@ async fn await_engine(sandboxes: &dyn Sandboxes) -> Result<(), Error> {
 
 /// Also ends the phase that the loss cut short, if there is one.
 fn verdict(trial: &Trial, kind: ExceptionType, loss: &Loss) -> Halt {
-    if trial.journal.read(|record| record.phases().next_back().is_some_and(|phase| phase.end.is_none())) {
-        trial.journal.set_phase(|phase| phase.finish(End::new(Cause::ContainerDied, loss.to_string())));
-    }
+    trial.journal.observe_loss_of_phase(End::new(Cause::ContainerDied, loss.to_string()));
     Halt::Verdict(kind, loss.to_error())
 }
 

@@ -18,7 +18,7 @@ pub fn begin_step(trial: &Trial) -> Result<(), Halt> {
     rewind(&mut parents, &checkpoint, then.map_err(no_checkpoint)?);
 
     let now = &trial.task.steps[index];
-    let Some(mut step) = parents.steps.into_iter().nth(index).filter(|step| step.name == now.name) else {
+    let Some(mut step) = parents.steps.get(index).cloned().filter(|step| step.name == now.name) else {
         return Err(no_checkpoint(Error::input("the task now has other steps than those that were run")));
     };
     step.verifier_timeout_sec = trial.job.experiment.verifier_timeout(now).as_secs_f64();
@@ -30,13 +30,7 @@ pub fn begin_step(trial: &Trial) -> Result<(), Halt> {
         }
         (step.agent, step.agent_end) = (step.agent.map(ended), Some(end));
     }
-    Ok(journal.save_whole(|record| {
-        record.steps.push(step);
-        // They decide whether a low reward counts.
-        record.provider_lost_sec = parents.provider_lost_sec;
-        record.unhealthy_since_restart = parents.unhealthy_since_restart;
-        record.restoring = record.next_to_regrade().map(str::to_owned);
-    })?)
+    Ok(journal.begin_regraded_step(step, &parents)?)
 }
 
 /// A regrade of an earlier point ends with that point's step. One of the whole trial lacks a part of its reward.
@@ -47,7 +41,7 @@ fn end_before_step(trial: &Trial, index: usize) -> Result<(), Halt> {
         let error = Error::input(format!("the step {name} is now due, and the agent never worked on it"));
         return Err(Halt::Verdict(ExceptionType::NoCheckpoint, error));
     }
-    Ok(trial.journal.save_whole(|record| record.concluded = true)?)
+    Ok(trial.journal.conclude(None)?)
 }
 
 /// The tests may change the workspace, so the next checkpoint gets containers of its own.
@@ -62,9 +56,5 @@ pub async fn grade_checkpoint(attempt: &Attempt<'_>, name: &str) -> Result<(), H
     if let Err(failure) = &verdict {
         journal.note(format!("its checkpoint {name} got no reward: {}", failure.exception_message));
     }
-    Ok(journal.save(|record| {
-        record.set_reward_of(name, verdict.as_ref().ok().and_then(headline));
-        record.regrade.iter_mut().for_each(|regrade| regrade.due.retain(|due| due != name));
-        record.restoring = record.next_to_regrade().map(str::to_owned);
-    })?)
+    Ok(journal.regrade_checkpoint(name, verdict.as_ref().ok().and_then(headline))?)
 }

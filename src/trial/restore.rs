@@ -14,9 +14,10 @@ pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<Attempt<'a>, 
         sandbox.await_health(check).await?;
     }
     let (checkpoint, snapshot) = (entry(&trial.journal, name)?, Snapshot::open(&trial.journal.dir, name)?);
+    snapshot.require_credentials(&trial.policy.masks)?;
     let target = (&*trial.job.sandboxes, &start::restart_spec(trial, &images), sandbox);
     let restored =
-        checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.secrets, &trial.policy.images).await?;
+        checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.masks, &trial.policy.images).await?;
     restored.notes.into_iter().for_each(|note| trial.journal.note(note));
     Ok(Attempt::new(trial, restored.sandbox, images))
 }
@@ -35,15 +36,9 @@ pub async fn make_ready(attempt: &Attempt<'_>, name: &str) -> Result<(), Halt> {
     let needs_agents = journal.step(|step| step.still.as_ref().is_some_and(could_be_met)) || !trial.is_regrade();
     let is_for_a_curve = trial.is_regrade() && !journal.read(|record| record.ends_regraded_step(name));
     checkpoint.left_out.iter().for_each(|what| journal.note(format!("its checkpoint could not hold {what}")));
-    journal.save(|record| {
-        record.services = attempt.sandbox.read_back();
-        record.restoring = None;
-        if !is_for_a_curve {
-            record.unhealthy_since_restart = unhealthy.or(record.unhealthy_since_restart.take());
-            record.restored_without_processes |= checkpoint.processes.iter().any(|it| needs_agents || !it.of_agent);
-        }
-    })?;
-    Ok(())
+    let lacks_processes = !is_for_a_curve && checkpoint.processes.iter().any(|it| needs_agents || !it.of_agent);
+    let unhealthy = unhealthy.filter(|_| !is_for_a_curve);
+    Ok(journal.finish_restore(attempt.sandbox.read_back(), unhealthy, lacks_processes)?)
 }
 
 fn entry(journal: &Journal, name: &str) -> Result<CheckpointRecord> {

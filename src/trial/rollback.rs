@@ -1,49 +1,42 @@
 //! Takes a trial that has lost its containers back to its last checkpoint. What it did since is put aside.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::Trial;
 use crate::agent::transcript;
 use crate::checkpoint::{Snapshot, rewind};
 use crate::error::Result;
 use crate::record::{
-    CheckpointRecord, EarlierAttempt, Exception, TrialDir, TrialRecord, WakeOutcome, remove_if_present,
-    while_others_run, write_json,
+    AsideReason, CheckpointRecord, Exception, TrialDir, TrialRecord, WakeOutcome, remove_if_present, while_others_run,
+    write_json,
 };
 
 /// Returns false if there is no checkpoint to go back to. A runner that is killed halfway leaves it to be redone.
 pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -> Result<bool> {
     let journal = &trial.journal;
     if let Some(checkpoint) = journal.read(|record| record.next_to_regrade().map(str::to_owned)) {
-        journal.set_step(|step| step.artifacts_collected = false);
-        return journal.save(|record| record.restoring = Some(checkpoint)).map(|()| true);
+        return journal.restore_again(checkpoint).map(|()| true);
     }
     let Some((checkpoint, then, log_bytes)) = while_others_run(|| latest_whole(trial)) else { return Ok(false) };
     trial.job.sandboxes.remove(trial.name, None).await?;
     trial.close_open_work()?;
     // From here on only the record says what was spent.
-    journal.save(|_| {})?;
+    journal.save_observations()?;
     remove_if_present(&journal.dir.live_path())?;
 
-    let old = journal.read(TrialRecord::clone);
-    let (mut new, folder) = (old.clone(), format!("attempts/{}", old.earlier_attempts.len() + 1));
+    let old = journal.masked_record()?;
+    let mut new = old.clone();
     let kept = old.checkpoints.iter().take_while(|it| it.name != checkpoint.name).count() + 1;
     new.checkpoints.truncate(kept);
     rewind(&mut new, &checkpoint, then);
-    put_aside(&journal.dir, &folder, (&old, &new), log_bytes)?;
-
-    let (spend, restored_from) = (old.spend.since(new.spend), Some(checkpoint.name.clone()));
-    new.earlier_attempts.push(EarlierAttempt {
-        folder,
-        exception: loss.clone(),
-        spend,
-        retried: false,
-        restored_from,
-        amended: false,
-    });
+    let aside = journal.dir.put_aside(&old, &later_files(&journal.dir, &old, &new))?;
+    if let Some(length) = log_bytes {
+        cut_log(&journal.dir, &aside, &new, length)?;
+    }
+    new.follow(&old, loss.clone(), AsideReason::Rollback(checkpoint.name.clone()));
     new.resumes += u32::from(is_new_runner);
     let lost_sec = (old.agent_sec() - new.agent_sec()).max(0.0);
-    journal.save_whole(|record| *record = new)?;
+    journal.begin_attempt(journal.secrets.unmasked(new)?)?;
     let (how, name) = (&loss.exception_message, &checkpoint.name);
     journal.note(format!("{how}, so it went back to its checkpoint {name}, which cost {lost_sec:.0} s of work"));
     Ok(true)
@@ -61,40 +54,27 @@ fn latest_whole(trial: &Trial) -> Option<(CheckpointRecord, TrialRecord, Option<
     opened.find_map(|opened: Result<_>| opened.inspect_err(|error| journal.note(error.to_string())).ok())
 }
 
-/// Moves what `new` knows nothing of to `folder`, and cuts the log of the wake that the checkpoint was taken in.
-fn put_aside(
-    dir: &TrialDir,
-    folder: &str,
-    (old, new): (&TrialRecord, &TrialRecord),
-    log_bytes: Option<u64>,
-) -> Result<()> {
-    let aside = dir.0.join(folder);
-    let place_of = |path: &Path| -> Result<Option<PathBuf>> {
-        let place = aside.join(path.strip_prefix(&dir.0)?);
-        fs_err::create_dir_all(place.parent().unwrap_or(&aside))
-            .map(|()| (!place.exists()).then_some(place))
-            .map_err(Into::into)
-    };
-    fs_err::create_dir_all(&aside)?;
-    write_json(&aside.join("state.json"), old)?;
-    for path in later_files(dir, old, new).into_iter().filter(|path| path.exists()) {
-        place_of(&path)?.map(|place| fs_err::rename(&path, place)).transpose()?;
-    }
+/// Cuts the log of the wake that the checkpoint was taken in. The whole log stays with the attempt that is put aside.
+fn cut_log(dir: &TrialDir, aside: &TrialDir, new: &TrialRecord, length: u64) -> Result<()> {
     let step = new.steps.last().expect("a checkpoint is of a step");
     let cut_wake = step.wakes().next_back().filter(|wake| wake.outcome == WakeOutcome::Interrupted);
-    if let (Some(wake), Some(length)) = (cut_wake, log_bytes) {
-        let folder = dir.wake(step.name.as_deref(), &wake.id);
-        let log = folder.join(transcript::FILE);
-        if log.is_file() {
-            place_of(&log)?.map(|place| fs_err::copy(&log, place)).transpose()?;
-            let file = fs_err::OpenOptions::new().write(true).open(log)?;
-            file.set_len(length.min(file.metadata()?.len()))?;
-            write_json(&folder.join("receipt.json"), wake)?;
-        }
+    let Some(wake) = cut_wake else { return Ok(()) };
+    let [folder, old_folder] = [dir, aside].map(|trial| trial.wake(step.name.as_deref(), &wake.id));
+    let log = folder.join(transcript::FILE);
+    if !log.is_file() {
+        return Ok(());
     }
-    Ok(())
+    let whole_log = old_folder.join(transcript::FILE);
+    if !whole_log.exists() {
+        fs_err::create_dir_all(old_folder)?;
+        fs_err::copy(&log, whole_log)?;
+    }
+    let file = fs_err::OpenOptions::new().write(true).open(log)?;
+    file.set_len(length.min(file.metadata()?.len()))?;
+    write_json(&folder.join("receipt.json"), wake)
 }
 
+/// What `new` knows nothing of.
 fn later_files(dir: &TrialDir, old: &TrialRecord, new: &TrialRecord) -> Vec<PathBuf> {
     let index = new.steps.len() - 1;
     let (Some(then), Some(now)) = (new.steps.get(index), old.steps.get(index)) else { return Vec::new() };

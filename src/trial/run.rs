@@ -13,7 +13,7 @@ use super::next::{Action, SandboxAction, next_action};
 use super::recovery::Recovery;
 use super::{Trial, TrialFiles, adoption, conclusion, finish, phase, prepare, regrade, restore, rollback, start};
 use crate::error::Error;
-use crate::record::{EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
+use crate::record::{AsideReason, EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
 use crate::sandbox::{Adoption, Halt, Loss, Sandbox, StillSandbox};
 use crate::task::MAIN_SERVICE;
 
@@ -43,12 +43,16 @@ impl<'a> TrialLoop<'a> {
                     trial.begin_step();
                     Ok(())
                 }
-                Action::BeginPhase => trial.begin_phase().map_err(Halt::from),
+                Action::BeginPhase => trial.journal.begin_phase().map_err(Halt::from),
                 Action::Restore(checkpoint) => self.restore(&checkpoint).await,
                 Action::InSandbox(action) => self.in_sandbox(action).await,
-                Action::EndAgent(end) => trial.end_agent(end).map_err(Halt::from),
+                Action::EndAgent(end) => trial.journal.end_agent(end).map_err(Halt::from),
                 Action::Conclude => self.conclude(None).await,
-                Action::Retry(exception) => self.begin_again(exception, true).await,
+                Action::Retry(exception) => self.begin_again(exception, AsideReason::Retry).await,
+                Action::Regrade => {
+                    self.sandbox = None;
+                    conclusion::begin_regrade(trial).await.map_err(Halt::from)
+                }
                 Action::WriteResult => return Ok(()),
             };
             trial.record_hosts();
@@ -119,7 +123,7 @@ impl<'a> TrialLoop<'a> {
         };
         self.sandbox = Some(sandbox.clone());
         if std::mem::take(&mut self.is_new_runner) {
-            trial.journal.save(|record| record.resumes += 1)?;
+            trial.journal.count_resume()?;
         }
         let mut attempt = Attempt::new(trial, sandbox, images);
         adoption::take_over(&mut attempt, &restarted).await?;
@@ -134,7 +138,7 @@ impl<'a> TrialLoop<'a> {
         }
         // A resume is the user's word that the trial may start again.
         if self.is_new_runner {
-            return self.begin_again(exception, false).await;
+            return self.begin_again(exception, AsideReason::Loss).await;
         }
         Err(Recovery::after_removal(trial, loss))
     }
@@ -156,9 +160,9 @@ impl<'a> TrialLoop<'a> {
         Ok(conclusion::conclude(self.trial, self.sandbox.as_deref(), exception).await?)
     }
 
-    async fn begin_again(&mut self, exception: Exception, uses_a_retry: bool) -> Result<(), Halt> {
+    async fn begin_again(&mut self, exception: Exception, reason: AsideReason) -> Result<(), Halt> {
         self.sandbox = None;
-        Ok(conclusion::begin_again(self.trial, exception, uses_a_retry).await?)
+        Ok(conclusion::begin_again(self.trial, exception, reason).await?)
     }
 }
 
@@ -206,7 +210,7 @@ impl Trial<'_> {
     /// Saves what can be saved. A failure here loses no more than a killed runner does.
     async fn park(&self, sandbox: Option<Arc<dyn Sandbox>>) -> Result<(), Error> {
         self.journal.enter_stage(if self.has_work() { Stage::Parked } else { Stage::Queued });
-        let saved = self.close_open_work().and_then(|()| self.journal.save_whole(|_| {}));
+        let saved = self.close_open_work().and_then(|()| self.journal.park());
         if !self.has_work() {
             self.job.sandboxes.remove(self.name, None).await?;
         } else if let Some(sandbox) = sandbox {
@@ -228,7 +232,7 @@ impl Trial<'_> {
     fn record_hosts(&self) {
         let hosts = self.job.sandboxes.take_hosts(self.name);
         if !hosts.is_empty() {
-            self.journal.set(|record| record.hosts.add_all(hosts));
+            self.journal.observe_hosts(hosts);
         }
     }
 
@@ -239,8 +243,7 @@ impl Trial<'_> {
                 self.journal.read(|record| record.services.iter().find(|it| it.service == MAIN_SERVICE).cloned());
             let Some(main) = main else { continue };
             let memory = self.job.sandboxes.memory_in_use(&main.container_id).await;
-            self.journal.set_live(|live| live.memory_bytes = memory);
-            self.journal.set(|record| record.peak_memory_bytes = record.peak_memory_bytes.max(memory));
+            self.journal.observe_memory(memory);
         }
     }
 }

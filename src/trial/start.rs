@@ -13,23 +13,12 @@ pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     if has_started_before {
         job.sandboxes.remove(name, None).await?;
     }
-    journal.save(|record| {
-        if record.is_only_planned() {
-            record.started_at = began.started_at;
-        }
-        record.project = sandbox::unique_name(name, Role::Agent);
-        record.environment_setup = Some(began);
-        record.warden_volume = job.sandboxes.warden_volume().to_owned();
-    })?;
+    journal.begin_containers(sandbox::unique_name(name, Role::Agent), job.sandboxes.warden_volume(), began)?;
     let (spec, limit) = (spec(trial, &images), job.experiment.build_timeout(trial.task));
     let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
     let sandbox = trial.files.read(sandbox::start_in_time(&*job.sandboxes, &spec, limit, &on_wait)).await?;
     journal.enter_stage(Stage::Setup);
-    journal.set(|record| {
-        record.services = sandbox.read_back();
-        record.conditions = sandbox.conditions();
-        record.environment_setup = Some(began.ended());
-    });
+    journal.observe_containers(sandbox.read_back(), sandbox.conditions());
     Ok(Attempt::new(trial, sandbox, images))
 }
 
@@ -45,7 +34,7 @@ pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
         return Err(Halt::Verdict(ExceptionType::AgentSetupTimeout, error));
     };
     outcome?;
-    trial.journal.set(|record| record.agent_setup = Some(span.ended()));
+    trial.journal.observe_agent_setup(span.ended());
     Ok(())
 }
 

@@ -3,12 +3,12 @@
 use super::JobContext;
 use super::next::Rules;
 use crate::agent::{self, Agent, ModelAccess, transcript};
-use crate::checkpoint::{Policy, Secrets};
-use crate::config::{Arm, Experiment, FeedbackMode, Secret, Services, Templates};
+use crate::checkpoint::{Masks, Policy};
+use crate::config::{Arm, Experiment, FeedbackMode, Services, Templates};
 use crate::error::Result;
 use crate::gateway::Meter;
 use crate::record::{
-    Cause, End, FORMAT, Journal, Live, Phase, Preparation, Refusal, Scrubber, Span, Spend, StepRecord, TrialRecord,
+    Cause, End, FORMAT, Journal, Live, Preparation, Refusal, Spend, StepRecord, TrialRecord, while_others_run,
 };
 use crate::runtime::Part;
 use crate::sandbox::Exemptions;
@@ -20,6 +20,8 @@ pub struct Trial<'a> {
     pub(super) name: &'a str,
     pub(super) task: &'a Task,
     pub(super) files: TaskFiles<'a>,
+    /// By step.
+    pub(super) tests_digests: Vec<String>,
     pub(super) arm: &'a Arm,
     pub(super) agent: Box<dyn Agent>,
     pub(super) staged: Vec<Part>,
@@ -36,31 +38,36 @@ impl<'a> Trial<'a> {
     pub fn open(job: &'a JobContext, name: &'a str, task: &'a Task, arm: &'a Arm) -> Result<Self> {
         let dir = job.job_dir.trial(name);
         fs_err::create_dir_all(&dir.0)?;
-        let record = dir.state()?.unwrap_or_else(|| new_record(&job.experiment, task, arm));
+        let mut record = match dir.state()? {
+            Some(record) => job.secrets.unmasked(record)?,
+            None => new_record(&job.experiment, task, arm),
+        };
         let live = dir.live().unwrap_or_default();
-        let secrets = Scrubber::new(job.experiment.secrets(task, &job.host).iter().map(Secret::expose))?;
+        record.catch_up_with(&live);
+        let fingerprint = &job.fingerprints[&task.dir_name];
         let writable = job.sandboxes.writable_folders(task);
         let agent = agent::of(arm);
         let spare = Spare { commands: job.experiment.spared_commands(task).to_vec() };
         let mut trial = Self {
             policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
             staged: agent.staged(),
+            tests_digests: (0..task.steps.len()).map(|step| fingerprint.digest_of_tests(step)).collect(),
             job,
             name,
             task,
-            files: TaskFiles {
-                task,
-                fingerprint: &job.fingerprints[&task.dir],
-                needs: job.experiment.needs(arm),
-                writable,
-            },
+            files: TaskFiles { task, fingerprint, needs: job.experiment.needs(arm), writable },
             arm,
             agent,
             model: None,
             spare,
-            journal: Journal::new(dir, name, TrialRecord { format: FORMAT, ..record }, job.events.clone(), secrets),
+            journal: Journal::new(
+                dir,
+                name,
+                TrialRecord { format: FORMAT, ..record },
+                job.events.clone(),
+                job.secrets.clone(),
+            ),
         };
-        trial.journal.catch_up_with(&live);
         trial.close_interrupted_wake(&live)?;
         trial.model = trial.model_access();
         for key in &arm.ignored_options {
@@ -89,6 +96,7 @@ impl<'a> Trial<'a> {
             agent: &*self.agent,
             max_retries: self.job.schedule.max_retries,
             is_graded: !self.job.experiment.verifier.disable,
+            tests_digests: &self.tests_digests,
             checkpoints: self.policy.times,
         }
     }
@@ -128,7 +136,6 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// It is saved with the first thing that must not be done twice. Until then a resume begins the step anew.
     pub(super) fn begin_step(&self) {
         let experiment = &self.job.experiment;
         let step = &self.task.steps[self.journal.read(|record| record.steps.len())];
@@ -143,23 +150,7 @@ impl<'a> Trial<'a> {
             receipt_key: uuid::Uuid::new_v4(),
             ..StepRecord::default()
         };
-        self.journal.set(|record| record.steps.push(begun));
-    }
-
-    pub(super) fn begin_phase(&self) -> Result<()> {
-        self.journal.save_step(|step| {
-            let number = step.phases.len() as u32 + 1;
-            step.phases.push(Phase { number, span: Span::begin(), started_sec: step.spent_sec, ..Phase::default() });
-        })
-    }
-
-    pub(super) fn end_agent(&self, end: End) -> Result<()> {
-        self.journal.stop_clock();
-        self.journal.set_step(|step| {
-            step.agent = step.agent.map(Span::ended);
-            step.agent_end = Some(end);
-        });
-        self.journal.save_whole(|_| {})
+        self.journal.observe_new_step(begun);
     }
 
     /// Stops the agent's clock, and books the wake that was cut short, if there is one.
@@ -173,7 +164,8 @@ impl<'a> Trial<'a> {
 
     fn close_interrupted_wake(&self, live: &Live) -> Result<()> {
         let Some(mut wake) = self.journal.interrupted_wake(live) else { return Ok(()) };
-        transcript::summarize(&self.journal.wake_folder(&wake), self.agent.log_format(), &mut wake);
+        let folder = self.journal.wake_folder(&wake);
+        while_others_run(|| transcript::summarize(&folder, self.agent.log_format(), &mut wake));
         self.journal.save_wake(&wake)
     }
 }
@@ -185,7 +177,7 @@ fn checkpoint_policy(job: &JobContext, (task, arm): (&Task, &Arm), agent: &dyn A
         times: request.map_or(times, |request| request.add_to(times)),
         max_mb: schedule.max_checkpoint_mb,
         min_free_disk_mb: schedule.min_free_disk_mb,
-        secrets: Secrets::of(experiment, task, host),
+        masks: Masks::new(&job.secrets, experiment.table_values(task, host)),
         exemptions: Exemptions { spare: spare.clone(), helpers: agent.helpers() },
         about: request.and_then(|request| request.point_metadata.clone()).map(Into::into),
         images: job.image_listings.clone(),

@@ -9,6 +9,8 @@ use crate::error::Result;
 use crate::record::{Cause, End, LogFile, Wake, WakeOutcome, tail};
 use crate::warden::{Blob, Control};
 
+pub const GOAL_COMPLETE: &str = "goal_complete";
+
 const INITIALIZE: u64 = 1;
 const OPEN_THREAD: u64 = 2;
 const SET_GOAL: u64 = 3;
@@ -35,20 +37,19 @@ impl GoalDialogue {
     }
 
     pub fn end(&self, wake: &Wake) -> End {
-        let cause = match self.status.as_deref() {
-            _ if wake.outcome == WakeOutcome::Failed && failure(wake).cause != Cause::AgentFailed => {
-                return failure(wake);
-            }
-            Some("budgetLimited") => Cause::GoalOutOfBudget,
-            Some("usageLimited") => Cause::GoalUsageLimited,
-            _ if wake.outcome == WakeOutcome::Failed => Cause::GoalFailed,
-            Some("complete") => Cause::GoalComplete,
-            Some("blocked") => Cause::GoalBlocked,
-            Some("paused") => Cause::GoalPaused,
-            _ if self.idle_turns >= self.idle_limit => Cause::Idle,
-            _ => Cause::GoalFailed,
-        };
-        End { cause, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+        let end =
+            |cause| End { exit_status: wake.exit_status, ..End::new(cause, wake.error.clone().unwrap_or_default()) };
+        match self.status.as_deref() {
+            _ if wake.outcome == WakeOutcome::Failed && failure(wake).cause != Cause::AgentFailed => failure(wake),
+            Some("budgetLimited") => end(Cause::OwnLimit).called("goal_out_of_budget"),
+            Some("usageLimited") => end(Cause::ProviderLimit).called("goal_usage_limited"),
+            _ if wake.outcome == WakeOutcome::Failed => end(Cause::AgentFailed).called("goal_failed"),
+            Some("complete") => end(Cause::Exited).called(GOAL_COMPLETE),
+            Some("blocked") => end(Cause::Exited).called("goal_blocked"),
+            Some("paused") => end(Cause::Exited).called("goal_paused"),
+            _ if self.idle_turns >= self.idle_limit => end(Cause::Idle),
+            _ => end(Cause::AgentFailed).called("goal_failed"),
+        }
     }
 
     /// Returns the requests to send, and adds to `events` what `codex exec --json` would have printed.
@@ -164,13 +165,13 @@ mod tests {
     fn each_status_of_a_goal_is_its_own_outcome() {
         let end = |status: &str, outcome| {
             let dialogue = GoalDialogue { status: Some(status.into()), idle_limit: 4, ..GoalDialogue::default() };
-            dialogue.end(&Wake { outcome, ..Wake::default() }).cause
+            dialogue.end(&Wake { outcome, ..Wake::default() }).name()
         };
-        assert_eq!(end("complete", WakeOutcome::Completed), Cause::GoalComplete);
-        assert_eq!(end("blocked", WakeOutcome::Completed), Cause::GoalBlocked);
-        assert_eq!(end("paused", WakeOutcome::Completed), Cause::GoalPaused);
-        assert_eq!(end("budgetLimited", WakeOutcome::Completed), Cause::GoalOutOfBudget);
-        assert_eq!(end("usageLimited", WakeOutcome::Failed), Cause::GoalUsageLimited);
-        assert_eq!(end("blocked", WakeOutcome::Failed), Cause::GoalFailed);
+        assert_eq!(end("complete", WakeOutcome::Completed), "goal_complete");
+        assert_eq!(end("blocked", WakeOutcome::Completed), "goal_blocked");
+        assert_eq!(end("paused", WakeOutcome::Completed), "goal_paused");
+        assert_eq!(end("budgetLimited", WakeOutcome::Completed), "goal_out_of_budget");
+        assert_eq!(end("usageLimited", WakeOutcome::Failed), "goal_usage_limited");
+        assert_eq!(end("blocked", WakeOutcome::Failed), "goal_failed");
     }
 }

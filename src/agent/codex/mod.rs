@@ -26,7 +26,7 @@ use super::wake::Stop;
 use super::{Agent, Clock, Workplace, trajectory};
 use crate::config::CheckpointRequest;
 use crate::error::Result;
-use crate::record::{AgentInfo, Cause, End, ExceptionType, Phase, StepRecord, TrialDir};
+use crate::record::{AgentInfo, End, ExceptionType, Phase, StepRecord, TrialDir};
 use crate::runtime::Part;
 use crate::sandbox::{Blame, Halt};
 
@@ -103,7 +103,7 @@ async fn run_goal(runner: &CodexRunner<'_>, instruction: &str) -> Result<End, St
     loop {
         let end = pursue_task(runner, instruction).await?;
         let has_time = runner.wakes.clock.left() > TIME_FOR_ANOTHER_GOAL;
-        if !(runner.options.native_goal_continue && end.cause == Cause::GoalComplete && has_time) {
+        if !(runner.options.native_goal_continue && end.name() == goal::GOAL_COMPLETE && has_time) {
             return Ok(end);
         }
         runner.reopen_phase()?;

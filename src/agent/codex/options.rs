@@ -6,40 +6,53 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS};
-use crate::config::{AgentOptions, ApiFormat, CheckpointRequest, Storable, seconds};
+use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION};
+use crate::config::{AgentOptions, ApiFormat, CheckpointRequest, Setting, Storable, seconds};
 use crate::error::{Error, Result};
 use crate::syntax::Field;
 
-const KEYS: &[&str] = &[
-    "execution_mode",
-    "iteration_context",
-    "task_entry",
-    "reasoning_effort",
-    "replan_after_todos",
-    "replan_after_turns",
-    "validation_command",
-    "planning_timeout_sec",
-    "planning_guidance",
-    "provider_request_admission",
-    "stride_strategy",
-    "planning_horizon_goal",
-    "turn_envelope",
-    "execution_observation",
-    "native_goal_continue",
-    "checkpoint_request",
-    "checkpoint_request_path",
-    "scheduler_timeout_sec",
-    "turn_timeout_sec",
-    "idle_wake_limit",
-    "goals",
-    "web_search",
-    "codex_sandbox",
-    "context_delivery",
-    "task_objective",
-    "research_loop",
+const OPTIONS: &[Setting] = &[
+    Setting::new("execution_mode", "`plain`, `native-goal`, `heartbeat`, `turn` or `loopx-goal`")
+        .variable("LOOPX_EXECUTION_MODE")
+        .default("heartbeat"),
+    Setting::new("iteration_context", "Or `resume` (also `resume-if-available`), for heartbeat and turn")
+        .variable("LOOPX_ITERATION_CONTEXT")
+        .default("fresh"),
+    Setting::new("task_entry", "Or `loopx-planned`, for the three LoopX modes")
+        .variable("LOOPX_TASK_ENTRY")
+        .default("seeded-todo"),
+    Setting::new(
+        "reasoning_effort",
+        "`none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max` or `ultra`; also `--effort`",
+    )
+    .variable("REASONING_EFFORT")
+    .default("Codex's"),
+    Setting::new("replan_after_todos", "1 to 5").variable("LOOPX_REPLAN_AFTER_TODOS").default("3"),
+    Setting::new("replan_after_turns", "1 to 6, in place of the above").variable("LOOPX_REPLAN_AFTER_TURNS"),
+    Setting::new("validation_command", "A command as a list; turn needs it, and only turn takes it")
+        .variable("LOOPX_VALIDATION_COMMAND_JSON"),
+    Setting::new("planning_timeout_sec", "Caps a planning wake").variable("LOOPX_PLANNING_TIMEOUT_SEC").default("300"),
+    Setting::new("planning_guidance", "Text for the planning prompt alone"),
+    Setting::new("provider_request_admission", "Heartbeat: ask LoopX before each model request").default("false"),
+    Setting::new("stride_strategy", "`off` or `evidence_conditioned_v1`, for the three LoopX modes")
+        .default("LoopX's, off"),
+    Setting::new("planning_horizon_goal", "`true` or `false`, for the three LoopX modes").default("LoopX's, true"),
+    Setting::new("turn_envelope", "Heartbeat: the guard prints a digest of its decision").default("false"),
+    Setting::new("execution_observation", "Heartbeat: `local_probe` gives the [work probe](arms.md#the-work-probe)")
+        .default("off"),
+    Setting::new("native_goal_continue", "Native-goal: start another Goal after a complete one").default("false"),
+    Setting::new("checkpoint_request", "LoopX's request for [checkpoints](checkpoints.md#replans), as JSON"),
+    Setting::new("checkpoint_request_path", "The same as a file"),
+    Setting::new("scheduler_timeout_sec", "Caps one phase")
+        .variable("LOOPX_SCHEDULER_TIMEOUT_SEC")
+        .default("the time left"),
+    Setting::new("turn_timeout_sec", "Caps one wake").variable("LOOPX_CODEX_TURN_TIMEOUT_SEC").default("the time left"),
+    IDLE_OPTION,
+    Setting::new("goals", "Only checked: as the mode has it"),
+    Setting::new("web_search", "Only checked: `disabled`"),
+    Setting::new("codex_sandbox", "Only checked: `danger-full-access`"),
 ];
-/// They are among `KEYS`, because a job file's unknown keys only earn a warning.
+/// They are among the keys, because a job file's unknown keys only earn a warning.
 const REFUSED_KEYS: &[&str] = &["context_delivery", "task_objective", "research_loop"];
 
 /// Stored under the names that `kwargs` uses. An option that format 1 lacks is stored only when it is used.
@@ -206,8 +219,12 @@ impl AgentOptions for CodexOptions {
         &[ApiFormat::Responses]
     }
 
-    fn keys(&self) -> &'static [&'static str] {
-        KEYS
+    fn options(&self) -> &'static [Setting] {
+        OPTIONS
+    }
+
+    fn keys(&self) -> Vec<&'static str> {
+        OPTIONS.iter().map(|option| option.key).chain(REFUSED_KEYS.iter().copied()).collect()
     }
 
     fn rival_keys(&self) -> &'static [&'static str] {
@@ -288,7 +305,7 @@ impl AgentOptions for CodexOptions {
                     .hint(format!("remove `{key}`")));
             }
             _ => {
-                let keys = Vec::from_iter(KEYS.iter().copied().filter(|key| !REFUSED_KEYS.contains(key)));
+                let keys = Vec::from_iter(OPTIONS.iter().map(|option| option.key));
                 return Err(field
                     .error("is not an option of the codex agent")
                     .hint(format!("use {}", keys.join(", "))));

@@ -120,10 +120,7 @@ impl<'a> CodexRunner<'a> {
 
     /// Lets the phase that a Goal has just ended go on with another Goal, in a new thread.
     pub fn reopen_phase(&self) -> Result<()> {
-        self.wakes.work.journal.save_phase(|phase| {
-            (phase.end, phase.span.finished_at) = (None, None);
-            phase.agent_state.set(EARLIER_GOAL_WAKES, phase.wakes.len());
-        })
+        self.wakes.work.journal.reopen_phase(EARLIER_GOAL_WAKES)
     }
 
     /// The thread that `iteration_context: resume` continues.

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 use super::dialogue::Dialogue;
 use super::events::{Event, MAX_DEAD_ENDS, Transcriber, correct_clean_exit, note_lost_conversation, read_event};
-use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, end_of_program, idle_end};
+use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION, end_of_program, idle_end};
 use super::shell::Shell;
 use super::transcript::LogFormat;
 use super::variables::{KEY_VARIABLES, gateway_addresses, past_the_proxy, path_in};
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
 use super::{Agent, Clock, Workplace, trajectory};
-use crate::config::{AgentOptions, ApiFormat, Host, OwnFiles, Secret, user_path};
+use crate::config::{AgentOptions, ApiFormat, Host, OwnFiles, Secret, Setting, user_path};
 use crate::error::{Error, Result};
 use crate::gateway::Said;
 use crate::record::{AgentInfo, End, LogFile, Phase, StepRecord, TrialDir, Wake};
@@ -25,7 +25,11 @@ use crate::sandbox::Halt;
 use crate::syntax::{Field, Vars};
 use crate::warden::Control;
 
-const KEYS: &[&str] = &["command", "stage", "idle_wake_limit"];
+const OPTIONS: &[Setting] = &[
+    Setting::new("command", "The program and its arguments, as a list"),
+    Setting::new("stage", "A folder that holds the program"),
+    IDLE_OPTION,
+];
 const MODEL_VARIABLES: [&str; 2] = ["OPENAI_MODEL", "ANTHROPIC_MODEL"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,8 +61,8 @@ impl AgentOptions for OwnCommand {
         true
     }
 
-    fn keys(&self) -> &'static [&'static str] {
-        KEYS
+    fn options(&self) -> &'static [Setting] {
+        OPTIONS
     }
 
     fn set(&mut self, key: &str, field: &Field) -> Result<()> {
@@ -67,7 +71,7 @@ impl AgentOptions for OwnCommand {
             "stage" => self.stage = Some(field.word()?),
             "idle_wake_limit" => self.idle_wake_limit = field.whole(IDLE_LIMITS)?,
             _ => {
-                let hint = format!("use {}", KEYS.join(", "));
+                let hint = format!("use {}", self.keys().join(", "));
                 return Err(field.error("is not an option of the command agent").hint(hint));
             }
         }
@@ -93,10 +97,23 @@ impl AgentOptions for OwnCommand {
         Ok(())
     }
 
+    fn own_files(&self) -> Option<&OwnFiles> {
+        self.files.as_ref()
+    }
+
+    fn own_files_mut(&mut self) -> Option<&mut OwnFiles> {
+        self.files.as_mut()
+    }
+
+    fn forget_own_files(&mut self) {
+        self.stage = self.staged_folder().map(|folder| folder.to_string_lossy().into_owned());
+    }
+
     fn kwargs(&self) -> Value {
         let mut kwargs = json!({"command": self.command, "idle_wake_limit": self.idle_wake_limit});
-        let folder: Option<&PathBuf> = self.files.iter().flat_map(|files| files.sources.values()).next();
-        folder.inspect(|folder| kwargs["stage"] = json!(folder));
+        if let Some(folder) = self.staged_folder() {
+            kwargs["stage"] = json!(folder);
+        }
         kwargs
     }
 }
@@ -144,6 +161,10 @@ impl Agent for OwnCommand {
 }
 
 impl OwnCommand {
+    fn staged_folder(&self) -> Option<&PathBuf> {
+        self.files.as_ref()?.sources.values().next()
+    }
+
     fn variables(&self, work: Workplace) -> Result<Vars> {
         let (model, mut variables) = (work.model_access()?, work.agent_env()?);
         let own = Vars::from_iter(work.sandbox.env().clone().into_iter().chain(variables.clone()));

@@ -1,13 +1,13 @@
 //! Which of Harbor's classes an arm runs, and with which `kwargs`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::sources::modules_of;
-use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS};
-use crate::config::{AgentOptions, ApiFormat, Host, IMPORT_PATH_KEY, OWN_CLASS, OwnFiles, Secret, user_path};
+use crate::agent::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION};
+use crate::config::{AgentOptions, ApiFormat, Host, IMPORT_PATH_KEY, OWN_CLASS, OwnFiles, Secret, Setting, user_path};
 use crate::error::Result;
 use crate::runtime::Part;
 use crate::syntax::Field;
@@ -29,7 +29,12 @@ const OTHERS: &str = "acp aider antigravity-cli antigravity-sdk cline-cli code-p
     rovodev-cli strands swe-agent trae-agent vibe";
 
 /// The keys that are the runner's. The class gets all others.
-const KEYS: &[&str] = &["with", "continue_mode", "idle_wake_limit"];
+const OPTIONS: &[Setting] = &[
+    Setting::new("with", "Python packages that the class needs"),
+    Setting::new("continue_mode", "Whether rejected work goes on in the same conversation")
+        .variable("HB_CONTINUE_MODE"),
+    IDLE_OPTION,
+];
 /// At any depth, these would give the class a key or lead it past the gateway.
 const PROVIDER_KEYS: [&str; 3] = ["api_key", "api_base", "base_url"];
 /// Where the files that `kwargs` name are among the agent's own.
@@ -47,9 +52,9 @@ pub struct HarborOptions {
     pub same_conversation: bool,
     pub idle_wake_limit: u32,
     pub files: Option<OwnFiles>,
-    /// Whether `files` may be out of date.
+    /// The keys whose files are yet to be found.
     #[serde(skip)]
-    is_changed: bool,
+    changed_keys: BTreeSet<String>,
 }
 
 impl HarborOptions {
@@ -63,7 +68,7 @@ impl HarborOptions {
             same_conversation: false,
             idle_wake_limit: IDLE_LIMIT,
             files: None,
-            is_changed: false,
+            changed_keys: BTreeSet::new(),
         })
     }
 
@@ -128,8 +133,8 @@ impl AgentOptions for HarborOptions {
         STAGED.iter().all(|(name, _)| *name != self.name)
     }
 
-    fn keys(&self) -> &'static [&'static str] {
-        KEYS
+    fn options(&self) -> &'static [Setting] {
+        OPTIONS
     }
 
     fn passes_other_keys_on(&self) -> bool {
@@ -137,7 +142,7 @@ impl AgentOptions for HarborOptions {
     }
 
     fn set(&mut self, key: &str, field: &Field) -> Result<()> {
-        self.is_changed = true;
+        self.changed_keys.insert(key.to_owned());
         match key {
             IMPORT_PATH_KEY if self.name == OWN_CLASS => self.import_path = Some(import_path(field)?),
             "with" if field.value.is_string() => self.with = vec![requirement(field)?],
@@ -152,23 +157,45 @@ impl AgentOptions for HarborOptions {
     }
 
     fn find_files(&mut self, host: &Host, keys: &[Secret]) -> Result<()> {
-        if !std::mem::take(&mut self.is_changed) {
+        let changed = std::mem::take(&mut self.changed_keys);
+        if changed.is_empty() {
             return Ok(());
         }
         let mut sources = match &self.import_path {
-            Some(class) => modules_of(class, host, !self.with.is_empty())?,
-            None => BTreeMap::new(),
+            Some(class) if changed.contains(IMPORT_PATH_KEY) => modules_of(class, host, !self.with.is_empty())?,
+            _ => BTreeMap::new(),
         };
         let may_name_a_file = |key: &str| key == "config" || key.ends_with("_path") || key.ends_with("_file");
-        for (key, value) in self.kwargs.iter().filter(|(key, _)| may_name_a_file(key) && !key.contains('/')) {
+        let kwargs = self.kwargs.iter().filter(|(key, _)| changed.contains(*key));
+        for (key, value) in kwargs.filter(|(key, _)| may_name_a_file(key) && !key.contains('/')) {
             // Anything else may be a path in the container, or no path at all.
             let file = value.as_str().and_then(|text| user_path(text, &host.vars).ok()).filter(|path| path.is_file());
             if let Some((file, name)) = file.as_ref().and_then(|file| Some((file, file.file_name()?.to_str()?))) {
                 sources.insert(format!("{KWARG_FILES}/{key}/{name}"), file.clone());
             }
         }
-        self.files = if sources.is_empty() { None } else { Some(OwnFiles::read(sources, keys)?) };
+        self.files = match self.files.take() {
+            Some(mut files) => {
+                files.sources.retain(|place, _| !changed.contains(key_of_place(place)));
+                Some(files.with_changed(sources, keys)?)
+            }
+            None => Some(OwnFiles::read(sources, keys)?),
+        };
+        self.files.take_if(|files| files.sources.is_empty());
         Ok(())
+    }
+
+    fn own_files(&self) -> Option<&OwnFiles> {
+        self.files.as_ref()
+    }
+
+    fn own_files_mut(&mut self) -> Option<&mut OwnFiles> {
+        self.files.as_mut()
+    }
+
+    fn forget_own_files(&mut self) {
+        let places = self.files.iter().flat_map(|files| files.sources.keys());
+        self.changed_keys.extend(places.map(|place| key_of_place(place).to_owned()));
     }
 
     fn kwargs(&self) -> Value {
@@ -183,6 +210,14 @@ impl AgentOptions for HarborOptions {
             kwargs["idle_wake_limit"] = self.idle_wake_limit.into();
         }
         kwargs
+    }
+}
+
+/// The option that has brought the file at this place.
+fn key_of_place(place: &str) -> &str {
+    match Vec::from_iter(place.split('/'))[..] {
+        [KWARG_FILES, key, _] => key,
+        _ => IMPORT_PATH_KEY,
     }
 }
 

@@ -112,6 +112,8 @@ fn last_of_conversation(options: &HarborOptions, work: Workplace) -> Option<(Wak
 fn saved_changes(work: Workplace, wake: &Wake) -> Result<Vec<Value>> {
     let mut changes = Vec::new();
     let events = fs_err::File::open(work.journal.wake_folder(wake).join(transcript::FILE))?;
+    // The model is to see its conversation as it was.
+    let events = work.journal.secrets.text.reversed().reader(events);
     for line in BufReader::new(events).split(b'\n') {
         if let Ok(Event::State { change }) = serde_json::from_slice(&line?) {
             changes.push(change);
@@ -130,7 +132,7 @@ pub async fn save_logs(work: Workplace<'_>, wake_id: &str) -> Result<()> {
     let folder = work.journal.step_folder().join("agent");
     let copy = tempfile::Builder::new().prefix(".class-logs").tempdir_in(&folder)?;
     let logs = copy.path().join("logs");
-    match work.sandbox.download(Some(BRIDGE), AGENT_LOGS, &logs, Filter::default()).await {
+    match work.sandbox.download(Some(BRIDGE), AGENT_LOGS, &logs, Filter::for_logs(&work.journal.secrets)).await {
         Err(error) if [Kind::Rejected, Kind::NotFound].contains(&error.kind) => return Ok(()),
         downloaded => downloaded?,
     };

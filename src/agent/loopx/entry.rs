@@ -8,7 +8,10 @@ use crate::agent::codex::program::{CONTROL, TASK_DOCUMENT};
 use crate::agent::shell::write_file;
 use crate::agent::wake::Stop;
 use crate::error::{Error, Result};
-use crate::record::format_1::{ENTERED, TODO_ID};
+
+/// Keys of a phase's record.
+const ENTERED: &str = "entered";
+const TODO_ID: &str = "todo_id";
 
 pub async fn enter(loopx: &LoopxRunner<'_>, instruction: &str) -> Result<(), Stop> {
     let journal = loopx.wakes().work.journal;
@@ -29,10 +32,7 @@ pub async fn enter(loopx: &LoopxRunner<'_>, instruction: &str) -> Result<(), Sto
     if loopx.codex.options.task_entry == TaskEntry::LoopxPlanned {
         planning::plan(loopx, &format!("Plan the work for the task in {document}. Read that file first.")).await?;
     }
-    journal.save_phase(|phase| {
-        phase.agent_state.set(ENTERED, true);
-        phase.agent_state.set(TODO_ID, todo_id);
-    })?;
+    journal.set_state_of_phase(&[(ENTERED, true.into()), (TODO_ID, todo_id.into())])?;
     Ok(())
 }
 

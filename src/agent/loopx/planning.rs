@@ -44,7 +44,9 @@ pub async fn plan(loopx: &LoopxRunner<'_>, request: &str) -> Result<(), Stop> {
             None => ended.wake.error.clone().unwrap_or_else(|| "Codex answered with no plan".to_owned()),
             Some(plan) => match check(&plan, &packet, &planning_packet(loopx, request).await?) {
                 Ok(Status::Ready) => return Ok(()),
-                Ok(Status::Blocked) => return Err(Stop::End(End::new(Cause::PlanBlocked, plan.todo_ids.join(", ")))),
+                Ok(Status::Blocked) => {
+                    return Err(Stop::End(End::new(Cause::Exited, plan.todo_ids.join(", ")).called("plan_blocked")));
+                }
                 Err(miss) => miss,
             },
         };

@@ -41,7 +41,7 @@ impl Polling {
         let error = loopx.own_error(error)?;
         self.errors += 1;
         if self.errors >= MAX_FAILURES {
-            return Err(Stop::End(End::new(Cause::SchedulerError, error.to_string())));
+            return Err(Stop::End(End::new(Cause::AgentFailed, error.to_string()).called("scheduler_error")));
         }
         loopx.wakes().wait(backoff(self.errors), WaitReason::Error).await
     }

@@ -29,7 +29,7 @@ impl Scheduler {
         let class = hint["cadence_class"].as_str().unwrap_or_default();
         // The only terminal signal. It comes with no cadence, and under actions that LoopX is free to rename.
         if hint["unchanged_poll"]["local_scheduler"] == "stop" {
-            return Ok(Move::Stop(End::new(Cause::SchedulerStop, class)));
+            return Ok(Move::Stop(End::new(Cause::Exited, class).called("scheduler_stop")));
         }
         let unusable =
             |why: &str| Error::rejected(format!("LoopX's scheduler packet {why} (action {})", hint["action"]));
@@ -52,7 +52,9 @@ impl Scheduler {
             .chain([&packet["effective_action"], &packet["selected_todo"]["todo_id"]]);
         let situation: Vec<_> = situation.cloned().collect();
         match self.last_chance.take() {
-            Some(before) if before == situation => return Ok(Move::Stop(End::new(Cause::SchedulerUnchanged, class))),
+            Some(before) if before == situation => {
+                return Ok(Move::Stop(End::new(Cause::Exited, class).called("scheduler_unchanged")));
+            }
             Some(_) => self.unchanged_polls = 0,
             None => {}
         }
@@ -115,7 +117,7 @@ mod tests {
             packet["scheduler_hint"]["unchanged_poll"] = json!({"local_scheduler": "stop"});
             assert_eq!(
                 Scheduler::default().decide(&packet).unwrap(),
-                Move::Stop(End::new(Cause::SchedulerStop, "why"))
+                Move::Stop(End::new(Cause::Exited, "why").called("scheduler_stop"))
             );
         }
     }
@@ -131,7 +133,7 @@ mod tests {
     fn an_unchanged_wait_backs_off_and_ends_after_one_more_look() {
         let mut scheduler = Scheduler::default();
         let moves = ["a", "a", "b", "b", "b", "b"].map(|token| scheduler.decide(&packet(false, token)).unwrap());
-        let stop = Move::Stop(End::new(Cause::SchedulerUnchanged, "human_gate"));
+        let stop = Move::Stop(End::new(Cause::Exited, "human_gate").called("scheduler_unchanged"));
         assert_eq!(moves, [minutes(30), minutes(60), minutes(30), minutes(60), minutes(0), stop]);
     }
 

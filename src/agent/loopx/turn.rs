@@ -11,9 +11,12 @@ use crate::agent::dialogue::{Dialogue, Lines};
 use crate::agent::shell::write_file;
 use crate::agent::wake::{Stop, WakeSpec};
 use crate::error::Result;
-use crate::record::format_1::{PENDING_TURN, TURN_STATUS};
-use crate::record::{End, LogFile, Wake, WakeOutcome, head, tail, write_json};
+use crate::record::{End, LogFile, Wake, WakeOutcome, head, tail};
 use crate::warden::{Control, Op};
+
+/// Keys of the trial's record and of a wake's.
+const PENDING_TURN: &str = "pending_turn";
+const TURN_STATUS: &str = "turn_status";
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
@@ -46,14 +49,15 @@ pub async fn recover_pending(loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
 async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop> {
     let (wakes, journal) = (loopx.wakes(), loopx.wakes().work.journal);
     wakes.require_time(None)?;
-    journal.save(|record| record.agent_state.set(PENDING_TURN, &turn))?;
+    journal.set_agent_state(PENDING_TURN, &turn)?;
     let mut heard = TurnOutput::default();
     let ended = wakes.run(wake_spec(&loopx.codex, &turn)?, &mut heard).await?;
 
     let (folder, reply) = (journal.wake_folder(&ended.wake), heard.reply());
-    fs_err::write(folder.join("prompt.txt"), &heard.prompt)?;
-    write_json(&folder.join("turn.json"), &json!({"turn_instance_id": turn.id, "reply": reply}))?;
-    journal.save(|record| record.agent_state.set(PENDING_TURN, still_pending(turn, &reply)))?;
+    fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&heard.prompt))?;
+    let summary = format!("{:#}\n", json!({"turn_instance_id": turn.id, "reply": reply}));
+    fs_err::write(folder.join("turn.json"), journal.secrets.text.text(&summary))?;
+    journal.set_agent_state(PENDING_TURN, still_pending(turn, &reply))?;
     wakes.pace(&ended).await
 }
 

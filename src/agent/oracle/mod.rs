@@ -1,6 +1,5 @@
 //! The oracle agent: the task's own `solve.sh`, once.
 
-use std::io::Write;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +9,7 @@ use super::pause::{checkpoint_within, point_by_time};
 use super::{Agent, Clock, Workplace};
 use crate::config::AgentOptions;
 use crate::error::Error;
-use crate::record::{Cause, End, ExceptionType};
+use crate::record::{Cause, End, ExceptionType, LogFile};
 use crate::sandbox::paths::{AGENT_LOGS, SOLUTION_LOG};
 use crate::sandbox::{Blame, Halt};
 use crate::warden::{Command, Control, Exit, Leave, Owner, Reply};
@@ -58,7 +57,7 @@ async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     let folder = work.journal.step_folder().join("agent");
     fs_err::create_dir_all(&folder)?;
     // A solution that has ended does not run again, and its output must stay.
-    let mut output = fs_err::OpenOptions::new().create(true).append(true).open(folder.join(SOLUTION_LOG))?;
+    let mut output = LogFile::go_on(&folder.join(SOLUTION_LOG), u64::MAX, &work.journal.secrets)?;
     let mut process = sandbox.start(work.user(), Vec::new(), command).await?;
     process.send(Control::CloseStdin).await;
     let mut look = tokio::time::interval(LOOK_AT_CLOCK);
@@ -72,7 +71,7 @@ async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
             continue;
         };
         match reply.blame(ExceptionType::Infrastructure)? {
-            Reply::Stdout { bytes } => output.write_all(&bytes.0)?,
+            Reply::Stdout { bytes } => output.append(&bytes.0)?,
             Reply::Ended { report } => break report,
             _ => {}
         }
@@ -90,5 +89,5 @@ async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
     if let Some(status) = exit_status.filter(|&status| status != 0) {
         fs_err::write(folder.join("exit-code.txt"), status.to_string())?;
     }
-    Ok(End { cause, detail: format!("solve.sh {}", report.exit), exit_status })
+    Ok(End { exit_status, ..End::new(cause, format!("solve.sh {}", report.exit)) })
 }

@@ -16,7 +16,7 @@ use crate::checkpoint::Point;
 use crate::config::Secret;
 use crate::error::{Error, Kind, Result};
 use crate::gateway::{Admission, Facts, Pass, Said, Terms, new_token};
-use crate::record::{LogFile, Refusal, tail};
+use crate::record::{LogFile, Refusal, tail, while_others_run};
 use crate::sandbox::{Halt, Process};
 use crate::warden::{Control, Exit, ExitReport, Reply};
 
@@ -102,8 +102,9 @@ impl Program<'_> {
         dialogue: &mut impl Dialogue,
         mut lookout: Option<&mut dyn Lookout>,
     ) -> Result<(ExitReport, String)> {
-        let mut events = LogFile::create(&self.folder.join(transcript::FILE), MAX_LOG_BYTES)?;
-        let mut stderr = LogFile::create(&self.folder.join("stderr.txt"), MAX_LOG_BYTES)?;
+        let mut events =
+            LogFile::create(&self.folder.join(transcript::FILE), MAX_LOG_BYTES, &self.work.journal.secrets)?;
+        let mut stderr = LogFile::create(&self.folder.join("stderr.txt"), MAX_LOG_BYTES, &self.work.journal.secrets)?;
         let mut last_stderr = String::new();
         let mut look = tokio::time::interval(LOOK_AT_GATEWAY);
         look.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -162,8 +163,8 @@ impl Program<'_> {
         self.book(&pass.facts());
         // Whoever goes on from here needs to know the wake's thread.
         if let Some(mut wake) = self.work.journal.phase(|phase| phase.wakes.last().cloned()) {
-            transcript::summarize(self.folder, self.rules.log_format, &mut wake);
-            self.work.journal.set_wake(&wake);
+            while_others_run(|| transcript::summarize(self.folder, self.rules.log_format, &mut wake));
+            self.work.journal.observe_wake(&wake);
         }
         let log_bytes = Some(fs_err::metadata(self.folder.join(transcript::FILE))?.len());
         let point = Point { token: Some(Secret::new(pass.token())), log_bytes, ..point };
@@ -174,16 +175,9 @@ impl Program<'_> {
     fn book(&self, facts: &Facts) {
         let journal = self.work.journal;
         self.model.book_spend(journal, facts.in_flight);
-        journal.set(|record| {
-            record.scripted_model |= facts.scripted;
-            record
-                .providers
-                .entry(self.model.provider.address.clone())
-                .or_default()
-                .extend(facts.models.iter().cloned());
-        });
+        journal.observe_provider(&self.model.provider.address, facts.models.iter().cloned(), facts.scripted);
         if let Some(instant) = facts.last_request {
-            journal.set_live(|live| live.last_request_at = Some(chrono::Utc::now() - instant.elapsed()));
+            journal.observe_request(chrono::Utc::now() - instant.elapsed());
         }
     }
 }

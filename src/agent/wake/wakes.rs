@@ -15,7 +15,9 @@ use crate::agent::{ModelAccess, Workplace, transcript};
 use crate::checkpoint::{Point, due_at_rest};
 use crate::error::Result;
 use crate::gateway::Facts;
-use crate::record::{Cause, End, EventKind, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail};
+use crate::record::{
+    Cause, End, EventKind, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail, while_others_run,
+};
 use crate::sandbox::Halt;
 use crate::warden::Exit;
 
@@ -70,7 +72,7 @@ impl<'a> Wakes<'a> {
     /// One wake among others.
     pub async fn run(&self, spec: WakeSpec<'_>, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
         let ended = self.run_unsaved(spec, dialogue).await?;
-        self.save(&ended.wake)?;
+        self.save(&ended.wake, None)?;
         Ok(ended)
     }
 
@@ -97,14 +99,12 @@ impl<'a> Wakes<'a> {
     ) -> Result<Option<End>, Stop> {
         let ended = self.run_unsaved(spec, &mut dialogue).await?;
         if self.earns_another_try(&ended.wake) {
-            self.save(&ended.wake)?;
+            self.save(&ended.wake, None)?;
             self.pace(&ended).await?;
             return Ok(None);
         }
         let end = ended.timeout().unwrap_or_else(|| end_of(&dialogue, &ended.wake));
-        // Saved together, or a crash between the two would have the work done and paid for again.
-        self.work.journal.set_phase(|phase| phase.finish(end.clone()));
-        self.save(&ended.wake)?;
+        self.save(&ended.wake, Some(end.clone()))?;
         Ok(Some(end))
     }
 
@@ -140,10 +140,8 @@ impl<'a> Wakes<'a> {
         journal.enter_stage(Stage::Waiting);
         tokio::time::sleep(length).await;
         journal.enter_stage(Stage::Agent);
-        if is_for_provider {
-            journal.set(|record| record.provider_lost_sec += length.as_secs_f64());
-        }
-        Ok(journal.save_phase(|phase| phase.waits.push(Wait { span: span.ended(), reason }))?)
+        let lost_sec = if is_for_provider { length.as_secs_f64() } else { 0.0 };
+        Ok(journal.add_wait(Wait { span: span.ended(), reason }, lost_sec)?)
     }
 
     fn earns_another_try(&self, wake: &Wake) -> bool {
@@ -154,12 +152,13 @@ impl<'a> Wakes<'a> {
         wake.outcome == WakeOutcome::Failed && provider_was_down(wake)
     }
 
-    fn save(&self, wake: &Wake) -> Result<()> {
+    /// `end` is that of its phase, if it is the last.
+    fn save(&self, wake: &Wake, end: Option<End>) -> Result<()> {
         // To the program it was a failure, but nothing went wrong.
         let is_capped = wake.outcome == WakeOutcome::Failed && wake.refusal == Some(Refusal::TrialCap);
         let wake =
             if is_capped { &Wake { outcome: WakeOutcome::CapReached, error: None, ..wake.clone() } } else { wake };
-        self.work.journal.save_wake(wake)?;
+        self.work.journal.save_last_wake(wake, end)?;
         self.work.journal.emit(EventKind::WakeEnded { id: wake.id.clone(), outcome: wake.outcome, usage: wake.usage });
         Ok(())
     }
@@ -178,13 +177,13 @@ impl<'a> Wakes<'a> {
         };
         journal.save_wake(&wake)?;
         let folder = journal.wake_folder(&wake);
-        fs_err::write(folder.join("prompt.txt"), &spec.prompt)?;
+        fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&spec.prompt))?;
 
         let program =
             Program { work: self.work, model: self.model, rules: &self.rules, clock: &clock, folder: &folder };
         let (report, stderr, facts) = program.run(&self.shell, spec, dialogue).await?;
         self.work.record_counters(&report);
-        transcript::summarize(&folder, self.rules.log_format, &mut wake);
+        while_others_run(|| transcript::summarize(&folder, self.rules.log_format, &mut wake));
         copy_facts(&mut wake, &facts);
         wake.exit_status = report.exit.status();
         wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), clock.left().is_zero());
@@ -196,16 +195,16 @@ impl<'a> Wakes<'a> {
         dialogue.amend(&mut wake);
         // Asked again, because amending can take back what the log showed.
         let has_worked = dialogue.has_worked(&wake);
-        journal.set(|record| record.provider_lost_sec += facts.time_lost.as_secs_f64());
+        journal.observe_time_lost_to_provider(facts.time_lost.as_secs_f64());
 
         let parking = self.reason_to_park(&facts, began).filter(|_| wake.outcome == WakeOutcome::Failed);
         if parking.is_some() {
             wake.outcome = WakeOutcome::Interrupted;
         }
         self.note_remarks(&wake);
-        journal.set_wake(&wake);
+        journal.observe_wake(&wake);
         if let Some(halt) = parking {
-            self.save(&wake)?;
+            self.save(&wake, None)?;
             return Err(halt.into());
         }
         let retry_after = facts.failure.and_then(|failure| failure.retry_after);

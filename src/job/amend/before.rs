@@ -6,7 +6,7 @@ use super::folder::finish_amendment;
 use crate::error::{Error, Result};
 use crate::job::StoredJob;
 use crate::job::claim::refuse_if_queued;
-use crate::record::{AmendedTrial, Fate, PlannedTrial, RunnerLock, TrialRecord};
+use crate::record::{AmendedTrial, Fate, PlannedTrial, RunnerLock};
 
 /// Takes the job's lock, and finishes any amendment that a crash cut short.
 pub(super) async fn hold(folder: PathBuf) -> Result<(StoredJob, RunnerLock)> {
@@ -20,18 +20,14 @@ pub(super) async fn hold(folder: PathBuf) -> Result<(StoredJob, RunnerLock)> {
     Ok((job, lock))
 }
 
-pub(super) fn amended_trial(
-    trial: &PlannedTrial,
-    fate: Fate,
-    record: &TrialRecord,
-    reward: Option<f64>,
-) -> AmendedTrial {
-    AmendedTrial {
+pub(super) fn amended_trial(job: &StoredJob, trial: &PlannedTrial, fate: Fate) -> Result<AmendedTrial> {
+    let view = job.dir.trial(&trial.name).view(false)?;
+    Ok(AmendedTrial {
         name: trial.name.clone(),
         arm: trial.arm.clone(),
         fate,
-        reward,
-        spend: record.total_spend(),
-        was_void: record.is_void(),
-    }
+        reward: view.reward,
+        spend: view.spend,
+        was_void: view.is_void(),
+    })
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{before, folder};
-use crate::checkpoint;
-use crate::config::{Additions, Overrides, TaskRef};
+use super::{before, fate, folder};
+use crate::config::{Additions, Overrides};
 use crate::error::{Error, Result};
+use crate::job::inputs::Version;
+use crate::job::provider::stay_with_provider;
 use crate::job::{Request, Review, StoredJob};
 use crate::record::{
-    Amendment, Change, CheckpointRecord, ExceptionType, Fate, JobPlan, PlannedTask, PlannedTrial, RunnerLock,
+    Amendment, Change, ExceptionType, Fate, JobPlan, PlannedTask, PlannedTrial, RunnerLock, TrialStatus,
 };
 use crate::sandbox::docker::is_image_of_verifier;
 use crate::task::{Reader, Task};
@@ -23,6 +24,8 @@ pub struct Wishes {
     pub rerun: Vec<String>,
     pub replace: Vec<String>,
     pub drop: Vec<String>,
+    pub variables: Vec<String>,
+    pub rebuild: bool,
     pub flags: Overrides,
 }
 
@@ -31,6 +34,8 @@ pub struct Amending {
     /// The job as it will be, with the tasks that get new files or new trials.
     pub(super) request: Request,
     pub(super) plan: JobPlan,
+    /// With the tasks that the flags name as its paths.
+    flags: Overrides,
     changes: Vec<Change>,
     warnings: Vec<String>,
     _lock: RunnerLock,
@@ -40,15 +45,28 @@ impl Amending {
     /// Holds the job's lock until it is dropped.
     pub async fn draft(folder: PathBuf, wishes: &Wishes) -> Result<Self> {
         let (job, lock) = before::hold(folder).await?;
-        let Additions { experiment, tasks, warnings } =
-            Additions::read(&job.experiment, &wishes.flags, &wishes.flags.host()?)?;
-        let host_flags = Overrides { job: Vec::new(), ..wishes.flags.clone() };
-        let request = Request::without_tasks(&job.plan, experiment, job.dir.clone(), &host_flags)?;
-        let mut amending = Self { plan: job.plan.clone(), job, request, changes: Vec::new(), warnings, _lock: lock };
+        let host = wishes.flags.host()?;
+        let present = job.experiment_here(&wishes.flags)?;
+        let Additions { mut experiment, tasks, warnings } = Additions::read(&present, &wishes.flags, &host)?;
+        if experiment.arms.len() > present.arms.len() {
+            for arm in &mut experiment.arms {
+                stay_with_provider(arm, job.plan.provenance.providers_of(&arm.name), &host);
+            }
+            experiment.choose_providers(&host);
+        }
+        let paths = tasks.iter().map(|task| task.path.clone()).collect();
+        let flags = Overrides { job: Vec::new(), paths, ..wishes.flags.clone() };
+        let request = job.request(experiment, job.dir.clone(), &flags, true)?;
+        let plan = job.plan.clone();
+        let mut amending = Self { job, request, plan, flags, changes: Vec::new(), warnings, _lock: lock };
         let dropped = wishes.drop.iter().map(|task| amending.drop_task(task)).collect::<Result<Vec<_>>>()?;
-        wishes.replace.iter().try_for_each(|task| amending.replace_task(task, &tasks))?;
+        wishes.replace.iter().try_for_each(|task| amending.replace_task(task))?;
+        wishes.variables.iter().try_for_each(|name| amending.release_variable(name))?;
         let before_reruns = amending.changes.len();
         wishes.rerun.iter().try_for_each(|which| amending.rerun(which))?;
+        if wishes.rebuild {
+            amending.release_builds()?;
+        }
         let reruns = amending.changes.len() - before_reruns;
         amending.grow(tasks.into_iter().filter(|task| !dropped.contains(&task.name())))?;
         amending.check(reruns < amending.changes.len())?;
@@ -71,7 +89,8 @@ impl Amending {
     }
 
     pub fn apply(mut self) -> Result<()> {
-        self.plan.experiment = serde_json::json!(self.request.experiment);
+        self.plan.experiment = self.request.experiment.clone();
+        self.plan.folder = Some(self.job.real_dir.0.clone());
         self.plan.amendments.push(Amendment { at: chrono::Utc::now(), changes: self.changes });
         folder::write(&self.job, &self.request, &self.plan)
     }
@@ -87,23 +106,21 @@ impl Amending {
         Ok(task)
     }
 
-    /// The task's files are those of its name among `given`, or else those where it was.
-    fn replace_task(&mut self, wanted: &str, given: &[TaskRef]) -> Result<()> {
+    fn replace_task(&mut self, wanted: &str) -> Result<()> {
         let (name, trials) = self.trials_of(wanted)?;
-        let path =
-            given.iter().find(|task| task.name() == name).map_or(&trials[0].task_path, |task| &task.path).clone();
-        let references = self.request.experiment.tasks.iter_mut();
-        references.filter(|task| task.name() == name).for_each(|task| task.path.clone_from(&path));
-        let task = self.load(&name)?;
+        let task = self.load_version(&name, Version::Edited)?;
         let fingerprint = task.fingerprint()?;
-        if trials[0].task_digest == fingerprint.digest() && trials[0].task_path == path {
+        let is_copy = self.request.experiment.task(&name).is_some_and(|reference| reference.copy.is_some());
+        let has_moved = self.plan.experiment.task(&name).is_some_and(|reference| reference.path != task.dir);
+        if is_copy || (trials[0].task_digest == fingerprint.digest() && !has_moved) {
             self.warnings.push(format!("the task {name} has not changed"));
             return Ok(());
         }
-        let changed = self.plan.changed_parts(&trials[0], &fingerprint);
-        self.plan.tasks.insert(name.clone(), PlannedTask::new(&task, &fingerprint));
+        let changed = self.plan.changed_parts(&name, &fingerprint);
+        let planned = PlannedTask::new(&task, &fingerprint);
+        self.plan.tasks.insert(name.clone(), planned.clone());
         for trial in self.plan.trials.iter_mut().filter(|trial| trial.task == name) {
-            (trial.task_path, trial.task_digest) = (path.clone(), fingerprint.digest());
+            trial.task_digest = fingerprint.digest();
         }
         let is_stale = |key: &str| {
             changed.contains(&Reader::Agent) || (changed.contains(&Reader::Tests) && is_image_of_verifier(key))
@@ -112,39 +129,24 @@ impl Amending {
 
         let parts = Vec::from_iter(changed.iter().map(|reader| reader.part())).join("; ");
         let parts = if parts.is_empty() { "nothing that a trial reads" } else { &parts };
-        let fates =
-            trials.iter().map(|trial| Ok((trial, self.fate_after(trial, &changed)?))).collect::<Result<Vec<_>>>()?;
+        let fates = trials
+            .iter()
+            .map(|trial| Ok((trial, fate::after_change(&self.job, trial, &changed, &planned)?)))
+            .collect::<Result<Vec<_>>>()?;
         self.note(format!("replace the task {name} (changed: {parts})"), fates)
-    }
-
-    fn fate_after(&self, trial: &PlannedTrial, changed: &[Reader]) -> Result<Fate> {
-        let (needs, record) = (self.job.experiment.needs(self.job.arm(trial)?), self.job.record(trial)?);
-        let read = Vec::from_iter(changed.iter().copied().filter(|reader| reader.is_among(needs)));
-        let dir = self.job.dir.trial(&trial.name);
-        let has_ended = record.concluded || dir.result_path().exists();
-        if read.is_empty() || !(has_ended || record.has_work() || record.regrade.is_some()) {
-            return Ok(Fate::Kept);
-        }
-        let was_graded = has_ended || record.steps.iter().any(|step| step.finished);
-        let can_restore =
-            |point| checkpoint::find(&record, point).is_ok_and(|it| checkpoint::is_stored(&dir, &it.name));
-        Ok(match read[..] {
-            [Reader::Tests] if !was_graded => Fate::Kept,
-            [Reader::Tests] if can_restore(CheckpointRecord::FINAL) => Fate::Regraded,
-            _ => Fate::RunAgain,
-        })
     }
 
     /// `which` is `errors`, an exception's class, or a trial.
     fn rerun(&mut self, which: &str) -> Result<()> {
         let (mut chosen, mut classes) = (Vec::new(), BTreeSet::new());
         for trial in &self.plan.trials {
-            let Some(result) = self.job.dir.trial(&trial.name).result()? else { continue };
-            let class = result.exception().map(|exception| exception.exception_type.clone());
-            let lacks_score = result.valid_rewards().is_none() && !result.is_void();
-            let is_error = lacks_score && (class.is_some() || !self.job.experiment.verifier.disable);
+            let view = self.job.dir.trial(&trial.name).view(false)?;
+            let is_error = view.status == TrialStatus::Error && !view.is_void();
+            let class = view.failure.map(|failure| failure.class);
             let has_class = class.as_ref().is_some_and(|class| class.eq_ignore_ascii_case(which));
-            chosen.extend((has_class || (is_error && which.eq_ignore_ascii_case(ERRORS))).then(|| trial.clone()));
+            if has_class || (is_error && which.eq_ignore_ascii_case(ERRORS)) {
+                chosen.push(trial.clone());
+            }
             classes.extend(class);
         }
         if chosen.is_empty() && !which.eq_ignore_ascii_case(ERRORS) {
@@ -185,7 +187,7 @@ impl Amending {
         }
         if self.plan.part_of.is_some() && goes_beyond_reruns {
             let error = Error::input(format!("{job} is a shard, which must stay like the others"));
-            return Err(error.hint("use only --rerun, or `merge` the shards and amend the merged job"));
+            return Err(error.hint("use only --rerun and --rebuild, or `merge` the shards and amend the merged job"));
         }
         Ok(())
     }
@@ -206,23 +208,32 @@ impl Amending {
     }
 
     pub(super) fn load(&mut self, name: &str) -> Result<Task> {
-        let Request { experiment, tasks, .. } = &mut self.request;
-        if let Some(loaded) = tasks.iter().find(|task| task.dir_name == name) {
+        self.load_version(name, Version::Present)
+    }
+
+    fn load_version(&mut self, name: &str, version: Version) -> Result<Task> {
+        if let Some(loaded) = self.request.tasks.iter().find(|task| task.dir_name == name) {
             return Ok(loaded.clone());
         }
-        let reference = experiment.tasks.iter().find(|task| task.name() == name);
-        let task = experiment
-            .load_task(reference.ok_or_else(|| Error::input(format!("the job's settings lack the task {name}")))?)?;
-        tasks.push(task.clone());
+        let locator = self.job.locator(&self.request, &self.flags)?;
+        let reference = self.request.experiment.tasks.iter_mut().find(|task| task.name() == name);
+        let reference = reference.ok_or_else(|| Error::input(format!("the job's settings lack the task {name}")))?;
+        // `-p` may name a whole dataset for its new tasks, beside one that is still where it was.
+        if version == Version::Edited || !reference.path.is_dir() {
+            locator.locate_task(reference, version)?;
+        }
+        let reference = reference.clone();
+        let task = self.request.load_task(&reference)?;
+        self.request.tasks.push(task.clone());
         Ok(task)
     }
 
     /// A rerun would be held back otherwise, with its result gone.
     fn load_unchanged(&mut self, trial: &PlannedTrial) -> Result<()> {
-        let (fingerprint, needs) =
-            (self.load(&trial.task)?.fingerprint()?, self.job.experiment.needs(self.job.arm(trial)?));
-        if self.plan.changed_parts(trial, &fingerprint).iter().any(|reader| reader.is_among(needs)) {
-            let error = Error::input(format!("the files of the task {} have changed", trial.task_path.display()));
+        let task = self.load(&trial.task)?;
+        let needs = self.request.needs(self.job.plan.arm(trial));
+        if self.plan.changed_parts(&trial.task, &task.fingerprint()?).iter().any(|reader| reader.is_among(needs)) {
+            let error = Error::input(format!("the files of the task {} have changed", task.dir.display()));
             return Err(error.hint(format!("add `--replace {}` to take them", trial.task)));
         }
         Ok(())
@@ -233,11 +244,8 @@ impl Amending {
         what: String,
         fates: impl IntoIterator<Item = (&'a PlannedTrial, Fate)>,
     ) -> Result<()> {
-        let amended = |(trial, fate): (&PlannedTrial, Fate)| {
-            let reward = self.job.dir.trial(&trial.name).result()?.and_then(|result| result.reward());
-            Ok(before::amended_trial(trial, fate, &self.job.record(trial)?, reward))
-        };
-        let trials = fates.into_iter().map(amended).collect::<Result<_>>()?;
+        let trials = fates.into_iter().map(|(trial, fate)| before::amended_trial(&self.job, trial, fate));
+        let trials = trials.collect::<Result<_>>()?;
         self.changes.push(Change { what, why: None, trials });
         Ok(())
     }

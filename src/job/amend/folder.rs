@@ -4,21 +4,21 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
-
-use crate::config::{Experiment, Schedule};
 use crate::error::Result;
 use crate::job::harbor_files::write_job_files;
+use crate::job::inputs::keep_inputs;
 use crate::job::ledger::Ledger;
 use crate::job::plan::subject;
 use crate::job::{Request, StoredJob};
 use crate::record::{
-    CheckpointRecord, EarlierAttempt, Event, EventKind, Exception, ExceptionType, Fate, JobDir, JobPlan, PlannedTrial,
+    AsideReason, CheckpointRecord, Event, EventKind, Exception, ExceptionType, Fate, JobDir, JobPlan, PlannedTrial,
     TrialDir, TrialResult, sync, write_json,
 };
 use crate::trial::{new_record, seed_regrade};
 
 pub(super) fn write(job: &StoredJob, request: &Request, plan: &JobPlan) -> Result<()> {
+    // They lie under their digests, so the job is none the worse for them if the amendment is not settled.
+    keep_inputs(&job.dir, plan, request, &request.fingerprints()?, &request.secrets())?;
     let draft = new_draft(&job.dir)?;
     let amended = plan.amendments.last().into_iter().flat_map(|amendment| amendment.trials());
     for trial in amended.filter(|trial| matches!(trial.fate, Fate::RunAgain | Fate::Regraded)) {
@@ -50,7 +50,7 @@ fn new_draft(job: &JobDir) -> Result<JobDir> {
 }
 
 fn settle(job: &JobDir, draft: &JobDir, plan: &JobPlan) -> Result<()> {
-    write_json(&draft.plan_path(), plan)?;
+    draft.write_plan(plan)?;
     rename(&draft.0, &job.amended())?;
     finish_amendment(job)
 }
@@ -62,34 +62,20 @@ fn begin_again(
     (planned, fate): (&PlannedTrial, Fate),
     dir: &TrialDir,
 ) -> Result<()> {
-    let (parent, (task, arm)) = (job.as_parent(planned)?, subject(&request.experiment, &request.tasks, planned));
+    let (task, arm) = subject(&request.experiment, &request.tasks, planned);
     let mut record = new_record(&request.experiment, task, arm);
-    let folder = format!("attempts/{}", parent.record.earlier_attempts.len() + 1);
-    let moved =
-        |attempt: &EarlierAttempt| EarlierAttempt { folder: format!("{folder}/{}", attempt.folder), ..attempt.clone() };
-    record.earlier_attempts = parent.record.earlier_attempts.iter().map(moved).collect();
-
-    let exception = parent.dir.result()?.and_then(|result| result.exception().cloned());
+    let old = job.dir.trial(&planned.name).view(false)?;
+    let exception = old.result.as_ref().and_then(|result| result.exception().cloned());
     let exception = exception.unwrap_or_else(|| Exception::new(ExceptionType::Amended, "an amendment put it aside"));
-    // After a crash, the live file is a little ahead of the record.
-    let live =
-        parent.dir.live().map(|live| live.spend).filter(|it| it.likely_tokens() > parent.record.spend.likely_tokens());
-    let spend = live.unwrap_or(parent.record.spend);
-    record.earlier_attempts.push(EarlierAttempt {
-        folder,
-        exception,
-        spend,
-        retried: false,
-        restored_from: None,
-        amended: true,
-    });
-    record.providers = parent.record.providers.clone();
+    record.follow(&old.record.unwrap_or_default(), exception, AsideReason::Amendment);
 
     fs_err::create_dir_all(dir.0.join("attempts"))?;
-    match fate {
-        Fate::Regraded => seed_regrade(&parent, (CheckpointRecord::FINAL, false), record, dir)?.map_or(Ok(()), Err),
-        _ => write_json(&dir.state_path(), &record),
+    if fate == Fate::Regraded
+        && let Some(lack) = seed_regrade(&job.as_parent(planned)?, CheckpointRecord::FINAL, false, &mut record, dir)?
+    {
+        return Err(lack);
     }
+    write_json(&dir.state_path(), &record)
 }
 
 /// Does nothing if no amendment is under way. After a crash at any point, it goes on where it was.
@@ -123,10 +109,10 @@ pub fn finish_amendment(job: &JobDir) -> Result<()> {
 
 /// Harbor's files, and the reason that `status` gives.
 fn write_derived_files(job: &JobDir, plan: &JobPlan) -> Result<()> {
-    let (experiment, schedule) = (Experiment::deserialize(&plan.experiment)?, Schedule::deserialize(&plan.schedule)?);
+    let experiment = &plan.experiment;
     let tasks = Vec::from_iter(experiment.tasks.iter().filter_map(|task| experiment.load_task(task).ok()));
-    write_job_files(job, plan, &experiment, &schedule, &tasks)?;
-    let ledger = Ledger::read(job, plan, &experiment)?;
+    write_job_files(job, plan, &tasks)?;
+    let ledger = Ledger::read(job, plan)?;
     if !ledger.is_complete(plan) {
         Event::now(None, EventKind::JobParked { reason: "it was amended".to_owned() }).append_to(&job.events_path());
     }

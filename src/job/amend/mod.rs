@@ -3,8 +3,10 @@
 
 mod before;
 mod draft;
+mod fate;
 mod folder;
 mod grow;
+mod held;
 mod ruling;
 
 pub use draft::{Amending, Wishes};

@@ -96,7 +96,7 @@ impl Overruling {
         self.changes.push(Change {
             what: format!("{verb} the reward of {name}"),
             why: Some(self.why.clone()),
-            trials: vec![before::amended_trial(trial, fate, record, result.reward())],
+            trials: vec![before::amended_trial(&self.job, trial, fate)?],
         });
         self.results.push((name.clone(), result, decision));
         Ok(())
@@ -104,15 +104,13 @@ impl Overruling {
 
     /// A void step ends its trial, and accepting it does not run the steps after it.
     fn warn_of_missing_steps(&mut self, trial: &PlannedTrial, record: &TrialRecord) {
-        let experiment = &self.job.experiment;
-        let reference = experiment.tasks.iter().find(|task| task.path == trial.task_path);
-        let Some(task) = reference.and_then(|task| experiment.load_task(task).ok()) else { return };
-        if record.steps.len() < task.steps.len() {
+        let steps = self.job.plan.tasks.get(&trial.task).map_or(0, |task| task.tests_of_steps.len());
+        if record.steps.len() < steps {
             self.warnings.push(format!(
                 "{} ran only {} of its {} steps, and its reward will be of those alone; --rerun runs all of them",
                 trial.name,
                 record.steps.len(),
-                task.steps.len()
+                steps
             ));
         }
     }

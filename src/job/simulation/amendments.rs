@@ -27,8 +27,13 @@ fn view(dir: &JobDir) -> Value {
 
 async fn amend(dir: &JobDir) {
     let flags = Overrides { job: vec![Override::new("-k", "n_attempts", 2)], ..Overrides::default() };
-    let wishes =
-        Wishes { rerun: vec!["errors".into()], replace: vec!["once".into()], drop: vec!["gives-up".into()], flags };
+    let wishes = Wishes {
+        rerun: vec!["errors".into()],
+        replace: vec!["once".into()],
+        drop: vec!["gives-up".into()],
+        flags,
+        ..Wishes::default()
+    };
     Amending::draft(dir.0.clone(), &wishes).await.unwrap().apply().unwrap();
 }
 

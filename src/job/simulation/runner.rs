@@ -62,16 +62,10 @@ pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fast
     fastrand::seed(random.u64(..));
     let folder = tempfile::tempdir().unwrap();
     let dir = JobDir(folder.path().join("job"));
+    let schedule = Schedule { min_free_disk_mb: 0, ..schedule };
     let request = || Request {
-        dir: dir.clone(),
-        experiment: experiment(tasks, agent),
-        schedule: Schedule { min_free_disk_mb: 0, ..schedule.clone() },
-        host: HOST.clone(),
         tasks: tasks.to_vec(),
-        shard: None,
-        only_trial: None,
-        runs_agents: true,
-        broken_tasks: BTreeMap::new(),
+        ..Request::without_tasks(dir.clone(), experiment(tasks, agent), schedule.clone(), HOST.clone())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let (results, history, machine) = runtime.block_on(async {
@@ -101,7 +95,7 @@ fn experiment(tasks: &[Task], agent: &str) -> Experiment {
         model_name: Some(MODEL.to_owned()),
         ..Arm::default()
     };
-    let tasks = tasks.iter().map(|task| TaskRef { path: task.dir.clone(), source: None }).collect();
+    let tasks = tasks.iter().map(|task| TaskRef::new(task.dir.clone(), None)).collect();
     Experiment { tasks, arms: vec![arm], ..Experiment::default() }
 }
 
@@ -147,7 +141,7 @@ async fn resume_until_done(
 
 async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) -> Result<usize, Halt> {
     let claim = request.claim().await?;
-    let ledger = Ledger::read(&request.dir, &claim.plan, &request.experiment)?;
+    let ledger = Ledger::read(&request.dir, &claim.plan)?;
     let arms = Vec::from_iter(request.experiment.model_arms().map(|arm| arm.name.clone()));
     let provider = |arm: &String| ArmProvider {
         arm: arm.clone(),

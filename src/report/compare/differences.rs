@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Entry, forks};
-use crate::record::{Derivation, ImageRecord};
+use crate::record::{Derivation, ImageRecord, differing_variables};
 use crate::report::format::{self, printable};
 use crate::report::job::Origin;
 use crate::report::rules;
@@ -38,6 +38,8 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
         let warning = || format!("{differ} the checkpoints that they began at: {}", format::some(&unshared));
         warnings.extend((!unshared.is_empty()).then(warning));
     }
+    let variables = differing_variables(&a.job.variables, &b.job.variables);
+    warnings.extend(variables.iter().map(|variable| format!("{differ} {variable}")));
     let [budget_a, budget_b] = [a, b].map(|entry| entry.job.budget(entry.arm));
     if budget_a != budget_b {
         warnings.push(format!("{differ} budget: {budget_a} against {budget_b}"));
@@ -62,7 +64,7 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
 fn within(entry: &Entry) -> Vec<String> {
     let (name, score) = (&entry.name, &entry.score);
     let remarks = [
-        (entry.job.is_scripted(), format!("{name} ran with a scripted model")),
+        (entry.job.is_scripted(entry.arm), format!("{name} ran with a scripted model")),
         (score.errors > 0, format!("{name} has errors, which count as 0: {}", score.causes())),
         (
             score.unfinished > 0,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::config::counterparts;
 use crate::record::Derivation;
 use crate::report::job::{Arm, Job};
 use crate::report::trial::Trial;
@@ -34,11 +35,9 @@ pub fn pool_forks(jobs: Vec<Job>) -> Vec<Job> {
     if has_one_treatment || !jobs.iter().all(|job| job.is(Derivation::Fork)) {
         return jobs;
     }
-    super::pool::join(jobs, |(_, pool), (_, arm)| {
-        is_same_treatment(pool, arm) && points(pool).is_disjoint(&points(arm))
-    })
+    super::pool::join(jobs, |_, pool, _, arm| points(pool).is_disjoint(&points(arm)))
 }
 
 fn is_same_treatment(one: &Arm, other: &Arm) -> bool {
-    one.settings.agent == other.settings.agent && one.settings.model_name == other.settings.model_name
+    counterparts(&[one.identity()], &[other.identity()])[0].is_some()
 }

@@ -20,6 +20,7 @@ pub fn of_job(job: &Job) -> Facts {
         }
         Origin::Harbor { .. } => facts.add("Not recorded", ["images, engine, limits, networks, the agent's processes"]),
     }
+    facts.add("Variables", job.variables.iter().map(|(name, value)| format!("{name}: {}", value.words())));
     for arm in &job.arms {
         facts.add(format!("Arm {}", arm.name), [arm.description(), format!("budget: {}", job.budget(arm))]);
         facts.add(format!("Provider of {}", arm.name), arm.describe_providers());
@@ -35,9 +36,8 @@ pub fn of_trial(job: &Job, trial: &Trial) -> Facts {
     let images = job.images.get(trial.task_label());
     let verifiers = record.steps.iter().flat_map(|step| &step.verifier_services).map(|it| ("Verifier's service", it));
     for (role, service) in record.services.iter().map(|it| ("Service", it)).chain(verifiers) {
-        let image = images.into_iter().flat_map(|all| all.values()).find(|image| {
-            image.id == service.image_id || (image.content.is_some() && image.content == service.image_content)
-        });
+        let image =
+            images.into_iter().flat_map(|all| all.values()).find(|it| service.has_image(&it.id, it.content.as_ref()));
         let mut lines = Vec::from_iter(image.map(|image| format!("image {}", image.reference)));
         lines.extend(image.and_then(|image| image.digest.as_ref()).map(|digest| format!("digest {digest}")));
         lines.extend([format!("image ID {}", service.image_id), limits(service)]);

@@ -38,7 +38,7 @@ impl Timeline {
         let gradings = || phases().flat_map(|phase| &phase.grading);
         let interim: Vec<_> =
             gradings().filter_map(|it| Some((offset(it.span.finished_at.unwrap_or(end)), it.reward?))).collect();
-        let graded_at = trial.verifier.last().and_then(|span| span.finished_at).unwrap_or(end);
+        let graded_at = trial.verifier.last().and_then(|span| span.finished_at).map_or(end, |at| at.min(end));
         let last = Vec::from_iter(trial.reward.map(|reward| (offset(graded_at), reward)));
         let all = [&interim[..], &last].concat();
         let plane = Plane { x: Scale::over([offset(end)]), y: Scale::of_rewards(all.iter().map(|point| point.1)) };

@@ -3,14 +3,14 @@
 use super::Facts;
 use super::provenance;
 use super::timeline::{self, Timeline};
-use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, Wake};
+use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, TrialStatus, Wake};
 use crate::report::chart::{Plane, Scale};
 use crate::report::evidence::Evidence;
 use crate::report::grader::GraderFiles;
 use crate::report::job::Arm;
 use crate::report::progress::{has_interim_rewards, progress};
 use crate::report::score::SOLVED;
-use crate::report::trial::{Status, Trial};
+use crate::report::trial::Trial;
 use crate::report::{Job, format};
 
 pub struct TrialView<'a> {
@@ -62,8 +62,8 @@ impl<'a> TrialView<'a> {
     pub fn class(&self) -> &'static str {
         match (self.trial.status, self.trial.reward) {
             (_, Some(SOLVED..)) => "good",
-            (Status::Graded, _) => "work",
-            (Status::Error, _) => "bad",
+            (TrialStatus::Graded, _) => "work",
+            (TrialStatus::Error, _) => "bad",
             _ => "quiet",
         }
     }
@@ -93,7 +93,7 @@ fn facts(trial: &Trial) -> Facts {
     }
     let Some(record) = &trial.record else { return facts };
     let ends = record.steps.iter().flat_map(|step| &step.agent_end).filter(|end| !end.detail.is_empty());
-    facts.add("Agent's end", ends.map(|end| failure(&format::words(end.cause), &end.detail)));
+    facts.add("Agent's end", ends.map(|end| failure(&format::words(end.name()), &end.detail)));
     let rewards = record.steps.iter().flat_map(|step| step.rewards.iter().flatten().map(move |it| (step, it)));
     let others = rewards.filter(|(step, (key, _))| step.name.is_some() || *key != "reward");
     facts.add("Verifier's values", others.map(|(step, (key, value))| format!("{}{key} = {value}", prefix(step))));
@@ -127,7 +127,7 @@ impl<'a> PhaseView<'a> {
         });
         let summary = joined([
             Some(format!("from {}", format::duration(Some(phase.started_sec)))),
-            phase.end.as_ref().map(|end| format::words(end.cause)),
+            phase.end.as_ref().map(|end| format::words(end.name())),
             phase.oom_kills.filter(|kills| *kills > 0).map(|kills| format!("{kills} killed for lack of memory")),
             grading,
         ]);

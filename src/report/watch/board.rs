@@ -1,16 +1,13 @@
 //! Where a job and each of its trials stand, from the job's files alone.
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::record::{
-    Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, Standing, TrialResult,
+    Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, Standing, TrialStatus, TrialView,
 };
-
-/// A runner rewrites `live.json` every second, so an older one was left by an earlier runner.
-const LIVE_FOR: TimeDelta = TimeDelta::seconds(30);
 
 pub struct Board {
     pub(super) job: JobDir,
@@ -51,6 +48,8 @@ pub(super) struct Row {
     pub time_left_sec: Option<f64>,
     pub since_request_sec: Option<f64>,
     pub interim_reward: Option<f64>,
+    #[serde(skip)]
+    pub is_error: bool,
     pub reward: Option<f64>,
     pub standing: Option<Standing>,
     pub exception_type: Option<String>,
@@ -111,18 +110,17 @@ impl Board {
     pub(super) fn refresh(&mut self, index: usize, attended: bool) {
         let row = &mut self.trials[index];
         let dir = self.job.trial(&row.name);
-        match dir.result() {
-            Ok(Some(result)) => return row.finish(&result),
-            Ok(None) => {}
-            Err(error) if self.warnings.contains(&error.to_string()) => {}
-            Err(error) => self.warnings.push(error.to_string()),
+        // While its runner writes it, the live file is ahead of the record and much smaller.
+        if let Some(live) = dir.live().filter(|live| attended && live.is_fresh() && !dir.result_path().exists()) {
+            return row.update(&live, true);
         }
-        if let Some(live) = dir.live() {
-            row.update(&live, attended && Utc::now() - live.updated_at < LIVE_FOR);
-        } else if let Ok(Some(record)) = dir.state() {
-            // A trial that is to run again has been paid for once.
-            row.spend = record.total_spend();
-        }
+        let view = dir.view(attended).unwrap_or_else(|error| {
+            if !self.warnings.contains(&error.to_string()) {
+                self.warnings.push(error.to_string());
+            }
+            TrialView::unreadable(&error)
+        });
+        row.take(view);
     }
 
     pub(super) fn totals(&self) -> Totals {
@@ -182,14 +180,22 @@ impl Row {
         self.memory_bytes = live.memory_bytes.filter(|_| running);
     }
 
-    fn finish(&mut self, result: &TrialResult) {
+    fn take(&mut self, view: TrialView) {
+        if let Some(live) = &view.live {
+            self.update(live, view.status == TrialStatus::Running);
+        }
+        self.spend = view.spend;
+        if !view.status.is_finished() {
+            return;
+        }
         self.stage = Stage::Done;
-        self.reward = result.reward();
-        self.standing = result.standing();
-        self.exception_type = result.exception().map(|exception| exception.exception_type.clone());
-        self.spend = result.spend();
-        (self.time_left_sec, self.since_request_sec) = (None, None);
-        if let Some(record) = &result.lhtb_docker {
+        self.is_error = view.status == TrialStatus::Error;
+        self.reward = view.reward;
+        self.standing = view.standing;
+        self.exception_type = view.failure.map(|failure| failure.class);
+        self.time_left_sec = None;
+        self.since_request_sec = None;
+        if let Some(record) = &view.record {
             self.phase = record.phases().next_back().map_or(0, |phase| phase.number);
             self.wakes = record.wakes().count() as u32;
             self.spent_sec = record.steps.iter().map(|step| step.spent_sec).sum();
@@ -211,7 +217,7 @@ impl Totals {
                 Stage::Done => &mut totals.finished,
                 _ => &mut totals.running,
             } += 1;
-            totals.errors += usize::from(row.stage == Stage::Done && row.reward.is_none());
+            totals.errors += usize::from(row.is_error);
             totals.mean += row.reward.unwrap_or_default();
             totals.spend += row.spend;
         }

@@ -39,7 +39,7 @@ pub(super) fn describe(event: &Event, row: Option<&Row>, wanted: Detail) -> Opti
             (Detail::Progress, format!("wake {id}: {}{spend}", text::words(outcome)))
         }
         EventKind::PhaseEnded { number, end } => {
-            (Detail::Progress, format!("phase {number} ended: {}", text::words(end.cause)))
+            (Detail::Progress, format!("phase {number} ended: {}", text::words(end.name())))
         }
         EventKind::InterimGraded { number, reward } => {
             (Detail::Progress, format!("phase {number} interim reward: {}", reward.map_or("none".into(), text::reward)))

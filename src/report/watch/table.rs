@@ -102,7 +102,7 @@ pub fn status_lines(board: &Board, width: usize) -> Vec<String> {
         lines.extend((!rows.is_empty()).then(String::new));
     }
     lines.extend(summary(board, width));
-    let folder = printable(&board.job.0.to_string_lossy());
+    let folder = printable(&board.job.real_path().to_string_lossy());
     let on = if board.is_on_slurm { " --on slurm" } else { "" };
     let resume = format!("To go on: lhtb-docker resume {}{on}", shlex::try_quote(&folder).unwrap_or_default());
     match (board.state, &board.parked_reason) {

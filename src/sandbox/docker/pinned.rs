@@ -16,13 +16,15 @@ use crate::task::Task;
 
 pub struct PinnedImages {
     engine: Engine,
-    store: Store,
+    pub store: Store,
+    /// Whether a new build from the same inputs may stand in for one that is gone.
+    pub accepts_rebuilds: bool,
     by_task: Mutex<BTreeMap<String, TaskImages>>,
 }
 
 impl PinnedImages {
     pub fn new(engine: &Engine, store: Store, recorded: BTreeMap<String, TaskImages>) -> Self {
-        Self { engine: engine.clone(), store, by_task: Mutex::new(recorded) }
+        Self { engine: engine.clone(), store, accepts_rebuilds: true, by_task: Mutex::new(recorded) }
     }
 
     pub fn recorded(&self) -> BTreeMap<String, TaskImages> {
@@ -57,12 +59,21 @@ impl PinnedImages {
                 .or_insert(image)
                 .clone());
         };
-        if image.is_same_as(&recorded) {
+        if image.has_same_content(&recorded) || (self.accepts_rebuilds && image.is_same_as(&recorded)) {
             return Ok(image);
         }
         let facts = self.engine.new_image(&image.id).await?;
         if self.store.is_image(&facts, Some(&recorded.id), recorded.content.as_deref()).await? {
             return Ok(image);
+        }
+        if image.is_same_as(&recorded) {
+            let message = format!(
+                "the build of {} that {} began on is gone, and a new one differs",
+                wanted.source, task.dir_name
+            );
+            return Err(
+                Error::input(message).hint("put the first image back, or run `lhtb-docker amend JOB --rebuild`")
+            );
         }
         let (before, now) = (recorded.identity(), image.identity());
         let message = format!("this job began with {} as {before}, which is now {now}", wanted.source);

@@ -16,6 +16,7 @@ use super::containers::Containers;
 use super::fence::Fence;
 use super::session::Session;
 use super::{conditions, image_tests, parcel};
+use crate::config::Secrets;
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::fetch::blocking;
@@ -314,8 +315,8 @@ impl Sandbox for DockerSandbox {
         self.containers.settled_loss().await
     }
 
-    async fn save_logs(&self, folder: &Path) -> Result<()> {
-        self.containers.project.save_logs(folder).await
+    async fn save_logs(&self, folder: &Path, secrets: &Secrets) -> Result<()> {
+        self.containers.project.save_logs(folder, secrets).await
     }
 
     async fn remove(&self) -> Result<()> {

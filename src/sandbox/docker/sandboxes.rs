@@ -14,7 +14,7 @@ use super::project::{Placement, Project, save_logs_labelled};
 use super::sandbox::DockerSandbox;
 use super::{Blueprint, GatewayAccess, Site, images};
 use crate::compose::{CheckedProject, MountKind};
-use crate::config::{Experiment, Host, Templates};
+use crate::config::{Experiment, Host, Secrets, Templates};
 use crate::engine::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, TRIAL_LABEL};
 use crate::error::{Error, Result};
 use crate::gateway::HostLog;
@@ -58,6 +58,12 @@ impl DockerSandboxes {
             gateway: None,
             host_logs: Mutex::default(),
         })
+    }
+
+    /// For a runner, whose build logs go into the job's folder.
+    pub fn prepare_images(&mut self, secrets: &Secrets, accepts_rebuilds: bool) {
+        self.images.store.log_redactor = secrets.text.clone();
+        self.images.accepts_rebuilds = accepts_rebuilds;
     }
 
     /// The labels that find a trial's objects, also after the job's folder has moved.
@@ -217,8 +223,8 @@ impl Sandboxes for DockerSandboxes {
         Ok(())
     }
 
-    async fn save_logs(&self, trial: &str, folder: &Path) -> Result<()> {
-        save_logs_labelled(&self.site.engine, &self.labels(trial, None), folder).await
+    async fn save_logs(&self, trial: &str, folder: &Path, secrets: &Secrets) -> Result<()> {
+        save_logs_labelled(&self.site.engine, &self.labels(trial, None), folder, secrets).await
     }
 
     async fn memory_in_use(&self, container: &str) -> Option<u64> {

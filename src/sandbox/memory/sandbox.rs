@@ -12,6 +12,7 @@ use super::process::MemoryProcess;
 use super::watch::MemoryWatch;
 use super::world::Container;
 use super::{Call, Machine, World};
+use crate::config::Secrets;
 use crate::engine::Archive;
 use crate::error::{Error, Result};
 use crate::record::{ServiceReadBack, TaskImages};
@@ -111,7 +112,7 @@ impl Sandboxes for MemorySandboxes {
         remove_where(&self.0, |_, container| finished_trials.contains(&container.trial.as_str())).await
     }
 
-    async fn save_logs(&self, _: &str, _: &Path) -> Result<()> {
+    async fn save_logs(&self, _: &str, _: &Path, _: &Secrets) -> Result<()> {
         self.0.call(ANY, |_| Ok(())).await
     }
 
@@ -251,7 +252,7 @@ impl Sandbox for MemorySandbox {
         self.loss().await
     }
 
-    async fn save_logs(&self, _: &Path) -> Result<()> {
+    async fn save_logs(&self, _: &Path, _: &Secrets) -> Result<()> {
         self.machine.call(ANY, |_| Ok(())).await
     }
 

@@ -23,6 +23,7 @@ pub use self::plan::Placement;
 use self::plan::Plan;
 use super::firewall::{Fenced, Firewall, Namespace};
 use crate::compose::{CheckedProject, Condition, Definition, MAIN};
+use crate::config::Secrets;
 use crate::engine::{Engine, NewService, ServiceFacts, Status};
 use crate::error::{Context, Error, Result};
 use crate::record::ServiceReadBack;
@@ -233,9 +234,9 @@ impl Project {
     }
 
     /// Writes `dir/SERVICE.log` for each sidecar, and for main if it printed anything.
-    pub async fn save_logs(&self, dir: &Path) -> Result<()> {
+    pub async fn save_logs(&self, dir: &Path, secrets: &Secrets) -> Result<()> {
         for (name, facts) in &self.services {
-            logs::save(&self.engine, name, &facts.id, dir).await?;
+            logs::save(&self.engine, name, &facts.id, dir, secrets).await?;
         }
         Ok(())
     }

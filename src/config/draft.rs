@@ -1,0 +1,34 @@
+//! A job's settings so far, as one source after another is laid over them.
+
+use std::path::PathBuf;
+
+use super::selection::Source;
+use super::{Experiment, Host, Schedule};
+
+pub(super) struct Draft {
+    pub host: Host,
+    pub experiment: Experiment,
+    pub schedule: Schedule,
+    pub job_name: Option<String>,
+    pub jobs_dir: Option<PathBuf>,
+    pub quiet: bool,
+    pub sources: Vec<Source>,
+    pub instruction_files: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Draft {
+    pub fn new(host: &Host) -> Self {
+        Self {
+            host: host.clone(),
+            experiment: Experiment::default(),
+            schedule: Schedule::default(),
+            job_name: None,
+            jobs_dir: None,
+            quiet: false,
+            sources: Vec::new(),
+            instruction_files: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
