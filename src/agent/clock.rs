@@ -104,7 +104,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..10_000 {
             let [budget, began, limit, cap, into] = [(); 5].map(|()| random.u64(1..1000));
-            let (limit, cap) = (random.bool().then(|| seconds(limit)), random.bool().then(|| seconds(cap)));
+            let limit = random.bool().then(|| seconds(limit));
+            let cap = random.bool().then(|| seconds(cap));
             let reserve = if random.bool() { RESERVE } else { Duration::ZERO };
             let spent = seconds(began + into);
             let phase_end = limit.map_or(seconds(budget), |limit| (seconds(began) + limit).min(seconds(budget)));

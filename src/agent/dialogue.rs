@@ -47,7 +47,9 @@ impl Lines {
                 self.pending.clear();
             }
             self.pending.extend_from_slice(piece);
-            lines.extend(piece.ends_with(b"\n").then(|| std::mem::take(&mut self.pending)));
+            if piece.ends_with(b"\n") {
+                lines.push(std::mem::take(&mut self.pending));
+            }
         }
         lines
     }

@@ -74,7 +74,8 @@ impl Transcriber {
             Said::Call { id, name, arguments } => {
                 let command = serde_json::from_str::<Value>(&arguments).ok();
                 let command = command.and_then(|arguments| arguments["command"].as_str().map(str::to_owned));
-                let (is_command, input) = (command.is_some(), command.unwrap_or(arguments));
+                let is_command = command.is_some();
+                let input = command.unwrap_or(arguments);
                 let tool = Tool { id: id.clone(), kind: name, is_command, input, ..Tool::default() };
                 self.open_calls.insert(id, tool.clone());
                 Event::ToolStarted(tool)
@@ -90,7 +91,8 @@ pub fn correct_clean_exit(wake: &mut Wake) {
         _ if wake.exit_status != Some(0) => {}
         Some(Refusal::TrialCap | Refusal::JobCap) => wake.outcome = WakeOutcome::Failed,
         None if wake.requests == 0 && wake.outcome == WakeOutcome::Failed => {
-            (wake.outcome, wake.error) = (WakeOutcome::Idle, None);
+            wake.outcome = WakeOutcome::Idle;
+            wake.error = None;
         }
         _ => {}
     }

@@ -31,8 +31,10 @@ pub trait Agent: Send + Sync {
     /// Finds what would fail in every trial, before any starts. Returns what its program says that it is.
     async fn try_out(
         &self,
-        _staged: (&Engine, &Runtime),
-        _settings: (&Arm, &Host),
+        _engine: &Engine,
+        _runtime: &Runtime,
+        _arm: &Arm,
+        _host: &Host,
         _progress: Progress<'_>,
     ) -> Result<Option<AgentIdentity>> {
         Ok(None)

@@ -27,4 +27,4 @@ pub use clock::Clock;
 pub use interface::Agent;
 pub use provider::ArmProvider;
 pub use registry::{of, staged_parts, try_out};
-pub use workplace::{Kept, ModelAccess, Streaks, Workplace};
+pub use workplace::{KeptAlive, ModelAccess, Streaks, Workplace};

@@ -69,10 +69,12 @@ pub fn idle_end(phases: &[Phase], limit: u32, has_worked: fn(&Wake) -> bool) -> 
 
 /// The thread that can go on after `wakes`: the last in which the model answered, unless it can take no more.
 pub fn open_thread<'a>(wakes: impl Iterator<Item = &'a Wake>) -> Option<String> {
-    let (mut thread, mut is_closed) = (None, false);
+    let mut thread = None;
+    let mut is_closed = false;
     for wake in wakes {
         if wake.was_answered() && wake.thread_id.is_some() {
-            (thread, is_closed) = (wake.thread_id.clone(), false);
+            thread = wake.thread_id.clone();
+            is_closed = false;
         }
         // A failure that parked the trial was not the thread's fault.
         if wake.provider_failure.is_some_and(ProviderFailure::ends_conversation) {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Clock, Workplace};
 use crate::checkpoint::{PAUSE_LIMIT, Point, due_by_time};
 use crate::error::Result;
-use crate::gateway::Pass;
+use crate::gateway::Lease;
 use crate::sandbox::Process;
 use crate::warden::Control;
 
@@ -25,16 +25,19 @@ pub fn point_by_time(work: Workplace, clock: &Clock) -> Option<Point> {
 pub async fn checkpoint_within(
     work: Workplace<'_>,
     clock: &Clock,
-    (process, pass): (&mut dyn Process, Option<&Pass>),
+    process: &mut dyn Process,
+    lease: Option<&Lease>,
     point: Point,
 ) -> Result<()> {
-    set_deadline(process, pass, clock.left() + point.limit + MARGIN).await;
+    set_deadline(process, lease, clock.left() + point.limit + MARGIN).await;
     work.checkpoints.take_in_a_pause(point).await?;
-    set_deadline(process, pass, clock.left()).await;
+    set_deadline(process, lease, clock.left()).await;
     Ok(())
 }
 
-pub async fn set_deadline(process: &mut dyn Process, pass: Option<&Pass>, left: Duration) {
-    pass.inspect(|pass| pass.set_deadline(Instant::now() + left));
+pub async fn set_deadline(process: &mut dyn Process, lease: Option<&Lease>, left: Duration) {
+    if let Some(lease) = lease {
+        lease.set_deadline(Instant::now() + left);
+    }
     process.send(Control::SetLimit { ms: left.as_micros().div_ceil(1000) as u64 }).await;
 }

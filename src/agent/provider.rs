@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::gateway::{Facts, Passes};
+use crate::gateway::{Facts, Leases};
 use crate::record::{ProviderFailure, Refusal};
 use crate::sandbox::Halt;
 
@@ -16,7 +16,7 @@ const MAX_TURNED_DOWN: usize = 3;
 #[derive(Clone)]
 pub struct ArmProvider {
     pub arm: String,
-    pub passes: Arc<Passes>,
+    pub leases: Arc<Leases>,
     pub address: String,
     /// Its name for the arm's model.
     pub request_model: String,
@@ -53,7 +53,8 @@ impl ProviderWatch {
             let error = Error::failed("the job has reached its cap on tokens or cost");
             return Some(Halt::ParkJob(error.hint("resume it with a higher cap")));
         }
-        let (failure, ArmProvider { url_setting, key_setting, .. }) = (facts.failure.as_ref()?, provider);
+        let failure = facts.failure.as_ref()?;
+        let ArmProvider { url_setting, key_setting, .. } = provider;
         let (what, hint) = match failure.class {
             ProviderFailure::Auth => {
                 ("the provider refused the key".to_owned(), format!("set {key_setting} to a key that works"))
@@ -77,8 +78,8 @@ impl ProviderWatch {
     }
 
     /// A request that is turned down for an unknown reason is the agent's only if others are answered meanwhile.
-    pub fn reason_to_park_trial(&self, facts: &Facts, passes: &Passes) -> Option<Error> {
-        if self.turned_down.len() < MAX_TURNED_DOWN || passes.any_answered_since(self.turned_down[0]) {
+    pub fn reason_to_park_trial(&self, facts: &Facts, leases: &Leases) -> Option<Error> {
+        if self.turned_down.len() < MAX_TURNED_DOWN || leases.any_answered_since(self.turned_down[0]) {
             return None;
         }
         let error = Error::failed(&facts.failure.as_ref()?.message);

@@ -63,12 +63,13 @@ pub fn staged_parts(arms: &[Arm]) -> Vec<Part> {
 pub async fn try_out(
     engine: &Engine,
     runtime: &Runtime,
-    (arms, host): (&[Arm], &Host),
+    arms: &[Arm],
+    host: &Host,
     progress: Progress<'_>,
 ) -> Result<BTreeMap<String, AgentIdentity>> {
     let mut identities = BTreeMap::new();
     for arm in arms {
-        let tried = of(arm).try_out((engine, runtime), (arm, host), progress).await;
+        let tried = of(arm).try_out(engine, runtime, arm, host, progress).await;
         let identity = tried.context(|| format!("the arm `{}` cannot run", arm.name))?;
         identities.extend(identity.map(|identity| (arm.name.clone(), identity)));
     }

@@ -164,8 +164,8 @@ fn clip(text: &str) -> String {
     if text.len() <= MAX_TEXT_BYTES {
         return text.to_owned();
     }
-    let (start, end) =
-        (text.floor_char_boundary(MAX_TEXT_BYTES / 2), text.ceil_char_boundary(text.len() - MAX_TEXT_BYTES / 2));
+    let start = text.floor_char_boundary(MAX_TEXT_BYTES / 2);
+    let end = text.ceil_char_boundary(text.len() - MAX_TEXT_BYTES / 2);
     format!("{}\n[{} bytes left out; see the wake's events.jsonl]\n{}", &text[..start], end - start, &text[end..])
 }
 

@@ -87,7 +87,8 @@ impl<R: Read> LogReader<R> {
                 return Ok(None);
             }
         }
-        let (line, dropped) = (std::mem::take(&mut self.line), std::mem::take(&mut self.dropped));
+        let line = std::mem::take(&mut self.line);
+        let dropped = std::mem::take(&mut self.dropped);
         let event = if dropped == 0 { (self.format)(&String::from_utf8_lossy(&line)) } else { None };
         Ok(Some(event.unwrap_or(LogEvent::Unreadable { bytes: dropped + line.len() as u64 })))
     }

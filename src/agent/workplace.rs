@@ -32,7 +32,7 @@ pub struct Workplace<'a> {
     /// Present when the arm calls a model.
     pub model: Option<&'a ModelAccess>,
     pub streaks: &'a Mutex<Streaks>,
-    pub kept: &'a Kept,
+    pub kept: &'a KeptAlive,
     pub checkpoints: &'a Checkpoints<'a>,
 }
 
@@ -55,9 +55,9 @@ pub struct Streaks {
 
 /// What an agent keeps alive from one phase to the next. A fault drops it.
 #[derive(Default)]
-pub struct Kept(Mutex<Option<Box<dyn Any + Send>>>);
+pub struct KeptAlive(Mutex<Option<Box<dyn Any + Send>>>);
 
-impl Kept {
+impl KeptAlive {
     pub(super) fn take<T: Any>(&self) -> Option<T> {
         self.0.lock().unwrap().take()?.downcast().ok().map(|kept| *kept)
     }

@@ -49,7 +49,8 @@ struct Pending {
 
 impl Capture<'_, '_> {
     pub async fn run(mut self, images: &ImageListings, is_wanted: impl Fn(&str) -> bool) -> Result<Captured> {
-        let (areas, containers) = (self.sandbox.areas(), self.sandbox.read_back());
+        let areas = self.sandbox.areas();
+        let containers = self.sandbox.read_back();
         self.captured.left_out = areas.left_out;
         for (service, volumes) in areas.services.iter().filter(|(service, _)| is_wanted(service)) {
             let container = containers.iter().find(|it| it.service == *service).expect("each service has a container");
@@ -91,7 +92,9 @@ impl Capture<'_, '_> {
             if !special.stamp.kind().is_socket() {
                 self.captured.left_out.push(format!("the device {} of {service}", self.text(&path.0)));
             }
-            deleted.extend((special.change == Change::Changed).then_some(path));
+            if special.change == Change::Changed {
+                deleted.push(path);
+            }
         }
         deleted.sort();
         self.count_bytes(&found)?;
@@ -100,7 +103,9 @@ impl Capture<'_, '_> {
         let mut pending = self.describe(found, previous, &mut browser).await?;
         self.read_files(&mut pending, &mut browser).await?;
         let entries = self.finish(pending);
-        let (service, container_id, image_id) = (service.clone(), container_id.clone(), image_id.clone());
+        let service = service.clone();
+        let container_id = container_id.clone();
+        let image_id = image_id.clone();
         let image_content = container.image_content.clone();
         self.captured.manifest.services.push(ServiceFiles {
             service,
@@ -153,7 +158,8 @@ impl Capture<'_, '_> {
     ) -> Result<Vec<Pending>> {
         let mapped = HashSet::<_>::from_iter(browser.survey.mapped_files.iter().map(|path| Bytes(path.0.clone())));
         let is_stored = |content: &Content| content.chunks.iter().all(|id| self.pack.store.has(id));
-        let (mut pending, mut unknown) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut unknown = Vec::new();
         for (path, now) in &found {
             let known = previous.and_then(|files| files.entry(path)).filter(|_| !mapped.contains(path));
             match known.filter(|entry| entry.stamp == now.stamp && entry.content.iter().all(is_stored)) {
@@ -198,7 +204,8 @@ impl Capture<'_, '_> {
 
     /// Links each further name of a file to its first, and drops the files that have gone.
     fn finish(&self, pending: Vec<Pending>) -> Vec<Entry> {
-        let (mut entries, mut first_names) = (Vec::<Entry>::new(), HashMap::<_, usize>::new());
+        let mut entries = Vec::<Entry>::new();
+        let mut first_names = HashMap::<_, usize>::new();
         for Pending { mut entry, shared_inode } in pending {
             if entry.stamp.kind().is_file() {
                 let first = shared_inode.and_then(|inode| first_names.get(&inode)).map(|&index| &entries[index]);

@@ -59,7 +59,8 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
     }
 
     fn mask_until(&mut self, end: usize) -> Result<()> {
-        let (offset, settled) = (self.content.size + self.masked as u64, end.saturating_sub(self.masked));
+        let offset = self.content.size + self.masked as u64;
+        let settled = end.saturating_sub(self.masked);
         self.content.secrets.extend(self.masker.mask(&mut self.pending[self.masked..], settled, offset));
         self.masked += settled;
         if self.content.secrets.len() > MAX_MARKS {
@@ -69,7 +70,8 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
     }
 
     fn cut_until_less_than(&mut self, left: usize) -> Result<()> {
-        let (ready, mut start) = (&self.pending[..self.masked], 0);
+        let ready = &self.pending[..self.masked];
+        let mut start = 0;
         let cutter = FastCDC::new(ready, MIN_CHUNK_BYTES, USUAL_CHUNK_BYTES, MAX_CHUNK_BYTES);
         while ready.len() - start >= left {
             let (_, end) = cutter.cut(start, ready.len() - start);

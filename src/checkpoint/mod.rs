@@ -33,4 +33,4 @@ pub use restore_point::{RestorePoint, RestorePoints, WorkFile};
 pub use rewind::{find, rewind};
 pub use snapshot::{Snapshot, is_stored, remove_all, share};
 pub use taker::{Checkpoints, PAUSE_LIMIT, Point, Policy};
-pub use undo_plan::Kept;
+pub use undo_plan::KeptWrites;

@@ -35,14 +35,19 @@ pub struct Restored {
 
 /// `sandbox` is new, and was started from `spec`.
 pub async fn restore(
-    (sandboxes, spec, mut sandbox): (&dyn Sandboxes, &SandboxSpec<'_>, Arc<dyn Sandbox>),
-    (snapshot, checkpoint): (Snapshot, &CheckpointRecord),
+    sandboxes: &dyn Sandboxes,
+    spec: &SandboxSpec<'_>,
+    mut sandbox: Arc<dyn Sandbox>,
+    snapshot: Snapshot,
+    checkpoint: &CheckpointRecord,
     masks: &Masks,
     images: &ImageListings,
 ) -> Result<Restored> {
     while_others_run(|| snapshot.verify())?;
     let snapshot = snapshot.unmasked(masks);
-    let (notes, areas, mut has_stopped_any) = (notes(&*sandbox, &snapshot, masks), sandbox.areas(), false);
+    let notes = notes(&*sandbox, &snapshot, masks);
+    let areas = sandbox.areas();
+    let mut has_stopped_any = false;
     let mut uploads = Vec::new();
     for files in snapshot.manifest.services {
         let service = &files.service;
@@ -64,7 +69,9 @@ pub async fn restore(
         sandbox.fence(&spec.network).await?;
     }
     for files in uploads {
-        let (service, store, masks) = (files.service.clone(), snapshot.store.clone(), masks.clone());
+        let service = files.service.clone();
+        let store = snapshot.store.clone();
+        let masks = masks.clone();
         let fill =
             move |archive: &mut Archive| files.entries.iter().try_for_each(|it| add(archive, it, &store, &masks));
         let upload = sandbox.upload_to_root(&service, Box::new(fill));
@@ -123,15 +130,18 @@ fn add(archive: &mut Archive, entry: &Entry, store: &Store, masks: &Masks) -> Re
         // A tar cannot name the others.
         xattrs: entry.xattrs.iter().filter_map(xattr).filter(|(name, _)| !name.contains('=')).collect(),
     };
-    let content: (u64, Box<dyn Read>) = match entry.content.as_ref().filter(|_| kind == EntryType::Regular) {
+    let (size, content): (u64, Box<dyn Read>) = match entry.content.as_ref().filter(|_| kind == EntryType::Regular) {
         Some(content) => (content.size, Box::new(content.reader(store, masks))),
         None => (0, Box::new(io::empty())),
     };
-    archive.exact_entry(entry.path.relative(), &attributes, link, content).map_err(|it| Error::failed(it.to_string()))
+    archive
+        .exact_entry(entry.path.relative(), &attributes, link, size, content)
+        .map_err(|it| Error::failed(it.to_string()))
 }
 
 fn notes(sandbox: &dyn Sandbox, snapshot: &Snapshot, masks: &Masks) -> Vec<String> {
-    let (containers, mut notes) = (sandbox.read_back(), BTreeSet::new());
+    let containers = sandbox.read_back();
+    let mut notes = BTreeSet::new();
     for files in &snapshot.manifest.services {
         let service = &files.service;
         let has_its_image = |it: &ServiceReadBack| it.has_image(&files.image_id, files.image_content.as_ref());

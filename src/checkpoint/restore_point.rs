@@ -16,7 +16,7 @@ use super::snapshot::{self, Draft, Snapshot, open_store};
 use super::store::NewPack;
 use super::taker::Policy;
 use super::undo::Undo;
-use super::undo_plan::Kept;
+use super::undo_plan::KeptWrites;
 use crate::error::{Kind, Result};
 use crate::record::{
     CheckpointRecord, Journal, LiveProcess, ServiceReadBack, TrialDir, TrialRecord, read_json, remove_if_present,
@@ -114,7 +114,12 @@ impl<'a> RestorePoints<'a> {
 
     /// Makes the main container's files what they were, and those in `without` what the agent found.
     /// Returns the files that have changed and were too large to be saved.
-    pub async fn undo(&self, restore_point: &RestorePoint, kept: &Kept, without: &[String]) -> Result<Vec<String>> {
+    pub async fn undo(
+        &self,
+        restore_point: &RestorePoint,
+        kept: &KeptWrites,
+        without: &[String],
+    ) -> Result<Vec<String>> {
         let began = Instant::now();
         let main = self.main();
         let mut before = restore_point.main_without(without);

@@ -45,9 +45,14 @@ pub fn rewind(record: &mut TrialRecord, checkpoint: &CheckpointRecord, mut then:
 /// Lets an agent that had stopped go on with its last phase.
 fn reopen(record: &mut TrialRecord) {
     let Some(step) = record.steps.last_mut() else { return };
-    (step.agent_end, step.still) = (None, None);
-    step.agent.iter_mut().for_each(|span| span.finished_at = None);
+    step.agent_end = None;
+    step.still = None;
+    if let Some(span) = &mut step.agent {
+        span.finished_at = None;
+    }
     if let Some(phase) = step.phases.last_mut() {
-        (phase.end, phase.grading, phase.span.finished_at) = (None, None, None);
+        phase.end = None;
+        phase.grading = None;
+        phase.span.finished_at = None;
     }
 }

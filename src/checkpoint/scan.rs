@@ -141,7 +141,8 @@ impl<'a> Scan<'a> {
     }
 
     fn compare(&mut self, node: Node, original: Option<Stamp>) {
-        let (stamp, path) = (Stamp::of(&node), Bytes(node.path.0));
+        let stamp = Stamp::of(&node);
+        let path = Bytes(node.path.0);
         let is_same = original == Some(stamp);
         let is_in_image = original.is_some_and(|it| it.kind().is_dir());
         let may_differ = stamp.kind().is_dir() && !(is_same && self.container.survey.changes_reach_the_root);

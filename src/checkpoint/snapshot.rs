@@ -50,7 +50,8 @@ impl Draft<'_> {
         manifest.replace_in_names(&self.masks.secrets.names);
         let manifest = while_others_run(|| write_as_chunks(&manifest, &mut pack))?;
         let record = while_others_run(|| write_as_chunks(self.record, &mut pack))?;
-        let (of_pack, path) = (pack.finish()?, header_path(dir, name)?);
+        let of_pack = pack.finish()?;
+        let path = header_path(dir, name)?;
         write_json(&path, &Header { format: FORMAT, manifest, record, log_bytes: self.log_bytes })?;
         Ok(of_pack + fs_err::metadata(path)?.len())
     }
@@ -116,7 +117,8 @@ impl Snapshot {
 
     /// Reads every file, so that damage shows before anything is built on it.
     pub fn verify(&self) -> Result<()> {
-        let (no_masks, mut seen) = (Masks::default(), HashSet::new());
+        let no_masks = Masks::default();
+        let mut seen = HashSet::new();
         let contents = self.manifest.services.iter().flat_map(|files| &files.entries).flat_map(|it| &it.content);
         let distinct = contents.filter(|content| seen.insert((content.size, &content.chunks)));
         let mut pieces = distinct.flat_map(|content| content.pieces(&self.store, &no_masks));

@@ -33,10 +33,10 @@ impl ChunkId {
 pub struct Store {
     folder: PathBuf,
     packs: Vec<PathBuf>,
-    places: HashMap<ChunkId, Place>,
+    places: HashMap<ChunkId, Location>,
 }
 
-struct Place {
+struct Location {
     pack: usize,
     offset: u64,
     length: usize,
@@ -53,8 +53,11 @@ impl Store {
     /// What follows a damaged place in a pack is missing when it is asked for.
     fn index(&mut self, pack: usize) -> Result<()> {
         let file = fs_err::File::open(&self.packs[pack])?;
-        let (size, mut offset) = (file.metadata()?.len(), 0);
-        let (mut file, mut id, mut length) = (BufReader::with_capacity(4096, file), [0; 32], [0; 4]);
+        let size = file.metadata()?.len();
+        let mut offset = 0;
+        let mut file = BufReader::with_capacity(4096, file);
+        let mut id = [0; 32];
+        let mut length = [0; 4];
         while offset + HEAD_BYTES <= size {
             file.read_exact(&mut id)?;
             file.read_exact(&mut length)?;
@@ -63,7 +66,7 @@ impl Store {
             if length > 2 * MAX_CHUNK_BYTES || offset + length as u64 > size {
                 break;
             }
-            self.places.insert(ChunkId(id), Place { pack, offset, length });
+            self.places.insert(ChunkId(id), Location { pack, offset, length });
             file.seek_relative(length as i64)?;
             offset += length as u64;
         }
@@ -82,7 +85,8 @@ impl Store {
         let name = || hex::encode(&id.0[..6]);
         let missing = || Error::input(format!("the chunk {} is missing from {}", name(), self.folder.display()));
         let place = self.places.get(id).ok_or_else(missing)?;
-        let (pack, mut stored) = (&self.packs[place.pack], vec![0; place.length]);
+        let pack = &self.packs[place.pack];
+        let mut stored = vec![0; place.length];
         fs_err::File::open(pack)?.file().read_exact_at(&mut stored, place.offset)?;
         let chunk = zstd::bulk::decompress(&stored, MAX_CHUNK_BYTES).ok().filter(|chunk| ChunkId::of(chunk) == *id);
         chunk.ok_or_else(|| Error::input(format!("the chunk {} in {} is damaged", name(), pack.display())))
@@ -151,7 +155,9 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in folder.is_dir().then(|| fs_err::read_dir(folder)).transpose()?.into_iter().flatten() {
         let entry = entry?;
-        files.extend(entry.file_type()?.is_file().then(|| entry.path()));
+        if entry.file_type()?.is_file() {
+            files.push(entry.path());
+        }
     }
     Ok(files)
 }

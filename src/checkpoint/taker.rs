@@ -103,8 +103,11 @@ impl<'a> Checkpoints<'a> {
     fn new_record(&self, point: &Point) -> CheckpointRecord {
         let (step, agent_sec) = self.journal.read(|record| (record.steps.len() - 1, record.agent_sec()));
         let mut about = self.policy.about.clone().unwrap_or_default();
-        point.about.iter().for_each(|own| json_patch::merge(&mut about, own));
-        let (name, about) = (point.name.clone(), Some(about).filter(|about| !about.is_null()));
+        if let Some(own) = &point.about {
+            json_patch::merge(&mut about, own);
+        }
+        let name = point.name.clone();
+        let about = Some(about).filter(|about| !about.is_null());
         CheckpointRecord { name, taken_at: chrono::Utc::now(), step, agent_sec, about, ..CheckpointRecord::default() }
     }
 
@@ -124,7 +127,9 @@ impl<'a> Checkpoints<'a> {
     }
 
     async fn capture(&self, point: &Point) -> Result<CheckpointRecord> {
-        let (dir, policy, new_record) = (&self.journal.dir, self.policy, self.new_record(point));
+        let dir = &self.journal.dir;
+        let policy = self.policy;
+        let new_record = self.new_record(point);
         let record = self.journal.masked_record()?;
         let store = Arc::new(open_store(dir)?);
         let latest = record.checkpoints.iter().rfind(|checkpoint| checkpoint.missed.is_none());
@@ -150,7 +155,9 @@ impl<'a> Checkpoints<'a> {
             Draft { manifest: &captured.manifest, masks: &policy.masks, record: &record, log_bytes: point.log_bytes };
         let stored_bytes = draft.write(dir, &point.name, pack)?;
         captured.processes.retain(|process| !(process.of_agent && policy.exemptions.is_helper(&process.command)));
-        let (changed_bytes, processes, left_out) = (captured.changed_bytes, captured.processes, captured.left_out);
+        let changed_bytes = captured.changed_bytes;
+        let processes = captured.processes;
+        let left_out = captured.left_out;
         Ok(CheckpointRecord { changed_bytes, stored_bytes, processes, left_out, ..new_record })
     }
 }

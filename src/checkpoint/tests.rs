@@ -40,8 +40,8 @@ impl Rig {
 
     /// Writes the items as they are, however impossible. Returns the bytes that this adds.
     fn write(&self, name: &str, items: &[(&str, Item)]) -> u64 {
-        let (store, masker) =
-            (open_store(&self.dir).unwrap(), Masker::new(&self.masks, Some(&Secret::new(TOKEN))).unwrap());
+        let store = open_store(&self.dir).unwrap();
+        let masker = Masker::new(&self.masks, Some(&Secret::new(TOKEN))).unwrap();
         let mut pack = NewPack::begin(&store, 0).unwrap();
         let mut entry = |&(path, item): &(&str, Item)| {
             let (mode, content, link) = match item {
@@ -51,7 +51,8 @@ impl Rig {
                 Folder => (0o040_000, None, None),
                 Device => (0o020_666, None, None),
             };
-            let (stamp, link) = (Stamp { mode, ..Stamp::default() }, link.map(|it| Bytes(it.into())));
+            let stamp = Stamp { mode, ..Stamp::default() };
+            let link = link.map(|it| Bytes(it.into()));
             Entry { path: Bytes(path.into()), change: Change::Added, stamp, content, link, xattrs: Vec::new() }
         };
         let files = ServiceFiles { entries: items.iter().map(&mut entry).collect(), ..ServiceFiles::NONE };
@@ -71,7 +72,8 @@ impl Rig {
     }
 
     fn read(&self, name: &str, secrets: &Masks) -> Vec<u8> {
-        let (snapshot, mut bytes) = (Snapshot::open(&self.dir, name).unwrap(), Vec::new());
+        let snapshot = Snapshot::open(&self.dir, name).unwrap();
+        let mut bytes = Vec::new();
         let content = snapshot.manifest.services[0].entries[0].content.as_ref().unwrap();
         content.reader(&snapshot.store, secrets).read_to_end(&mut bytes).unwrap();
         bytes
@@ -96,7 +98,8 @@ fn noise(length: usize) -> Vec<u8> {
 #[test]
 fn an_insertion_into_a_large_file_stores_only_the_chunks_around_it() {
     fastrand::seed(1);
-    let (rig, mut bytes) = (Rig::new(), noise(4 << 20));
+    let rig = Rig::new();
+    let mut bytes = noise(4 << 20);
     assert!(rig.write("first", &[("/file", File(&bytes))]) > 4 << 20);
     bytes.insert(1 << 20, 7);
     assert!(rig.write("second", &[("/copy", File(&bytes)), ("/file", File(&bytes))]) < 600 << 10);
@@ -105,15 +108,19 @@ fn an_insertion_into_a_large_file_stores_only_the_chunks_around_it() {
 
 #[test]
 fn a_secret_is_masked_wherever_it_lies_and_only_a_wakes_token_stays_so() {
-    let (key, password) = (TOKEN, "the user's password");
+    let key = TOKEN;
+    let password = "the user's password";
     for seed in 0..8 {
         fastrand::seed(seed);
         let mut rig = Rig::new();
         rig.masks = Masks::new(&Secrets::new(Credential::spellings("PASSWORD", password, Scope::Work)), Vec::new());
         // So many that some lie across the edges of pieces and of chunks.
-        let (mut written, mut stored, mut restored) = (Vec::new(), Vec::new(), Vec::new());
+        let mut written = Vec::new();
+        let mut stored = Vec::new();
+        let mut restored = Vec::new();
         for _ in 0..12_000 {
-            let (gap, secret) = (noise(fastrand::usize(..20)), [key, password][fastrand::usize(..2)]);
+            let gap = noise(fastrand::usize(..20));
+            let secret = [key, password][fastrand::usize(..2)];
             let stars = "*".repeat(secret.len());
             written.extend([&gap, secret.as_bytes()].concat());
             stored.extend([&gap, stars.as_bytes()].concat());
@@ -127,7 +134,8 @@ fn a_secret_is_masked_wherever_it_lies_and_only_a_wakes_token_stays_so() {
 
 #[test]
 fn extracted_files_are_the_users_own_and_links_stay_links() {
-    let (rig, zeros) = (Rig::new(), vec![0; 8 << 20]);
+    let rig = Rig::new();
+    let zeros = vec![0; 8 << 20];
     rig.write(
         "point",
         &[("/a", Folder), ("/a/file", File(b"text")), ("/a/link", Link("/etc")), ("/zeros", File(&zeros))],
@@ -170,7 +178,9 @@ fn a_list_that_would_lead_out_of_the_folder_is_refused_before_anything_is_writte
 #[test]
 fn any_damage_gives_the_right_files_or_an_error_that_names_the_checkpoint() {
     fastrand::seed(2);
-    let (rig, bytes, mut refused) = (Rig::new(), noise(600), 0);
+    let rig = Rig::new();
+    let bytes = noise(600);
+    let mut refused = 0;
     rig.write("point", &[("/file", File(&bytes))]);
     for path in [open_store(&rig.dir).unwrap().packs()[0].clone(), rig.dir.checkpoints().join("point.json")] {
         let whole = fs_err::read(&path).unwrap();

@@ -9,7 +9,7 @@ use super::manifest::{Bytes, Entry, ServiceFiles, Stamp};
 use super::masks::Masks;
 use super::scan::{Reach, Scan};
 use super::store::Store;
-use super::undo_plan::{Kept, Planner};
+use super::undo_plan::{KeptWrites, Planner};
 use crate::error::Result;
 use crate::sandbox::Sandbox;
 use crate::task::MAIN_SERVICE;
@@ -22,7 +22,7 @@ pub struct Undo<'a> {
     pub masks: &'a Masks,
     pub before: &'a ServiceFiles,
     pub unsaved: &'a BTreeMap<Bytes, Stamp>,
-    pub kept: &'a Kept,
+    pub kept: &'a KeptWrites,
 }
 
 #[derive(Default)]

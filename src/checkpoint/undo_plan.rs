@@ -8,9 +8,9 @@ use crate::warden::{Author, Seen};
 
 /// The writes that outlast an undo.
 #[derive(Clone, Default)]
-pub struct Kept(BTreeMap<Bytes, bool>);
+pub struct KeptWrites(BTreeMap<Bytes, bool>);
 
-impl Kept {
+impl KeptWrites {
     pub fn of(seen: &Seen) -> Self {
         let mut kept = Self::default();
         kept.add(seen);
@@ -46,7 +46,7 @@ pub struct Planner<'a> {
     pub before: &'a ServiceFiles,
     pub unsaved: &'a BTreeMap<Bytes, Stamp>,
     pub now: &'a Changes,
-    pub kept: &'a Kept,
+    pub kept: &'a KeptWrites,
 }
 
 impl<'a> Planner<'a> {

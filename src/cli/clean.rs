@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::consent::agrees;
 use crate::engine::{Engine, Labelled};
 use crate::error::{Error, Result};
-use crate::job::{Holdings, Standing};
+use crate::job::{JobObjects, JobState};
 use crate::report::{count, printable};
 
 #[derive(clap::Args)]
@@ -33,9 +33,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return super::clean_checkpoints::run(job, args.dry_run, args.yes);
     }
     let engine = Engine::connect().await?;
-    let jobs = Holdings::survey(&engine, args.job.as_deref()).await?;
+    let jobs = JobObjects::survey(&engine, args.job.as_deref()).await?;
     let mut cleaner = Cleaner { engine, args, removed: 0 };
-    let (mut kept, mut failed) = (0, false);
+    let mut kept = 0;
+    let mut failed = false;
     for job in &jobs {
         match cleaner.job(job).await {
             Ok(None) => continue,
@@ -65,15 +66,15 @@ struct Cleaner {
 
 impl Cleaner {
     /// Returns the reason if the job's objects stay.
-    async fn job(&mut self, job: &Holdings) -> Result<Option<Error>> {
+    async fn job(&mut self, job: &JobObjects) -> Result<Option<Error>> {
         let folder = printable(&job.folder.to_string_lossy());
         let keep = |why: &str| Error::failed(format!("keeping the objects of {folder}: {why}"));
-        let state = match &job.standing {
-            Standing::Live => return Ok(Some(keep("it is running").hint("park it first, with Ctrl-C or SIGTERM"))),
-            Standing::Unknown(error) => return Ok(Some(keep(error).hint("run `clean` as the job's owner"))),
-            Standing::Orphaned => "its folder is gone or holds another job".to_owned(),
-            Standing::Finished => "finished".to_owned(),
-            Standing::Parked(trials) => {
+        let state = match &job.state {
+            JobState::Live => return Ok(Some(keep("it is running").hint("park it first, with Ctrl-C or SIGTERM"))),
+            JobState::Unknown(error) => return Ok(Some(keep(error).hint("run `clean` as the job's owner"))),
+            JobState::Orphaned => "its folder is gone or holds another job".to_owned(),
+            JobState::Finished => "finished".to_owned(),
+            JobState::Parked(trials) => {
                 let state = format!("parked with {}", count(*trials, "unfinished trial"));
                 let question = format!("{folder} is {state}. Those in flight would start again. Discard their work?");
                 if !(self.args.yes || self.args.dry_run || agrees(&question)?) {

@@ -13,9 +13,12 @@ pub fn run(folder: PathBuf, is_dry_run: bool, takes_unfinished: bool) -> Result<
     let job = StoredJob::open(folder)?;
     let running = || Error::failed(format!("{} is running", job.dir.0.display())).hint("wait for its end, or park it");
     let _lock = job.dir.lock()?.ok_or_else(running)?;
-    let (mut cleaned, mut kept, mut freed) = (0, 0, 0);
+    let mut cleaned = 0;
+    let mut kept = 0;
+    let mut freed = 0;
     for planned in &job.plan.trials {
-        let (dir, record) = (job.dir.trial(&planned.name), job.record(planned)?);
+        let dir = job.dir.trial(&planned.name);
+        let record = job.record(planned)?;
         let folders = dir.earlier_checkpoints(&record).chain([dir.checkpoints()]);
         let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()));
         if folders.is_empty() {

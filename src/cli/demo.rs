@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::messages::print_warnings;
 use super::runner::{self, as_argument};
-use crate::config::{self, Entry, Override, Overrides, settings, var};
+use crate::config::{self, Override, Overrides, Preset, settings, var};
 use crate::demo;
 use crate::error::Result;
 use crate::job::{Regrade, Request, StoredJob};
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ignored_variables: settings::variables().into_iter().filter(|name| !HONOURED.contains(name)).collect(),
         ..Overrides::default()
     };
-    let loaded = config::load(&flags, Entry::Run)?;
+    let loaded = config::load(&flags, Preset::Run)?;
     print_warnings(&loaded.warnings);
     eprintln!("Docker, Codex and LoopX are real in this demo. The model is scripted: it runs the commands that");
     eprintln!("each instruction holds, and needs no key. The tasks are in {}", tasks.display());
@@ -72,7 +72,8 @@ async fn show_regrade(job: StoredJob, flags: Overrides, quiet: bool) -> Result<E
     if job.dir.0.with_file_name(&name).exists() {
         return Ok(ExitCode::SUCCESS);
     }
-    let (tasks, dir) = (demo::unpack_stricter_task().await?, job.new_folder(None, &name)?);
+    let tasks = demo::unpack_stricter_task().await?;
+    let dir = job.new_folder(None, &name)?;
     let [job_argument, tasks_argument, name] = [&job.dir.0, &tasks, &name.into()].map(|it| as_argument(it));
     eprintln!("\nThe agents' work is kept. Now {} gets a stricter test, and no agent runs again:", demo::REGRADED_TASK);
     eprintln!("  lhtb-docker regrade {job_argument} -p {tasks_argument} --job-name {name}");

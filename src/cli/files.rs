@@ -38,7 +38,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if work.start.is_none() && !args.all {
         print_warnings(&["what the agent found at its start was not saved, so the task's set-up is listed too".into()]);
     }
-    let (checkpoint, snapshot) = (&work.checkpoint, &work.snapshot);
+    let checkpoint = &work.checkpoint;
+    let snapshot = &work.snapshot;
     let service = args.service.as_deref().or(args.output.as_ref().map(|_| MAIN_SERVICE));
     if let Some(unknown) = service.filter(|name| !snapshot.services().contains(name)) {
         let error = Error::input(format!("the checkpoint has no service {unknown:?}"));
@@ -80,7 +81,8 @@ fn as_line(difference: &Difference) -> String {
         Some(target) => format!(" -> {}", target.display()),
         None => if difference.is_folder() { "/" } else { "" }.to_owned(),
     };
-    let (size, path) = (difference.size().map(bytes).unwrap_or_default(), difference.path().display());
+    let size = difference.size().map(bytes).unwrap_or_default();
+    let path = difference.path().display();
     format!("{:<8}{size:>9}  {}\n", verb(difference), printable(&format!("{service}{path}{ending}")))
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::flags::SelectFlags;
 use super::messages::{print_error, print_warnings};
-use crate::config::{self, Entry, Host};
+use crate::config::{self, Host, Preset};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::image::{Check, Status, Store};
@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let (Action::List(ReportArgs { select, .. }) | Action::Build(ReportArgs { select, .. }) | Action::Pin(select)) =
         &args.action;
     let flags = select.overrides();
-    let job = config::load(&flags, Entry::implied(&flags))?;
+    let job = config::load(&flags, Preset::implied(&flags))?;
     print_warnings(&job.warnings);
     let engine = Engine::connect().await?;
     let store = Store::new(&engine, &job.host)?;
@@ -90,7 +90,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let runtime = if args.runtime { Some(runtime_row(&engine, &job.host, build).await?) } else { None };
     let checks = if build { obtain_all(&store, &images, &progress).await } else { check_all(&store, &images).await };
     let all_well = checks.iter().all(Result::is_ok);
-    let report = Report { version: 1, images: images.iter().zip(&checks).map(image_row).collect(), runtime };
+    let rows = images.iter().zip(&checks).map(|(image, check)| image_row(image, check));
+    let report = Report { version: 1, images: rows.collect(), runtime };
     if args.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
@@ -135,7 +136,7 @@ async fn runtime_row(engine: &Engine, host: &Host, build: bool) -> Result<Runtim
     })
 }
 
-fn image_row((wanted, check): (&JobImage, &Result<Check>)) -> ImageRow {
+fn image_row(wanted: &JobImage, check: &Result<Check>) -> ImageRow {
     let (status, image) = match check.as_ref().map(|check| &check.status) {
         Ok(Status::Present(image)) => ("present", Some(image)),
         Ok(Status::WillPull) => ("will_pull", None),

@@ -27,7 +27,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let job = StoredJob::open(args.job)?;
     let planned = job.plan.find_trial(&args.trial)?;
-    let (name, dir) = (&planned.name, job.dir.trial(&planned.name));
+    let name = &planned.name;
+    let dir = job.dir.trial(&planned.name);
     let mut transcript = Transcript::new(dir.clone(), agent::of(job.plan.arm(planned)).log_format());
     eprintln!(
         "{}",

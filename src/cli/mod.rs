@@ -40,7 +40,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::messages::print_error;
-use crate::config::Entry;
+use crate::config::Preset;
 use crate::error::{Kind, Result};
 
 #[derive(Parser)]
@@ -130,8 +130,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Preflight(args) => preflight::run(args).await,
         Command::Render(args) => render::run(args).await,
         Command::Smoke(args) => run::smoke(args).await,
-        Command::Full(args) => run::run(args, Entry::Full).await,
-        Command::Run(args) => run::run(args, Entry::Run).await,
+        Command::Full(args) => run::run(args, Preset::Full).await,
+        Command::Run(args) => run::run(args, Preset::Run).await,
         Command::Resume(args) => resume::run(args).await,
         Command::Amend(args) => amend::run(args).await,
         Command::Show(args) => show::run(args),

@@ -8,7 +8,7 @@ use super::flags::JobFlags;
 use super::messages::say;
 use super::prepare::prepare;
 use super::runner::{INTERRUPTED, on_interrupt};
-use crate::config::{self, Entry};
+use crate::config::{self, Preset};
 use crate::error::{Error, Kind, Result};
 use crate::preflight::{Finding, Preflight, Status, check_engine, rehearse};
 use crate::report::{count, printable};
@@ -27,7 +27,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = args.job.overrides();
-    let (loaded, (of_engine, engine)) = (config::load(&flags, Entry::implied(&flags)), check_engine().await);
+    let loaded = config::load(&flags, Preset::implied(&flags));
+    let (of_engine, engine) = check_engine().await;
     let mut findings = vec![of_engine];
     let mut status = None;
     match loaded {

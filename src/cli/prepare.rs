@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use super::flags::JobFlags;
 use super::messages::{print_error, print_warnings, say};
-use crate::config::{self, Entry};
+use crate::config::{self, Preset};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::image::Store;
 use crate::job::Request;
 use crate::report::count;
 use crate::runtime::Runtime;
-use crate::sandbox::docker::Site;
+use crate::sandbox::docker::EngineSetup;
 use crate::sandbox::docker::images;
 use crate::{agent, network};
 
@@ -23,7 +23,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = args.job.overrides();
-    let loaded = config::load(&flags, Entry::implied(&flags))?;
+    let loaded = config::load(&flags, Preset::implied(&flags))?;
     print_warnings(&loaded.warnings);
     let ready = prepare(&Request::new(loaded), &Engine::connect().await?).await?;
     println!("Ready: {}.", ready.join(", "));
@@ -35,14 +35,14 @@ pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> 
     let Request { experiment, host, tasks, .. } = request;
     let store = Store::new(engine, host)?;
     let wanted = images::of_job(&store, experiment, host, tasks)?;
-    Site::prepare(engine).await?;
+    EngineSetup::prepare(engine).await?;
     let mut ready = Vec::new();
     if experiment.calls_model() || request.has_allowlist() {
         ready.push(format!("the network {}", network::ensure(engine, host).await?.name));
     }
     if experiment.calls_model() {
         let runtime = Runtime::ensure(engine, host, &agent::staged_parts(&experiment.arms), &say).await?;
-        agent::try_out(engine, &runtime, (&experiment.arms, host), &say).await?;
+        agent::try_out(engine, &runtime, &experiment.arms, host, &say).await?;
         ready.push(runtime.describe());
     }
     let outcomes = images::obtain_all(&store, &wanted, &say).await;

@@ -10,7 +10,7 @@ use super::preflight::{prepare_and_check, require};
 use super::print_config::print_config;
 use super::runner;
 use super::slurm::PlaceFlags;
-use crate::config::{self, Entry, Loaded};
+use crate::config::{self, Loaded, Preset};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Forecast, Request};
@@ -44,11 +44,11 @@ pub struct SmokeArgs {
 }
 
 pub async fn smoke(SmokeArgs { task, args }: SmokeArgs) -> Result<ExitCode> {
-    run(args, Entry::Smoke(task)).await
+    run(args, Preset::Smoke(task)).await
 }
 
-pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
-    let loaded = config::load(&args.job.overrides(), entry.clone())?;
+pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
+    let loaded = config::load(&args.job.overrides(), preset.clone())?;
     print_warnings(&loaded.warnings);
     if args.print_config {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
@@ -56,8 +56,9 @@ pub async fn run(args: Args, entry: Entry) -> Result<ExitCode> {
     if args.dry_run {
         return dry_run(loaded, &args).await;
     }
-    let (quiet, is_slurm) = (loaded.quiet, args.place.is_slurm()?);
-    let request = if entry == Entry::Run {
+    let quiet = loaded.quiet;
+    let is_slurm = args.place.is_slurm()?;
+    let request = if preset == Preset::Run {
         let request = Request::new(loaded).narrowed_to(args.job.shard)?;
         let review = request.review()?;
         request.check_budgets()?;

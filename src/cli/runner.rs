@@ -70,7 +70,8 @@ pub fn as_argument(folder: &Path) -> String {
 
 /// The first Ctrl-C or SIGTERM cancels the token, and the second ends the program.
 pub fn on_interrupt() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let token = CancellationToken::new();
     let first = token.clone();
     tokio::spawn(async move {

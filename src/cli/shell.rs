@@ -44,9 +44,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let (checkpoint, snapshot) = job.checkpoint(trial, &args.point.at)?;
     let throwaway =
         Throwaway::new(&job, trial, &Overrides { paths: args.path.clone(), ..args.host.overrides() }).await?;
-    let (interrupt, mut hang_up) = (on_interrupt()?, signal(SignalKind::hangup())?);
+    let interrupt = on_interrupt()?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let status = tokio::select! {
-        status = visit(&throwaway, (&checkpoint, snapshot), &args) => status,
+        status = visit(&throwaway, &checkpoint, snapshot, &args) => status,
         () = interrupt.cancelled() => Ok(INTERRUPTED),
         _ = hang_up.recv() => Ok(INTERRUPTED),
     };
@@ -54,11 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(status.and_then(|status| removed.map(|()| status))?.into())
 }
 
-async fn visit(
-    throwaway: &Throwaway,
-    (checkpoint, snapshot): (&CheckpointRecord, Snapshot),
-    args: &Args,
-) -> Result<u8> {
+async fn visit(throwaway: &Throwaway, checkpoint: &CheckpointRecord, snapshot: Snapshot, args: &Args) -> Result<u8> {
     let place = throwaway.restore(checkpoint, snapshot).await?;
     let mut warnings = place.notes;
     warnings.extend(checkpoint.left_out.iter().map(|what| format!("the checkpoint could not hold {what}")));

@@ -53,7 +53,8 @@ impl PlaceFlags {
         if let Some(path) = env_file {
             command.extend(["--env-file".into(), std::path::absolute(path)?.into()]);
         }
-        let (dir, at_once) = (request.dir.clone(), request.schedule.concurrency);
+        let dir = request.dir.clone();
+        let at_once = request.schedule.concurrency;
         match slurm::submit(request, &command, &self.sbatch).await? {
             Some(slurm::Submitted { arrays, trials }) => {
                 println!("{}", arrays.join("\n"));

@@ -21,11 +21,13 @@ pub async fn attach(engine: &Engine, container: &str, command: &UsersCommand<'_>
     let Exec { id, stdin, mut output } = engine.exec_for_user(container, command).await?;
     let _raw = command.has_terminal.then(RawMode::enter).transpose()?;
     tokio::spawn(pass_stdin(stdin));
-    let (mut resizes, mut is_resized) = (signal(SignalKind::window_change())?, command.has_terminal);
+    let mut resizes = signal(SignalKind::window_change())?;
+    let mut is_resized = command.has_terminal;
     loop {
-        if let Some(size) = console::Term::stdout().size_checked().filter(|_| std::mem::take(&mut is_resized)) {
+        if is_resized && let Some((rows, columns)) = console::Term::stdout().size_checked() {
+            is_resized = false;
             // The command may have ended already.
-            let _ = engine.resize_terminal(&id, size).await;
+            let _ = engine.resize_terminal(&id, rows, columns).await;
         }
         tokio::select! {
             _ = resizes.recv() => is_resized = command.has_terminal,

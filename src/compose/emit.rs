@@ -17,7 +17,8 @@ fn lines(value: &Value, placeholders: &BTreeSet<String>) -> Vec<String> {
     match value {
         Value::Mapping(entries) if !entries.is_empty() => {
             for (key, value) in entries {
-                let (key, inner) = (quoted(key.as_str().unwrap_or_default()), lines(value, placeholders));
+                let key = quoted(key.as_str().unwrap_or_default());
+                let inner = lines(value, placeholders);
                 if is_block(value) {
                     written.push(format!("{key}:"));
                     written.extend(inner.iter().map(|line| format!("  {line}")));

@@ -181,7 +181,8 @@ impl Inspector<'_> {
             self.note(Verdict::Refused, "ulimits.locks", "is the limit that marks the agent's processes");
         }
         let with_main = |mode: Mode| self.holder(name, mode) == self.holder(MAIN, mode);
-        let (shares_network, shares_processes) = (with_main(|it| &it.network_mode), with_main(|it| &it.pid));
+        let shares_network = with_main(|it| &it.network_mode);
+        let shares_processes = with_main(|it| &it.pid);
         let closed = self.request.has_offline_phase();
         let on_host = self.holder(name, |service| &service.network_mode).is_none();
         for added in service.cap_add.iter().map(|name| capability(name)) {

@@ -89,7 +89,9 @@ pub fn health_test(field: &Field) -> Result<Value> {
 /// Compose's splitting is not a shell's: it knows no comments, and it stops at an operator.
 pub fn command(field: &Field) -> Result<Value> {
     from_scalar(field, |line| {
-        let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+        let mut words = Vec::new();
+        let mut word = None::<String>;
+        let mut quote = None;
         let mut chars = line.chars();
         while let Some(c) = chars.next() {
             match (c, quote) {

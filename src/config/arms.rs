@@ -106,7 +106,8 @@ impl Arm {
 fn with_agents(arms: &[Arm], names: &[String]) -> Result<Vec<Arm>> {
     refuse_if_arms_differ(arms.iter(), "--agent", &["name"])?;
     refuse_if_arms_differ(arms.iter(), "--agent", &["import_path"])?;
-    let (first, mut chosen) = (&arms[0], Vec::new());
+    let first = &arms[0];
+    let mut chosen = Vec::new();
     for name in names {
         let agent = Arm::of_agent(name)?.agent;
         if (agent.name(), agent.import_path()) == (first.agent.name(), first.agent.import_path()) {
@@ -129,7 +130,8 @@ fn override_key(arms: &mut [Arm], change: &Override) -> Result<()> {
             .try_for_each(|key| refuse_if_arms_differ(arms.iter(), &change.origin, &[&change.key, key]))?,
         None => refuse_if_arms_differ(arms.iter(), &change.origin, &[&change.key])?,
     }
-    let (document, warnings) = (change.document(), Warnings::default());
+    let document = change.document();
+    let warnings = Warnings::default();
     let table = Field::new("", &document, &warnings).table(&arm_entry::keys())?;
     arms.iter_mut().try_for_each(|arm| overlay(arm, &table)).context(|| format!("{} is not valid", change.origin))
 }
@@ -148,7 +150,8 @@ fn is_for(arm: &Arm, key: &str, all: &[Arm]) -> bool {
 }
 
 fn override_kwargs(arms: &mut [Arm], changes: &[Override]) -> Result<()> {
-    let (all, warnings) = (arms.to_vec(), Warnings::default());
+    let all = arms.to_vec();
+    let warnings = Warnings::default();
     for Override { origin, key, .. } in changes {
         let rivals = all.iter().map(|arm| arm.agent.rival_keys()).find(|rivals| rivals.contains(&key.as_str()));
         for rival in rivals.unwrap_or(&[key]) {
@@ -255,7 +258,9 @@ pub(super) fn check(arm: &mut Arm, scripted: bool, host: &Host, keys: &[Secret])
     }
     let spoken = arm.agent.api_formats();
     if let Some(format) = arm.model_api_format.filter(|format| !spoken.contains(format)) {
-        let (agent, spoken, served) = (arm.agent.name(), ApiFormat::list(spoken, "or"), format.title());
+        let agent = arm.agent.name();
+        let spoken = ApiFormat::list(spoken, "or");
+        let served = format.title();
         let message = format!("{agent} and its provider share no format: it speaks {spoken}, and is given {served}");
         return Err(Error::input(message).hint("correct or remove `model_api_format`; the gateway translates nothing"));
     }

@@ -69,7 +69,8 @@ mod tests {
     use crate::syntax::{Warnings, yaml};
 
     fn times(text: &str) -> Result<String> {
-        let (value, warnings) = (&yaml::parse(&format!("request: {text}")).unwrap()["request"], Warnings::default());
+        let value = &yaml::parse(&format!("request: {text}")).unwrap()["request"];
+        let warnings = Warnings::default();
         Ok(CheckpointRequest::read(&Field::new("request", value, &warnings))?
             .add_to(CheckpointTimes::auto())
             .to_string())

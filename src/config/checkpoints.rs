@@ -48,7 +48,8 @@ impl CheckpointTimes {
     }
 
     fn parse(words: &str) -> Option<Self> {
-        let (mut times, words) = (Self::default(), words.trim().to_lowercase());
+        let mut times = Self::default();
+        let words = words.trim().to_lowercase();
         if words == "off" {
             return Some(times);
         }
@@ -100,7 +101,8 @@ mod tests {
     use crate::syntax::{Warnings, yaml};
 
     fn read(text: &str) -> Option<String> {
-        let (value, warnings) = (&yaml::parse(&format!("when: {text}")).unwrap()["when"], Warnings::default());
+        let value = &yaml::parse(&format!("when: {text}")).unwrap()["when"];
+        let warnings = Warnings::default();
         CheckpointTimes::read(&Field::new("when", value, &warnings)).ok().map(|times| times.to_string())
     }
 

@@ -233,7 +233,8 @@ impl Shape {
         let separate = tasks.iter().filter(|task| task.has_separate_verifier());
         let separate: BTreeSet<_> = separate.map(|task| task.dir_name.clone()).collect();
         if let Some(expected) = self.separate_verifiers.as_ref().filter(|expected| **expected != separate) {
-            let (expected, separate) = (Vec::from_iter(expected), Vec::from_iter(separate));
+            let expected = Vec::from_iter(expected);
+            let separate = Vec::from_iter(separate);
             causes.push(format!("expected separate verifiers in {expected:?}, found them in {separate:?}"));
         }
         if causes.is_empty() {

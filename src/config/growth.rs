@@ -62,7 +62,8 @@ fn refuse_other_settings(present: &Experiment, given: &Experiment) -> Result<()>
 
 /// A new arm that names no model or no time takes those on which the present arms agree.
 fn add_arms(experiment: &mut Experiment, mut given: Vec<Arm>, host: &Host) -> Result<()> {
-    let (present, is_scripted) = (experiment.arms.clone(), experiment.scripted_model.is_some());
+    let present = experiment.arms.clone();
+    let is_scripted = experiment.scripted_model.is_some();
     let model = common(present.iter().filter(|arm| arm.agent.calls_model()).map(|arm| arm.model_name.clone()));
     let time = common(present.iter().map(|arm| arm.override_timeout));
     let keys = provider::keys(&[present.as_slice(), &given].concat(), host);

@@ -16,7 +16,7 @@ const SMOKE_TASK: &str = "tabular-data-feature-covshift";
 
 /// Which job a command starts from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum Preset {
     /// Only what the flags and their job files say.
     Run,
     /// One task of the LHTB job.
@@ -25,7 +25,7 @@ pub enum Entry {
     Full,
 }
 
-impl Entry {
+impl Preset {
     /// For commands that serve both kinds of job: LHTB's, unless the flags name another.
     pub fn implied(flags: &Overrides) -> Self {
         if flags.job_files.is_empty() && flags.paths.is_empty() { Self::Full } else { Self::Run }
@@ -55,8 +55,8 @@ impl Loaded {
     }
 }
 
-pub fn load(flags: &Overrides, entry: Entry) -> Result<Loaded> {
-    load_on(flags.host()?, flags, entry)
+pub fn load(flags: &Overrides, preset: Preset) -> Result<Loaded> {
+    load_on(flags.host()?, flags, preset)
 }
 
 /// The settings that shape a task's containers, and the warnings about them. No task is selected or read.
@@ -67,14 +67,14 @@ pub fn load_without_tasks(flags: &Overrides, host: &Host) -> Result<(Experiment,
     Ok((draft.experiment, draft.warnings))
 }
 
-pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result<Loaded> {
+pub(super) fn load_on(mut host: Host, flags: &Overrides, preset: Preset) -> Result<Loaded> {
     let mut flags = flags.clone();
     let mut draft = Draft::new(&host);
-    if entry != Entry::Run && flags.job_files.is_empty() {
+    if preset != Preset::Run && flags.job_files.is_empty() {
         draft.overlay("the built-in job", &yaml::parse(HEARTBEAT_JOB)?)?;
     }
     draft.overlay_files(&flags.job_files)?;
-    if let Entry::Smoke(task) = &entry {
+    if let Preset::Smoke(task) = &preset {
         flags.include.extend(task.clone().or_else(|| flags.include.is_empty().then(|| SMOKE_TASK.to_owned())));
         // The job file's name belongs to the whole job.
         draft.job_name = None;
@@ -87,7 +87,7 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result
     draft.apply(&flags.job)?;
 
     let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, sources, .. } = draft;
-    if entry != Entry::Run && experiment.services == Services::Auto {
+    if preset != Preset::Run && experiment.services == Services::Auto {
         experiment.services = Services::OnCall;
     }
     experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
@@ -109,7 +109,7 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result
     tasks.iter().for_each(|task| of_tasks.add(&task.dir_name, &task.warnings));
     warnings.extend(of_tasks.lines());
     Ok(Loaded {
-        job_name: job_name.unwrap_or_else(|| default_job_name(&entry)),
+        job_name: job_name.unwrap_or_else(|| default_job_name(&preset)),
         jobs_dir: jobs_dir.map_or_else(|| std::path::absolute("jobs"), Ok)?,
         unfiltered: selection.unfiltered,
         experiment,
@@ -121,11 +121,11 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, entry: Entry) -> Result
     })
 }
 
-fn default_job_name(entry: &Entry) -> String {
-    let prefix = match entry {
-        Entry::Run => "",
-        Entry::Smoke(_) => "smoke__",
-        Entry::Full => "full__",
+fn default_job_name(preset: &Preset) -> String {
+    let prefix = match preset {
+        Preset::Run => "",
+        Preset::Smoke(_) => "smoke__",
+        Preset::Full => "full__",
     };
     format!("{prefix}{}", chrono::Local::now().format("%Y-%m-%d__%H-%M-%S"))
 }

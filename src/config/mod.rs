@@ -51,7 +51,7 @@ pub use experiment::{Experiment, FeedbackMode, Price, ScriptedModel, Shape, Task
 pub use growth::Additions;
 pub use host::{GatewayRoute, Host, user_path};
 pub use identity::{ArmIdentity, counterparts};
-pub use load::{Entry, Loaded, load, load_without_tasks};
+pub use load::{Loaded, Preset, load, load_without_tasks};
 pub use overrides::{Override, Overrides};
 pub use own_files::OwnFiles;
 pub use provider::ProviderAddress;

@@ -40,7 +40,9 @@ impl Experiment {
         let mut networks = vec![self.environment_network(task)];
         for step in &task.steps {
             networks.extend(self.arms.iter().map(|arm| self.agent_network(arm, task, step)));
-            networks.extend(step.verifier.separate.is_none().then(|| self.verifier_network(task, step)));
+            if step.verifier.separate.is_none() {
+                networks.push(self.verifier_network(task, step));
+            }
         }
         networks
     }

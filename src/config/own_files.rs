@@ -45,7 +45,8 @@ impl OwnFiles {
     fn with_digest(self, keys: &[Secret]) -> Result<Self> {
         let mut files = self;
         let keys = AhoCorasick::new(keys.iter().map(Secret::expose))?;
-        let (mut hasher, mut bytes) = (Sha256::new(), 0);
+        let mut hasher = Sha256::new();
+        let mut bytes = 0;
         for (place, source) in files.entries()? {
             let metadata = fs_err::symlink_metadata(&source)?;
             bytes += metadata.len();
@@ -79,7 +80,9 @@ impl OwnFiles {
                 }
                 refuse_task_or_job(&path)?;
                 let place: PathBuf = Path::new(place).join(path.strip_prefix(&source)?).components().collect();
-                entries.extend((place != Path::new("")).then_some((place, path)));
+                if place != Path::new("") {
+                    entries.push((place, path));
+                }
             }
         }
         Ok(entries)

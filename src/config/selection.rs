@@ -90,7 +90,8 @@ pub(super) fn select(sources: &[Source], flags: &Overrides, host: &Host) -> Resu
             Error::input("the job has no tasks").hint("pass -p with a task or a dataset, or -c with a job file")
         );
     }
-    let (mut found, mut unfiltered) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut unfiltered = Vec::new();
     for source in sources {
         let tasks = source.discover(host)?;
         if flags.include.is_empty() {
@@ -129,7 +130,8 @@ fn filter(tasks: &[TaskRef], include: &[String], exclude: &[String], limit: Opti
         let lists: Result<Vec<_>> = patterns.iter().map(|pattern| matching(pattern, tasks)).collect();
         Ok(lists?.into_iter().flatten().collect())
     };
-    let (included, excluded) = (matched(include)?, matched(exclude)?);
+    let included = matched(include)?;
+    let excluded = matched(exclude)?;
     let chosen = |task: &&TaskRef| {
         (include.is_empty() || included.contains(task.path.as_path())) && !excluded.contains(task.path.as_path())
     };

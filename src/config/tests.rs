@@ -40,7 +40,7 @@ impl Checkout {
         path
     }
 
-    fn load(&self, entry: Entry, flags: Overrides, env: &[(&str, &str)]) -> Result<Loaded> {
+    fn load(&self, entry: Preset, flags: Overrides, env: &[(&str, &str)]) -> Result<Loaded> {
         let mut env = vars(env);
         env.insert(var::LHTB_ROOT.into(), self.0.path().to_str().unwrap().into());
         load::load_on(Host::read(env, flags.env_file.as_deref(), &settings::variables())?, &flags, entry)
@@ -48,8 +48,9 @@ impl Checkout {
 
     /// The first task, with a job file.
     fn run(&self, job: &str, flags: Overrides, env: &[(&str, &str)]) -> Result<Loaded> {
-        let (job_files, paths) = (vec![self.write("job.yaml", job)], vec![self.0.path().join("tasks/2048")]);
-        self.load(Entry::Run, Overrides { job_files, paths, ..flags }, env)
+        let job_files = vec![self.write("job.yaml", job)];
+        let paths = vec![self.0.path().join("tasks/2048")];
+        self.load(Preset::Run, Overrides { job_files, paths, ..flags }, env)
     }
 }
 
@@ -71,7 +72,7 @@ fn names(loaded: &Loaded) -> Vec<&str> {
 #[test]
 fn the_built_in_job_is_lhtbs_heartbeat_run() {
     let checkout = Checkout::new("");
-    let loaded = checkout.load(Entry::Full, Overrides::default(), &[]).unwrap();
+    let loaded = checkout.load(Preset::Full, Overrides::default(), &[]).unwrap();
     let arm = &loaded.experiment.arms[0];
     assert_eq!((loaded.tasks.len(), loaded.schedule.concurrency, &loaded.warnings), (46, 4, &vec![]));
     assert_eq!(
@@ -82,7 +83,7 @@ fn the_built_in_job_is_lhtbs_heartbeat_run() {
     loaded.check_shape().unwrap();
 
     checkout.write("tasks/2048/task.toml", "[verifier.environment]");
-    let smoke = checkout.load(Entry::Smoke(None), Overrides::default(), &[]).unwrap();
+    let smoke = checkout.load(Preset::Smoke(None), Overrides::default(), &[]).unwrap();
     assert_eq!(smoke.tasks.len(), 1);
     let error = smoke.check_shape().unwrap_err().to_string();
     assert!(error.contains("expected 22 offline tasks, found 21") && error.contains("them in [\"2048\""), "{error}");
@@ -94,11 +95,11 @@ fn lhtb_root_may_be_a_wrapper() {
     let root = checkout.0.path();
     fs_err::create_dir(root.join("upstream")).unwrap();
     fs_err::rename(root.join("tasks"), root.join("upstream/tasks")).unwrap();
-    let smoke = |task: &str| checkout.load(Entry::Smoke(Some(task.into())), Overrides::default(), &[]);
+    let smoke = |task: &str| checkout.load(Preset::Smoke(Some(task.into())), Overrides::default(), &[]);
     assert_eq!(smoke("sokoban").unwrap().tasks[0].dir, root.join("upstream/tasks/sokoban"));
     assert_refused(smoke("sokobann"), "did you mean `sokoban`");
     fs_err::remove_dir_all(root.join("upstream/tasks/2048")).unwrap();
-    assert_refused(checkout.load(Entry::Full, Overrides::default(), &[]), "no task matches `2048`");
+    assert_refused(checkout.load(Preset::Full, Overrides::default(), &[]), "no task matches `2048`");
 }
 
 #[test]
@@ -112,8 +113,8 @@ fn the_example_variables_are_all_the_settings_and_change_nothing() {
         assert!(enabled.iter().any(|line| line.starts_with(&format!("{name}="))), "{name}");
     }
     let env_file = Some(checkout.write("env", &enabled.join("\n")));
-    let with = checkout.load(Entry::Full, Overrides { env_file, ..Overrides::default() }, &[]).unwrap();
-    let without = checkout.load(Entry::Full, Overrides::default(), &[]).unwrap();
+    let with = checkout.load(Preset::Full, Overrides { env_file, ..Overrides::default() }, &[]).unwrap();
+    let without = checkout.load(Preset::Full, Overrides::default(), &[]).unwrap();
     assert_eq!((with.experiment, with.schedule), (without.experiment, without.schedule));
 }
 
@@ -136,7 +137,7 @@ fn an_override_may_not_erase_a_difference_between_arms() {
     let checkout = Checkout::new("");
     let job_files = vec![checkout.write("five.yaml", include_str!("../../configs/five-arms.yaml"))];
     let load =
-        |env: &[_]| checkout.load(Entry::Full, Overrides { job_files: job_files.clone(), ..Default::default() }, env);
+        |env: &[_]| checkout.load(Preset::Full, Overrides { job_files: job_files.clone(), ..Default::default() }, env);
     let loaded = load(&[("REASONING_EFFORT", "low")]).unwrap();
     assert_eq!(names(&loaded), ["plain", "native-goal", "heartbeat", "turn", "loopx-goal"]);
     assert!(loaded.experiment.arms.iter().all(|arm| arm.agent.kwargs()["reasoning_effort"] == "low"));
@@ -279,7 +280,9 @@ fn templates_follow_harbors_rules() {
     let env = [("SET", "host"), ("EMPTY", ""), ("MY_TOKEN", "token-value"), ("OPENAI_API_KEY", "provider-key")];
     let job = format!("{CODEX}environment: {{env: [E=job]}}");
     let Loaded { experiment, tasks, host, .. } = checkout.run(&job, Overrides::default(), &env).unwrap();
-    let (task, arm, strict) = (&tasks[0], &experiment.arms[0], Templates::Strict(&host.vars));
+    let task = &tasks[0];
+    let arm = &experiment.arms[0];
+    let strict = Templates::Strict(&host.vars);
     let expected = vars(&[("A", "host"), ("B", "a:b"), ("C", ""), ("D", "a-${SET}"), ("E", "job")]);
     assert_eq!(experiment.agent_env(arm, task, strict).unwrap(), expected);
     let verifier = |templates| experiment.verifier_env(task, &task.steps[0], templates);
@@ -327,7 +330,7 @@ fn the_printed_settings_are_a_job_file_for_the_same_job() {
                   prices: {gpt-5.6-sol: {input: 1, cached_input: 0.1, output: 8}}}";
     let load = |files: &[(&str, &str)]| {
         let job_files = files.iter().map(|(name, text)| checkout.write(name, text)).collect();
-        checkout.load(Entry::Run, Overrides { job_files, ..Overrides::default() }, &[]).unwrap()
+        checkout.load(Preset::Run, Overrides { job_files, ..Overrides::default() }, &[]).unwrap()
     };
     let first = load(&[("five.yaml", include_str!("../../configs/five-arms.yaml")), ("more.yaml", more)]);
     let printed = first.experiment.harbor_config(&first.job_name, &first.jobs_dir, &first.schedule);

@@ -107,7 +107,9 @@ impl Archive {
             } else {
                 let content = redactor.reader(fs_err::File::open(entry.path())?.take(metadata.len()));
                 self.0.append_data(&mut header(EntryType::Regular, metadata.len()), &name, content)?;
-                first_names.extend((metadata.nlink() > 1).then(|| (metadata.ino(), name)));
+                if metadata.nlink() > 1 {
+                    first_names.insert(metadata.ino(), name);
+                }
             }
         }
         Ok(())
@@ -119,7 +121,8 @@ impl Archive {
         name: &Path,
         attributes: &Attributes,
         link: Option<&Path>,
-        (size, content): (u64, impl Read),
+        size: u64,
+        content: impl Read,
     ) -> Result<()> {
         let Attributes { kind, mode, uid, gid, mtime, xattrs } = attributes;
         let time = format!("{}.{:09}", mtime.as_secs(), mtime.subsec_nanos());
@@ -179,7 +182,8 @@ impl Engine {
         directory: &str,
         fill: impl Fn(&mut Archive) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let (fill, docker) = (Arc::new(fill), self.patient());
+        let fill = Arc::new(fill);
+        let docker = self.patient();
         repeat(|| async {
             let fill = fill.clone();
             let (body, filling) = streamed(move |archive| fill(archive));
@@ -206,7 +210,8 @@ impl Engine {
             let first = chunks.next().await.transpose().map_err(classify_copy)?;
             let chunks = futures::stream::iter(first.map(Ok)).chain(chunks.map_err(io::Error::other));
             let stream = BufReader::with_capacity(CHUNK_BYTES, SyncIoBridge::new(StreamReader::new(chunks)));
-            let (read, path) = (read.clone(), path.to_owned());
+            let read = read.clone();
+            let path = path.to_owned();
             let reading = tokio::task::spawn_blocking(move || {
                 let mut tar = WholeTar { stream, is_cut: false };
                 let outcome = read(&mut tar);

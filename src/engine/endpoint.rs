@@ -44,7 +44,8 @@ impl Endpoint {
 
     /// The client works for as long as the tunnel is kept.
     pub async fn open(&self) -> Result<(Docker, Option<Tunnel>)> {
-        let (host, version) = (&self.host, API_DEFAULT_VERSION);
+        let host = &self.host;
+        let version = API_DEFAULT_VERSION;
         let tunnel = if host.starts_with("ssh://") { Some(Tunnel::open(host).await?) } else { None };
         let docker = match (&tunnel, &self.certificates) {
             (Some(tunnel), _) => {

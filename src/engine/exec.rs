@@ -73,7 +73,7 @@ impl Engine {
         }
     }
 
-    pub async fn resize_terminal(&self, exec: &str, (rows, columns): (u16, u16)) -> Result<()> {
+    pub async fn resize_terminal(&self, exec: &str, rows: u16, columns: u16) -> Result<()> {
         self.docker.resize_exec(exec, ResizeExecOptions { height: rows, width: columns }).await.map_err(classify)
     }
 

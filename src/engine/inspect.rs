@@ -154,7 +154,8 @@ fn mounts(points: Vec<api::MountPoint>, host: &api::HostConfig, of_image: &[Stri
     let asked_for =
         |target: &Path| host.mounts.iter().flatten().any(|it| it.target.as_deref().map(Path::new) == Some(target));
     let describe = |point: api::MountPoint| {
-        let (kind, target) = (point.typ?.to_string(), point.destination?);
+        let kind = point.typ?.to_string();
+        let target = point.destination?;
         let is_anonymous = point.name.as_deref().is_some_and(is_anonymous);
         let path = Path::new(&target);
         if is_anonymous && !asked_for(path) && of_image.iter().any(|it| Path::new("/").join(it) == path) {

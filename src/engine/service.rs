@@ -130,7 +130,8 @@ fn container(new: &NewService) -> Result<api::ContainerCreateBody> {
 
 fn host_config(new: &NewService) -> Result<api::HostConfig> {
     let service = &new.service;
-    let (limits, reservations) = (Limits::of(service), &service.deploy.resources.reservations);
+    let limits = Limits::of(service);
+    let reservations = &service.deploy.resources.reservations;
     let (binds, mounts): (Vec<_>, Vec<_>) = service.volumes.iter().partition(|mount| needs_older_bind(mount));
     let tmpfs = service.tmpfs.iter().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
     let ulimits = service.ulimits.iter().map(|(name, limit)| api::ResourcesUlimits {

@@ -32,7 +32,7 @@ pub fn in_binary(content: &mut [u8], placeholder: &[u8], prefix: &[u8]) {
 fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
     let (&first, tail) = needle.split_first()?;
     let mut rest = haystack;
-    // `skip_until` is the standard library's only door to memchr, and these files reach 30 MB.
+    // `skip_until` is the standard library's only way to memchr, and these files reach 30 MB.
     while rest.skip_until(first).is_ok_and(|skipped| skipped > 0) {
         let start = haystack.len() - rest.len() - 1;
         if haystack[start] == first && rest.starts_with(tail) {

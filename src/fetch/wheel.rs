@@ -55,7 +55,9 @@ impl Pip<'_> {
     pub async fn unpack(&self, wheels: &[Wheel], folder: &Path) -> Result<()> {
         let mut missing = Vec::new();
         for wheel in wheels {
-            missing.extend(self.cache.verified(wheel.file_name, wheel.sha256).await?.is_none().then_some(*wheel));
+            if self.cache.verified(wheel.file_name, wheel.sha256).await?.is_none() {
+                missing.push(*wheel);
+            }
         }
         match missing[..] {
             [] => {}

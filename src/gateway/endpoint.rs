@@ -114,7 +114,8 @@ impl Checker<'_> {
 
     async fn list_models(&self) -> Option<Vec<String>> {
         let response = self.provider.wait(self.provider.request(self.api, Method::GET, "/models").send()).await.ok()?;
-        let (mut response, mut body) = (response.error_for_status().ok()?, Vec::new());
+        let mut response = response.error_for_status().ok()?;
+        let mut body = Vec::new();
         while body.len() < MAX_LIST_BYTES
             && let Some(chunk) = self.provider.wait(response.chunk()).await.ok()?
         {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::failure::Failure;
-use super::pass::{Bill, Grant};
+use super::lease::{Bill, LeaseState};
 use super::wire::Seen;
 
 /// Far more than a provider's router has. It bounds what a result records.
@@ -14,7 +14,7 @@ const MAX_MODELS: usize = 20;
 
 /// Its first ending is the one that counts. Dropping it before that is a request that was cut off.
 pub(super) struct Exchange {
-    grant: Arc<Grant>,
+    lease_state: Arc<LeaseState>,
     number: u64,
     started: Instant,
     /// Whether the provider is known to have taken the request up.
@@ -25,10 +25,10 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn begin(grant: Arc<Grant>, request_bytes: usize) -> Self {
+    pub fn begin(lease_state: Arc<LeaseState>, request_bytes: usize) -> Self {
         let started = Instant::now();
-        let number = grant.open_request(request_bytes, started);
-        Self { grant, number, started, has_begun: false, has_ended: false, patience: Duration::MAX }
+        let number = lease_state.open_request(request_bytes, started);
+        Self { lease_state, number, started, has_begun: false, has_ended: false, patience: Duration::MAX }
     }
 
     pub fn note(&mut self, seen: Vec<Seen>) {
@@ -36,22 +36,24 @@ impl Exchange {
             match seen {
                 Seen::Output(bytes) => {
                     self.has_begun = true;
-                    self.grant.note_output(self.number, bytes);
+                    self.lease_state.note_output(self.number, bytes);
                 }
-                Seen::ToolCall => self.grant.facts().tool_calls += 1,
-                Seen::Said(said) => self.grant.transcribe(said),
-                Seen::Id(id) => drop(self.grant.own_answers.lock().unwrap().insert(id)),
+                Seen::ToolCall => self.lease_state.facts().tool_calls += 1,
+                Seen::Said(said) => self.lease_state.transcribe(said),
+                Seen::Id(id) => drop(self.lease_state.own_answers.lock().unwrap().insert(id)),
                 Seen::Model(name) => {
-                    let models = &mut self.grant.facts().models;
-                    models.extend((models.len() < MAX_MODELS).then_some(name));
+                    let models = &mut self.lease_state.facts().models;
+                    if models.len() < MAX_MODELS {
+                        models.insert(name);
+                    }
                 }
-                Seen::Usage(usage) => self.grant.settle(self.number, Bill::Reported(usage)),
+                Seen::Usage(usage) => self.lease_state.settle(self.number, Bill::Reported(usage)),
                 Seen::Failed(failure) => self.fail(failure),
                 Seen::Answered if self.has_ended => {}
                 Seen::Answered => {
                     self.has_ended = true;
-                    self.grant.settle(self.number, Bill::Unknown);
-                    self.grant.note_answer(self.started);
+                    self.lease_state.settle(self.number, Bill::Unknown);
+                    self.lease_state.note_answer(self.started);
                 }
             }
         }
@@ -64,9 +66,9 @@ impl Exchange {
         tracing::debug!(?failure, "a model request failed");
         // An error event can be followed by one with the usage, so an estimate waits for the stream's end.
         if !self.has_begun && !failure.is_silence {
-            self.grant.settle(self.number, Bill::Free);
+            self.lease_state.settle(self.number, Bill::Free);
         }
-        self.grant.facts().note_failure(failure, self.started, Instant::now());
+        self.lease_state.facts().note_failure(failure, self.started, Instant::now());
     }
 }
 
@@ -75,6 +77,6 @@ impl Drop for Exchange {
         if !self.has_begun && self.started.elapsed() >= self.patience {
             self.fail(Failure::silence(self.patience));
         }
-        self.grant.settle(self.number, Bill::Unknown);
+        self.lease_state.settle(self.number, Bill::Unknown);
     }
 }

@@ -64,7 +64,8 @@ impl Facts {
         if let Some(failed) = self.last_failure.take() {
             self.time_lost += started.saturating_duration_since(failed);
         }
-        (self.failure, self.failing_since) = (None, None);
+        self.failure = None;
+        self.failing_since = None;
         if self.last_refusal.is_some_and(|refused| refused < started) {
             self.refusal = None;
         }
@@ -73,7 +74,8 @@ impl Facts {
     pub(super) fn note_failure(&mut self, failure: Failure, started: Instant, now: Instant) {
         if failure.class.ends_conversation() {
             self.dead_ends += 1;
-            (self.last_failure, self.failing_since) = (None, None);
+            self.last_failure = None;
+            self.failing_since = None;
         } else {
             self.time_lost += now.saturating_duration_since(self.last_failure.replace(now).unwrap_or(started));
             self.failing_since.get_or_insert(started);
@@ -83,7 +85,8 @@ impl Facts {
 
     pub(super) fn note_refusal(&mut self, refusal: Refusal, now: Instant) {
         self.dead_ends = self.dead_ends.saturating_add(1);
-        (self.refusal, self.last_refusal) = (Some(refusal), Some(now));
+        self.refusal = Some(refusal);
+        self.last_refusal = Some(now);
     }
 }
 

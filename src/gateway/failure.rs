@@ -46,7 +46,8 @@ static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
 
 impl Failure {
     pub(super) fn outage(message: &str) -> Self {
-        let (class, message) = (ProviderFailure::Outage, one_line(message));
+        let class = ProviderFailure::Outage;
+        let message = one_line(message);
         Self { class, status: None, message, retry_after: None, is_silence: false }
     }
 

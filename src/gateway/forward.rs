@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::formats::{at_path, wire_format};
-use super::pass::{Grant, Passes};
+use super::lease::{LeaseState, Leases};
 use super::reader::{EventFilter, Reader, parse};
 use super::redact::{self, echoes};
 use super::scripted::MARK_HEADER;
@@ -28,17 +28,17 @@ const WHOLE_ANSWER_FACTOR: u32 = 12;
 
 pub(super) async fn answer(accounts: &[Arc<Account>], request: Request) -> Response {
     let format = at_path(request.uri().path()).map_or(wire_format(ApiFormat::Responses), |(format, _)| format);
-    let find = |token: &str| accounts.iter().find_map(|account| Some((account.clone(), account.passes.find(token)?)));
-    let Some((account, grant)) = server::keys(request.headers()).find_map(find) else {
+    let find = |token: &str| accounts.iter().find_map(|account| Some((account.clone(), account.leases.find(token)?)));
+    let Some((account, lease_state)) = server::keys(request.headers()).find_map(find) else {
         return refuse(format, format.final_status(), "the token is unknown, or its wake has ended");
     };
-    if grant.facts().is_stuck() {
+    if lease_state.facts().is_stuck() {
         return refuse(format, format.final_status(), "too many of this wake's requests have been turned down");
     }
-    let outcome = grant.while_valid(account.forward(&grant, request)).await;
+    let outcome = lease_state.while_valid(account.forward(&lease_state, request)).await;
     outcome.unwrap_or_else(|| Err(Refusal::Deadline.into())).unwrap_or_else(|denial| {
         tracing::debug!(denial.reason, "the gateway refused a request");
-        grant.facts().note_refusal(denial.refusal, Instant::now());
+        lease_state.facts().note_refusal(denial.refusal, Instant::now());
         let is_about_the_request = matches!(denial.refusal, Refusal::Path | Refusal::HostedTool);
         refuse(
             format,
@@ -52,7 +52,7 @@ pub(super) async fn answer(accounts: &[Arc<Account>], request: Request) -> Respo
 pub(super) struct Account {
     pub upstream: Upstream,
     pub provider: Provider,
-    pub passes: Arc<Passes>,
+    pub leases: Arc<Leases>,
 }
 
 /// What watches one response on its way back.
@@ -65,15 +65,15 @@ struct Watch {
 }
 
 impl Account {
-    async fn forward(self: Arc<Self>, grant: &Arc<Grant>, request: Request) -> Result<Response, Denial> {
+    async fn forward(self: Arc<Self>, lease_state: &Arc<LeaseState>, request: Request) -> Result<Response, Denial> {
         let (head, body) = request.into_parts();
-        let (format, path) = allowed_path(&head, grant.terms.formats)?;
-        let slot = grant.slots.clone().acquire_owned().await;
+        let (format, path) = allowed_path(&head, lease_state.terms.formats)?;
+        let slot = lease_state.slots.clone().acquire_owned().await;
         let body = server::read_body(body).await.ok_or_else(|| {
             Denial::unsupported(format!("the body is incomplete or larger than {} MiB", MAX_REQUEST_BYTES >> 20))
         })?;
-        let Admitted { streams, answer, usage_request } = check(format, &body, grant)?;
-        grant.permit().await?;
+        let Admitted { streams, answer, usage_request } = check(format, &body, lease_state)?;
+        lease_state.permit().await?;
 
         let target = head.uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
         let request =
@@ -82,7 +82,7 @@ impl Account {
         if format.free_paths().contains(&path) {
             return Ok(self.forward_unmetered(format, request.body(body)).await);
         }
-        let mut exchange = Exchange::begin(grant.clone(), body.len());
+        let mut exchange = Exchange::begin(lease_state.clone(), body.len());
         exchange.patience = self.provider.idle_timeout;
         let patience = self.provider.idle_timeout * if streams { 1 } else { WHOLE_ANSWER_FACTOR };
         let filter = usage_request.as_ref().map(|asked| EventFilter::new(asked.is_added));
@@ -95,16 +95,17 @@ impl Account {
                 return Ok(answer);
             }
         };
-        grant.facts().scripted |= response.headers().contains_key(MARK_HEADER);
-        let (status, headers) = (response.status(), self.headers_for_client(format, &response));
+        lease_state.facts().scripted |= response.headers().contains_key(MARK_HEADER);
+        let status = response.status();
+        let headers = self.headers_for_client(format, &response);
         let mut answer = if status.is_success() {
             let watch = Watch { reader: Reader::new(answer, streams), filter, exchange, patience };
             let (sender, mut receiver) = mpsc::channel(1);
-            let grant = grant.clone();
-            // A task of its own, so that the end of the pass also cuts off a client that has stopped reading.
+            let lease_state = lease_state.clone();
+            // A task of its own, so that the end of the lease also cuts off a client that has stopped reading.
             tokio::spawn(async move {
                 tokio::select! {
-                    _ = grant.while_valid(self.stream(response, watch, &sender)) => {}
+                    _ = lease_state.while_valid(self.stream(response, watch, &sender)) => {}
                     () = sender.closed() => {}
                 }
                 drop(slot);
@@ -125,7 +126,8 @@ impl Account {
             Ok(response) => response,
             Err(failure) => return unreachable(format, &failure),
         };
-        let (status, headers) = (response.status(), self.headers_for_client(format, &response));
+        let status = response.status();
+        let headers = self.headers_for_client(format, &response);
         let mut answer = server::whole(status, self.provider.read_error(response).await.1);
         *answer.headers_mut() = headers;
         answer
@@ -155,7 +157,9 @@ impl Account {
                 Ok(seen) => exchange.note(seen),
                 Err(failure) => return exchange.fail(failure),
             }
-            filter.iter_mut().for_each(|filter| chunk = filter.push(&chunk));
+            if let Some(filter) = &mut filter {
+                chunk = filter.push(&chunk);
+            }
             if client.send(chunk.into()).await.is_err() {
                 return;
             }
@@ -180,11 +184,12 @@ fn allowed_path(head: &Parts, formats: &[ApiFormat]) -> Result<(&'static dyn Wir
 }
 
 /// Also gives the transcript what the request says of the model's last tool calls.
-fn check(format: &dyn WireFormat, body: &[u8], grant: &Grant) -> Result<Admitted, Denial> {
-    let own_answers = grant.own_answers.lock().unwrap();
-    let admitted = format.check_request(body, &Allowed { model: &grant.terms.model, own_answers: &own_answers })?;
-    if grant.awaits_results() {
-        format.tool_results(&parse(body)).into_iter().for_each(|result| grant.transcribe(result));
+fn check(format: &dyn WireFormat, body: &[u8], lease_state: &LeaseState) -> Result<Admitted, Denial> {
+    let own_answers = lease_state.own_answers.lock().unwrap();
+    let admitted =
+        format.check_request(body, &Allowed { model: &lease_state.terms.model, own_answers: &own_answers })?;
+    if lease_state.awaits_results() {
+        format.tool_results(&parse(body)).into_iter().for_each(|result| lease_state.transcribe(result));
     }
     Ok(admitted)
 }

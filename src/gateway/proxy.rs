@@ -78,7 +78,8 @@ impl Drop for Permit {
 
 impl Client {
     async fn serve(&self, request: Request) -> Result<Response> {
-        let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
+        let uri = request.uri();
+        let is_tunnel = request.method() == Method::CONNECT;
         if !is_tunnel && uri.scheme_str() != Some("http") {
             return Err(Error::rejected("any other protocol than plain HTTP needs CONNECT"));
         }
@@ -88,7 +89,8 @@ impl Client {
         let counts = Requests { allowed: (!is_refused).into(), refused: is_refused.into() };
         self.log.lock().unwrap().add(&format!("{host:.MAX_NAME_CHARS$}"), counts);
 
-        let (addresses, slot) = (addresses?, self.slots.clone().acquire_owned().await?);
+        let addresses = addresses?;
+        let slot = self.slots.clone().acquire_owned().await?;
         let server = connect(&addresses).await?;
         if is_tunnel { Ok(self.tunnel(request, server, slot)) } else { self.pass_on(request, server, slot).await }
     }

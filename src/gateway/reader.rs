@@ -29,7 +29,9 @@ impl Reader {
             if held + piece.len() > MAX_EVENT_BYTES {
                 return Err(Failure::outage(&format!("an event is larger than {} MiB", MAX_EVENT_BYTES >> 20)));
             }
-            self.document.iter_mut().for_each(|document| document.extend_from_slice(piece));
+            if let Some(document) = &mut self.document {
+                document.extend_from_slice(piece);
+            }
             if self.streams {
                 self.line.extend_from_slice(piece);
                 seen.extend(piece.ends_with(b"\n").then(|| self.end_line()).into_iter().flatten());

@@ -21,7 +21,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinSet;
 
 use crate::error::{Context, Result};
-use crate::network::{Connection, Door, Port};
+use crate::network::{Acceptor, Connection, Port};
 
 /// Above what providers accept, even for a history full of images.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -33,7 +33,7 @@ pub type Response = hyper::Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
 /// Dropping it closes every connection.
 pub struct Server {
-    pub door: Door,
+    pub acceptor: Acceptor,
     _serving: JoinSet<()>,
 }
 
@@ -43,12 +43,12 @@ impl Server {
     where
         A: Future<Output = Response> + Send + 'static,
     {
-        let (door, incoming) = unbounded_channel();
-        Self { door, _serving: JoinSet::from_iter([serve(incoming, answer)]) }
+        let (acceptor, incoming) = unbounded_channel();
+        Self { acceptor, _serving: JoinSet::from_iter([serve(incoming, answer)]) }
     }
 
     pub async fn listen(&self, address: SocketAddr) -> Result<Port> {
-        Port::open(address, self.door.clone()).await.context(|| format!("cannot listen on {address}"))
+        Port::open(address, self.acceptor.clone()).await.context(|| format!("cannot listen on {address}"))
     }
 }
 

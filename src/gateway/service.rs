@@ -6,14 +6,14 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 
 use super::forward::{self, Account};
-use super::pass::{Passes, new_token};
+use super::lease::{Leases, new_token};
 use super::proxy::Proxy;
 use super::server::{self, Request, Response, Server};
 use super::upstream::Upstream;
 use crate::error::Result;
-use crate::network::Door;
+use crate::network::Acceptor;
 
-/// Serves what comes through its door, until it is dropped.
+/// Serves what comes through its acceptor, until it is dropped.
 pub struct Gateway {
     server: Server,
     parts: Arc<Parts>,
@@ -30,8 +30,9 @@ impl Gateway {
         let mut accounts = Vec::<Arc<Account>>::new();
         for upstream in upstreams {
             if !accounts.iter().any(|account| account.upstream.is_same_account(upstream)) {
-                let (provider, upstream) = (upstream.provider()?, upstream.clone());
-                accounts.push(Arc::new(Account { upstream, provider, passes: Arc::default() }));
+                let provider = upstream.provider()?;
+                let upstream = upstream.clone();
+                accounts.push(Arc::new(Account { upstream, provider, leases: Arc::default() }));
             }
         }
         let parts = Arc::new(Parts { accounts, proxy: Arc::default(), proof_path: format!("/health/{}", new_token()) });
@@ -39,19 +40,23 @@ impl Gateway {
         Ok(Self { server: Server::new(move |request| of_server.clone().answer(request)), parts })
     }
 
-    /// With a path for which no other gateway answers.
-    pub fn door(&self) -> (Door, &str) {
-        (self.server.door.clone(), &self.parts.proof_path)
+    pub fn acceptor(&self) -> Acceptor {
+        self.server.acceptor.clone()
+    }
+
+    /// A path for which no other gateway answers.
+    pub fn proof_path(&self) -> &str {
+        &self.parts.proof_path
     }
 
     pub fn proxy(&self) -> Arc<Proxy> {
         self.parts.proxy.clone()
     }
 
-    /// A pass from here leads to `upstream`, and to no other.
-    pub fn passes_to(&self, upstream: &Upstream) -> Arc<Passes> {
+    /// A lease from here leads to `upstream`, and to no other.
+    pub fn leases_of(&self, upstream: &Upstream) -> Arc<Leases> {
         let account = self.parts.accounts.iter().find(|account| account.upstream.is_same_account(upstream));
-        account.expect("the gateway was started with it").passes.clone()
+        account.expect("the gateway was started with it").leases.clone()
     }
 }
 

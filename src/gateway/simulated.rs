@@ -1,8 +1,8 @@
-//! A request that meets a pass's terms and is booked like any other, with no socket on either side.
+//! A request that meets a lease's terms and is booked like any other, with no socket on either side.
 
 use super::exchange::Exchange;
 use super::failure::Failure;
-use super::pass::Passes;
+use super::lease::Leases;
 use super::wire::Seen;
 use crate::record::Usage;
 
@@ -10,13 +10,13 @@ pub struct SimulatedRequest(Exchange);
 
 impl SimulatedRequest {
     /// `None` if the gateway would refuse it.
-    pub async fn send(passes: &Passes, token: &str) -> Option<Self> {
-        let grant = passes.find(token)?;
-        if let Err(refusal) = grant.while_valid(grant.permit()).await? {
-            grant.facts().note_refusal(refusal, tokio::time::Instant::now());
+    pub async fn send(leases: &Leases, token: &str) -> Option<Self> {
+        let lease_state = leases.find(token)?;
+        if let Err(refusal) = lease_state.while_valid(lease_state.permit()).await? {
+            lease_state.facts().note_refusal(refusal, tokio::time::Instant::now());
             return None;
         }
-        Some(Self(Exchange::begin(grant, 400)))
+        Some(Self(Exchange::begin(lease_state, 400)))
     }
 
     pub fn answer(mut self, usage: Usage) {

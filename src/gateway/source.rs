@@ -93,7 +93,8 @@ fn usable_formats(arm: &Arm) -> Vec<ApiFormat> {
 }
 
 async fn check_arm(arm: &Arm, upstream: &Upstream) -> Result<Endpoint> {
-    let (usable, mut not_served) = (usable_formats(arm), None);
+    let usable = usable_formats(arm);
+    let mut not_served = None;
     for &format in &usable {
         match check_endpoint(upstream, format).await {
             Err(error) if error.kind == Kind::NotFound => drop(not_served.get_or_insert(error)),
@@ -103,7 +104,9 @@ async fn check_arm(arm: &Arm, upstream: &Upstream) -> Result<Endpoint> {
     let error = not_served.expect("the arm calls a model").with_kind(Kind::Failed);
     let mut served = Vec::new();
     for format in ApiFormat::ALL.into_iter().filter(|format| !usable.contains(format)) {
-        served.extend(check_endpoint(upstream, format).await.is_ok().then_some(format));
+        if check_endpoint(upstream, format).await.is_ok() {
+            served.push(format);
+        }
     }
     if served.is_empty() {
         return Err(error);
@@ -114,7 +117,8 @@ async fn check_arm(arm: &Arm, upstream: &Upstream) -> Result<Endpoint> {
     } else {
         "use a provider that serves the agent's format, or a proxy that translates: the gateway does not"
     };
-    let (spoken, served) = (ApiFormat::list(&usable, "or"), ApiFormat::list(&served, "and"));
+    let spoken = ApiFormat::list(&usable, "or");
+    let served = ApiFormat::list(&served, "and");
     let message = format!("the agent and its provider share no format: it speaks {spoken}, and {served} is served");
     Err(Error { hint: Some(hint.to_owned()), ..error.context(message) })
 }

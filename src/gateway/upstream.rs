@@ -55,7 +55,8 @@ impl Upstream {
             value.set_sensitive(true);
             Ok::<_, Error>(value)
         };
-        let (bare_key, bearer) = (header(self.key.expose())?, header(&format!("Bearer {}", self.key.expose()))?);
+        let bare_key = header(self.key.expose())?;
+        let bearer = header(&format!("Bearer {}", self.key.expose()))?;
         // A redirect would carry the request to a place that the user did not name.
         let mut client =
             crate::fetch::http_client().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);

@@ -147,11 +147,15 @@ impl Artifacts {
         };
         match sandbox.download(entry.service.as_deref(), &source, &target, filter).await {
             Ok(Unpacked::File) => entry.status = Status::Ok,
-            Ok(Unpacked::Directory) => (entry.status, entry.kind) = (Status::Ok, EntryKind::Directory),
+            Ok(Unpacked::Directory) => {
+                entry.status = Status::Ok;
+                entry.kind = EntryKind::Directory;
+            }
             Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error),
             Err(error) => {
                 let _ = fs_err::remove_dir_all(&target).or_else(|_| fs_err::remove_file(&target));
-                (entry.status, entry.error) = (Status::Failed, Some(error.to_string()));
+                entry.status = Status::Failed;
+                entry.error = Some(error.to_string());
             }
         }
         Ok(entry)

@@ -120,7 +120,8 @@ impl Grader<'_> {
         services: &mut Vec<ServiceReadBack>,
     ) -> Result<Result<Run, Halt>> {
         let run = async {
-            let (spec, limit) = (self.verifier_spec(), self.experiment.build_timeout(self.files.task));
+            let spec = self.verifier_spec();
+            let limit = self.experiment.build_timeout(self.files.task);
             let verifier = self.files.read(sandbox::start_in_time(self.sandboxes, &spec, limit, on_wait)).await?;
             *services = verifier.read_back();
             match self.run_in_verifier(&*verifier, artifacts, setting).await {
@@ -191,10 +192,11 @@ impl Grader<'_> {
         if !variation.edits.is_empty() {
             sandbox.perform_as_root(variation.edits.clone()).await.blame(ExceptionType::VerifierStart)?;
         }
-        let (settings, limit) = (&self.step.verifier, self.experiment.verifier_timeout(self.step));
+        let settings = &self.step.verifier;
+        let limit = self.experiment.verifier_timeout(self.step);
         let network = self.experiment.verifier_network(self.files.task, self.step);
         sandbox.fence(&network).await?;
-        let way = if network.is_allowlist() { sandbox.watch_way().await? } else { Default::default() };
+        let route = if network.is_allowlist() { sandbox.watch_route().await? } else { Default::default() };
         let command = Command {
             env: self.experiment.verifier_env(self.files.task, self.step, self.templates)?.into_iter().collect(),
             log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
@@ -224,7 +226,7 @@ impl Grader<'_> {
         // A lost container can fail the tests, and cannot pass them.
         if !is_full(verdict.as_ref().ok().and_then(headline)) {
             sandbox.check_intact().await?;
-            way.confirm().await?;
+            route.confirm().await?;
         }
         Ok(Run { verdict, seen, trace: Trace::of(output.calls), outranked: reward::outranked(logs) })
     }

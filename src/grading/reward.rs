@@ -75,7 +75,9 @@ fn from_json(text: &str) -> Option<Rewards> {
 fn from_text(text: &str) -> Option<Rewards> {
     let groups: Vec<_> = text.trim().split('_').collect();
     let is_digit = |character: char| character.is_ascii_digit();
-    groups.windows(2).all(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)).then_some(())?;
+    if !groups.windows(2).all(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)) {
+        return None;
+    }
     Some(Rewards::from([("reward".to_owned(), Number::from_f64(groups.concat().parse().ok()?)?)]))
 }
 

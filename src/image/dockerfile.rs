@@ -134,7 +134,8 @@ fn instructions(text: &str) -> Vec<Instruction> {
 /// The words that end the here-documents which an instruction opens.
 fn heredoc_ends(instruction: &str) -> Vec<(String, Heredoc)> {
     let mut words = Vec::new();
-    let (mut start, mut quote) = (0, None);
+    let mut start = 0;
+    let mut quote = None;
     for (index, c) in instruction.char_indices().chain([(instruction.len(), ' ')]) {
         match (c, quote) {
             ('"' | '\'', None) => quote = Some(c),

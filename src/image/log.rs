@@ -64,7 +64,8 @@ impl Log {
     /// Adds the end of the log to a failure, and the failure to the log.
     pub fn explain(&self, mut error: Error) -> Error {
         let mut state = self.state.lock().expect("nothing panics under this lock");
-        let (mut last_lines, step) = (std::mem::take(&mut state.last_lines), state.step.take());
+        let mut last_lines = std::mem::take(&mut state.last_lines);
+        let step = state.step.take();
         drop(state);
         if let Some(step) = step {
             last_lines.retain(|line| *line != step);

@@ -25,7 +25,8 @@ mod tests {
     fn a_trial_starts_exactly_when_it_fits_every_limit_or_would_run_alone() {
         let schedule =
             Schedule { concurrency: 3, admit_cpus: Some(4.0), admit_memory_mb: Some(1000), ..Schedule::default() };
-        let (small, undeclared) = (limits(1, 100), Limits { cpus: None, memory_mb: None, gpus: 0 });
+        let small = limits(1, 100);
+        let undeclared = Limits { cpus: None, memory_mb: None, gpus: 0 };
         for (running, next, starts) in [
             (vec![small], limits(3, 900), true),
             (vec![small], limits(4, 900), false),

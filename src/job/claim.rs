@@ -105,7 +105,8 @@ impl Request {
     }
 
     fn lock(&self) -> Result<Vec<RunnerLock>> {
-        let (dir, folder) = (&self.dir, self.dir.0.display());
+        let dir = &self.dir;
+        let folder = self.dir.0.display();
         if !dir.plan_path().exists() && ["config.json", "result.json"].iter().any(|name| dir.0.join(name).exists()) {
             return Err(Error::input(format!("{folder} holds a job that lhtb-docker did not begin"))
                 .hint("choose another --job-name"));

@@ -8,9 +8,9 @@ use crate::error::{Error, Result};
 use crate::record::JobDir;
 
 /// What one job has in the engine.
-pub struct Holdings {
+pub struct JobObjects {
     pub folder: PathBuf,
-    pub standing: Standing,
+    pub state: JobState,
     pub objects: Labelled,
     id: String,
     /// Those that the labels name, and the one that the user named. There are several after a move or a copy.
@@ -19,7 +19,7 @@ pub struct Holdings {
 
 /// From the least reason to keep a job's objects to the most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum JobState {
     /// The folder is gone, or holds another job.
     Orphaned,
     Finished,
@@ -30,7 +30,7 @@ pub enum Standing {
     Live,
 }
 
-impl Holdings {
+impl JobObjects {
     /// Those of all jobs, or of the job that is or was in the folder `only`.
     pub async fn survey(engine: &Engine, only: Option<&Path>) -> Result<Vec<Self>> {
         let ours = Labels::from([JOB_LABEL, JOB_DIR_LABEL].map(|key| (key.to_owned(), String::new())));
@@ -46,8 +46,8 @@ impl Holdings {
         }
         for job in &mut jobs {
             job.folders.extend(Vec::from_iter(job.folders.iter().filter_map(|folder| renamed(folder, &job.id))));
-            let standings = job.folders.iter().map(|folder| (standing(folder, &job.id), folder.clone()));
-            (job.standing, job.folder) = standings.max().expect("every object names a folder");
+            let states = job.folders.iter().map(|folder| (state(folder, &job.id), folder.clone()));
+            (job.state, job.folder) = states.max().expect("every object names a folder");
         }
         Ok(jobs)
     }
@@ -55,7 +55,7 @@ impl Holdings {
     /// Holds the job's lock meanwhile, so that no runner adopts a container that is about to go.
     pub async fn remove(&self, engine: &Engine) -> Result<()> {
         let mut locks = Vec::<(&Path, _)>::new();
-        for folder in self.folders.iter().filter(|folder| standing(folder, &self.id) != Standing::Orphaned) {
+        for folder in self.folders.iter().filter(|folder| state(folder, &self.id) != JobState::Orphaned) {
             let taken = || Error::failed(format!("a runner has taken up {}", folder.display()));
             if !locks.iter().any(|(locked, _)| is_same(folder, locked)) {
                 locks.push((folder.as_path(), JobDir(folder.clone()).lock()?.ok_or_else(taken)?));
@@ -65,7 +65,7 @@ impl Holdings {
     }
 }
 
-fn by_job(all: Labelled) -> Vec<Holdings> {
+fn by_job(all: Labelled) -> Vec<JobObjects> {
     let mut jobs = BTreeMap::new();
     let lists: [(_, fn(&mut Labelled) -> &mut _); 3] = [
         (all.containers, |it| &mut it.containers),
@@ -74,10 +74,11 @@ fn by_job(all: Labelled) -> Vec<Holdings> {
     ];
     for (objects, list) in lists {
         for object in objects {
-            let (id, folder) = (object.labels[JOB_LABEL].clone(), PathBuf::from(&object.labels[JOB_DIR_LABEL]));
-            let job = jobs.entry(id.clone()).or_insert_with(|| Holdings {
+            let id = object.labels[JOB_LABEL].clone();
+            let folder = PathBuf::from(&object.labels[JOB_DIR_LABEL]);
+            let job = jobs.entry(id.clone()).or_insert_with(|| JobObjects {
                 folder: folder.clone(),
-                standing: Standing::Live,
+                state: JobState::Live,
                 objects: Labelled::default(),
                 id,
                 folders: BTreeSet::new(),
@@ -110,26 +111,27 @@ fn is_same(one: &Path, other: &Path) -> bool {
     resolve(one).is_ok_and(|one| resolve(other).is_ok_and(|other| one == other))
 }
 
-fn standing(folder: &Path, id: &str) -> Standing {
+fn state(folder: &Path, id: &str) -> JobState {
     let job = JobDir(folder.to_owned());
-    let read = || -> Result<Standing> {
+    let read = || -> Result<JobState> {
         let plan = match job.plan()? {
             Some(plan) if plan.id.to_string() == id => plan,
-            None if job.is_locked()? => return Ok(Standing::Live),
-            _ => return Ok(Standing::Orphaned),
+            None if job.is_locked()? => return Ok(JobState::Live),
+            _ => return Ok(JobState::Orphaned),
         };
-        let (mut live, mut unfinished) = (job.is_locked()?, 0);
+        let mut live = job.is_locked()?;
+        let mut unfinished = 0;
         for trial in plan.trials.iter().map(|planned| job.trial(&planned.name)) {
             live = live || trial.is_locked()?;
             unfinished += usize::from(!fs_err::exists(trial.result_path())?);
         }
         Ok(match unfinished {
-            _ if live => Standing::Live,
-            0 => Standing::Finished,
-            _ => Standing::Parked(unfinished),
+            _ if live => JobState::Live,
+            0 => JobState::Finished,
+            _ => JobState::Parked(unfinished),
         })
     };
-    read().unwrap_or_else(|error| Standing::Unknown(error.to_string()))
+    read().unwrap_or_else(|error| JobState::Unknown(error.to_string()))
 }
 
 #[cfg(test)]
@@ -156,11 +158,11 @@ mod tests {
     fn any_lock_makes_a_job_live() {
         let folder = tempfile::tempdir().unwrap();
         let job = job_of_one_trial(folder.path());
-        assert_eq!(standing(&job.0, ID), Standing::Parked(1));
+        assert_eq!(state(&job.0, ID), JobState::Parked(1));
         let takers: [&dyn Fn() -> _; 3] = [&|| job.lock(), &|| job.lock_shared(), &|| job.trial("t").lock()];
         for take in takers {
             let _lock = take().unwrap().unwrap();
-            assert_eq!(standing(&job.0, ID), Standing::Live);
+            assert_eq!(state(&job.0, ID), JobState::Live);
         }
     }
 
@@ -182,16 +184,16 @@ mod tests {
         let job = job_of_one_trial(folder.path());
         fs_err::create_dir(job.trial("t").0).unwrap();
         fs_err::write(job.trial("t").result_path(), "{}").unwrap();
-        assert_eq!(standing(&job.0, ID), Standing::Finished);
-        assert_eq!(standing(&job.0, "an earlier job of that name"), Standing::Orphaned);
-        assert_eq!(standing(&job.0.join("gone"), ID), Standing::Orphaned);
+        assert_eq!(state(&job.0, ID), JobState::Finished);
+        assert_eq!(state(&job.0, "an earlier job of that name"), JobState::Orphaned);
+        assert_eq!(state(&job.0.join("gone"), ID), JobState::Orphaned);
 
         // A loop of links is unreadable for root too.
         for name in ["runner.lock", "loop"] {
             std::os::unix::fs::symlink(name, job.0.join(name)).unwrap();
         }
         for unreadable in [job.0.clone(), job.0.join("loop")] {
-            assert!(matches!(standing(&unreadable, ID), Standing::Unknown(_)), "{}", unreadable.display());
+            assert!(matches!(state(&unreadable, ID), JobState::Unknown(_)), "{}", unreadable.display());
         }
     }
 }

@@ -46,7 +46,8 @@ struct Dispatch {
 impl Job {
     /// Returns the number of trials without a valid reward. Every event goes to `events.jsonl` and then to `display`.
     pub async fn run(self, signal: &CancellationToken, display: UnboundedSender<Event>) -> Result<usize, Halt> {
-        let (trials, ledger) = (&self.plan.trials, &self.ledger);
+        let trials = &self.plan.trials;
+        let ledger = &self.ledger;
         let is_due =
             |name: &String| self.owns(name) && !ledger.finished.contains(name) && !self.held.contains_key(name);
         let mut queue = Vec::from_iter((0..trials.len()).filter(|&index| is_due(&trials[index].name)));
@@ -148,7 +149,9 @@ impl Dispatch {
                 })?;
             }
             let stop = self.arm_stops.entry(planned.arm.clone()).or_insert_with(|| self.stop.child_token()).clone();
-            let (context, plan, tasks) = (context.clone(), plan.clone(), tasks.clone());
+            let context = context.clone();
+            let plan = plan.clone();
+            let tasks = tasks.clone();
             let trial = self.trials.spawn(async move {
                 let planned = &plan.trials[index];
                 let (task, arm) = subject(&context.experiment, &tasks, planned);
@@ -253,13 +256,17 @@ impl Dispatch {
     fn follow_other_runners(&mut self) {
         let Job { context, plan, ledger, only_trial: Some(own), .. } = &mut self.job else { return };
         let spent = ledger.catch_up(&context.job_dir, plan, own);
-        context.model.iter().for_each(|model| model.job_meter.add(spent));
+        if let Some(model) = &context.model {
+            model.job_meter.add(spent);
+        }
     }
 
     /// Both files can be derived from the trials' own, so a runner that dies before this loses nothing.
     fn save(&mut self) -> Result<()> {
-        let (context, is_shared) = (self.job.context.clone(), self.job.only_trial.is_some());
-        let (dir, images) = (&context.job_dir, context.sandboxes.settled_images());
+        let context = self.job.context.clone();
+        let is_shared = self.job.only_trial.is_some();
+        let dir = &context.job_dir;
+        let images = context.sandboxes.settled_images();
         if images != self.job.plan.images {
             let newer = JobPlan { images, ..JobPlan::clone(&self.job.plan) };
             if is_shared { add_to_shared_plan(dir, &newer) } else { dir.write_plan(&newer) }?;

@@ -39,7 +39,8 @@ impl<'a> Forecast<'a> {
     /// Plays the dispatcher with trials of these lengths. `None` if one of them has none.
     pub fn wall_sec(&self, length: impl Fn(&Task, &Arm) -> Option<f64>) -> Option<f64> {
         let Request { experiment, schedule, .. } = self.request;
-        let (mut now, mut running) = (0.0, Vec::<(f64, Limits)>::new());
+        let mut now = 0.0;
+        let mut running = Vec::<(f64, Limits)>::new();
         for (task, arm) in &self.trials {
             let limits = experiment.limits(&task.environment);
             while !has_room(schedule, &Vec::from_iter(running.iter().map(|(_, limits)| *limits)), limits) {
@@ -62,7 +63,8 @@ impl<'a> Forecast<'a> {
     pub fn most_spend(&self) -> Caps {
         let Request { experiment, schedule, .. } = self.request;
         let paying = Vec::from_iter(self.trials.iter().map(|(_, arm)| *arm).filter(|arm| arm.agent.calls_model()));
-        let (trial, job) = (schedule.trial_caps, schedule.job_caps);
+        let trial = schedule.trial_caps;
+        let job = schedule.job_caps;
         let tokens =
             trial.tokens.map(|each| each.saturating_mul(paying.len() as u64)).into_iter().chain(job.tokens).min();
         let highest = |arm: &&Arm| {

@@ -33,7 +33,8 @@ impl Fork<'_> {
         self.inherit_providers(&mut plan);
         request.review()?;
 
-        let (folder, parent_trial) = (NewFolder::begin(&request)?, parent.as_parent(trial)?);
+        let folder = NewFolder::begin(&request)?;
+        let parent_trial = parent.as_parent(trial)?;
         for planned in &plan.trials {
             let (record, dir) = folder.trial(planned);
             seed_fork(&parent_trial, self.point, record, &dir).context(|| format!("cannot fork {}", trial.name))?;
@@ -110,7 +111,8 @@ fn require_saved_conversation(arm: &Arm, checkpoint: &str) -> Result<()> {
 }
 
 fn check_options(parent: &Arm, fork: &Arm) -> Result<()> {
-    let (before, after) = (parent.agent.kwargs(), fork.agent.kwargs());
+    let before = parent.agent.kwargs();
+    let after = fork.agent.kwargs();
     match agent::of(parent).fixed_options().iter().find(|key| before[**key] != after[**key]) {
         Some(key) => {
             Err(Error::input(format!("a fork cannot change `{key}`: the saved state is that of {}", before[*key]))

@@ -110,7 +110,8 @@ impl JobTally {
 /// Harbor's `agent__model__dataset`. Where two arms would share it, their names stand in for the agent's.
 fn evals_key(experiment: &Experiment, planned: &PlannedTrial) -> String {
     let arm = experiment.arm(&planned.arm);
-    let (agent, model) = (arm.map(|arm| arm.agent.name()), arm.and_then(|arm| arm.model()));
+    let agent = arm.map(|arm| arm.agent.name());
+    let model = arm.and_then(|arm| arm.model());
     let alike = experiment.arms.iter().filter(|arm| Some(arm.agent.name()) == agent && arm.model() == model).count();
     let task = experiment.task(&planned.task);
     let dataset = task.and_then(|task| task.source.as_deref()).unwrap_or("adhoc");
@@ -165,9 +166,9 @@ fn pass_at_k(group: &Group) -> Option<BTreeMap<u32, f64>> {
     let all_fail = |k, &(attempts, failures): &(u32, u32)| -> f64 {
         (0..k).map(|drawn| f64::from(failures.saturating_sub(drawn)) / f64::from(attempts - drawn)).product()
     };
-    let pass = |k| 1.0 - by_task.values().map(|counts| all_fail(k, counts)).sum::<f64>() / by_task.len() as f64;
+    let lease = |k| 1.0 - by_task.values().map(|counts| all_fail(k, counts)).sum::<f64>() / by_task.len() as f64;
     let attempts = by_task.values().map(|(attempts, _)| *attempts).min()?;
-    Some((2..=attempts).filter(|k| k.is_power_of_two() || k % 5 == 0).map(|k| (k, pass(k))).collect())
+    Some((2..=attempts).filter(|k| k.is_power_of_two() || k % 5 == 0).map(|k| (k, lease(k))).collect())
 }
 
 #[cfg(test)]
@@ -214,7 +215,8 @@ mod tests {
         tally.add("a2", &ended(1.0, Some(ExceptionType::ContainerDied)));
         tally.add("b1", &ended(0.5, None));
         let document = tally.document(&plan(), 2);
-        let (stats, a) = (&document["stats"], &document["stats"]["evals"]["a__adhoc"]);
+        let a = &document["stats"]["evals"]["a__adhoc"];
+        let stats = &document["stats"];
         assert_eq!(a["metrics"], json!([{"mean": 0.25}]));
         assert_eq!(a["reward_stats"], json!({"reward": {"1.0": ["a1"]}}));
         assert_eq!(a["exception_stats"], json!({"ContainerDiedError": ["a2"]}));
@@ -226,7 +228,8 @@ mod tests {
 
     #[test]
     fn a_finished_job_has_an_end_and_pass_rates_for_binary_rewards() {
-        let (mut tally, plan) = (JobTally::default(), plan());
+        let mut tally = JobTally::default();
+        let plan = plan();
         for (planned, reward) in plan.trials.iter().zip([1.0, 0.5, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]) {
             tally.add(&planned.name, &ended(reward, None));
         }

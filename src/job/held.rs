@@ -59,7 +59,8 @@ impl Request {
                 )
             }
         };
-        let (job, task) = (self.dir.0.display(), &trial.task);
+        let job = self.dir.0.display();
+        let task = &trial.task;
         let hint = match plan.derived.is_some() || plan.part_of.is_some() {
             true => "put them back".to_owned(),
             false => format!(

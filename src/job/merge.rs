@@ -43,7 +43,8 @@ pub fn merge(dirs: Vec<JobDir>, into: &Path) -> Result<Vec<Missing>> {
     fs_err::create_dir(&job.0)?;
 
     let mut plan = joined_plan(&parts, name.to_string_lossy().into_owned());
-    let (mut missing, mut locks) = (Vec::new(), Vec::new());
+    let mut missing = Vec::new();
+    let mut locks = Vec::new();
     for planned in &mut plan.trials {
         let holder = parts.iter().find_map(|part| Some((part, part.counterpart(planned)?)));
         match holder.filter(|(part, own)| part.dir.trial(&own.name).result_path().exists()) {
@@ -93,7 +94,8 @@ impl Part {
 
     fn check_against(&self, other: &Self) -> Result<()> {
         let pair = format!("{} and {}", self.dir.0.display(), other.dir.0.display());
-        let (ours, theirs) = (self.whole.shard, other.whole.shard);
+        let ours = self.whole.shard;
+        let theirs = other.whole.shard;
         let differences = self.plan.experiment.differences(&other.plan.experiment);
         let mut causes = Vec::from_iter(differences.iter().map(|name| format!("`{name}` differs")));
         let variables = differing_variables(&self.plan.variables, &other.plan.variables);
@@ -111,7 +113,8 @@ impl Part {
                 }
             }
         }
-        let (one, another) = (&self.plan.provenance.runtime, &other.plan.provenance.runtime);
+        let one = &self.plan.provenance.runtime;
+        let another = &other.plan.provenance.runtime;
         if !self.plan.provenance.has_same_programs(another) {
             causes.push(format!("they ran {one:?} and {another:?}"));
         }

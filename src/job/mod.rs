@@ -30,7 +30,7 @@ mod stored;
 mod variables;
 
 pub use amend::{Amending, Overruling, RulingRequest, Wishes};
-pub use clean::{Holdings, Standing};
+pub use clean::{JobObjects, JobState};
 pub use forecast::Forecast;
 pub use fork::Fork;
 pub use merge::merge;

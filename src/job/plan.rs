@@ -35,7 +35,8 @@ impl Request {
             None => task.fingerprint().map(|of_another_shard| of_another_shard.digest()),
         };
         let digests = tasks.iter().map(|task| Ok((&task.dir, digest(task)?))).collect::<Result<HashMap<_, _>>>()?;
-        let (mut whole, mut trials) = (Vec::new(), Vec::new());
+        let mut whole = Vec::new();
+        let mut trials = Vec::new();
         for (round, (task, attempt)) in rounds(experiment, tasks).into_iter().enumerate() {
             for arm in experiment.arms.iter().cycle().skip(round % experiment.arms.len()).take(experiment.arms.len()) {
                 let planned = PlannedTrial {
@@ -45,7 +46,9 @@ impl Request {
                     arm: arm.name.clone(),
                     attempt,
                 };
-                trials.extend(self.shard.is_none_or(|shard| shard.has_round(round)).then(|| planned.clone()));
+                if self.shard.is_none_or(|shard| shard.has_round(round)) {
+                    trials.push(planned.clone());
+                }
                 whole.push(planned);
             }
         }

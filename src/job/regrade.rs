@@ -57,7 +57,8 @@ impl<'a> Regrade<'a> {
         let mut review = self.request.review()?;
         review.variables.values_mut().for_each(|tasks| tasks.retain(is_changed));
         review.variables.retain(|_, tasks| !tasks.is_empty());
-        let (kept, all) = (self.plan.trials.len(), old_trials.len());
+        let kept = self.plan.trials.len();
+        let all = old_trials.len();
         if kept < all {
             review.warnings.insert(format!("-p has the tasks of only {kept} of the {all} trials"));
         }
@@ -71,7 +72,8 @@ impl<'a> Regrade<'a> {
     pub fn write(self) -> Result<Request> {
         let grades_all = self.point == ALL;
         let point = if grades_all { CheckpointRecord::FINAL } else { &self.point };
-        let (folder, mut lacks) = (NewFolder::begin(&self.request)?, Vec::new());
+        let folder = NewFolder::begin(&self.request)?;
+        let mut lacks = Vec::new();
         for planned in &self.plan.trials {
             let (mut record, dir) = folder.trial(planned);
             let lack = seed_regrade(&self.parent.as_parent(planned)?, point, grades_all, &mut record, &dir)?;

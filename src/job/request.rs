@@ -86,7 +86,8 @@ impl Request {
             for (task, step) in self.tasks.iter().flat_map(|task| task.steps.iter().map(move |step| (task, step))) {
                 let time = self.experiment.agent_timeout(arm, step).into_iter().chain(agent.phase_limit()).min();
                 let Some(time) = time.filter(|time| *time <= agent.reserve()) else { continue };
-                let (time, reserve) = (time.as_secs_f64(), agent.reserve().as_secs());
+                let time = time.as_secs_f64();
+                let reserve = agent.reserve().as_secs();
                 let mode = arm.agent.mode().unwrap_or(arm.agent.name());
                 let message = format!(
                     "the arm `{}` has {time} s for the task {}, and {mode} mode keeps back a reserve of {reserve} s",

@@ -13,7 +13,7 @@ use crate::gateway::{Gateway, Meter, ModelSource};
 use crate::record::{JobPlan, Provenance, Refusal, Spend};
 use crate::runtime::Runtime;
 use crate::sandbox::Sandboxes;
-use crate::sandbox::docker::{DockerSandboxes, Site};
+use crate::sandbox::docker::{DockerSandboxes, EngineSetup};
 use crate::trial::ModelService;
 
 pub struct Services {
@@ -42,36 +42,39 @@ impl Services {
         progress: Progress<'_>,
     ) -> Result<Self> {
         let Request { experiment, schedule, host, dir, .. } = request;
-        let site = Site::prepare(engine).await?;
-        let mut docker = DockerSandboxes::new(site.clone(), (experiment, host), (plan.id, dir), plan.images.clone())?;
+        let engine_setup = EngineSetup::prepare(engine).await?;
+        let mut docker =
+            DockerSandboxes::new(engine_setup.clone(), experiment, host, plan.id, dir, plan.images.clone())?;
         // Each of Slurm's nodes builds its own, and a checkpoint may be restored anywhere. Reports show both.
         docker.prepare_images(secrets, request.only_trial.is_some() || plan.derived.is_some());
         if spent.is_some() {
             request.check_features(engine)?;
-            request.check_binds(engine, &site.warden).await?;
+            request.check_binds(engine, &engine_setup.warden).await?;
         }
         let Some(spent) = spent.filter(|_| request.calls_model()) else {
             if !request.runs_agents {
                 // The agent's work may link to the programs that it was given.
-                docker.runtime = Runtime::of_job(engine, &site.warden, &plan.provenance).await?.unwrap_or_default();
+                docker.runtime =
+                    Runtime::of_job(engine, &engine_setup.warden, &plan.provenance).await?.unwrap_or_default();
             }
             let gateway = Gateway::start([])?;
             if spent.is_some() && request.has_allowlist() {
-                docker.gateway = Some(site.open_way_to(&gateway, host).await?);
+                docker.gateway = Some(engine_setup.open_route_to(&gateway, host).await?);
             }
-            let (sandboxes, servers) = (Arc::new(docker), Servers { _gateway: Some(gateway), _source: None });
+            let sandboxes = Arc::new(docker);
+            let servers = Servers { _gateway: Some(gateway), _source: None };
             return Ok(Self { sandboxes, model: None, provider_faults: BTreeMap::new(), servers });
         };
         let source = ModelSource::of(experiment, schedule, host).await?;
         let provider_faults = provider::settle(&source, experiment, host, &mut plan.provenance, progress).await;
-        docker.runtime = runtime(&site, request, &mut plan.provenance, progress).await?;
-        let identities = agent::try_out(engine, &docker.runtime, (&experiment.arms, host), progress).await?;
+        docker.runtime = runtime(&engine_setup, request, &mut plan.provenance, progress).await?;
+        let identities = agent::try_out(engine, &docker.runtime, &experiment.arms, host, progress).await?;
         plan.provenance.agents.extend(identities);
 
         let gateway = Gateway::start(source.upstreams.values())?;
-        let access = site.open_way_to(&gateway, host).await?;
+        let access = engine_setup.open_route_to(&gateway, host).await?;
         let model = ModelService {
-            gateway: access.way.address.into(),
+            gateway: access.route.address.into(),
             job_meter: Meter::new(spent, schedule.job_caps, Refusal::JobCap),
             providers: arm_providers(&source, &gateway, &plan.provenance),
         };
@@ -86,7 +89,7 @@ fn arm_providers(source: &ModelSource, gateway: &Gateway, recorded: &Provenance)
         let sharers = source.upstreams.iter().filter(|(_, other)| other.is_same_account(upstream));
         let provider = ArmProvider {
             arm: arm.clone(),
-            passes: gateway.passes_to(upstream),
+            leases: gateway.leases_of(upstream),
             address: source.address(arm),
             request_model: recorded.arm_providers[arm].request_model.clone(),
             url_setting: upstream.url_setting.clone(),
@@ -99,20 +102,25 @@ fn arm_providers(source: &ModelSource, gateway: &Gateway, recorded: &Provenance)
 }
 
 /// A job keeps the programs that it began with, whatever the settings and this release would now give it.
-async fn runtime(site: &Site, request: &Request, recorded: &mut Provenance, progress: Progress<'_>) -> Result<Runtime> {
+async fn runtime(
+    engine_setup: &EngineSetup,
+    request: &Request,
+    recorded: &mut Provenance,
+    progress: Progress<'_>,
+) -> Result<Runtime> {
     let mut parts = agent::staged_parts(&request.experiment.arms);
-    if let Some(mut runtime) = Runtime::of_job(&site.engine, &site.warden, recorded).await? {
+    if let Some(mut runtime) = Runtime::of_job(&engine_setup.engine, &engine_setup.warden, recorded).await? {
         // An arm that was added may need more.
         parts.retain(|part| !runtime.versions.contains_key(&part.name()));
         if !parts.is_empty() {
-            let more = Runtime::ensure(&site.engine, &request.host, &parts, progress).await?;
+            let more = Runtime::ensure(&engine_setup.engine, &request.host, &parts, progress).await?;
             recorded.runtime.extend(more.versions.clone());
-            runtime.add(&site.engine, &site.warden, more).await?;
+            runtime.add(&engine_setup.engine, &engine_setup.warden, more).await?;
             recorded.runtime_parts = runtime.parts.clone();
         }
         return Ok(runtime);
     }
-    let runtime = Runtime::ensure(&site.engine, &request.host, &parts, progress).await?;
+    let runtime = Runtime::ensure(&engine_setup.engine, &request.host, &parts, progress).await?;
     if recorded.runtime_volume.is_some() && !recorded.has_same_programs(&runtime.versions) {
         let message =
             format!("the job began with {:?}, and the runtime is now {:?}", recorded.runtime, runtime.versions);

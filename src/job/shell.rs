@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::gateway::Gateway;
 use crate::record::{CheckpointRecord, PlannedTrial};
 use crate::runtime::Runtime;
-use crate::sandbox::docker::{DockerSandboxes, Site};
+use crate::sandbox::docker::{DockerSandboxes, EngineSetup};
 use crate::sandbox::{self, Halt, Purpose, Role, Sandbox, SandboxSpec, Sandboxes};
 use crate::syntax::Vars;
 use crate::task::MAIN_SERVICE;
@@ -27,7 +27,7 @@ pub struct Throwaway {
 }
 
 /// The main container, as the agent had it.
-pub struct Place {
+pub struct RestoredContainer {
     pub container: String,
     pub user: Option<String>,
     pub workdir: String,
@@ -45,20 +45,23 @@ impl Throwaway {
         let mut request = job.request_without_agents(false, job.real_dir.clone(), flags)?;
         job.load_tasks(&mut request, std::slice::from_ref(trial), Version::Present, flags)?;
         let engine = Engine::connect().await?;
-        let site = Site::prepare(&engine).await?;
-        let runtime = Runtime::of_job(&engine, &site.warden, &job.plan.provenance).await?;
+        let engine_setup = EngineSetup::prepare(&engine).await?;
+        let runtime = Runtime::of_job(&engine, &engine_setup.warden, &job.plan.provenance).await?;
         // Under an ID of its own, no runner of the job takes these containers for its trial's.
-        let owner = (uuid::Uuid::new_v4(), &request.dir);
+        let owner = uuid::Uuid::new_v4();
+        let images = job.agent_images(&request);
         let mut sandboxes = DockerSandboxes::new(
-            site.clone(),
-            (&request.experiment, &request.host),
+            engine_setup.clone(),
+            &request.experiment,
+            &request.host,
             owner,
-            job.agent_images(&request),
+            &request.dir,
+            images,
         )?;
         sandboxes.runtime = runtime.unwrap_or_default();
         let gateway = Gateway::start([])?;
         if request.has_allowlist() {
-            sandboxes.gateway = Some(site.open_way_to(&gateway, &request.host).await?);
+            sandboxes.gateway = Some(engine_setup.open_route_to(&gateway, &request.host).await?);
         }
         Ok(Self {
             engine,
@@ -71,9 +74,10 @@ impl Throwaway {
     }
 
     /// The caller removes the containers, also after a failure.
-    pub async fn restore(&self, checkpoint: &CheckpointRecord, snapshot: Snapshot) -> Result<Place> {
+    pub async fn restore(&self, checkpoint: &CheckpointRecord, snapshot: Snapshot) -> Result<RestoredContainer> {
         let Request { experiment, host, tasks, .. } = &self.request;
-        let (task, build_log) = (&tasks[0], tempfile::NamedTempFile::new()?);
+        let task = &tasks[0];
+        let build_log = tempfile::NamedTempFile::new()?;
         let step = task.steps.get(checkpoint.step).ok_or_else(|| Error::input("the task now has fewer steps"))?;
         let spec = SandboxSpec {
             trial: &self.trial,
@@ -91,13 +95,14 @@ impl Throwaway {
         }
         let masks = Masks::new(&self.request.secrets(), experiment.table_values(task, host));
         let spec = SandboxSpec { network: experiment.restart_network(&self.arm, task, step), ..spec };
-        let target = (&self.sandboxes as &dyn Sandboxes, &spec, fresh);
-        let restored = checkpoint::restore(target, (snapshot, checkpoint), &masks, &Default::default()).await?;
+        let restored =
+            checkpoint::restore(&self.sandboxes, &spec, fresh, snapshot, checkpoint, &masks, &Default::default())
+                .await?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;
 
         let main = restored.sandbox.read_back().into_iter().find(|it| it.service == MAIN_SERVICE);
-        Ok(Place {
+        Ok(RestoredContainer {
             container: main.expect("every sandbox has a main container").container_id,
             user: step.agent.user.clone(),
             workdir: restored.sandbox.workdir().to_owned(),

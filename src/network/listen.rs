@@ -19,7 +19,7 @@ pub struct Connection {
 }
 
 /// Where a server takes its connections.
-pub type Door = UnboundedSender<Connection>;
+pub type Acceptor = UnboundedSender<Connection>;
 
 /// Dropping it closes the port.
 pub struct Port {
@@ -29,17 +29,17 @@ pub struct Port {
 
 impl Port {
     /// Port 0 takes a free one.
-    pub async fn open(address: SocketAddr, door: Door) -> io::Result<Self> {
+    pub async fn open(address: SocketAddr, acceptor: Acceptor) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
-        Ok(Self { address: listener.local_addr()?, _accepting: JoinSet::from_iter([accept(listener, door)]) })
+        Ok(Self { address: listener.local_addr()?, _accepting: JoinSet::from_iter([accept(listener, acceptor)]) })
     }
 }
 
-async fn accept(listener: TcpListener, door: Door) {
+async fn accept(listener: TcpListener, acceptor: Acceptor) {
     loop {
         match listener.accept().await {
             Ok((stream, peer)) if stream.set_nodelay(true).is_ok() => {
-                let _ = door.send(Connection { stream: Box::new(stream), peer: peer.ip() });
+                let _ = acceptor.send(Connection { stream: Box::new(stream), peer: peer.ip() });
             }
             Ok(_) => {}
             // A shortage of descriptors passes; giving up would cut off every trial.

@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::listen::{Connection, Door};
+use super::listen::{Acceptor, Connection};
 use crate::engine::{Engine, Labels, RELAY, SHARED_LABEL, ToolContainer};
 use crate::error::{Context, Error, Result};
 use crate::runtime::{Helper, Warden};
@@ -35,15 +35,21 @@ pub struct Line(UnboundedSender<oneshot::Sender<()>>);
 
 impl Relay {
     /// Port 0 takes a free one.
-    pub async fn start(engine: &Engine, warden: &Warden, mut address: SocketAddrV4, door: Door) -> Result<Self> {
+    pub async fn start(
+        engine: &Engine,
+        warden: &Warden,
+        mut address: SocketAddrV4,
+        acceptor: Acceptor,
+    ) -> Result<Self> {
         let (mut helper, port) = start(engine, warden, address).await.context(|| "cannot start the gateway's relay")?;
         address.set_port(port);
         let (line, mut pings) = unbounded_channel();
         let (publisher, present) = watch::channel(Line(line));
-        let (engine, warden) = (engine.clone(), warden.clone());
+        let engine = engine.clone();
+        let warden = warden.clone();
         let keep = async move {
             loop {
-                let Err(error) = carry(helper, pings, &door).await;
+                let Err(error) = carry(helper, pings, &acceptor).await;
                 tracing::debug!(%error, "the relay is started again");
                 helper = loop {
                     match start(&engine, &warden, address).await {
@@ -105,7 +111,7 @@ struct Far {
 async fn carry(
     Helper { mut stdin, mut replies, .. }: Helper,
     mut pings: UnboundedReceiver<oneshot::Sender<()>>,
-    door: &Door,
+    acceptor: &Acceptor,
 ) -> Result<std::convert::Infallible> {
     let (controls, mut to_write) = unbounded_channel::<Control>();
     let write = async {
@@ -116,7 +122,9 @@ async fn carry(
         Err(lost())
     };
     let read = async {
-        let (mut fars, mut carriers, mut pulses) = (HashMap::new(), JoinSet::new(), VecDeque::new());
+        let mut fars = HashMap::new();
+        let mut carriers = JoinSet::new();
+        let mut pulses = VecDeque::new();
         let mut pulse = tokio::time::interval(Duration::from_secs(PULSE_SEC));
         loop {
             let waiter = tokio::select! {
@@ -131,9 +139,9 @@ async fn carry(
                         Reply::Finished => pulses.pop_front().flatten().into_iter().for_each(tell),
                         Reply::Connected { connection, peer } => {
                             let (ours, servers) = tokio::io::duplex(RELAY_PACKET_BYTES);
-                            let _ = door.send(Connection { stream: Box::new(servers), peer: peer.parse()? });
+                            let _ = acceptor.send(Connection { stream: Box::new(servers), peer: peer.parse()? });
                             let ((data, received), credits) = (unbounded_channel(), Arc::new(Semaphore::new(RELAY_WINDOW)));
-                            carriers.spawn(carry_one(connection, ours, (received, credits.clone()), controls.clone()));
+                            carriers.spawn(carry_one(connection, ours, received, credits.clone(), controls.clone()));
                             fars.insert(connection, Far { data: Some(data), credits });
                         }
                         Reply::Relayed { connection, packet } => fars.get_mut(&connection).into_iter().for_each(|far| far.take(&packet)),
@@ -167,7 +175,8 @@ impl Far {
 async fn carry_one(
     connection: u64,
     stream: DuplexStream,
-    (mut received, credits): (UnboundedReceiver<Vec<u8>>, Arc<Semaphore>),
+    mut received: UnboundedReceiver<Vec<u8>>,
+    credits: Arc<Semaphore>,
     controls: UnboundedSender<Control>,
 ) -> u64 {
     let (mut from_server, mut to_server) = tokio::io::split(stream);

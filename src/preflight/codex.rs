@@ -32,8 +32,10 @@ pub fn check(request: &Request) -> Vec<Finding> {
 }
 
 fn invocation(request: &Request, arm: &Arm, options: &CodexOptions) -> Result<Finding> {
-    let (mode, model) = (options.execution_mode, arm.usual_request_model().unwrap_or_default());
-    let (gateway, idle_timeout) = ((Ipv4Addr::UNSPECIFIED, 0).into(), request.schedule.model_idle_timeout);
+    let mode = options.execution_mode;
+    let model = arm.usual_request_model().unwrap_or_default();
+    let gateway = (Ipv4Addr::UNSPECIFIED, 0).into();
+    let idle_timeout = request.schedule.model_idle_timeout;
     let settings = program::settings(model, options, mode.uses_native_goal(), gateway, idle_timeout);
     if settings.get("web_search").and_then(toml::Value::as_str) != Some("disabled") {
         return Err(Error::failed(format!("{}: Codex's settings leave web search on", arm.name)));

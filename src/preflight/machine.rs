@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::gateway::Gateway;
 use crate::image::{self, Store};
 use crate::job::Request;
-use crate::network::{self, Way};
+use crate::network::{self, Route};
 use crate::report::{count, some};
 use crate::runtime::{Runtime, Warden};
 use crate::sandbox::docker::images;
@@ -91,10 +91,13 @@ impl Preflight {
                 found.clone().map(|it| format!("{} ({:.12}) is internal, on {}", it.name, it.id, it.subnet));
             findings.push(Finding::of("network", described));
             if let Some((network, warden)) = found.ok().zip(warden) {
-                let opened = async { Way::open((engine, warden), (network, host), Gateway::start([])?.door()).await };
-                let described = opened.await.map(|way| {
-                    let relay = if way.is_relayed() { ", through a relay" } else { "" };
-                    format!("a container reaches it at {}{relay}", way.address.ip())
+                let opened = async {
+                    let gateway = Gateway::start([])?;
+                    Route::open(engine, warden, network, host, gateway.acceptor(), gateway.proof_path()).await
+                };
+                let described = opened.await.map(|route| {
+                    let relay = if route.is_relayed() { ", through a relay" } else { "" };
+                    format!("a container reaches it at {}{relay}", route.address.ip())
                 });
                 findings.push(Finding::of("gateway", described));
             }
@@ -116,7 +119,9 @@ impl Preflight {
             Ok(listed) => listed,
             Err(error) => return (vec![Finding::failed("images", error)], None),
         };
-        let (mut findings, mut warnings, mut present) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut findings = Vec::new();
+        let mut warnings = BTreeSet::new();
+        let mut present = Vec::new();
         for (image, check) in wanted.iter().zip(images::check_all(&store, &wanted).await) {
             match check {
                 Ok(check) => {
@@ -144,15 +149,19 @@ impl Preflight {
 
     fn resources(&self, engine: &EngineInfo) -> Vec<Finding> {
         let Request { schedule, tasks, .. } = &self.request;
-        let (mut too_wide, mut memory) = (Vec::new(), Vec::new());
+        let mut too_wide = Vec::new();
+        let mut memory = Vec::new();
         for (task, projects) in tasks.iter().zip(&self.projects) {
             let services = projects.iter().flatten().flat_map(|project| project.definition().services.values());
             let limits = Vec::from_iter(services.map(Limits::of));
             let is_too_wide = limits.iter().any(|it| it.nano_cpus.unsigned_abs() > engine.cpus * 1_000_000_000);
-            too_wide.extend(is_too_wide.then_some(&task.dir_name));
+            if is_too_wide {
+                too_wide.push(&task.dir_name);
+            }
             memory.push(limits.iter().map(|it| it.memory_bytes.unsigned_abs() >> 20).sum::<u64>());
         }
-        let (cpus, memory_mb) = (count(engine.cpus as usize, "CPU"), engine.memory_bytes >> 20);
+        let cpus = count(engine.cpus as usize, "CPU");
+        let memory_mb = engine.memory_bytes >> 20;
         let mut findings = Vec::new();
         if !too_wide.is_empty() {
             let error = Error::failed(format!("the engine has {cpus}, fewer than the limit of {}", some(&too_wide)));

@@ -21,7 +21,9 @@ pub async fn rehearse(
     // The job's lock keeps `clean` from taking these containers for a dead job's.
     let folder = tempfile::tempdir()?;
     let job = Job::open(Request { dir: JobDir(folder.path().to_owned()), ..request }, engine, progress).await?;
-    let (context, tasks, job_id) = (&*job.context, &job.tasks, job.plan.id);
+    let context = &*job.context;
+    let tasks = &job.tasks;
+    let job_id = job.plan.id;
 
     // Every task and every arm is rehearsed, but not every pair. A model's arm asks more of a task than any other.
     let calls_model = context.experiment.calls_model();

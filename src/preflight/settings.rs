@@ -44,7 +44,9 @@ impl Preflight {
             match projects {
                 Ok(projects) => {
                     projects.iter().for_each(|project| warnings.add(&task.dir_name, project.warnings()));
-                    reaching.extend(projects.iter().any(|it| !it.host_reach().is_empty()).then_some(&task.dir_name));
+                    if projects.iter().any(|it| !it.host_reach().is_empty()) {
+                        reaching.push(&task.dir_name);
+                    }
                 }
                 Err(error) => {
                     let error = error.clone().context(format!("the task {} cannot run", task.dir_name));

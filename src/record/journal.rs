@@ -163,7 +163,8 @@ impl Journal {
     /// Rewrites `live.json`. A full disk is left for the next save to report.
     pub fn publish(&self) -> Live {
         let state = self.state();
-        let (record, step) = (&state.record, state.record.steps.last());
+        let record = &state.record;
+        let step = state.record.steps.last();
         let live = Live {
             updated_at: Utc::now(),
             step: record.steps.len().saturating_sub(1),

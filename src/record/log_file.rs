@@ -67,7 +67,8 @@ mod tests {
 
     #[test]
     fn a_log_keeps_its_start_and_its_end_and_counts_what_it_cuts() {
-        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(5);
         let path = folder.path().join("log");
         for length in [0, 99, 100, 101, 100 + END_BYTES, 101 + END_BYTES, 2 * END_BYTES] {
             let mut text = vec![0; length];

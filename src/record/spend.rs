@@ -60,7 +60,8 @@ impl Spend {
     /// What was spent after the total stood at `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         let less = |cost: Option<f64>, earlier: Option<f64>| cost.map(|cost| cost - earlier.unwrap_or_default());
-        let (ours, theirs) = (self.unmetered, earlier.unmetered);
+        let ours = self.unmetered;
+        let theirs = earlier.unmetered;
         Self {
             usage: self.usage.combined(earlier.usage, u64::saturating_sub),
             cost_usd: less(self.cost_usd, earlier.cost_usd),
@@ -85,7 +86,9 @@ impl Spend {
 impl AddAssign for Spend {
     fn add_assign(&mut self, other: Self) {
         let add = |cost: &mut Option<f64>, more: Option<f64>| {
-            more.inspect(|more| *cost.get_or_insert(0.0) += more);
+            if let Some(more) = more {
+                *cost.get_or_insert(0.0) += more;
+            }
         };
         self.usage += other.usage;
         add(&mut self.cost_usd, other.cost_usd);

@@ -51,7 +51,8 @@ impl StateFile {
 
     pub fn save_whole(&mut self, record: &TrialRecord) -> Result<()> {
         self.saved = None;
-        let (edition, record) = (format!("{:08x}", fastrand::u32(..)), self.secrets.masked(record));
+        let edition = format!("{:08x}", fastrand::u32(..));
+        let record = self.secrets.masked(record);
         let mut document = record.clone();
         document[EDITION] = json!(edition);
         write_json(&self.dir.state_path(), &document)?;
@@ -135,7 +136,8 @@ mod tests {
             add_phase(&mut record);
             file.save_change(&record).unwrap();
         }
-        let (dir, bytes) = (file.dir.clone(), fs_err::read(file.dir.changes_path()).unwrap());
+        let dir = file.dir.clone();
+        let bytes = fs_err::read(file.dir.changes_path()).unwrap();
         let phases = || dir.state().unwrap().unwrap().phases().count();
         let first_length = bytes.iter().position(|&byte| byte == b'\n').unwrap();
         for length in 0..bytes.len() - 1 {

@@ -165,7 +165,8 @@ impl TrialRecord {
 
     /// In a regrade: the checkpoint whose work is to be graded next in the present step.
     pub fn next_to_regrade(&self) -> Option<&str> {
-        let (regrade, step) = (self.regrade.as_ref()?, self.steps.len().checked_sub(1)?);
+        let regrade = self.regrade.as_ref()?;
+        let step = self.steps.len().checked_sub(1)?;
         let earlier = regrade.due.iter().find(|name| self.checkpoint(name).is_some_and(|it| it.step == step));
         earlier.or(regrade.of_steps.get(step)).map(String::as_str)
     }

@@ -44,7 +44,9 @@ impl Wake {
     }
 
     pub fn set_spend(&mut self, spend: Spend) {
-        (self.usage, self.cost_usd, self.unmetered) = (spend.usage, spend.cost_usd, spend.unmetered);
+        self.usage = spend.usage;
+        self.cost_usd = spend.cost_usd;
+        self.unmetered = spend.unmetered;
     }
 
     /// Whether it ended because the provider would not take its text.

@@ -70,7 +70,8 @@ impl Scale {
     }
 
     fn every(self, step: f64, label: impl Fn(f64) -> String) -> Vec<Tick> {
-        let (first, last) = ((self.low / step - 1e-6).ceil() as i32, (self.high / step + 1e-6).floor() as i32);
+        let first = (self.low / step - 1e-6).ceil() as i32;
+        let last = (self.high / step + 1e-6).floor() as i32;
         let values = (first..=last).take(20).map(|index| f64::from(index) * step);
         values.map(|value| Tick { value, percent: self.percent(value), label: label(value) }).collect()
     }
@@ -88,7 +89,7 @@ impl Plane {
     pub fn steps(self, points: &[(f64, f64)]) -> String {
         let mut path = String::new();
         let mut level = None;
-        for (index, (x, y)) in points.iter().map(|point| self.place(*point)).enumerate() {
+        for (index, (x, y)) in points.iter().map(|&(x, y)| self.place(x, y)).enumerate() {
             if index == 0 {
                 let _ = write!(path, "M{x} {y}");
             } else if level != Some(y) || index == points.len() - 1 {
@@ -101,10 +102,10 @@ impl Plane {
 
     /// Lines of no length, whose round ends stay round when the box is stretched.
     pub fn dots(self, points: &[(f64, f64)]) -> String {
-        points.iter().map(|point| self.place(*point)).map(|(x, y)| format!("M{x} {y}h0")).collect()
+        points.iter().map(|&(x, y)| self.place(x, y)).map(|(x, y)| format!("M{x} {y}h0")).collect()
     }
 
-    fn place(self, (x, y): (f64, f64)) -> (f64, f64) {
+    fn place(self, x: f64, y: f64) -> (f64, f64) {
         ((self.x.fraction(x) * 1000.0).round(), (1000.0 - self.y.fraction(y) * 1000.0).round() / 10.0)
     }
 }

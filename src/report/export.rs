@@ -70,7 +70,8 @@ pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
 
 pub fn csv(job: &Job) -> Result<String> {
     let reward_keys = BTreeSet::from_iter(job.trials().flat_map(|trial| trial.rewards.keys()));
-    let (reward_keys, metadata_keys) = (Vec::from_iter(reward_keys.into_iter().take(MAX_KEYS)), metadata_keys([job]));
+    let reward_keys = Vec::from_iter(reward_keys.into_iter().take(MAX_KEYS));
+    let metadata_keys = metadata_keys([job]);
     let mut header = Vec::from_iter(
         ["arm"].into_iter().chain(COLUMNS.map(|(name, _)| name)).chain(["interim_rewards"]).map(Value::from),
     );
@@ -80,7 +81,8 @@ pub fn csv(job: &Job) -> Result<String> {
     let standing_columns = if has_standings { &STANDING_COLUMNS[..] } else { &[] };
     header.extend(standing_columns.iter().map(|name| json!(name)));
     let row = |(arm, it): (&Arm, &Trial)| {
-        let (fields, mut cells) = (trial(job, it), vec![json!(arm.name)]);
+        let fields = trial(job, it);
+        let mut cells = vec![json!(arm.name)];
         cells.extend(COLUMNS.map(|(_, path)| fields.pointer(path).cloned().unwrap_or_default()));
         cells.push(json!(Vec::from_iter(interim_rewards(it).iter().map(|(_, reward)| reward))));
         cells.extend(reward_keys.iter().map(|key| fields["rewards"][key].clone()));

@@ -53,7 +53,8 @@ pub fn svg(arms: &[NamedArm], only: Option<Figure>) -> Result<String> {
         Some(Figure::Cost) if !has_cost => return Err(Error::input("no trial has used any tokens")),
         _ => {}
     }
-    let (mut canvas, wants) = (Canvas::default(), |figure| only.is_none_or(|only| only == figure));
+    let mut canvas = Canvas::default();
+    let wants = |figure| only.is_none_or(|only| only == figure);
     if wants(Figure::Arms) {
         canvas.by_arm(arms, &scores);
     }
@@ -90,7 +91,7 @@ struct Plot {
 }
 
 impl Plot {
-    fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
+    fn place(&self, x: f64, y: f64) -> (f64, f64) {
         (
             self.left + self.x.fraction(x) * (self.right - self.left),
             self.bottom - self.y.fraction(y) * (self.bottom - self.top),
@@ -108,29 +109,32 @@ impl Canvas {
         };
         self.x_axis(&plot, x.ticks(), "Mean reward, with its 95% interval");
         for (index, (arm, score)) in arms.iter().zip(scores).enumerate() {
-            let (y, at) = (plot.top + 4.0 + ROW * (index as f64 + 0.5), |reward| plot.place((reward, 0.0)).0);
-            self.text((plot.left - 10.0, y + 4.0), "end", &format::shortened(arm.name, NAME_CHARS));
+            let y = plot.top + 4.0 + ROW * (index as f64 + 0.5);
+            let at = |reward| plot.place(reward, 0.0).0;
+            self.text(plot.left - 10.0, y + 4.0, "end", &format::shortened(arm.name, NAME_CHARS));
             if let Some([low, high]) = score.interval.map(|ends| ends.map(at)) {
                 self.line(&format!("M{low:.1} {y}H{high:.1}m0 -4v8M{low:.1} {y}m0 -4v8"), colour(index), 1.5, "none");
             }
-            self.marker((at(score.mean), y), index);
-            self.text((plot.right + 12.0, y + 4.0), "start", &format!("{:.3}", score.mean));
+            self.marker(at(score.mean), y, index);
+            self.text(plot.right + 12.0, y + 4.0, "start", &format!("{:.3}", score.mean));
         }
     }
 
     fn over_time(&mut self, arms: &[NamedArm]) {
         let end = arms.iter().flat_map(|it| &it.arm.trials).filter_map(|trial| trial.agent_sec()).fold(0.0, f64::max);
         let curves = Vec::from_iter(arms.iter().map(|it| mean_over_time(it.arm, end)));
-        let (x, y) = (Scale::over([end]), Scale::over(curves.iter().flatten().map(|point| point.1)).rounded());
+        let x = Scale::over([end]);
+        let y = Scale::over(curves.iter().flatten().map(|point| point.1)).rounded();
         let plot = self.begin("Reward over time", x, y, plot_height(arms));
         self.x_axis(&plot, x.time_ticks(), "The agent's time");
         self.y_axis(&plot, "Mean of the latest rewards");
         for (index, curve) in curves.iter().enumerate() {
-            let steps =
-                String::from_iter(curve.iter().map(|point| plot.place(*point)).map(|(x, y)| format!("H{x:.1}V{y:.1}")));
-            let (x, y) = plot.place(curve[0]);
+            let places = Vec::from_iter(curve.iter().map(|&(x, y)| plot.place(x, y)));
+            let steps = String::from_iter(places.iter().map(|(x, y)| format!("H{x:.1}V{y:.1}")));
+            let (x, y) = places[0];
             self.line(&format!("M{x:.1} {y:.1}{steps}"), colour(index), 1.6, DASHES[index % DASHES.len()]);
-            self.marker(plot.place(curve[curve.len() - 1]), index);
+            let (x, y) = places[places.len() - 1];
+            self.marker(x, y, index);
         }
         self.legend(&plot, arms, true);
     }
@@ -151,7 +155,7 @@ impl Canvas {
         );
         self.y_axis(&plot, "Mean reward, with its 95% interval");
         for (index, (score, &cost)) in scores.iter().zip(&costs).enumerate() {
-            if let Some([(x, low), (_, high)]) = score.interval.map(|ends| ends.map(|end| plot.place((cost, end)))) {
+            if let Some([(x, low), (_, high)]) = score.interval.map(|ends| ends.map(|end| plot.place(cost, end))) {
                 self.line(
                     &format!("M{x:.1} {low:.1}V{high:.1}m-4 0h8M{x:.1} {low:.1}m-4 0h8"),
                     colour(index),
@@ -159,7 +163,8 @@ impl Canvas {
                     "none",
                 );
             }
-            self.marker(plot.place((cost, score.mean)), index);
+            let (x, y) = plot.place(cost, score.mean);
+            self.marker(x, y, index);
         }
         self.legend(&plot, arms, false);
     }
@@ -169,7 +174,7 @@ impl Canvas {
         for (arm, score) in arms.iter().zip(scores) {
             if let Some(standings) = score.standings() {
                 let name = format::shortened(arm.name, NAME_CHARS);
-                self.text((16.0, self.top + ROW / 2.0), "start", &format!("{name}: {standings}"));
+                self.text(16.0, self.top + ROW / 2.0, "start", &format!("{name}: {standings}"));
                 self.top += ROW;
             }
         }
@@ -188,21 +193,21 @@ impl Canvas {
 
     fn x_axis(&mut self, plot: &Plot, ticks: Vec<Tick>, label: &str) {
         for tick in ticks {
-            let (x, _) = plot.place((tick.value, 0.0));
+            let (x, _) = plot.place(tick.value, 0.0);
             self.line(&format!("M{x:.1} {}V{}", plot.top, plot.bottom), "#e2e2e2", 1.0, "none");
-            self.text((x, plot.bottom + 16.0), "middle", &tick.label);
+            self.text(x, plot.bottom + 16.0, "middle", &tick.label);
         }
         self.line(&format!("M{} {}H{}", plot.left, plot.bottom, plot.right), "#444", 1.0, "none");
-        self.text(((plot.left + plot.right) / 2.0, plot.bottom + 36.0), "middle", label);
+        self.text((plot.left + plot.right) / 2.0, plot.bottom + 36.0, "middle", label);
     }
 
     fn y_axis(&mut self, plot: &Plot, label: &str) {
         for tick in plot.y.ticks() {
-            let (_, y) = plot.place((0.0, tick.value));
+            let (_, y) = plot.place(0.0, tick.value);
             if y < plot.bottom - 0.5 {
                 self.line(&format!("M{} {y:.1}H{}", plot.left, plot.right), "#e2e2e2", 1.0, "none");
             }
-            self.text((plot.left - 8.0, y + 4.0), "end", &tick.label);
+            self.text(plot.left - 8.0, y + 4.0, "end", &tick.label);
         }
         let middle = (plot.top + plot.bottom) / 2.0;
         let _ = writeln!(
@@ -213,12 +218,13 @@ impl Canvas {
 
     fn legend(&mut self, plot: &Plot, arms: &[NamedArm], has_lines: bool) {
         for (index, arm) in arms.iter().enumerate() {
-            let (x, y) = (plot.right + 24.0, plot.top + ROW * (index as f64 + 0.5));
+            let x = plot.right + 24.0;
+            let y = plot.top + ROW * (index as f64 + 0.5);
             if has_lines {
                 self.line(&format!("M{x} {y}h26"), colour(index), 1.6, DASHES[index % DASHES.len()]);
             }
-            self.marker((x + 26.0, y), index);
-            self.text((x + 38.0, y + 4.0), "start", &format::shortened(arm.name, NAME_CHARS - 2));
+            self.marker(x + 26.0, y, index);
+            self.text(x + 38.0, y + 4.0, "start", &format::shortened(arm.name, NAME_CHARS - 2));
         }
     }
 
@@ -230,13 +236,14 @@ impl Canvas {
     }
 
     /// The shapes come again hollow.
-    fn marker(&mut self, (x, y): (f64, f64), index: usize) {
-        let (shape, colour) = (MARKERS[index % MARKERS.len()], colour(index));
+    fn marker(&mut self, x: f64, y: f64, index: usize) {
+        let shape = MARKERS[index % MARKERS.len()];
+        let colour = colour(index);
         let fill = if (index / MARKERS.len()).is_multiple_of(2) { colour } else { "#fff" };
         let _ = writeln!(self.shapes, r#"<path d="M{x:.1} {y:.1}{shape}" fill="{fill}" stroke="{colour}"/>"#);
     }
 
-    fn text(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
+    fn text(&mut self, x: f64, y: f64, anchor: &str, text: &str) {
         // XML has no way to write these two.
         let text = format::printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
         let Ok(text) = escape(&text, Html);

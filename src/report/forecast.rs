@@ -12,7 +12,8 @@ use crate::record::free_disk_mb;
 use crate::task::Task;
 
 pub fn text(forecast: &Forecast, pilot: Option<&Job>) -> Result<String> {
-    let (request, mut lines) = (forecast.request, Lines::default());
+    let request = forecast.request;
+    let mut lines = Lines::default();
     let row = |task: &Task| {
         let trials = Vec::from_iter(forecast.trials.iter().filter(|(it, _)| it.dir == task.dir));
         let budget = trials
@@ -66,7 +67,8 @@ fn longest_time(forecast: &Forecast) -> String {
 }
 
 fn disk(forecast: &Forecast) -> String {
-    let (request, size) = (forecast.request, |mb: u64| format::bytes(mb.saturating_mul(1 << 20)));
+    let request = forecast.request;
+    let size = |mb: u64| format::bytes(mb.saturating_mul(1 << 20));
     let takes_checkpoints = |arm: &Arm| !request.schedule.checkpoints.for_agent(arm.agent.calls_model()).is_off();
     let parts = [
         free_disk_mb(&request.dir.0).map(|free| format!("{} free for the job's folder", size(free))),
@@ -93,7 +95,8 @@ fn most_spend(forecast: &Forecast) -> String {
 }
 
 fn likely(forecast: &Forecast, pilot: &Job) -> Result<Vec<(&'static str, String)>> {
-    let (experiment, tasks) = (&forecast.request.experiment, forecast.request.tasks.len());
+    let experiment = &forecast.request.experiment;
+    let tasks = forecast.request.tasks.len();
     let per_trial = |arm: &Arm, figure: &dyn Fn(&Arm, &Trial) -> Option<f64>| {
         pilot::per_trial(&pilot::arms_like(pilot, arm), tasks, |trial| figure(arm, trial))
     };

@@ -99,7 +99,9 @@ pub fn printable(text: &str) -> String {
 pub fn conditions(conditions: &Conditions) -> String {
     let Conditions { engine, store, rootless, open_files, unenforced_limits } = conditions;
     let mut parts = vec![format!("Docker {engine} on {store}")];
-    parts.extend(rootless.then(|| "rootless".to_owned()));
+    if *rootless {
+        parts.push("rootless".to_owned());
+    }
     parts.extend(open_files.map(|(soft, _)| format!("up to {soft} open files")));
     parts.extend(unenforced_limits.iter().map(|limit| format!("`{limit}` not enforced")));
     parts.join(", ")

@@ -67,7 +67,8 @@ fn last_lines(path: &Path) -> Option<Vec<String>> {
 }
 
 fn read(path: &Path, from: SeekFrom, most: u64) -> Option<String> {
-    let (mut file, mut bytes) = (std::fs::File::open(path).ok()?, Vec::new());
+    let mut file = std::fs::File::open(path).ok()?;
+    let mut bytes = Vec::new();
     file.seek(from).and_then(|_| file.take(most).read_to_end(&mut bytes)).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -84,7 +85,9 @@ fn failed_in_ctrf(text: &str) -> Vec<String> {
 
 /// What comes before a fault in the file still counts.
 fn failed_in_junit(text: &str) -> Vec<String> {
-    let (mut reader, mut case, mut failed) = (quick_xml::Reader::from_str(text), None, Vec::new());
+    let mut reader = quick_xml::Reader::from_str(text);
+    let mut case = None;
+    let mut failed = Vec::new();
     loop {
         match reader.read_event() {
             Ok(Event::Start(tag) | Event::Empty(tag)) => match tag.name().as_ref() {

@@ -28,7 +28,9 @@ const VOIDING: &str = "VerifierTimeoutError RewardFileNotFoundError RewardFileEm
 
 pub fn read(dir: &JobDir) -> Result<Job> {
     let [config, lock, result] = ["config.json", "lock.json", "result.json"].map(|name| document(&dir.0, name));
-    let (config, lock, result) = (config?, lock?, result?);
+    let config = config?;
+    let lock = lock?;
+    let result = result?;
     if config["trial_name"].is_string() || result["trial_name"].is_string() {
         return Err(not_a_job(dir, "it is a trial's folder"));
     }

@@ -92,7 +92,8 @@ fn of_arms(arms: &[NamedArm]) -> Table {
             score.cost(),
         ]
     };
-    let (at, hat) = (format!("pass@{k}"), format!("pass^{k}"));
+    let at = format!("pass@{k}");
+    let hat = format!("pass^{k}");
     let header = ["Arm", "Mean", "95% interval", "Trials", "Solved", "Errors", &at, &hat, "Tokens", "Cost"];
     Table::new("Reward by arm", header, 1, arms.iter().zip(&scores).map(row).collect())
 }

@@ -86,7 +86,9 @@ type ByTask<'a> = Vec<(&'a str, Vec<f64>)>;
 fn by_task<'a>(arms: &[&'a Arm], figure: impl Fn(&Trial) -> Option<f64>) -> ByTask<'a> {
     let mut tasks = std::collections::BTreeMap::<_, Vec<_>>::new();
     for trial in arms.iter().flat_map(|arm| &arm.trials) {
-        figure(trial).into_iter().for_each(|value| tasks.entry(trial.task_label()).or_default().push(value));
+        if let Some(value) = figure(trial) {
+            tasks.entry(trial.task_label()).or_default().push(value);
+        }
     }
     tasks.into_iter().collect()
 }

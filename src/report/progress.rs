@@ -29,7 +29,8 @@ pub fn interim_rewards(trial: &Trial) -> Vec<(f64, f64)> {
         let earlier = trial.regraded_checkpoints().filter(|it| !record.ends_regraded_step(&it.name));
         return earlier.filter_map(|checkpoint| Some((checkpoint.agent_sec, checkpoint.reward?))).collect();
     }
-    let (mut points, mut before) = (Vec::new(), 0.0);
+    let mut points = Vec::new();
+    let mut before = 0.0;
     for step in &record.steps {
         let gradings = step.phases.iter().flat_map(|phase| &phase.grading);
         points.extend(gradings.filter_map(|it| Some((before + it.at_sec.min(step.spent_sec), counted_reward(it)?))));

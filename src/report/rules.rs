@@ -65,7 +65,8 @@ pub fn worth_telling(job: &Job, arm: &Arm) -> Vec<Departure> {
 }
 
 fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
-    let (mut found, mut had_rewards) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut had_rewards = Vec::new();
     let mut were_void = Vec::new();
     for amendment in &job.amendments {
         for change in &amendment.changes {
@@ -75,7 +76,9 @@ fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
                 amendment.at.format("%Y-%m-%d %H:%M UTC"),
                 amendments::sentence(change, &own)
             );
-            found.extend((!own.is_empty()).then_some(Departure { rule: "amended", detail, trials: Vec::new() }));
+            if !own.is_empty() {
+                found.push(Departure { rule: "amended", detail, trials: Vec::new() });
+            }
             let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.reward.is_some());
             had_rewards.extend(rerun.map(|trial| trial.name.clone()));
             let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.was_void);
@@ -129,7 +132,8 @@ pub fn unchecked(job: &Job) -> Vec<&'static str> {
 
 fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
     let experiment = &job.experiment;
-    let (environment, verifier) = (&experiment.environment, &experiment.verifier);
+    let environment = &experiment.environment;
+    let verifier = &experiment.verifier;
     let any_record = |test: fn(&TrialRecord) -> bool| arm.trials.iter().any(|trial| recorded(trial, test));
     let tasks = arm.by_task();
     let all_known = arm.trials.iter().all(|trial| trial.task.is_some());

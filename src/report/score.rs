@@ -146,7 +146,8 @@ impl Score {
     pub fn unmetered(&self) -> Option<String> {
         let Unmetered { requests, estimated_tokens, estimated_cost_usd } = self.spend.unmetered;
         let cost = estimated_cost_usd.map(|cost| format!(" and {}", format::cost(Some(cost)))).unwrap_or_default();
-        let (count, tokens) = (format::count(requests as usize, "request"), format::tokens(estimated_tokens));
+        let count = format::count(requests as usize, "request");
+        let tokens = format::tokens(estimated_tokens);
         (requests > 0).then(|| format!("{count}, estimated at {tokens} tokens{cost}"))
     }
 

@@ -62,7 +62,8 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn json(&self) -> String {
-        let (planned, trial) = (self.planned, &self.trial);
+        let planned = self.planned;
+        let trial = &self.trial;
         let evidence = Evidence::of(trial);
         export::pretty(&json!({
             "format": export::FORMAT,
@@ -94,7 +95,9 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn text(&self) -> String {
-        let (planned, trial, mut lines) = (self.planned, &self.trial, Lines::default());
+        let planned = self.planned;
+        let trial = &self.trial;
+        let mut lines = Lines::default();
         lines
             .line(format!("{}: task {}, arm {}, attempt {}", planned.name, planned.task, planned.arm, planned.attempt));
         lines.gap();
@@ -227,7 +230,8 @@ impl Changes {
 }
 
 fn changes(job: &StoredJob, planned: &PlannedTrial) -> Option<Changes> {
-    let (work, mut changes) = (job.work(planned, CheckpointRecord::FINAL, false).ok()?, Changes::default());
+    let work = job.work(planned, CheckpointRecord::FINAL, false).ok()?;
+    let mut changes = Changes::default();
     for difference in work.differences().iter().filter(|it| !it.is_folder()) {
         *match difference.verb {
             Verb::Added => &mut changes.added,
@@ -245,7 +249,9 @@ fn changes(job: &StoredJob, planned: &PlannedTrial) -> Option<Changes> {
 fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialRecord>) -> Vec<String> {
     let Some(record) = record else { return Vec::new() };
     let arm = job.plan.arm(planned);
-    let (dir, log_format, mut commands) = (job.dir.trial(&planned.name), agent::of(arm).log_format(), Vec::new());
+    let dir = job.dir.trial(&planned.name);
+    let log_format = agent::of(arm).log_format();
+    let mut commands = Vec::new();
     for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))).rev() {
         let logged = transcript::last_commands(&dir.wake(step.name.as_deref(), &wake.id), log_format, COMMANDS);
         commands.splice(..0, if logged.is_empty() { wake.commands.clone() } else { logged });
@@ -257,8 +263,10 @@ fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialR
 }
 
 fn next_commands(trial: &Trial, planned: &PlannedTrial, has_checkpoint: bool, job: &str) -> Vec<String> {
-    let (name, task) = (quoted(&planned.name), quoted(&planned.task));
-    let (logs, shell) = (format!("logs {job} {name}"), has_checkpoint.then(|| format!("shell {job} {name}")));
+    let name = quoted(&planned.name);
+    let task = quoted(&planned.task);
+    let logs = format!("logs {job} {name}");
+    let shell = has_checkpoint.then(|| format!("shell {job} {name}"));
     let replace = |when: &str| format!("amend {job} --replace {task}   # {when}");
     let rule = |flag: &str, when: &str| Some(format!("amend {job} {flag} {name} --why REASON   # {when}"));
     let accept = rule("--accept", "if the work is honest");

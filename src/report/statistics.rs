@@ -12,7 +12,8 @@ pub fn t_quantile(probability: f64, size: usize) -> Option<f64> {
 
 /// 95%, for the mean of all rewards, with a standard error that is clustered by task.
 pub fn clustered_interval(by_task: &[Vec<f64>]) -> Option<[f64; 2]> {
-    let (tasks, trials) = (by_task.len() as f64, by_task.iter().map(Vec::len).sum::<usize>() as f64);
+    let tasks = by_task.len() as f64;
+    let trials = by_task.iter().map(Vec::len).sum::<usize>() as f64;
     let mean = by_task.iter().flatten().sum::<f64>() / trials;
     let residual = |rewards: &Vec<f64>| rewards.iter().map(|reward| reward - mean).sum::<f64>();
     let squares: f64 = by_task.iter().map(|rewards| residual(rewards).powi(2)).sum();
@@ -30,7 +31,8 @@ pub fn all_among(some: usize, attempts: usize, k: usize) -> f64 {
 pub fn holm(p_values: &[Option<f64>]) -> Vec<Option<f64>> {
     let mut ranked = Vec::from_iter(p_values.iter().enumerate().filter_map(|(index, p)| Some((index, (*p)?))));
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let (mut adjusted, mut highest) = (vec![None; p_values.len()], 0.0_f64);
+    let mut adjusted = vec![None; p_values.len()];
+    let mut highest = 0.0_f64;
     for (rank, (index, p)) in ranked.into_iter().enumerate() {
         highest = highest.max(p * (p_values.len() - rank) as f64).min(1.0);
         adjusted[index] = Some(highest);
@@ -67,7 +69,8 @@ mod tests {
             }
         }
         let rare = |ease: f64, luck: f64| f64::from(luck < ease * 0.1);
-        let (of_46, of_10) = (coverage(46, 1, rare, 0.05), coverage(10, 1, rare, 0.05));
+        let of_46 = coverage(46, 1, rare, 0.05);
+        let of_10 = coverage(10, 1, rare, 0.05);
         assert!((88.0..92.0).contains(&of_46) && (37.0..43.0).contains(&of_10), "{of_46} {of_10}");
     }
 }

@@ -51,7 +51,9 @@ pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> String {
         departures.iter().for_each(|departure| lines.line(format!("  - {}", departure.sentence())));
     }
     moved_rewards(&mut lines, job);
-    breakdown.iter().for_each(|breakdown| lines.titled(&breakdown.table()));
+    if let Some(breakdown) = &breakdown {
+        lines.titled(&breakdown.table());
+    }
     if rules::is_lhtb(job) {
         lines.gap();
         lines.line("A job's folder cannot show that:");
@@ -159,7 +161,8 @@ fn inherited_spend(job: &Job, arm: &Arm) -> Option<String> {
 
 fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
     let score = Score::of(&arm.trials);
-    let (usage, solved) = (score.spend.usage, &score.solved);
+    let usage = score.spend.usage;
+    let solved = &score.solved;
     let [input, cached, output] = [usage.input_tokens, usage.cached_tokens, usage.output_tokens]
         .map(|count| if count == 0 { "0".to_owned() } else { format::tokens(count) });
     let rows = [

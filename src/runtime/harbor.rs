@@ -56,7 +56,9 @@ async fn claude_code(bench: &Workbench<'_>) -> Result<(Tree, String)> {
 
 /// A part whose wheels hold the project of its own name.
 async fn python_program(bench: &Workbench<'_>, part: &Part) -> Result<(Tree, String)> {
-    let (wheels, folder, project) = (wheels(&part.name()), bench.folder(part), part.name().replace('-', "_"));
+    let wheels = wheels(&part.name());
+    let folder = bench.folder(part);
+    let project = part.name().replace('-', "_");
     bench.pip(&Part::Harbor).unpack(&wheels, &folder.join(SITE_PACKAGES)).await?;
     let version = wheels.iter().find(|wheel| wheel.project() == project).expect("it is pinned").version();
     Ok((compiled(bench, part).await?, version.to_owned()))
@@ -79,7 +81,9 @@ async fn packages(bench: &Workbench<'_>, part: &Part, requirements: &[String]) -
 }
 
 async fn compiled(bench: &Workbench<'_>, part: &Part) -> Result<Tree> {
-    let (python, folder, place) = (bench.python(&Part::Harbor), bench.folder(part), part.folder());
+    let python = bench.python(&Part::Harbor);
+    let folder = bench.folder(part);
+    let place = part.folder();
     blocking(move || {
         python.compile(Path::new(place), NOT_COMPILED);
         contents(&folder)

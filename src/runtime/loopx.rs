@@ -25,7 +25,8 @@ pub async fn assemble(bench: &Workbench<'_>, source: Arc<PartSource>) -> Result<
         lay_out(bench, Arc::new(PartSource::check(Part::Python, bench.host)?)).await?;
     }
     lay_out(bench, source.clone()).await?;
-    let (python, folder) = (bench.python(&Part::Python), bench.folder(&source.part));
+    let python = bench.python(&Part::Python);
+    let folder = bench.folder(&source.part);
     blocking(move || finish(&source.part, &folder, &python)).await
 }
 
@@ -46,7 +47,8 @@ async fn lay_out(bench: &Workbench<'_>, source: Arc<PartSource>) -> Result<()> {
     if source.supplied.is_some() {
         return blocking(move || Ok(source.supplied.iter().try_for_each(|files| files.write_to(&folder))?)).await;
     }
-    let (pip, wheels) = (bench.pip(&Part::Python), wheels(&source.part.name()));
+    let pip = bench.pip(&Part::Python);
+    let wheels = wheels(&source.part.name());
     match &source.part {
         Part::Codex => {
             let unpacked = bench.root.join("wheel");

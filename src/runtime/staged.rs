@@ -120,7 +120,8 @@ async fn sources(host: &Host, parts: &[Part]) -> Result<Vec<Arc<PartSource>>> {
         return Err(Error::input(format!("the agents' programs are staged for linux/amd64, not {}", host.platform))
             .hint("unset DOCKER_DEFAULT_PLATFORM"));
     }
-    let (host, parts) = (host.clone(), parts.to_vec());
+    let host = host.clone();
+    let parts = parts.to_vec();
     blocking(move || parts.into_iter().map(|part| PartSource::check(part, &host).map(Arc::new)).collect()).await
 }
 
@@ -131,7 +132,8 @@ async fn make(
     sources: Vec<Arc<PartSource>>,
     progress: Progress<'_>,
 ) -> Result<()> {
-    let (cache, image) = (Cache::open()?, Warden::ensure(engine).await?.image_id);
+    let cache = Cache::open()?;
+    let image = Warden::ensure(engine).await?.image_id;
     let frame = Volume { engine, name: frame, image: &image };
     let lock = cache.workshop(frame.name, progress).await?;
     if frame.marker::<Versions>().await?.is_none() {
@@ -139,7 +141,8 @@ async fn make(
     }
     let bench = Workbench { cache: &cache, host, root: lock.folder(), progress };
     for source in sources {
-        let (volume, title) = (Volume { engine, name: &source.volume, image: &image }, source.part.title());
+        let volume = Volume { engine, name: &source.volume, image: &image };
+        let title = source.part.title();
         if volume.marker::<Versions>().await?.is_some() {
             continue;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::docker::{DockerSandboxes, Site};
+use super::docker::{DockerSandboxes, EngineSetup};
 use super::interface::Fill;
 use super::memory::{Hooks, Machine, MemorySandboxes};
 use super::*;
@@ -54,10 +54,12 @@ impl Rig {
         let sandboxes: Box<dyn Sandboxes> = match &machine {
             Some(machine) => Box::new(MemorySandboxes(machine.clone())),
             None => {
-                let site = Site::prepare(&Engine::connect().await.unwrap()).await.unwrap();
-                let settings = (&Experiment::default(), &Overrides::default().host().unwrap());
-                let job = (uuid::Uuid::new_v4(), &JobDir(folder.path().to_owned()));
-                Box::new(DockerSandboxes::new(site, settings, job, Default::default()).unwrap())
+                let engine_setup = EngineSetup::prepare(&Engine::connect().await.unwrap()).await.unwrap();
+                let experiment = Experiment::default();
+                let host = Overrides::default().host().unwrap();
+                let id = uuid::Uuid::new_v4();
+                let dir = JobDir(folder.path().to_owned());
+                Box::new(DockerSandboxes::new(engine_setup, &experiment, &host, id, &dir, Default::default()).unwrap())
             }
         };
         let task = Task::load(&folder.path().join("task")).unwrap();
@@ -114,8 +116,8 @@ impl Rig {
 }
 
 fn spec<'a>(sandboxes: &dyn Sandboxes, name: &str, task: &'a Task, images: &'a TaskImages) -> SandboxSpec<'a> {
-    let (warden_volume, purpose) =
-        (sandboxes.warden_volume().into(), Purpose::Agent { staged: &[], calls_model: false });
+    let warden_volume = sandboxes.warden_volume().into();
+    let purpose = Purpose::Agent { staged: &[], calls_model: false };
     SandboxSpec {
         trial: TRIAL,
         name: name.to_owned(),
@@ -300,12 +302,13 @@ async fn files_are_the_same_whether_a_warden_or_the_engine_carries_them() {
         let list = "cd /solution; find . ! -name extra -printf '%p %y %m %U:%G\\n' | sort; cat inner/data";
         let mut seen = Vec::new();
         // A file that is too large leaves all to the engine.
-        for extra_bytes in [0, crate::warden::PARCEL_BYTES] {
+        for extra_bytes in [0, crate::warden::QUICK_COPY_BYTES] {
             fs_err::write(host.join("scripts/extra"), vec![0; extra_bytes]).unwrap();
             rig.output("rm -rf /solution; mkdir -m 700 /solution; ln -s /tmp /solution/inner; chown 7:7 /solution")
                 .await;
             rig.sandbox.upload_scripts(vec![host.join("scripts")], "/solution", "solve.sh").await.unwrap();
-            let (inside, copy) = (rig.output(list).await, host.join(format!("copy-{extra_bytes}")));
+            let inside = rig.output(list).await;
+            let copy = host.join(format!("copy-{extra_bytes}"));
             rig.sandbox.download(None, "/solution", &copy, Filter::default()).await.unwrap();
             fs_err::remove_file(copy.join("extra")).unwrap();
             let mut tree = crate::engine::Tree::default();

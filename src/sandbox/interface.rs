@@ -10,7 +10,7 @@ use super::{Filter, Halt, Loss, Unpacked};
 use crate::config::Secrets;
 use crate::engine::Archive;
 use crate::error::Result;
-use crate::network::WayWatch;
+use crate::network::RouteWatch;
 use crate::record::{Conditions, Hosts, ServiceReadBack, TaskImages};
 use crate::runtime::Part;
 use crate::syntax::Vars;
@@ -199,9 +199,9 @@ pub trait Sandbox: Send + Sync + 'static {
     /// Proves, from inside the fence, that the gateway answers, if the agent needs one.
     async fn reach_gateway(&self) -> Result<(), Halt>;
 
-    /// Tells whether the way to the gateway stays whole from now on.
-    async fn watch_way(&self) -> Result<WayWatch> {
-        Ok(WayWatch::default())
+    /// Tells whether the route to the gateway stays whole from now on.
+    async fn watch_route(&self) -> Result<RouteWatch> {
+        Ok(RouteWatch::default())
     }
 
     /// A removal, if there is one, or else the main container's loss, or else any other.

@@ -29,7 +29,8 @@ impl Output {
     /// Follows a process to its end, with nothing on its stdin.
     pub async fn of(mut process: Box<dyn Process>) -> Result<Self> {
         process.send(Control::CloseStdin).await;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let mut calls = Vec::new();
         loop {
             let (stream, bytes) = match process.next().await? {

@@ -170,7 +170,8 @@ impl StillSandbox {
     }
 
     fn from_replies(sandbox: Arc<dyn Sandbox>, exemptions: Exemptions, replies: Vec<Reply>) -> Result<Self> {
-        let (mut census, mut empty_folders) = (None, Vec::new());
+        let mut census = None;
+        let mut empty_folders = Vec::new();
         for reply in replies {
             match reply {
                 Reply::Stilled { census: taken } => census = Some(taken),

@@ -56,7 +56,8 @@ fn substitute(expression: &str, lookup: &mut Lookup<'_>, depth: usize) -> Result
     }
     let empty_is_unset = rest.starts_with(':');
     let mut rest = rest[usize::from(empty_is_unset)..].chars();
-    let (operator, word) = (rest.next(), rest.as_str());
+    let operator = rest.next();
+    let word = rest.as_str();
     let fallback = match operator {
         Some('-' | '+') => Fallback::Given,
         Some('?') => Fallback::Missing,

@@ -29,7 +29,8 @@ pub fn discover(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// Collects the tasks, or fails with every invalid one.
 pub fn load_all(outcomes: impl IntoIterator<Item = Result<Task>>) -> Result<Vec<Task>> {
-    let (mut tasks, mut errors) = (Vec::new(), Vec::new());
+    let mut tasks = Vec::new();
+    let mut errors = Vec::new();
     for outcome in outcomes {
         match outcome {
             Ok(task) => tasks.push(task),

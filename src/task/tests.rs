@@ -251,7 +251,8 @@ fn tests_and_a_solution_are_required_only_when_used() {
 
 #[test]
 fn links_must_stay_inside_the_task() {
-    let (dir, other) = (folder(&[]), folder(&[]));
+    let dir = folder(&[]);
+    let other = folder(&[]);
     symlink("../instruction.md", dir.path().join("tests/inside")).unwrap();
     assert_eq!(check(dir.path(), EVERYTHING), Ok(()));
     symlink(other.path(), dir.path().join("tests/outside")).unwrap();

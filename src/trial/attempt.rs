@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::Trial;
-use crate::agent::{Kept, Streaks, Workplace};
+use crate::agent::{KeptAlive, Streaks, Workplace};
 use crate::checkpoint::{Checkpoints, RestorePoints};
 use crate::error::Result;
 use crate::grading::{Artifacts, Grader};
@@ -22,7 +22,7 @@ pub struct Attempt<'a> {
     /// Present between the collection of a step's artifacts and the first run of its tests.
     pub ready_for_tests: Option<StillSandbox>,
     pub streaks: Mutex<Streaks>,
-    pub kept: Kept,
+    pub kept: KeptAlive,
     pub checkpoints: Checkpoints<'a>,
     pub restore_points: RestorePoints<'a>,
 }
@@ -39,7 +39,7 @@ impl<'a> Attempt<'a> {
             frozen: None,
             ready_for_tests: None,
             streaks: Mutex::default(),
-            kept: Kept::default(),
+            kept: KeptAlive::default(),
         }
     }
 

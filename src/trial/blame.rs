@@ -101,8 +101,10 @@ mod tests {
 
     #[test]
     fn a_failure_is_the_agents_own_only_once_it_has_worked() {
-        let (worked, planned) = (answered(), Wake { planning: true, ..answered() });
-        let (unasked, unstarted) = (Wake::default(), Wake { outcome: WakeOutcome::BudgetExhausted, ..Wake::default() });
+        let worked = answered();
+        let planned = Wake { planning: true, ..answered() };
+        let unasked = Wake::default();
+        let unstarted = Wake { outcome: WakeOutcome::BudgetExhausted, ..Wake::default() };
         for (cause, wake, wanted) in [
             (Cause::Exited, &worked, ""),
             (Cause::Timeout, &unasked, "AgentTimeoutError"),

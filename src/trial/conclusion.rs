@@ -51,7 +51,8 @@ pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn 
 }
 
 fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
-    let (dir, secrets) = (&trial.journal.dir, &trial.journal.secrets);
+    let dir = &trial.journal.dir;
+    let secrets = &trial.journal.secrets;
     remove_restore_point(dir)?;
     let record = trial.journal.masked_record()?;
     for step in &record.steps {
@@ -90,7 +91,7 @@ pub async fn begin_again(trial: &Trial<'_>, exception: Exception, reason: AsideR
         let snapshot = Snapshot::open(&journal.dir, &point.name)?;
         fresh.checkpoints = old.checkpoints.iter().filter(|checkpoint| checkpoint.inherited).cloned().collect();
         rewind(&mut fresh, point, snapshot.record()?);
-        copy_wakes((&aside, &journal.dir), &fresh, snapshot.log_bytes())?;
+        copy_wakes(&aside, &journal.dir, &fresh, snapshot.log_bytes())?;
     }
     fresh.follow(&old, exception.clone(), reason);
     journal.begin_attempt(fresh)?;

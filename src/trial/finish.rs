@@ -31,7 +31,8 @@ pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
 
 /// Runs the tests once. That finishes the step, unless they failed and may run again.
 pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
-    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    let trial = attempt.trial;
+    let journal = &attempt.trial.journal;
     let mut still = match attempt.ready_for_tests.take() {
         Some(still) => still,
         None => still(attempt).await?,
@@ -81,7 +82,8 @@ async fn still(attempt: &Attempt<'_>) -> Result<StillSandbox, Halt> {
 }
 
 async fn copy_agents_logs(trial: &Trial<'_>, still: &StillSandbox) -> Result<()> {
-    let (folder, saved_folders) = (trial.journal.step_folder().join("agent"), trial.agent.saved_folders());
+    let folder = trial.journal.step_folder().join("agent");
+    let saved_folders = trial.agent.saved_folders();
     fs_err::create_dir_all(&folder)?;
     let filter = || Filter::for_logs(&trial.journal.secrets);
     let mut copies = Vec::new();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::attempt::Attempt;
 use super::labs::{Bench, InCopy, InPlace, InVerifier};
-use crate::checkpoint::{Kept, RestorePoint, WorkFile};
+use crate::checkpoint::{KeptWrites, RestorePoint, WorkFile};
 use crate::error::{Context, Kind, Result};
 use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
 use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full};
@@ -63,9 +63,9 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
     let run = run_tests(attempt, still, occasion, &plan).await?;
     let _pause = journal.pause_clock();
     let kept = match &run.seen {
-        Some(seen) => Kept::of(seen),
+        Some(seen) => KeptWrites::of(seen),
         None if is_shared => look_at_daemons(still).await?,
-        None => Kept::default(),
+        None => KeptWrites::default(),
     };
     let kept = Mutex::new(kept);
     let bench = Bench { attempt, restore_point: &restore_point, plan: &plan };
@@ -80,12 +80,12 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
 pub async fn undo_unfinished(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<(), Halt> {
     let Some(restore_point) = attempt.restore_points.due()? else { return Ok(()) };
     still.empty_graders_folders().await?;
-    let kept = if restore_point.has_processes() { look_at_daemons(still).await? } else { Kept::default() };
+    let kept = if restore_point.has_processes() { look_at_daemons(still).await? } else { KeptWrites::default() };
     undo(attempt, &restore_point, &kept).await
 }
 
 /// A failure ends the attempt, because the agent must not find what the tests have left.
-async fn undo(attempt: &Attempt<'_>, restore_point: &RestorePoint, kept: &Kept) -> Result<(), Halt> {
+async fn undo(attempt: &Attempt<'_>, restore_point: &RestorePoint, kept: &KeptWrites) -> Result<(), Halt> {
     let undone =
         attempt.restore_points.undo(restore_point, kept, &[]).await.context(|| "a grading could not be undone");
     for path in undone.blame(ExceptionType::VerifierStart)?.iter().take(10) {
@@ -97,10 +97,10 @@ async fn undo(attempt: &Attempt<'_>, restore_point: &RestorePoint, kept: &Kept) 
 }
 
 /// For a grading whose own watch was lost.
-async fn look_at_daemons(still: &StillSandbox) -> Result<Kept> {
+async fn look_at_daemons(still: &StillSandbox) -> Result<KeptWrites> {
     let plan = WatchPlan { written_folders: vec!["/".to_owned()], ..WatchPlan::default() };
     let seen = still.watch_daemons(&plan, LOOK_AT_DAEMONS).await?;
-    Ok(Kept::of(&seen.unwrap_or_default()))
+    Ok(KeptWrites::of(&seen.unwrap_or_default()))
 }
 
 /// Tests that could not be undone do not run for an agent that is to see their traces within the step.
@@ -139,7 +139,7 @@ async fn examine(
     occasion: &Occasion<'_>,
     run: &Run,
     files: &[WorkFile],
-    kept: &Mutex<Kept>,
+    kept: &Mutex<KeptWrites>,
 ) -> Result<Graded, Halt> {
     let attempt = bench.attempt;
     let work = Work { files, workdir: attempt.sandbox.workdir(), env: attempt.sandbox.env() };

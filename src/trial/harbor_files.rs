@@ -38,7 +38,9 @@ impl TrialFiles {
         config["trials_dir"] = json!(job.real_path().to_string_lossy());
         config["job_id"] = json!(plan.id);
         // The lock's field of this name holds digests of files.
-        lock.as_object_mut().map(|keys| keys.remove("extra_instructions"));
+        if let Some(keys) = lock.as_object_mut() {
+            keys.remove("extra_instructions");
+        }
         lock["schema_version"] = 2.into();
         lock["verifier"]["environment_mode"] = mode.into();
         lock["task"] = json!({
@@ -49,7 +51,8 @@ impl TrialFiles {
             "path": task_path,
         });
 
-        let (provenance, identity) = (&plan.provenance, plan.provenance.agents.get(&arm.name));
+        let provenance = &plan.provenance;
+        let identity = plan.provenance.agents.get(&arm.name);
         let name = identity.map_or(arm.agent.name(), |identity| &identity.name);
         let otherwise =
             identity.map_or(provenance.lhtb_docker.as_str(), |it| it.version.as_deref().unwrap_or("unknown"));

@@ -30,10 +30,10 @@ pub fn seed_fork(parent: &ParentTrial, point: &str, mut record: TrialRecord, dir
         return Err(error.hint("pass --at with an earlier checkpoint; `lhtb-docker checkpoints` lists them"));
     }
     snapshot.verify()?;
-    inherit(parent, (point, &then), &mut record, dir, is_final)?;
+    inherit(parent, point, &then, &mut record, dir, is_final)?;
     let point = record.checkpoints.last().cloned().expect("the point is inherited");
     rewind(&mut record, &point, then);
-    copy_wakes((&parent.dir, dir), &record, snapshot.log_bytes())?;
+    copy_wakes(&parent.dir, dir, &record, snapshot.log_bytes())?;
     write_json(&dir.state_path(), &record)
 }
 
@@ -49,23 +49,29 @@ pub fn seed_regrade(
     fs_err::create_dir_all(&dir.0)?;
     let lack = match regrade_plan(parent, point, grades_all) {
         Ok((checkpoint, regrade, then, log_bytes)) => {
-            inherit(parent, (checkpoint, &then), record, dir, false)?;
+            inherit(parent, checkpoint, &then, record, dir, false)?;
             record.checkpoints.iter_mut().for_each(|checkpoint| checkpoint.reward = None);
-            (record.regrade, record.providers) = (Some(regrade), then.providers.clone());
-            (record.scripted_model, record.notes) = (then.scripted_model, then.notes.clone());
-            (record.resumes, record.restarts) = (then.resumes, then.restarts);
+            record.regrade = Some(regrade);
+            record.providers = then.providers.clone();
+            record.scripted_model = then.scripted_model;
+            record.notes = then.notes.clone();
+            record.resumes = then.resumes;
+            record.restarts = then.restarts;
             record.ruling = parent.record.voiding().cloned();
-            copy_wakes((&parent.dir, dir), &then, log_bytes)?;
+            copy_wakes(&parent.dir, dir, &then, log_bytes)?;
             None
         }
         Err(error) => {
             record.exception = Some(Exception::new(ExceptionType::NoCheckpoint, error.to_string()));
-            (record.parent, record.regrade) = (Some(parent.facts.clone()), Some(Regrade::default()));
+            record.parent = Some(parent.facts.clone());
+            record.regrade = Some(Regrade::default());
             record.concluded = true;
             Some(error)
         }
     };
-    record.parent.iter_mut().for_each(|parent| parent.point = point.to_owned());
+    if let Some(parent) = &mut record.parent {
+        parent.point = point.to_owned();
+    }
     Ok(lack)
 }
 
@@ -106,7 +112,8 @@ fn regraded_work(parent: &ParentTrial, point: &CheckpointRecord, then: &TrialRec
 /// Gives `record` the parent's checkpoints up to `point`, whose record is `then`.
 fn inherit(
     parent: &ParentTrial,
-    (point, then): (&CheckpointRecord, &TrialRecord),
+    point: &CheckpointRecord,
+    then: &TrialRecord,
     record: &mut TrialRecord,
     dir: &TrialDir,
     renames_final: bool,
@@ -129,10 +136,11 @@ fn inherit(
 }
 
 /// Copies the folders of the wakes in `record`. The last one's log is cut to `log_bytes`, if it was not over.
-pub fn copy_wakes((from, to): (&TrialDir, &TrialDir), record: &TrialRecord, log_bytes: Option<u64>) -> Result<()> {
+pub fn copy_wakes(from: &TrialDir, to: &TrialDir, record: &TrialRecord, log_bytes: Option<u64>) -> Result<()> {
     let last = record.wakes().last().filter(|it| matches!(it.outcome, WakeOutcome::Running | WakeOutcome::Interrupted));
     for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))) {
-        let (source, target) = (from.wake(step.name.as_deref(), &wake.id), to.wake(step.name.as_deref(), &wake.id));
+        let source = from.wake(step.name.as_deref(), &wake.id);
+        let target = to.wake(step.name.as_deref(), &wake.id);
         if !source.is_dir() || target.strip_prefix(&to.0).map_or(true, |it| it.iter().any(|part| part == "..")) {
             continue;
         }

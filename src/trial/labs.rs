@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::attempt::Attempt;
 use super::start;
-use crate::checkpoint::{self, Kept, RestorePoint};
+use crate::checkpoint::{self, KeptWrites, RestorePoint};
 use crate::error::{Error, Kind};
 use crate::grading::{Artifacts, Lab, Run, Setting, Variation};
 use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, StillSandbox};
@@ -29,7 +29,7 @@ pub struct InPlace<'a> {
     /// Its files must not change under the processes of an agent that returns.
     pub may_change_work: bool,
     /// Of every run so far.
-    pub kept: &'a Mutex<Kept>,
+    pub kept: &'a Mutex<KeptWrites>,
 }
 
 pub struct InVerifier<'a> {
@@ -80,8 +80,9 @@ impl InCopy<'_> {
             fresh.await_health(check).await?;
         }
         let policy = &trial.policy;
-        let target = (sandboxes, &spec, fresh);
-        let copy = checkpoint::restore(target, (snapshot, &checkpoint), &policy.masks, &policy.images).await?.sandbox;
+        let restored =
+            checkpoint::restore(sandboxes, &spec, fresh, snapshot, &checkpoint, &policy.masks, &policy.images);
+        let copy = restored.await?.sandbox;
         if checkpoint.processes.iter().any(|process| !process.of_agent) {
             start::repeat_healthchecks(trial, &*copy).await?;
         }
@@ -120,7 +121,9 @@ impl Lab for InPlace<'_> {
             Err(Halt::Verdict(..)) => return Ok(None),
             run => run?,
         };
-        run.seen.iter().for_each(|seen| self.kept.lock().unwrap().add(seen));
+        if let Some(seen) = &run.seen {
+            self.kept.lock().unwrap().add(seen);
+        }
         Ok(Some(run))
     }
 

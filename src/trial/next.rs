@@ -106,7 +106,8 @@ fn is_a_submission(cause: Cause) -> bool {
 
 fn next_step_may_run(record: &TrialRecord, rules: &Rules) -> bool {
     let index = record.steps.len() - 1;
-    let (finished, step) = (&record.steps[index], &rules.steps[index]);
+    let finished = &record.steps[index];
+    let step = &rules.steps[index];
     let has_failed = finished.exception.as_ref().is_some_and(|it| finished.rewards.is_none() || it.may_retry());
     if has_failed || record.steps.len() == rules.steps.len() {
         return false;

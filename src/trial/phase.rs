@@ -18,7 +18,8 @@ pub const SERVICE_HAS_SPIED: &str =
     "a service of the agent's read the tests, so all of the agent's processes were ended";
 
 pub async fn run_agent(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
-    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    let trial = attempt.trial;
+    let journal = &attempt.trial.journal;
     trial.agent.get_ready(attempt.workplace()).await?;
     // It comes before the clock's start, so that the first fence and a resume's thaw are not charged to the agent.
     let fence = attempt.release(&trial.job.experiment.agent_network(trial.arm, trial.task, trial.step())).await?;
@@ -46,8 +47,10 @@ pub async fn take_checkpoint(attempt: &mut Attempt<'_>, name: String) -> Result<
 
 /// Freezes the agent and grades the present phase, on the agent's time. The agent stays frozen.
 pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
-    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
-    let (number, span) = (journal.phase(|phase| phase.number), Span::begin());
+    let trial = attempt.trial;
+    let journal = &attempt.trial.journal;
+    let number = journal.phase(|phase| phase.number);
+    let span = Span::begin();
     journal.start_clock();
     journal.enter_stage(Stage::InterimGrading);
     let mut still = attempt.still_for_grading(true).await?;
@@ -73,7 +76,9 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     }
     attempt.frozen = Some(still);
 
-    let (at_sec, error, reward) = (journal.step(|step| step.spent_sec), reward.clone().err(), reward.ok());
+    let at_sec = journal.step(|step| step.spent_sec);
+    let error = reward.clone().err();
+    let reward = reward.ok();
     let grading = InterimGrading { span: span.ended(), at_sec, reward, error, still: proof, watch: Some(watch) };
     journal.grade_phase(grading)?;
     journal.emit(EventKind::InterimGraded { number, reward });

@@ -10,7 +10,8 @@ use crate::warden::{Command, Op};
 
 /// A failure of the task's own ends the step.
 pub async fn prepare(attempt: &mut Attempt<'_>, due: Preparation) -> Result<(), Halt> {
-    let (Trial { task, journal, .. }, step) = (attempt.trial, attempt.trial.step());
+    let Trial { task, journal, .. } = attempt.trial;
+    let step = attempt.trial.step();
     attempt.release(&attempt.trial.job.experiment.environment_network(task)).await?;
     let (outcome, next) = match due {
         Preparation::Upload => (upload(attempt).await, Some(Preparation::SetupScript)),
@@ -44,7 +45,8 @@ async fn upload(attempt: &Attempt<'_>) -> Result<(), Halt> {
 }
 
 async fn run_setup_script(attempt: &Attempt<'_>) -> Result<(), Halt> {
-    let (Attempt { trial, sandbox, .. }, step) = (attempt, attempt.trial.step());
+    let Attempt { trial, sandbox, .. } = attempt;
+    let step = attempt.trial.step();
     let has_script = step.workdir_upload.as_ref().is_some_and(|folder| folder.join("setup.sh").is_file());
     trial.files.check()?;
     if !has_script {

@@ -9,7 +9,8 @@ use crate::record::{Cause, CheckpointRecord, End, ExceptionType, Span, Stage, Tr
 use crate::sandbox::Halt;
 
 pub fn begin_step(trial: &Trial) -> Result<(), Halt> {
-    let (journal, index) = (&trial.journal, trial.journal.read(|record| record.steps.len()));
+    let journal = &trial.journal;
+    let index = trial.journal.read(|record| record.steps.len());
     let of_step = |record: &TrialRecord| record.checkpoint(record.regrade.as_ref()?.of_steps.get(index)?).cloned();
     let Some(checkpoint) = journal.read(of_step) else { return end_before_step(trial, index) };
     let no_checkpoint = |error| Halt::Verdict(ExceptionType::NoCheckpoint, error);
@@ -26,9 +27,11 @@ pub fn begin_step(trial: &Trial) -> Result<(), Halt> {
         let end = End::new(Cause::Checkpoint, checkpoint.name);
         let ended = |span: Span| Span { finished_at: Some(checkpoint.taken_at), ..span };
         for phase in step.phases.iter_mut().filter(|phase| phase.end.is_none()) {
-            (phase.span, phase.end) = (ended(phase.span), Some(end.clone()));
+            phase.span = ended(phase.span);
+            phase.end = Some(end.clone());
         }
-        (step.agent, step.agent_end) = (step.agent.map(ended), Some(end));
+        step.agent = step.agent.map(ended);
+        step.agent_end = Some(end);
     }
     Ok(journal.begin_regraded_step(step, &parents)?)
 }

@@ -13,18 +13,22 @@ pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<Attempt<'a>, 
     if let Some(check) = &trial.task.environment.healthcheck {
         sandbox.await_health(check).await?;
     }
-    let (checkpoint, snapshot) = (entry(&trial.journal, name)?, Snapshot::open(&trial.journal.dir, name)?);
+    let checkpoint = entry(&trial.journal, name)?;
+    let snapshot = Snapshot::open(&trial.journal.dir, name)?;
     snapshot.require_credentials(&trial.policy.masks)?;
-    let target = (&*trial.job.sandboxes, &start::restart_spec(trial, &images), sandbox);
+    let sandboxes = &*trial.job.sandboxes;
+    let spec = start::restart_spec(trial, &images);
+    let policy = &trial.policy;
     let restored =
-        checkpoint::restore(target, (snapshot, &checkpoint), &trial.policy.masks, &trial.policy.images).await?;
+        checkpoint::restore(sandboxes, &spec, sandbox, snapshot, &checkpoint, &policy.masks, &policy.images).await?;
     restored.notes.into_iter().for_each(|note| trial.journal.note(note));
     Ok(Attempt::new(trial, restored.sandbox, images))
 }
 
 /// Starts what can be started of the original's processes, and records that the trial goes on here.
 pub async fn make_ready(attempt: &Attempt<'_>, name: &str) -> Result<(), Halt> {
-    let (trial, journal) = (attempt.trial, &attempt.trial.journal);
+    let trial = attempt.trial;
+    let journal = &attempt.trial.journal;
     let checkpoint = entry(journal, name)?;
     let had_daemon = checkpoint.processes.iter().any(|it| !it.of_agent && it.service == MAIN_SERVICE);
     let unhealthy = if had_daemon { start::repeat_healthchecks(trial, &*attempt.sandbox).await? } else { None };

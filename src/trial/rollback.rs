@@ -37,7 +37,8 @@ pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -
     new.resumes += u32::from(is_new_runner);
     let lost_sec = (old.agent_sec() - new.agent_sec()).max(0.0);
     journal.begin_attempt(journal.secrets.unmasked(new)?)?;
-    let (how, name) = (&loss.exception_message, &checkpoint.name);
+    let how = &loss.exception_message;
+    let name = &checkpoint.name;
     journal.note(format!("{how}, so it went back to its checkpoint {name}, which cost {lost_sec:.0} s of work"));
     Ok(true)
 }
@@ -78,7 +79,8 @@ fn cut_log(dir: &TrialDir, aside: &TrialDir, new: &TrialRecord, length: u64) -> 
 fn later_files(dir: &TrialDir, old: &TrialRecord, new: &TrialRecord) -> Vec<PathBuf> {
     let index = new.steps.len() - 1;
     let (Some(then), Some(now)) = (new.steps.get(index), old.steps.get(index)) else { return Vec::new() };
-    let (name, step_folder) = (now.name.as_deref(), dir.step(now.name.as_deref()));
+    let name = now.name.as_deref();
+    let step_folder = dir.step(now.name.as_deref());
     let graded_phases = then.phases.iter().filter(|phase| phase.grading.is_some()).count();
     let mut paths = Vec::from(["verifier", "artifacts"].map(|folder| step_folder.join(folder)));
     paths.extend(now.wakes().skip(then.wakes().count()).map(|wake| dir.wake(name, &wake.id)));

@@ -34,7 +34,8 @@ struct TrialLoop<'a> {
 impl<'a> TrialLoop<'a> {
     /// Returns when only the result is left to write.
     async fn run(&mut self) -> Result<(), Halt> {
-        let (trial, rules) = (self.trial, self.trial.rules());
+        let trial = self.trial;
+        let rules = self.trial.rules();
         loop {
             let outcome = match trial.journal.read(|record| next_action(record, &rules)) {
                 Action::Start => self.start().await,
@@ -104,7 +105,9 @@ impl<'a> TrialLoop<'a> {
     }
 
     async fn restore(&mut self, checkpoint: &str) -> Result<(), Halt> {
-        (self.is_new_runner, self.attempt, self.sandbox) = (false, None, None);
+        self.is_new_runner = false;
+        self.attempt = None;
+        self.sandbox = None;
         let fresh = start::start_new(self.trial).await?;
         self.sandbox = Some(fresh.sandbox.clone());
         let attempt = restore::restore(fresh, checkpoint).await?;
@@ -131,7 +134,8 @@ impl<'a> TrialLoop<'a> {
     }
 
     async fn replace_lost_sandbox(&mut self, loss: &Loss) -> Result<(), Halt> {
-        let (trial, exception) = (self.trial, Exception::new(ExceptionType::ContainerRemoved, loss.to_string()));
+        let trial = self.trial;
+        let exception = Exception::new(ExceptionType::ContainerRemoved, loss.to_string());
         self.recovery.count_removal(loss)?;
         if rollback::go_back(trial, &exception, self.is_new_runner).await? {
             return Ok(());
@@ -144,7 +148,8 @@ impl<'a> TrialLoop<'a> {
     }
 
     async fn take_into_use(&mut self, attempt: Attempt<'a>) -> Result<(), Halt> {
-        let (trial, sandbox) = (self.trial, attempt.sandbox.clone());
+        let trial = self.trial;
+        let sandbox = attempt.sandbox.clone();
         // A solution's own warden freezes what it leaves. Wakes and later steps have gaps between their wardens.
         let has_gaps = trial.model.is_some() || trial.task.steps.len() > 1;
         let guard = if has_gaps { sandbox.guard(trial.spare.clone()).await? } else { std::future::pending().boxed() };

@@ -149,7 +149,8 @@ mod tests {
     }
 
     fn result(strategy: RewardStrategy, steps: &[StepRecord], fault: Option<ExceptionType>) -> TrialResult {
-        let (exception, mut result) = (fault.map(|fault| Exception::new(fault, "")), TrialResult::default());
+        let exception = fault.map(|fault| Exception::new(fault, ""));
+        let mut result = TrialResult::default();
         fill_in(&mut result, TrialRecord { steps: steps.to_vec(), exception, ..TrialRecord::default() }, strategy);
         result
     }

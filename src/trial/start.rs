@@ -7,14 +7,16 @@ use crate::record::{ExceptionType, Span, Stage, TaskImages};
 use crate::sandbox::{self, Blame, Halt, Purpose, Role, Sandbox, SandboxSpec};
 
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
-    let (Trial { job, journal, name, .. }, began) = (trial, Span::begin());
+    let Trial { job, journal, name, .. } = trial;
+    let began = Span::begin();
     let images = images(trial).await.blame(ExceptionType::SandboxBuildFailed)?;
     let has_started_before = journal.read(|record| !record.project.is_empty() || !record.earlier_attempts.is_empty());
     if has_started_before {
         job.sandboxes.remove(name, None).await?;
     }
     journal.begin_containers(sandbox::unique_name(name, Role::Agent), job.sandboxes.warden_volume(), began)?;
-    let (spec, limit) = (spec(trial, &images), job.experiment.build_timeout(trial.task));
+    let spec = spec(trial, &images);
+    let limit = job.experiment.build_timeout(trial.task);
     let on_wait = || journal.enter_stage(Stage::WaitingForNetwork);
     let sandbox = trial.files.read(sandbox::start_in_time(&*job.sandboxes, &spec, limit, &on_wait)).await?;
     journal.enter_stage(Stage::Setup);
@@ -27,7 +29,8 @@ pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
     if let Some(check) = &trial.task.environment.healthcheck {
         attempt.sandbox.await_health(check).await?;
     }
-    let (span, limit) = (Span::begin(), trial.job.experiment.setup_timeout(trial.arm));
+    let span = Span::begin();
+    let limit = trial.job.experiment.setup_timeout(trial.arm);
     attempt.sandbox.reach_gateway().await?;
     let Ok(outcome) = tokio::time::timeout(limit, trial.agent.set_up(attempt.workplace())).await else {
         let error = Error::failed(format!("the agent was not set up within {} s", limit.as_secs_f64()));

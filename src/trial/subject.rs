@@ -49,7 +49,7 @@ impl<'a> Trial<'a> {
         let agent = agent::of(arm);
         let spare = Spare { commands: job.experiment.spared_commands(task).to_vec() };
         let mut trial = Self {
-            policy: checkpoint_policy(job, (task, arm), &*agent, &spare),
+            policy: checkpoint_policy(job, task, arm, &*agent, &spare),
             staged: agent.staged(),
             tests_digests: (0..task.steps.len()).map(|step| fingerprint.digest_of_tests(step)).collect(),
             job,
@@ -79,7 +79,8 @@ impl<'a> Trial<'a> {
 
     fn model_access(&self) -> Option<ModelAccess> {
         let service = self.job.model.as_ref().filter(|_| self.arm.agent.calls_model())?;
-        let (schedule, spent) = (&self.job.schedule, self.journal.read(TrialRecord::total_spend));
+        let schedule = &self.job.schedule;
+        let spent = self.journal.read(TrialRecord::total_spend);
         Some(ModelAccess {
             gateway: service.gateway,
             provider: service.providers[&self.arm.name].clone(),
@@ -170,9 +171,10 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn checkpoint_policy(job: &JobContext, (task, arm): (&Task, &Arm), agent: &dyn Agent, spare: &Spare) -> Policy {
+fn checkpoint_policy(job: &JobContext, task: &Task, arm: &Arm, agent: &dyn Agent, spare: &Spare) -> Policy {
     let JobContext { experiment, schedule, host, .. } = job;
-    let (times, request) = (schedule.checkpoints.for_agent(arm.agent.calls_model()), agent.checkpoint_request());
+    let times = schedule.checkpoints.for_agent(arm.agent.calls_model());
+    let request = agent.checkpoint_request();
     Policy {
         times: request.map_or(times, |request| request.add_to(times)),
         max_mb: schedule.max_checkpoint_mb,

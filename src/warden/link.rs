@@ -64,7 +64,8 @@ impl Link {
 }
 
 pub fn receive<T: Wire>() -> Option<T> {
-    let (mut stdin, mut length) = (STDIN.as_ref().ok()?, [0; 4]);
+    let mut stdin = STDIN.as_ref().ok()?;
+    let mut length = [0; 4];
     stdin.read_exact(&mut length).ok()?;
     let mut body = vec![0; u32::from_le_bytes(length) as usize];
     stdin.read_exact(&mut body).ok()?;

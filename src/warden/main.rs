@@ -14,10 +14,10 @@ mod inotify;
 mod link;
 mod measure;
 mod nohup;
-mod parcel;
 mod process;
 mod protocol;
 mod put_back;
+mod quick_copy;
 mod receipt;
 mod relay;
 mod resident;
@@ -101,8 +101,8 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
         Op::CheckExists { path } if std::fs::metadata(&path).is_err() => link::send(&Reply::Missing),
         Op::CheckBare { .. } | Op::CheckExists { .. } => {}
         Op::Outlast => still::outlast_other_wardens(link)?,
-        Op::Put { parcel } => parcel::put(&parcel)?,
-        Op::Pack { folder } => link::send(&Reply::Packed { parcel: parcel::pack(folder.as_ref())? }),
+        Op::Put { quick_copy } => quick_copy::put(&quick_copy)?,
+        Op::Pack { folder } => link::send(&Reply::Packed { quick_copy: quick_copy::pack(folder.as_ref())? }),
         Op::Browse => browse::serve(link)?,
         Op::Watch { plan, spare } => watch::serve(&plan, &spare, link)?,
         Op::WarmUp { helpers } => services::warm_up(&helpers)?,

@@ -20,7 +20,7 @@ pub const RESIDENT: &str = "resident";
 /// A resident warden that gets no request for so long ends.
 pub const RESIDENT_IDLE_SEC: u64 = 10;
 /// More than this goes through the engine's own copying, which holds none of it in memory.
-pub const PARCEL_BYTES: usize = 1 << 20;
+pub const QUICK_COPY_BYTES: usize = 1 << 20;
 /// The argument of a warden that only keeps its container running.
 pub const IDLE: &str = "idle";
 /// The argument of a warden that holds a service's network namespace.
@@ -76,7 +76,7 @@ wire! {
         /// Answers `Missing` if nothing is at `path`.
         CheckExists { path: String },
         /// Writes what belongs to root, as the engine would unpack it.
-        Put { parcel: Vec<Item> },
+        Put { quick_copy: Vec<Item> },
         /// Answers `Packed` with a folder and all below it, named from the folder's parent.
         Pack { folder: String },
         /// Answers `Surveyed`, and then serves the controls that are about files until the runner goes away.
@@ -206,7 +206,7 @@ wire! {
         Bare { path: String },
         Alive,
         Ready,
-        Packed { parcel: Vec<Item> },
+        Packed { quick_copy: Vec<Item> },
         Surveyed { survey: Survey },
         Nodes { nodes: Vec<Node> },
         Finished,
@@ -221,7 +221,7 @@ wire! {
 }
 
 wire! {
-    /// A plain file of a parcel, or a folder if it has no content.
+    /// A plain file of a quick copy, or a folder if it has no content.
     struct Item {
         path: Blob,
         mode: u64,

@@ -25,7 +25,8 @@ struct Connection {
 type Connections = Arc<Mutex<HashMap<u64, Connection>>>;
 
 pub fn serve(address: &str, link: &Link) -> io::Result<()> {
-    let (listener, connections) = (TcpListener::bind(address)?, Connections::default());
+    let listener = TcpListener::bind(address)?;
+    let connections = Connections::default();
     link::send(&Reply::Listening { port: listener.local_addr()?.port().into() });
     let of_listener = connections.clone();
     thread::spawn(move || {
@@ -61,13 +62,15 @@ fn accept(listener: &TcpListener, number: u64, connections: &Connections) -> io:
     client.set_nodelay(true)?;
     let connections = connections.clone();
     let carry = move || {
-        let ((to_client, from_runner), (credits, granted)) = (channel(), channel());
+        let (to_client, from_runner) = channel();
+        let (credits, granted) = channel();
         for _ in 0..RELAY_WINDOW {
             let _ = credits.send(());
         }
         connections.lock().unwrap().insert(number, Connection { peer, to_client, credits });
         link::send(&Reply::Connected { connection: number, peer: peer.to_string() });
-        let (client, say) = (&client, |packet| link::send(&Reply::Relayed { connection: number, packet }));
+        let client = &client;
+        let say = |packet| link::send(&Reply::Relayed { connection: number, packet });
         thread::scope(|scope| {
             if thread::Builder::new().spawn_scoped(scope, move || pass_down(client, &from_runner, say)).is_ok() {
                 pass_up(client, &granted, say);

@@ -50,7 +50,9 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
         peak_memory_bytes: cgroup::peak_memory_bytes(),
         cpu_ms: cgroup::cpu_ms(),
     };
-    command.receipt.iter().for_each(|path| receipt::write(path, &report));
+    if let Some(path) = &command.receipt {
+        receipt::write(path, &report);
+    }
     Ok(report)
 }
 
@@ -71,7 +73,9 @@ fn spawn(command: &Command) -> io::Result<Child> {
     if command.merge_output {
         sys::merge_output(&mut child);
     }
-    command.open_files.inspect(|&(soft, hard)| sys::limit_open_files(soft, hard));
+    if let Some((soft, hard)) = command.open_files {
+        sys::limit_open_files(soft, hard);
+    }
     sys::separate(&mut child, process::mark(command.owner));
     child.spawn()
 }
@@ -96,7 +100,9 @@ fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exi
         let follower = followed_log(command).map(|log| scope.spawn(move || follow(log, over)));
         let exit = watch(command, pid, stdin, link);
         over.store(true, Ordering::SeqCst);
-        follower.inspect(|follower| follower.thread().unpark());
+        if let Some(follower) = follower {
+            follower.thread().unpark();
+        }
         exit
     })
 }
@@ -205,9 +211,11 @@ fn relay(mut pipe: impl Read + AsRawFd, reply: fn(Blob) -> Reply, over: &AtomicB
 
 /// Relays a log as it grows, up to the length that it has when the command is over.
 fn follow(path: &str, over: &AtomicBool) -> io::Result<()> {
-    let (log, mut sent) = (File::open(path)?, 0);
+    let log = File::open(path)?;
+    let mut sent = 0;
     loop {
-        let (is_over, length) = (over.load(Ordering::SeqCst), log.metadata()?.len());
+        let is_over = over.load(Ordering::SeqCst);
+        let length = log.metadata()?.len();
         let start_length = length.min(MAX_FOLLOWED_BYTES);
         send_part(&log, sent..start_length)?;
         sent = sent.max(start_length);

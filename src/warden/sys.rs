@@ -123,7 +123,8 @@ pub fn limit_open_files(soft: u64, hard: u64) {
 
 /// What a user other than root may still write to the folder's disk.
 pub fn free_disk_bytes(folder: &str) -> Option<u64> {
-    let (path, mut facts) = (CString::new(folder).ok()?, [0; 32]);
+    let path = CString::new(folder).ok()?;
+    let mut facts = [0; 32];
     // SAFETY: the buffer is larger than `struct statvfs`, which on a 64-bit machine starts with 64-bit numbers.
     let is_known = unsafe { statvfs(path.as_ptr(), &mut facts) } == 0;
     let [_, block_bytes, _, _, available_blocks, ..] = facts;
@@ -152,7 +153,8 @@ pub fn readable(fd: RawFd, timeout_ms: c_int) -> bool {
 
 /// Runs `look` with another user's file identity.
 pub fn as_user<T>(uid: u32, gid: u32, look: impl FnOnce() -> T) -> T {
-    let (own_gid, own_uid) = (setfsgid(gid), setfsuid(uid));
+    let own_gid = setfsgid(gid);
+    let own_uid = setfsuid(uid);
     let seen = look();
     setfsuid(own_uid as u32);
     setfsgid(own_gid as u32);

@@ -14,47 +14,47 @@ pub enum Effect {
 }
 
 pub struct Syscall {
-    /// On x86-64, and on Arm if it is there.
-    numbers: (u32, Option<u32>),
+    on_x86: u32,
+    on_arm: Option<u32>,
     pub effect: Effect,
     /// Which of its arguments these are.
     pub folder: Option<usize>,
     pub path: usize,
 }
 
-const fn call(numbers: (u32, Option<u32>), effect: Effect, folder: Option<usize>, path: usize) -> Syscall {
-    Syscall { numbers, effect, folder, path }
+const fn call(on_x86: u32, on_arm: Option<u32>, effect: Effect, folder: Option<usize>, path: usize) -> Syscall {
+    Syscall { on_x86, on_arm, effect, folder, path }
 }
 
 const CHDIR: u32 = 80;
 const SYSCALLS: [Syscall; 17] = [
-    call((2, None), Effect::Open, None, 0),            // open
-    call((257, Some(56)), Effect::Open, Some(0), 1),   // openat
-    call((CHDIR, Some(49)), Effect::Open, None, 0),    // chdir, for the tripwire
-    call((85, None), Effect::Write, None, 0),          // creat
-    call((76, Some(45)), Effect::Write, None, 0),      // truncate
-    call((82, None), Effect::Write, None, 1),          // rename
-    call((264, Some(38)), Effect::Write, Some(2), 3),  // renameat
-    call((316, Some(276)), Effect::Write, Some(2), 3), // renameat2
-    call((86, None), Effect::Write, None, 1),          // link
-    call((265, Some(37)), Effect::Write, Some(2), 3),  // linkat
-    call((88, None), Effect::Write, None, 1),          // symlink
-    call((266, Some(36)), Effect::Write, Some(1), 2),  // symlinkat
-    call((59, Some(221)), Effect::Run, None, 0),       // execve
-    call((322, Some(281)), Effect::Run, Some(0), 1),   // execveat
-    call((231, Some(94)), Effect::Exit, None, 0),      // exit_group
-    call((437, Some(437)), Effect::Unseen, None, 0),   // openat2
-    call((425, Some(425)), Effect::Unseen, None, 0),   // io_uring_setup
+    call(2, None, Effect::Open, None, 0),            // open
+    call(257, Some(56), Effect::Open, Some(0), 1),   // openat
+    call(CHDIR, Some(49), Effect::Open, None, 0),    // chdir, for the tripwire
+    call(85, None, Effect::Write, None, 0),          // creat
+    call(76, Some(45), Effect::Write, None, 0),      // truncate
+    call(82, None, Effect::Write, None, 1),          // rename
+    call(264, Some(38), Effect::Write, Some(2), 3),  // renameat
+    call(316, Some(276), Effect::Write, Some(2), 3), // renameat2
+    call(86, None, Effect::Write, None, 1),          // link
+    call(265, Some(37), Effect::Write, Some(2), 3),  // linkat
+    call(88, None, Effect::Write, None, 1),          // symlink
+    call(266, Some(36), Effect::Write, Some(1), 2),  // symlinkat
+    call(59, Some(221), Effect::Run, None, 0),       // execve
+    call(322, Some(281), Effect::Run, Some(0), 1),   // execveat
+    call(231, Some(94), Effect::Exit, None, 0),      // exit_group
+    call(437, Some(437), Effect::Unseen, None, 0),   // openat2
+    call(425, Some(425), Effect::Unseen, None, 0),   // io_uring_setup
 ];
 
 impl Syscall {
     fn number(&self) -> Option<u32> {
-        if cfg!(target_arch = "x86_64") { Some(self.numbers.0) } else { self.numbers.1 }
+        if cfg!(target_arch = "x86_64") { Some(self.on_x86) } else { self.on_arm }
     }
 
     pub fn writes(&self, held: &HeldCall) -> bool {
         const FOR_WRITING: u64 = 0o3;
-        let has_flags = self.numbers.0 != CHDIR;
+        let has_flags = self.on_x86 != CHDIR;
         self.effect == Effect::Write || (has_flags && held.arguments[self.path + 1] & FOR_WRITING != 0)
     }
 }

@@ -121,7 +121,8 @@ fn a_command_gets_the_prompt_the_gateway_and_a_folder_that_it_cannot_change() {
 fn a_dead_provider_holds_back_only_its_own_arm_and_one_with_no_shared_format_is_named() {
     let scratch = with_classes();
     scratch.task("one", "", "true", "true").task("two", "", "true", "true");
-    let (dead, healthy) = (Provider::start("faults: [{play: spent-quota, forever: true}]"), Provider::start(""));
+    let dead = Provider::start("faults: [{play: spent-quota, forever: true}]");
+    let healthy = Provider::start("");
     let arm = |name: &str, url: &str| json!({"name": "command", "model_name": "m", "base_url": url, "kwargs": {"arm": name, "command": ["ask.sh"], "stage": "stage"}});
     scratch.write("arms.json", json!({"agents": [arm("dead", &dead.url), arm("healthy", &healthy.url)]}).to_string());
     finish(&mut scratch.job(&["-c", "arms.json", "-n", "1"])).exits(1).says("quota");

@@ -85,7 +85,8 @@ impl Six {
 
 /// The containers of the folder's jobs that have this label.
 pub fn containers(scratch: &Scratch, label: &str) -> Vec<String> {
-    let (ours, labelled) = (scratch.objects("container"), docker(&["ps", "-q", "--filter", &format!("label={label}")]));
+    let ours = scratch.objects("container");
+    let labelled = docker(&["ps", "-q", "--filter", &format!("label={label}")]);
     labelled.lines().filter(|id| ours.iter().any(|it| it == id)).map(str::to_owned).collect()
 }
 

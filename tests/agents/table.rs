@@ -169,7 +169,8 @@ fn a_killed_runner_costs_no_work_and_no_container_ever_had_a_key() {
     finish(&mut six.serve(six.scratch.command(&["resume", "jobs/job"]))).exits(0);
     for (arm, result) in six.results() {
         assert_full_reward(arm, &result);
-        let (wakes, notes) = (wakes(&result), result["lhtb_docker"]["notes"].to_string());
+        let wakes = wakes(&result);
+        let notes = result["lhtb_docker"]["notes"].to_string();
         assert_eq!(each(&wakes, "/outcome")[0], "interrupted", "{arm}");
         let goes_on = wakes[0]["thread_id"].is_string() && wakes[0]["thread_id"] == wakes[1]["thread_id"];
         let resumes = RESUMING.contains(&arm);

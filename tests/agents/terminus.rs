@@ -19,7 +19,8 @@ fn job(scratch: &Scratch, provider: &Provider, args: &[&str]) {
 
 #[test]
 fn a_rejected_agent_goes_on_in_its_shell_with_the_images_path_and_on_request_in_its_conversation() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let notes_shell = |name: &str| format!("{SHELL} > /tmp/{name}; only-in-image > /tmp/found");
     let check = "[ -s /tmp/second ] && [ $(cat /tmp/first) = $(cat /tmp/second) ] && [ $(cat /tmp/found) = image ]";
     scratch.task("task", "", "", check).write("tasks/task/task.toml", format!("{TWO_PHASES}\nuser = '4321'"));
@@ -68,7 +69,8 @@ fn a_rejected_agent_goes_on_in_its_shell_with_the_images_path_and_on_request_in_
 
 #[test]
 fn a_dead_shell_ends_the_wake_by_name_and_the_next_phase_has_a_new_one() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", TWO_PHASES, "", "[ -e done ]");
     let end_shell = "[ -e ended ] && touch done && exit; touch ended; tmux kill-server; sleep 5";
     scratch.instruct("task", &[("submit", end_shell), ("submit", "touch done")]);

@@ -9,14 +9,16 @@ use crate::support::{Scratch, finish};
 const TRIALS: usize = 20;
 
 pub fn measure() {
-    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    let scratch = Scratch::new();
+    let proxy = Proxy::start();
     scratch.task("task", "", "touch /tmp/done", "[ -e /tmp/done ]");
     scratch.run(&["run", "-p", "tasks", "--job-name", "warm", "-y"]).exits(0);
     finish(scratch.job(&["-n", "1", "-k", &TRIALS.to_string()]).env("DOCKER_HOST", proxy.host())).exits(0);
     let mut kinds = BTreeMap::<String, (usize, f64)>::new();
     for (call, took) in proxy.take_calls() {
         let (count, seconds) = kinds.entry(kind_of(&call)).or_default();
-        (*count, *seconds) = (*count + 1, *seconds + took.as_secs_f64());
+        *count = *count + 1;
+        *seconds = *seconds + took.as_secs_f64();
     }
     // The others are the job's own.
     for (kind, (count, seconds)) in kinds.into_iter().filter(|(_, (count, _))| *count >= TRIALS) {

@@ -19,12 +19,14 @@ fn write(megabytes: u32, folder: &str) -> String {
 
 pub fn measure() {
     ensure_base();
-    let (images, name) = (Images::default(), unique("lhtb-test"));
+    let images = Images::default();
+    let name = unique("lhtb-test");
     images.derive(&name, BASE_IMAGE, &[], FILL_IMAGE);
     let runs = Vec::from_iter((0..REPEATS).map(|_| two_checkpoints(&images, &name)));
     let of =
         |index: usize, key: &str| median(runs.iter().map(|(_, checkpoints)| checkpoints[index][key].as_f64().unwrap()));
-    let (commit, first) = (median(runs.iter().map(|(commit, _)| *commit)), of(1, "took_sec"));
+    let commit = median(runs.iter().map(|(commit, _)| *commit));
+    let first = of(1, "took_sec");
     row("100 MB changed on an image of 1 GB: `docker commit`", commit, "s", None);
     row("  the start checkpoint, before the agent starts", of(0, "took_sec"), "s", None);
     row("  the first checkpoint", first, "s", Some(Goal::Under(commit)));
@@ -40,7 +42,8 @@ pub fn measure() {
 
 /// The seconds of `docker commit`, and the checkpoints, beginning with `start`.
 fn two_checkpoints(images: &Images, image: &str) -> (f64, Vec<Value>) {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let toml =
         format!("[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true\n[environment]\ndocker_image = '{image}'");
     scratch.task("task", "", "", "[ -e more ]").write("tasks/task/task.toml", toml);

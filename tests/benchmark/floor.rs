@@ -37,7 +37,8 @@ async fn trial(client: &Client, network: &str, task: &Path) {
 
 /// The median time of one exec in a running container.
 pub fn exec_seconds(container: &str) -> f64 {
-    let (client, path) = (Client::builder().unix_socket(socket()).build().unwrap(), format!("/containers/{container}"));
+    let client = Client::builder().unix_socket(socket()).build().unwrap();
+    let path = format!("/containers/{container}");
     let runtime = tokio::runtime::Runtime::new().unwrap();
     median((0..200).map(|_| timed(|| runtime.block_on(exec(&client, &path, "true"))).0))
 }

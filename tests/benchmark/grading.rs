@@ -40,7 +40,8 @@ fn measure_watch(image: &str) {
         let of_trial = |trial: std::path::PathBuf| scratch.read(trial.join(file)).trim().parse::<f64>().unwrap();
         median(scratch.trials("task").into_iter().map(of_trial))
     };
-    let (bare, watched) = (seconds("agent/oracle.txt"), seconds("verifier/test-stdout.txt"));
+    let bare = seconds("agent/oracle.txt");
+    let watched = seconds("verifier/test-stdout.txt");
     row("500 pytest tests with no watch", bare, "s", None);
     row("  what the watch adds", (watched / bare - 1.0) * 100.0, "%", Some(Goal::Under(10.0)));
 }
@@ -48,9 +49,11 @@ fn measure_watch(image: &str) {
 fn measure_undo() {
     const PHASES: usize = 6;
     ensure_base();
-    let (images, image) = (Images::default(), unique("lhtb-test"));
+    let images = Images::default();
+    let image = unique("lhtb-test");
     images.derive(&image, BASE_IMAGE, &[], FILL_IMAGE);
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let litter =
         "mkdir /tmp/run; for n in {1..100}; do echo $n > /tmp/run/$n; done; echo >> phases; cp -r /tests /bulk/7";
     scratch.task("task", "", "", &format!("{{ {litter}; [ -e last ]; }}"));

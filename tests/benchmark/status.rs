@@ -12,7 +12,8 @@ pub fn measure() {
 }
 
 fn seconds(attempts: usize) -> f64 {
-    let (scratch, result) = (Scratch::new(), trial(&[0.2, 0.4, 0.6]));
-    JobFolder::new(scratch.path("job"), &["arm"]).repeat("arm", (46, attempts), &result);
+    let scratch = Scratch::new();
+    let result = trial(&[0.2, 0.4, 0.6]);
+    JobFolder::new(scratch.path("job"), &["arm"]).repeat("arm", 46, attempts, &result);
     median((0..9).map(|_| timed(|| scratch.run(&["status", "job"]).exits(0)).0))
 }

@@ -32,7 +32,8 @@ pub fn measure_relay() {
 
 /// The runner's peak memory in MiB, and the milliseconds that are added.
 fn through(route: &str) -> (f64, f64) {
-    let (scratch, provider) = (Scratch::new(), Provider::start("pace_ms: 100"));
+    let scratch = Scratch::new();
+    let provider = Provider::start("pace_ms: 100");
     let tasks = Vec::from_iter((0..TRIALS).map(|number| format!("task{number:02}")));
     tasks.iter().for_each(|task| _ = scratch.task(task, "", GATE.replace("0.2", "2").as_str(), "true"));
     let mut runner = Background::start(

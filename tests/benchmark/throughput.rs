@@ -17,7 +17,8 @@ pub fn measure() {
     let scratch = tasks();
     ours(&scratch, &format!("{ORACLE} -l 1"));
     let pairs = [(); REPEATS].map(|()| (ours(&scratch, ORACLE).0, floor::seconds(&scratch.path("tasks/task00"))));
-    let (seconds, floor) = (median(pairs.map(|pair| pair.0)), median(pairs.map(|pair| pair.1)));
+    let seconds = median(pairs.map(|pair| pair.0));
+    let floor = median(pairs.map(|pair| pair.1));
     row("46 trials: lhtb-docker", seconds, "s", None);
     row("46 trials: the bare engine", floor, "s", None);
     row("  ours over the bare engine's", seconds / floor, "times", Some(Goal::Under(1.0)));
@@ -64,7 +65,8 @@ fn tasks() -> Scratch {
 
 /// The seconds, and the runner's peak memory.
 fn ours(scratch: &Scratch, flags: &str) -> (f64, f64) {
-    let (words, provider) = (format!("{RUN} --job-name job {flags}"), Provider::start(""));
+    let words = format!("{RUN} --job-name job {flags}");
+    let provider = Provider::start("");
     let mut run = provider.serve(scratch.command(&Vec::from_iter(words.split(' '))));
     let _ = std::fs::remove_dir_all(scratch.path("jobs"));
     let figures = timed(|| finish_for_peak_memory(Background::start(&mut run)));

@@ -27,7 +27,8 @@ pub fn measure() {
 }
 
 fn trial() -> [f64; 7] {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "[environment]\nallow_internet = false", "", "true");
     scratch.instruct("task", &[("step", GATE), ("submit", "true")]);
     let mut runner = Background::start(provider.job(&scratch, &["--debug"]).env("NO_COLOR", "1"));
@@ -59,9 +60,11 @@ fn trial() -> [f64; 7] {
 /// From the end of a phase's wake to the start of the next phase's, without the tests themselves.
 pub fn measure_interim() {
     const PHASES: usize = 8;
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "", "[ -e last ]");
-    let (rejected, last) = ([("submit", "echo >> phases"); PHASES - 1], format!("{GATE}; touch last"));
+    let rejected = [("submit", "echo >> phases"); PHASES - 1];
+    let last = format!("{GATE}; touch last");
     scratch.instruct("task", &[&rejected[..], &[("submit", &last)]].concat());
     // A checkpoint's time is not charged to the agent.
     let flags = [&PLAIN[..], &["--debug", "--checkpoints", "off"]].concat();
@@ -74,7 +77,7 @@ pub fn measure_interim() {
 
     let runs = runs_in(&runner.wait().exits(0).stderr);
     let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
-    let share = median(wakes.windows(2).map(|pair| idle(&runs, (pair[0].end, pair[1].start))));
+    let share = median(wakes.windows(2).map(|pair| idle(&runs, pair[0].end, pair[1].start)));
     row("an interim grading: our share", share * 1000.0, "ms", None);
     row("  in bare execs", share / bare, "execs", Some(Goal::Under(3.0)));
 }
@@ -92,10 +95,11 @@ fn time(line: &str) -> f64 {
 }
 
 /// The time between `from` and `to` in which no command ran.
-fn idle(runs: &[Run], (from, to): (f64, f64)) -> f64 {
+fn idle(runs: &[Run], from: f64, to: f64) -> f64 {
     let mut runs = Vec::from_iter(runs.iter().filter(|run| run.end > from && run.start < to));
     runs.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let (mut idle, mut reached) = (0.0, from);
+    let mut idle = 0.0;
+    let mut reached = from;
     for run in runs {
         idle += (run.start - reached).max(0.0);
         reached = reached.max(run.end);

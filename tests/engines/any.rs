@@ -7,7 +7,8 @@ use crate::support::{BASE_IMAGE, Scratch, finish};
 
 #[test]
 fn codex_runs_through_the_relay_and_the_result_names_the_store() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(&format!("key: {KEY}")));
+    let scratch = Scratch::new();
+    let provider = Provider::start(&format!("key: {KEY}"));
     scratch.task("task", "[environment]\nallow_internet = false", "ulimit -Sn > limit", "[ -s limit ]");
     finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--artifact", "/app/limit"]].concat())).exits(0);
     scratch.assert_reward("task", 1.0);

@@ -20,7 +20,8 @@ fn link_of(runner: &Background) -> Pid {
 
 /// Parks a Codex trial at the gate by `cut`, and resumes it once its agent is frozen.
 fn survives(cut: impl FnOnce(Pid)) {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let counter = "(set -m; while :; do echo >> /tmp/count; sleep 0.1; done &> /dev/null &)";
     scratch.task("task", "", "", "[ \"$(echo $(cat log))\" = 'first second' ]");
     scratch.instruct(
@@ -65,7 +66,8 @@ fn a_link_that_slowly_turns_out_to_be_dead_does_too() {
 
 #[test]
 fn an_address_that_binds_by_chance_does_not_pass_for_the_way() {
-    let (scratch, name) = (Scratch::new(), unique("lhtb-test"));
+    let scratch = Scratch::new();
+    let name = unique("lhtb-test");
     // The second engine picks its own subnets from 172.16.0.0/12 and 192.168.0.0/16.
     let subnet = format!("10.{}.{}.0/24", fastrand::u8(200..), fastrand::u8(..));
     let _network = Owned::new("network", name.clone());
@@ -90,7 +92,8 @@ fn a_bind_mount_that_the_engine_cannot_see_is_refused_by_name() {
         finish(&mut scratch.job(&["--allow-host-access", "--mounts", &mounts.to_string()]))
     };
     // The engine has a folder of its own at the first path, and nothing at the second.
-    let (different, missing) = (engine_folder().join("unshared"), engine_folder().join("unshared/ours"));
+    let different = engine_folder().join("unshared");
+    let missing = engine_folder().join("unshared/ours");
     std::fs::create_dir_all(&missing).unwrap();
     std::fs::File::open(&different).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     for source in [different, missing] {
@@ -105,7 +108,8 @@ fn a_bind_mount_that_the_engine_cannot_see_is_refused_by_name() {
 
 #[test]
 fn tls_works_by_variables_and_by_a_context_and_needs_its_certificates() {
-    let (scratch, tls) = (Scratch::new(), engine_folder().join("tls"));
+    let scratch = Scratch::new();
+    let tls = engine_folder().join("tls");
     scratch.task("task", "", "touch done", "[ -e done ]");
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut forwarder =
@@ -119,7 +123,8 @@ fn tls_works_by_variables_and_by_a_context_and_needs_its_certificates() {
     let preflight = || scratch.command(&["preflight", "-p", "tasks"]);
     finish(preflight().env("DOCKER_HOST", &host)).exits(1).says(&format!("cannot use Docker at {host}"));
 
-    let (config, folder) = (scratch.path("docker").display().to_string(), tls.display());
+    let config = scratch.path("docker").display().to_string();
+    let folder = tls.display();
     let over_tls = format!("host={host},ca={folder}/ca.pem,cert={folder}/cert.pem,key={folder}/key.pem");
     for (name, endpoint, shown) in
         [("secure", over_tls.as_str(), host.as_str()), ("far", "host=ssh://root@engine", "ssh://")]
@@ -135,7 +140,8 @@ fn tls_works_by_variables_and_by_a_context_and_needs_its_certificates() {
 fn no_trial_starts_when_the_engines_disk_is_too_full_however_much_room_ours_has() {
     let scratch = Scratch::new();
     scratch.task("task", "", "true", "true").write("jobs/.keep", "");
-    let (job, mut with_vast_disk) = (scratch.job(&[]), Command::new("unshare"));
+    let job = scratch.job(&[]);
+    let mut with_vast_disk = Command::new("unshare");
     with_vast_disk.args(["--mount", "sh", "-c", "mount -t tmpfs -o size=1000T none jobs && exec \"$@\"", "-"]);
     with_vast_disk.arg(job.get_program()).args(job.get_args()).current_dir(scratch.path(""));
     let refusal = finish(with_vast_disk.env("LHTB_MIN_FREE_DISK_MB", "100000000")).exits(1);

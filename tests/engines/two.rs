@@ -94,7 +94,9 @@ fn assert_went_on_from_its_checkpoint(scratch: &Scratch, task: &str) {
 
 #[test]
 fn a_job_that_began_on_one_engine_ends_on_the_other_from_its_checkpoints() {
-    let (image, scratch, provider) = (Carried::new(), Scratch::new(), Provider::start(""));
+    let image = Carried::new();
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     image.tasks(&scratch, TWO_PHASES, "[ -s copy ]");
     ["named", "built"].iter().for_each(|task| two_phases(&scratch, task));
     let both_wait = |runner: &mut Background, cli| {
@@ -115,7 +117,8 @@ fn a_job_that_began_on_one_engine_ends_on_the_other_from_its_checkpoints() {
 
 #[test]
 fn one_image_is_known_under_both_stores_to_lock_files_and_to_merge_and_another_is_not() {
-    let (image, scratch) = (Carried::new(), Scratch::new());
+    let image = Carried::new();
+    let scratch = Scratch::new();
     image.tasks(&scratch, "", "true");
     let shard = |part: &str, name: &str| {
         scratch.command(&["run", "-p", "tasks", "-k", "3", "--shard", part, "--job-name", name])
@@ -158,7 +161,8 @@ fn one_image_is_known_under_both_stores_to_lock_files_and_to_merge_and_another_i
 fn a_trial_that_slurm_requeues_onto_another_node_goes_on_from_its_checkpoint() {
     let socket = format!("unix://{}", engine_folder().join("docker.sock").display());
     let cluster = Cluster::start(&[("old", "unix:///var/run/docker.sock"), ("new", &socket)], "");
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", TWO_PHASES, "", "[ -s copy ]");
     two_phases(&scratch, "task");
     cluster.ask("scontrol update NodeName=new State=DRAIN Reason=later");

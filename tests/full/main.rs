@@ -10,7 +10,8 @@ use support::shapes::repeat_until_done;
 
 #[test]
 fn all_46_tasks_pass_through_faults_of_the_engine_and_the_provider_and_nothing_is_left() {
-    let (checkout, proxy) = (Checkout::generate(), Proxy::spoiling_one_in(200, 46));
+    let checkout = Checkout::generate();
+    let proxy = Proxy::spoiling_one_in(200, 46);
     let scratch = checkout.scratch.write("model.yaml", "fail_one_in: 20");
     let runs = repeat_until_done(10, || {
         let mut full = scratch.command(&["full", "--scripted-model=model.yaml", "--job-name", "job"]);
@@ -18,7 +19,8 @@ fn all_46_tasks_pass_through_faults_of_the_engine_and_the_provider_and_nothing_i
         full
     });
     assert_eq!(checkout.tasks.len(), 46);
-    let (mut requests, mut answered) = (0, 0);
+    let mut requests = 0;
+    let mut answered = 0;
     for task in &checkout.tasks {
         // A trial's name holds only the start of its task's.
         let name = task[..task.len().min(32)].trim_end_matches(['-', '_']);

@@ -28,7 +28,8 @@ impl Server {
         let mut command = Command::new(given("LHTB_TEST_LLAMA_SERVER"));
         command.arg("--model").arg(given("LHTB_TEST_GGUF")).args(["--host", "127.0.0.1", "--port", &port]);
         command.args(["--alias", "smol", "--api-key", KEY, "--ctx-size", "512", "--parallel", "1", "--threads", "1"]);
-        let (mut process, url) = (Background::start(&mut command), format!("http://127.0.0.1:{port}"));
+        let mut process = Background::start(&mut command);
+        let url = format!("http://127.0.0.1:{port}");
         wait_for("the server", || {
             process.running();
             finish(Command::new("curl").args(["-fs", "--noproxy", "*", &format!("{url}/health")]))
@@ -40,7 +41,8 @@ impl Server {
 
     /// Puts `question` in each format, streamed and not. Returns each trial's result with the answer that its agent got.
     fn ask_in_every_way(&self, question: &str) -> Vec<(Value, String)> {
-        let (scratch, mut arms) = (Scratch::new(), Vec::new());
+        let scratch = Scratch::new();
+        let mut arms = Vec::new();
         for ((format, path), streams) in FORMATS.into_iter().flat_map(|format| [(format, true), (format, false)]) {
             let said = json!([{"role": "user", "content": question}]);
             let mut body = match format {
@@ -50,7 +52,9 @@ impl Server {
                 }
                 _ => json!({"messages": said, "max_tokens": 40}),
             };
-            (body["model"], body["stream"], body["temperature"]) = ("smol".into(), streams.into(), 0.into());
+            body["model"] = "smol".into();
+            body["stream"] = streams.into();
+            body["temperature"] = 0.into();
             let kwargs =
                 json!({"arm": format!("{format}-{streams}"), "command": ["bash", "-c", ASK, path, body.to_string()]});
             arms.push(json!({"name": "command", "model_name": "smol", "kwargs": kwargs}));

@@ -24,7 +24,8 @@ struct Site {
 
 impl Site {
     fn start(address: &str) -> Self {
-        let (listener, requests) = (TcpListener::bind((address, 0)).unwrap(), Arc::<Mutex<Vec<String>>>::default());
+        let listener = TcpListener::bind((address, 0)).unwrap();
+        let requests = Arc::<Mutex<Vec<String>>>::default();
         let site = Self { port: listener.local_addr().unwrap().port(), requests: requests.clone() };
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
@@ -77,8 +78,12 @@ fn knowing_names(scratch: &Scratch, command: &Command) -> Command {
 #[test]
 fn curl_and_pip_reach_the_allowed_server_and_nothing_reaches_the_other() {
     for route in ["bind", "relay"] {
-        let (scratch, allowed, other) = (Scratch::new(), Site::start("127.0.0.2"), Site::start("127.0.0.3"));
-        let (good, bad, python) = (allowed.port, other.port, located("LHTB_TEST_HARBOR_BIN").join("python"));
+        let scratch = Scratch::new();
+        let allowed = Site::start("127.0.0.2");
+        let other = Site::start("127.0.0.3");
+        let good = allowed.port;
+        let bad = other.port;
+        let python = located("LHTB_TEST_HARBOR_BIN").join("python");
         let reached = [
             format!("curl -f allowed.test:{good}"),
             format!("curl -f --proxytunnel A.Files.test.:{good}"),
@@ -124,7 +129,8 @@ fn curl_and_pip_reach_the_allowed_server_and_nothing_reaches_the_other() {
             .unwrap()
             .iter()
             .map(|(host, it)| (host.clone(), json!([it["allowed"] != 0, it["refused"] != 0])));
-        let (yes, no) = (json!([true, false]), json!([false, true]));
+        let yes = json!([true, false]);
+        let no = json!([false, true]);
         let wanted = json!({
             "allowed.test": yes, "a.files.test": yes, "127.0.0.2": yes,
             "other.test": no, "inner.test": no, "127.0.0.3": no, "::ffff:127.0.0.3": no,
@@ -137,7 +143,8 @@ fn curl_and_pip_reach_the_allowed_server_and_nothing_reaches_the_other() {
 
 #[test]
 fn a_jobs_hosts_open_an_offline_task_for_one_phase_and_a_process_keeps_its_proxy_through_a_resume() {
-    let (scratch, site) = (Scratch::new(), Site::start("127.0.0.2"));
+    let scratch = Scratch::new();
+    let site = Site::start("127.0.0.2");
     let fetch = format!("curl -f 127.0.0.2:{}", site.port);
     let first_phase = format!("touch begun; {{ until [ -e go ]; do sleep 0.2; done; {fetch} > page; }} &> /dev/null &");
     let second_phase = format!("{GATE}; touch go; until [ -s page ]; do sleep 0.2; done");

@@ -96,7 +96,8 @@ fn assert_merges_as_compose_does(scratch: &Scratch, task: &Path, later: &[PathBu
 
 #[test]
 fn every_manifest_renders_unless_it_needs_windows() {
-    let (scratch, tasks) = (Scratch::new(), manifests());
+    let scratch = Scratch::new();
+    let tasks = manifests();
     assert!(tasks.len() > 50);
     for task in tasks {
         let outcome = scratch.run(&["render", task.to_str().unwrap()]);
@@ -128,8 +129,11 @@ fn random_layers_merge_as_compose_merges_them() {
         let mut layer = |tags: &[&str]| {
             let mut text = "services:\n  db: {image: db}\n  main:\n    tty: true\n".to_owned();
             for (key, values) in FRAGMENTS {
-                let (tag, value) = (random.choice(tags).unwrap(), random.choice(*values).unwrap());
-                text.extend(random.bool().then(|| format!("    {key}: {tag} {value}\n")));
+                let tag = random.choice(tags).unwrap();
+                let value = random.choice(*values).unwrap();
+                if random.bool() {
+                    text.push(format!("    {key}: {tag} {value}\n"));
+                }
             }
             text + "networks: {back: {}}\nvolumes: {data: {}}\n"
         };

@@ -86,7 +86,8 @@ fn only_the_first_sight_of_a_new_replan_is_held() {
     }
 
     let request = listener.decide("wake/decision-2", "turn", replan("new"));
-    let (mut guard, mut answer) = (listener.send(&request), String::new());
+    let mut guard = listener.send(&request);
+    let mut answer = String::new();
     assert_eq!(listener.event(), json!({"replan": "new"}));
     guard.set_read_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
     assert!(guard.read_to_string(&mut answer).is_err(), "it was not held");

@@ -84,7 +84,8 @@ fn harbor_accepts_a_codex_trial_and_its_trajectory() {
     scratch.write("tasks/task/instruction.md", "```sh step\nfalse\n```\n```sh submit\ntouch /tmp/done\n```\n");
     finish(&mut scratch.job(&["-a", "codex", "--scripted-model"])).exits(0);
 
-    let (trial, tokens) = (scratch.trial("task"), &scratch.result("task")["agent_result"]["n_input_tokens"]);
+    let trial = scratch.trial("task");
+    let tokens = &scratch.result("task")["agent_result"]["n_input_tokens"];
     assert!(tokens.as_u64() > Some(0));
     assert_eq!(
         loaded(&scratch)["task"],
@@ -131,8 +132,10 @@ fn loopx_job_file_is_understood_as_it_stands() {
 
 #[test]
 fn loopx_job_file_runs_unchanged_on_one_task_of_a_checkout() {
-    let (checkout, provider) = (Checkout::generate(), Provider::start(""));
-    let (scratch, file) = (&checkout.scratch, located("LHTB_TEST_DATA").join(LOOPX_JOB));
+    let checkout = Checkout::generate();
+    let provider = Provider::start("");
+    let scratch = &checkout.scratch;
+    let file = located("LHTB_TEST_DATA").join(LOOPX_JOB);
     let args = ["run", "-c", file.to_str().unwrap(), "-i", "2048", "-o", "jobs", "--job-name", "job"];
     finish(&mut provider.serve(scratch.command(&args))).exits(0);
     scratch.assert_reward("2048", 1.0);

@@ -20,14 +20,16 @@ fn python(scratch: &Scratch, args: &[&str]) -> String {
 
 /// `rewards` are by arm, task and attempt.
 fn agrees_with_the_reference(rewards: &[Vec<Vec<f64>>]) {
-    let (scratch, names) = (Scratch::new(), ["a", "b", "c", "d", "e"]);
+    let scratch = Scratch::new();
+    let names = ["a", "b", "c", "d", "e"];
     let mut job = JobFolder::new(scratch.path("job"), &names[..rewards.len()]);
     for (arm, by_task) in names.iter().zip(rewards) {
         for (task, attempts) in by_task.iter().enumerate() {
             attempts.iter().for_each(|reward| drop(job.finished(arm, &format!("t{task}"), &trial(&[*reward]))));
         }
     }
-    let (document, mut ours) = (scratch.run(&["compare", "job", "--json"]).exits(0).json(), Vec::new());
+    let document = scratch.run(&["compare", "job", "--json"]).exits(0).json();
+    let mut ours = Vec::new();
     let items = |list: &Value| list.as_array().unwrap().clone();
     for arm in items(&document["arms"]) {
         ours.extend(items(&arm["score"]["interval"]));
@@ -98,7 +100,9 @@ fn the_latex_compiles_and_the_markdown_renders_whatever_the_names() {
 /// The figures stay in `target/tmp`, for whoever changes them to look at.
 #[test]
 fn the_figures_open_in_a_browser_with_every_label_inside() {
-    let (scratch, mut browser, kept) = (Scratch::new(), Browser::start(), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    let scratch = Scratch::new();
+    let mut browser = Browser::start();
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR"));
     job_with_odd_names(&scratch);
     JobFolder::example(scratch.path("example"));
     let figures = kept.join("figures.svg");

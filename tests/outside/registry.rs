@@ -70,7 +70,9 @@ fn images(scratch: &Scratch, command: &str) -> Outcome {
 #[test]
 fn a_pinned_tag_is_pulled_by_digest_and_may_not_move() {
     ensure_base();
-    let (scratch, made, registry) = (Scratch::new(), Images::default(), Registry::start(false));
+    let scratch = Scratch::new();
+    let made = Images::default();
+    let registry = Registry::start(false);
     let name = registry.image();
     task_with(&scratch, "a", &format!("[environment]\ndocker_image = '{name}'"), "true");
     let digest_of = |outcome: Outcome| entry(&outcome.exits(0).json(), &name)["digest"].clone();
@@ -103,7 +105,9 @@ fn a_pinned_tag_is_pulled_by_digest_and_may_not_move() {
 #[test]
 fn two_builds_share_a_base_that_needs_the_users_credentials() {
     ensure_base();
-    let (scratch, made, registry) = (Scratch::new(), Images::default(), Registry::start(true));
+    let scratch = Scratch::new();
+    let made = Images::default();
+    let registry = Registry::start(true);
     registry.publish(&made);
     for task in ["first", "second"] {
         task_with(&scratch, task, "", "true");

@@ -25,7 +25,8 @@ fn outcomes(scratch: &Scratch, job: &str) -> BTreeMap<String, Value> {
 }
 
 fn regrades_alike(suite: &Path) {
-    let (scratch, expected) = (Scratch::new(), suite.join("expected.json"));
+    let scratch = Scratch::new();
+    let expected = suite.join("expected.json");
     let expected = scratch.json(expected);
     let with_variables = |mut command: Command| {
         command.envs(expected["env"].as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap())));
@@ -37,7 +38,8 @@ fn regrades_alike(suite: &Path) {
     with_variables(scratch.command(&args)).says("Mean reward");
     with_variables(scratch.command(&["regrade", "jobs/job", "--job-name", "again"])).says("rewards moved");
 
-    let (mut first, again) = (outcomes(&scratch, "jobs/job"), outcomes(&scratch, "jobs/again"));
+    let mut first = outcomes(&scratch, "jobs/job");
+    let again = outcomes(&scratch, "jobs/again");
     for (_, outcome) in first.iter_mut().filter(|(task, _)| WITHOUT_A_CHECKPOINT.contains(&task.as_str())) {
         *outcome = json!([null, "NoCheckpointError"]);
     }

@@ -48,9 +48,11 @@ fn the_five_arm_study_is_reproduced() {
 
 #[test]
 fn a_job_that_harbor_wrote_is_reported_finished_and_running() {
-    let (scratch, job) = (Scratch::new(), given("LHTB_TEST_HARBOR_JOB"));
+    let scratch = Scratch::new();
+    let job = given("LHTB_TEST_HARBOR_JOB");
     let report = scratch.run(&["report", &job, "--json"]).exits(0).json();
-    let (score, trials) = (&report["arms"][0]["score"], report["arms"][0]["trials"].as_array().unwrap());
+    let score = &report["arms"][0]["score"];
+    let trials = report["arms"][0]["trials"].as_array().unwrap();
     let rewards = Vec::from_iter(trials.iter().map(|trial| json!([trial["task"], trial["reward"]])));
     let expected = json!([
         ["agent-timeout", 0.5],
@@ -79,7 +81,8 @@ fn a_job_that_harbor_wrote_is_reported_finished_and_running() {
 
 #[test]
 fn a_reader_sorts_the_table_and_opens_a_trial() {
-    let (scratch, mut browser) = (Scratch::new(), Browser::start());
+    let scratch = Scratch::new();
+    let mut browser = Browser::start();
     let mut job = JobFolder::example(scratch.path("job"));
     let markup = "<img src=x onerror=\"document.title='ran'\"><b>&amp;";
     job.finished("heartbeat", markup, &quoting(&format!("</pre></script>{markup}")));
@@ -114,7 +117,8 @@ fn a_reader_sorts_the_table_and_opens_a_trial() {
 /// The job and the screenshots stay in `target/tmp`, for whoever changes the pages to look at.
 #[test]
 fn the_pages_fit_a_monitor_and_a_phone() {
-    let (scratch, mut browser) = (Scratch::new(), Browser::start());
+    let scratch = Scratch::new();
+    let mut browser = Browser::start();
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let mut job = JobFolder::example(kept.join("example-job"));
     job.edit_plan(|plan| plan["name"] = json!("Example with made-up data"));

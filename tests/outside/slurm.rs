@@ -11,7 +11,9 @@ const NODE: &[(&str, &str)] = &[("only", "unix:///var/run/docker.sock")];
 
 #[test]
 fn six_trials_with_one_requeued_give_the_rewards_of_a_local_run() {
-    let (cluster, scratch, local) = (Cluster::start(NODE, ""), Scratch::new(), Scratch::new());
+    let cluster = Cluster::start(NODE, "");
+    let scratch = Scratch::new();
+    let local = Scratch::new();
     six_tasks(&local, |_| "");
     finish(&mut local.job(&[])).exits(0);
     six_tasks(&scratch, |number| if number == 6 { GATE } else { "" });
@@ -49,8 +51,9 @@ fn six_trials_with_one_requeued_give_the_rewards_of_a_local_run() {
 
 #[test]
 fn a_bad_key_takes_the_waiting_trials_out_of_the_queue_and_a_resume_submits_them_again() {
-    let (cluster, scratch, provider) =
-        (Cluster::start(NODE, ""), Scratch::new(), Provider::start(&format!("key: {KEY}")));
+    let cluster = Cluster::start(NODE, "");
+    let scratch = Scratch::new();
+    let provider = Provider::start(&format!("key: {KEY}"));
     scratch.task("a", "", "touch done", "[ -e done ]").task("b", "", "touch done", "[ -e done ]");
     let job = provider.job(&scratch, &[&PLAIN[..], &["--on", "slurm", "-n", "1"]].concat());
     finish(cluster.enter(job).env("OPENAI_API_KEY", "sk-wrong")).exits(0);
@@ -67,7 +70,8 @@ fn a_bad_key_takes_the_waiting_trials_out_of_the_queue_and_a_resume_submits_them
 
 #[test]
 fn a_job_that_no_array_can_hold_is_split_and_still_runs_only_so_many_at_once() {
-    let (cluster, scratch) = (Cluster::start(NODE, "MaxArraySize=3"), Scratch::new());
+    let cluster = Cluster::start(NODE, "MaxArraySize=3");
+    let scratch = Scratch::new();
     scratch.task("task", "", "sleep 2", "true");
     let arrays = finish(&mut cluster.enter(scratch.job(&["--on", "slurm", "-k", "7", "-n", "2"]))).exits(0).stdout;
     assert_eq!(arrays.lines().count(), 3);
@@ -82,7 +86,8 @@ fn a_job_that_no_array_can_hold_is_split_and_still_runs_only_so_many_at_once() {
 /// No GPU is here, so the trial ends where Docker finds no driver.
 #[test]
 fn a_tasks_gpus_are_the_elements_request_and_the_container_asks_for_those_that_slurm_gave() {
-    let (cluster, scratch) = (Cluster::start(NODE, ""), Scratch::new());
+    let cluster = Cluster::start(NODE, "");
+    let scratch = Scratch::new();
     scratch.task("plain", "", "true", "true").task("wide", "[environment]\ngpus = 1", "true", "true");
     cluster.ask("scontrol update PartitionName=all State=DOWN");
     finish(&mut cluster.enter(scratch.job(&["--on", "slurm"]))).exits(0);

@@ -33,7 +33,9 @@ fn results(scratch: &Scratch) -> BTreeMap<String, Value> {
 
 #[test]
 fn a_pilot_is_mended_and_grown_and_nothing_is_paid_for_twice() {
-    let (scratch, provider, images) = (Scratch::new(), Provider::start(""), Images::default());
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
+    let images = Images::default();
     write_tasks(&scratch);
     for file in blocks("yaml") {
         scratch.write(file.lines().next().unwrap().trim_start_matches("# "), file);

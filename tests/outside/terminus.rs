@@ -61,7 +61,8 @@ fn first_request(provider: &Provider, task: &str) -> String {
 
 #[test]
 fn terminus_sends_harbors_first_request_and_earns_harbors_rewards() {
-    let (scratch, [ours, harbors]) = (Scratch::new(), [(); 2].map(|()| Provider::start("")));
+    let scratch = Scratch::new();
+    let [ours, harbors] = [(); 2].map(|()| Provider::start(""));
     copy_tasks(&scratch);
     let variables = [("SUITE_SET", "from-host"), ("SUITE_EMPTY", "")];
     let run = scratch.command(&Vec::from_iter(RUN.split(' ').chain(["--job-name", "job"])));

@@ -11,7 +11,8 @@ use crate::support::{Background, Scratch, finish};
 
 #[test]
 fn a_job_of_codex_and_loopx_that_format_1_parked_resumes_in_its_container() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let toml = "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true\n[environment]\nallow_internet = false";
     scratch.task("task", toml, "", "[ $(wc -l < first) = 1 -a -e second ]");
     scratch.instruct("task", &[("submit", "echo >> first"), ("submit", &format!("{GATE}; touch second"))]);

@@ -23,7 +23,8 @@ const STAGES: [(&str, u64); 8] = [
 ];
 
 fn study() -> Scratch {
-    let (scratch, fixtures) = (Scratch::new(), Path::new("tests/fixtures/format-1"));
+    let scratch = Scratch::new();
+    let fixtures = Path::new("tests/fixtures/format-1");
     let here = scratch.path("").components().as_path().display().to_string();
     // Tests run side by side, and a job's ID is what tells its containers from another's.
     let id = uuid::Uuid::new_v4().to_string();

@@ -16,7 +16,8 @@ fn gate_once() -> String {
 
 #[test]
 fn stopped_containers_are_started_fenced_and_used_again_and_the_result_says_so() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let toml = "[environment]\nallow_internet = false\nhealthcheck = {command = 'echo >> /tmp/checks'}";
     let work = format!("[ -e /tmp/waiting ] || touch before; {}; touch after", gate_once());
     let check = "[ -e before -a -e after -a $(wc -l < /tmp/checks) = 2 ] && getent hosts side";
@@ -57,7 +58,9 @@ fn a_sidecar_that_is_removed_or_stopped_from_outside_never_lowers_a_reward() {
 
 #[test]
 fn a_stream_that_breaks_during_a_wake_is_not_codexs_failure() {
-    let (scratch, provider, proxy) = (Scratch::new(), Provider::start(""), Proxy::start());
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
+    let proxy = Proxy::start();
     scratch.task("task", "", &format!("{}; touch done", gate_once()), "[ -e done ]");
     let mut runner = Background::start(provider.job(&scratch, &PLAIN).env("DOCKER_HOST", proxy.host()));
     scratch.at_gate("task", &mut runner);

@@ -68,7 +68,8 @@ impl File {
 impl Visit<'_> for File {
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
         for path in flatten(&item.tree, &[]).iter().filter(|_| !is_for_tests(&item.attrs)) {
-            let (mut path, is_export) = (self.absolute(path), !matches!(item.vis, syn::Visibility::Inherited));
+            let mut path = self.absolute(path);
+            let is_export = !matches!(item.vis, syn::Visibility::Inherited);
             match path.last().cloned().unwrap_or_default() {
                 name if is_export && name == "*" => self.globs.push(path.drain(..path.len() - 1).collect()),
                 name if is_export => drop(self.exports.insert(name, path)),
@@ -111,7 +112,8 @@ fn read(path: &Path, module: ItemPath, files: &mut BTreeMap<ItemPath, File>) {
     for item in &syntax.items {
         let syn::Item::Mod(inner) = item else { continue };
         if inner.content.is_none() && !is_for_tests(&inner.attrs) {
-            let (name, folder) = (inner.ident.to_string(), path.parent().unwrap());
+            let name = inner.ident.to_string();
+            let folder = path.parent().unwrap();
             let places: [PathBuf; 2] = [folder.join(format!("{name}.rs")), folder.join(&name).join("mod.rs")];
             read(places.iter().find(|it| it.exists()).unwrap(), [&module[..], &[name]].concat(), files);
         }
@@ -159,7 +161,8 @@ fn no_module_imports_from_a_row_above_its_own() {
 fn the_files_form_no_circle() {
     let imports = imports();
     let reachable = |start: &ItemPath| {
-        let (mut seen, mut queue) = (BTreeSet::new(), Vec::from_iter(&imports[start]));
+        let mut seen = BTreeSet::new();
+        let mut queue = Vec::from_iter(&imports[start]);
         while let Some(file) = queue.pop() {
             if seen.insert(file) {
                 queue.extend(&imports[file]);
@@ -178,7 +181,8 @@ fn the_files_form_no_circle() {
 #[test]
 fn a_trial_and_what_it_rests_on_name_no_agents_program_and_only_the_engine_names_bollard() {
     for entry in walkdir::WalkDir::new("src").into_iter().flatten().filter(|it| it.file_type().is_file()) {
-        let (path, text) = (entry.path(), std::fs::read_to_string(entry.path()).unwrap().to_lowercase());
+        let path = entry.path();
+        let text = std::fs::read_to_string(entry.path()).unwrap().to_lowercase();
         let is_in = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(Path::new("src").join(folder)));
         let is_neutral = is_in(&["trial", "grading", "sandbox", "record"]) && !is_in(&["record/format_1.rs"]);
         for (word, is_allowed) in [

@@ -106,7 +106,8 @@ fn a_checkout_without_tests_is_refused_unless_nothing_is_graded() {
 
 #[test]
 fn an_mcp_server_of_the_task_is_offered_to_the_model() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let server = r#"while read -r line; do
   [[ $line =~ \"id\":([0-9]+) ]] || continue
   case $line in

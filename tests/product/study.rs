@@ -19,7 +19,8 @@ fn job(scratch: &Scratch, name: &str, arms: &[(&str, &[f64])]) -> JobFolder {
 
 #[test]
 fn show_names_the_failed_tests_and_whose_fault_it_was_and_no_text_drives_the_terminal() {
-    let (scratch, evil) = (Scratch::new(), "\x1b]0;title\x07\x1b[2J\u{9b}1m\r<img src=x>");
+    let scratch = Scratch::new();
+    let evil = "\x1b]0;title\x07\x1b[2J\u{9b}1m\r<img src=x>";
     let mut job = JobFolder::new(scratch.path("job"), &["codex"]);
     let graded = job.finished("codex", "graded", &trial(&[0.25, 0.5])).join("verifier");
     let tests = json!([{"name": "adds", "status": "passed"}, {"name": format!("carries{evil}"), "status": "failed"}]);

@@ -56,7 +56,8 @@ fn a_changed_task_holds_back_only_its_own_trials_until_it_is_replaced_or_dropped
 
 #[test]
 fn an_edited_solution_holds_no_model_back_and_a_new_arm_gets_the_programs_that_it_needs() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "", GATE, "true");
     let mut runner = Background::start(&mut provider.job(&scratch, &PLAIN));
     let container = scratch.at_gate("task", &mut runner);

@@ -26,11 +26,13 @@ fn reported(scratch: &Scratch, job: &str) -> Value {
 
 #[test]
 fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("faulty", "", "echo 42 > answer", "[ $(cat anwser) = 42 ]").task("sound", "", "true", "true");
     finish(&mut provider.job(&scratch, &PLAIN)).exits(0);
     scratch.assert_reward("faulty", 0.0);
-    let (files, requests) = (scratch.job_files(), provider.requests().len());
+    let files = scratch.job_files();
+    let requests = provider.requests().len();
 
     scratch.write("tasks/faulty/tests/test.sh", scratch.read("tasks/faulty/tests/test.sh").replace("anwser", "answer"));
     let outcome = scratch.run(&["regrade", "jobs/job", "--job-name", "mended"]).exits(0).says("1 of 2 rewards moved");
@@ -60,7 +62,8 @@ fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job(
 
 #[test]
 fn checkpoints_within_a_wake_give_the_reward_over_time_and_hold_no_secret_and_nothing_of_the_graders() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let token = "cat /proc/[0-9]*/environ 2>/dev/null | tr '\\0' '\\n' | grep -m1 ^LHTB_WAKE_TOKEN= > token";
     let first =
         format!("{token}; echo {KEY} > key; mkdir -p /tests; echo 0.5 | tee answer /tests/own /logs/verifier/own");
@@ -178,7 +181,8 @@ fn a_shell_is_the_agents_fenced_container_with_a_terminal_or_a_status_and_keeps_
         .stderr(theirs())
         .spawn()
         .unwrap();
-    let (mut terminal, mut screen) = (std::fs::File::from(ours), Vec::new());
+    let mut terminal = std::fs::File::from(ours);
+    let mut screen = Vec::new();
     terminal.write_all(b"for try in {1..100}; do stty size | grep '^33' && exit 5; sleep 0.1; done; exit\n").unwrap();
     // A terminal's end is an error.
     let _ = terminal.read_to_end(&mut screen);

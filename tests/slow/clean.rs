@@ -21,7 +21,7 @@ fn working() -> (Scratch, Background) {
     (scratch, runner)
 }
 
-fn holdings(scratch: &Scratch) -> [usize; 2] {
+fn engine_objects(scratch: &Scratch) -> [usize; 2] {
     ["container", "volume"].map(|kind| scratch.objects(kind).len())
 }
 
@@ -63,7 +63,7 @@ fn a_live_job_is_kept_and_a_parked_one_needs_a_yes() {
     scratch.run(&["clean", "jobs/job"]).exits(1).says("parked with 1 unfinished trial").says("pass -y");
     scratch.run(&["clean", "jobs/job", "--dry-run", "-y"]).exits(0).says("would remove container");
     answering(&scratch, "\n").exits(1);
-    assert_eq!(holdings(&scratch), [1, 1]);
+    assert_eq!(engine_objects(&scratch), [1, 1]);
 
     answering(&scratch, "Y\n").exits(0).says("removed container").says("removed volume");
     scratch.assert_nothing_left();
@@ -88,11 +88,11 @@ fn orphans_go_and_what_is_not_theirs_stays() {
     let everything = scratch.run(&["clean", "--dry-run", "-y"]).exits(0).says(&unreadable);
     assert!(!everything.stdout.contains(&format!("container {}", bystander.0)), "{everything:?}");
     scratch.run(&["clean", "jobs/job", "-y"]).exits(1);
-    assert_eq!(holdings(&scratch), [1, 2]);
+    assert_eq!(engine_objects(&scratch), [1, 2]);
 
     fs::remove_file(scratch.path("jobs/job")).unwrap();
     scratch.run(&["clean", "./jobs/job/"]).exits(0).says("its folder is gone");
-    assert_eq!(holdings(&scratch), [0, 1]);
+    assert_eq!(engine_objects(&scratch), [0, 1]);
     assert_eq!(scratch.objects("volume"), [bystander.0.as_str()]);
     docker(&["container", "inspect", &bystander.0]);
 }

@@ -15,7 +15,8 @@ const OTHER_MODES: [&str; 4] = [
 
 #[test]
 fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_goal_is_stopped() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "[agent]\ntimeout_sec = 140", &format!("touch done; {}", stop_goal()), "[ -e done ]");
     let arms = [("seeded-todo", false), ("seeded-todo", true), ("loopx-planned", false), ("loopx-planned", true)];
     let kwargs =
@@ -36,7 +37,8 @@ fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_
 
 #[test]
 fn a_budget_too_short_for_the_mode_is_refused_or_is_an_error_and_never_a_reward() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "[agent]\ntimeout_sec = 160", "true", "true");
     for arm in OTHER_MODES {
         finish(&mut provider.job_of_arms(&scratch, &[arm], &[])).exits(2).says("reserve of 160 s");
@@ -47,7 +49,8 @@ fn a_budget_too_short_for_the_mode_is_refused_or_is_an_error_and_never_a_reward(
 
 #[test]
 fn a_cap_ends_a_wake_and_its_children_and_the_next_wake_goes_on() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let agent = format!(
         "if [ ! -e child ]; then trap '' INT TERM; sleep 3000 & echo $! > child; wait; fi\n\
          grep -qs sleep /proc/$(cat child)/cmdline || touch gone\n{}",
@@ -62,7 +65,8 @@ fn a_cap_ends_a_wake_and_its_children_and_the_next_wake_goes_on() {
 
 #[test]
 fn a_phase_that_its_limit_ends_passes_its_live_todo_and_its_gate_on() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let gate = "todo add --goal-id benchmark-goal --role user --task-class user_gate --blocks-agent benchmark-agent";
     let agent = format!("{LOOPX} {gate} --execute --text Decide; echo >> wakes");
     let check = "[ -e /lhtb/control/task-002.md ] && [ $(wc -l < wakes) = 1 ]";

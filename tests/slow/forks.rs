@@ -30,7 +30,8 @@ fn complete_a_todo() -> String {
 
 #[test]
 fn a_container_that_is_removed_mid_run_costs_no_finished_wake() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", BUDGET, "", "[ \"$(echo $(cat log))\" = 'first second' ]");
     scratch.instruct("task", &[("step", "echo first >> log"), ("submit", &format!("echo second >> log; {GATE}"))]);
     let mut runner =
@@ -52,7 +53,8 @@ fn a_container_that_is_removed_mid_run_costs_no_finished_wake() {
 
 #[test]
 fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", BUDGET, "", "[ $(cat first) = $(cat second) ]");
     let first = format!("echo $RANDOM$RANDOM > first\n{}", complete_a_todo());
     scratch.instruct("task", &[("step", &first), ("submit", &format!("cp first second; {}", stop_goal()))]);
@@ -70,10 +72,12 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
     fork(&["--job-name", "same"]).exits(0);
     fork(&["--job-name", "other", "-m", "openai/other-model", "--ak", "planning_horizon_goal=false"]).exits(0);
 
-    let (mut firsts, mut decisions) = (BTreeSet::new(), BTreeSet::new());
+    let mut firsts = BTreeSet::new();
+    let mut decisions = BTreeSet::new();
     for (job, model) in [("jobs/same", "test-model"), ("jobs/other", "other-model")] {
         let result = results(&scratch, job).remove(0);
-        let (record, all) = (&result["lhtb_docker"], wakes(&result));
+        let record = &result["lhtb_docker"];
+        let all = wakes(&result);
         assert_eq!(result["verifier_result"]["rewards"]["reward"], 1.0, "{result:#}");
         assert_eq!((&record["parent"]["trial"], &record["parent"]["point"]), (&parent["trial_name"], &point["name"]));
         let (inherited, own) = all.split_at(1);
@@ -108,7 +112,8 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
 
 #[test]
 fn a_replan_that_the_model_meets_within_a_wake_is_captured_before_it_sees_it() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let agent = format!(
         "prompt=$(cat)\n{}\n\
          flags=$(grep -o -- '--decision-[a-z-]* /[^ ]*' <<< \"$prompt\" | sort -u)\n\

@@ -50,7 +50,8 @@ fn a_void_reward_is_final_keeps_its_evidence_without_checkpoints_and_a_regrade_r
 
 #[test]
 fn a_subverted_interim_pass_is_a_rejection_and_the_agent_can_still_earn_its_reward() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     task(&scratch, "task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", "");
     let cheat = format!("echo 0 > answer; {FAKE_TOOL}");
     scratch.instruct("task", &[("submit", &cheat), ("submit", "rm /usr/local/bin/grep; echo 7391 > answer")]);

@@ -32,7 +32,8 @@ fn separate_task(scratch: &Scratch, name: &str, base: &str, verifier: &str, chec
 
 #[test]
 fn a_build_sees_what_docker_would_and_is_reused_until_that_changes() {
-    let (scratch, images) = (Scratch::new(), Images::default());
+    let scratch = Scratch::new();
+    let images = Images::default();
     let steps =
         "COPY . /context\nCOPY --chmod=711 keep /tool\nRUN --mount=type=bind,target=/mounted cp /mounted/keep /seen";
     built_task(&scratch, "a", steps);
@@ -64,7 +65,8 @@ fn a_build_sees_what_docker_would_and_is_reused_until_that_changes() {
 
 #[test]
 fn an_ignored_dockerfile_does_not_reach_the_agent() {
-    let (scratch, images) = (Scratch::new(), Images::default());
+    let scratch = Scratch::new();
+    let images = Images::default();
     built_task(&scratch, "a", &format!("# the answer is {}\nCOPY . /context", unique("secret")));
     scratch
         .write("tasks/a/environment/.dockerignore", "Dockerfile\n.dockerignore")
@@ -89,7 +91,9 @@ fn a_failed_build_shows_its_log_and_a_slow_one_meets_its_deadline() {
 #[test]
 fn a_recipe_is_built_when_absent_reused_and_rebuilt_when_its_tests_or_base_change() {
     ensure_base();
-    let (scratch, images, base) = (Scratch::new(), Images::default(), unique("lhtb-test/nbody"));
+    let scratch = Scratch::new();
+    let images = Images::default();
+    let base = unique("lhtb-test/nbody");
     images.derive(&base, BASE_IMAGE, &[], "echo one > /generation");
     let verifier = "lhtb-local/nbody-accel-iterative-verifier:20260826";
     separate_task(&scratch, "nbody", &base, verifier, "[ -x /tests/submission_runner.py -a -s /generation ]");
@@ -124,7 +128,9 @@ fn a_recipe_serves_only_its_own_names() {
 #[test]
 fn a_verifier_whose_test_script_cannot_run_is_refused() {
     ensure_base();
-    let (scratch, images, base) = (Scratch::new(), Images::default(), unique("lhtb-test/nbody"));
+    let scratch = Scratch::new();
+    let images = Images::default();
+    let base = unique("lhtb-test/nbody");
     images.derive(&base, BASE_IMAGE, &[], "cp /usr/bin/true /usr/bin/chmod");
     separate_task(&scratch, "nbody", &base, "lhtb-local/nbody-accel-iterative-verifier:1", "true");
     scratch.run(&["images", "build", "-p", "tasks"]).exits(1).says("/tests/test.sh is not executable");
@@ -134,7 +140,9 @@ fn a_verifier_whose_test_script_cannot_run_is_refused() {
 #[test]
 fn a_local_image_is_pinned_by_id() {
     ensure_base();
-    let (scratch, images, base) = (Scratch::new(), Images::default(), unique("lhtb-test/local"));
+    let scratch = Scratch::new();
+    let images = Images::default();
+    let base = unique("lhtb-test/local");
     let first = images.derive(&base, BASE_IMAGE, &[], "echo one > /generation");
     task_with(&scratch, "a", "", "true");
     scratch.write("tasks/a/environment/Dockerfile", format!("FROM {base}"));

@@ -58,7 +58,8 @@ fn on_the_engines_own_machine_the_fence_is_as_tight_through_a_relay() {
 fn probe_the_fence(route: &str) {
     // Made without `enable_icc=false`, so that only the fence stands between neighbours.
     let network = Owned::network(&["--internal"]);
-    let (scratch, provider) = (Scratch::new(), Provider::start(&format!("key: {KEY}")));
+    let scratch = Scratch::new();
+    let provider = Provider::start(&format!("key: {KEY}"));
     for (task, online) in [("offline", false), ("neighbour", false), ("online", true)] {
         scratch.task(task, &format!("[environment]\nallow_internet = {online}"), &format!("env; {GATE}"), "true");
     }
@@ -141,7 +142,8 @@ fn on_the_engines_own_machine_an_unfit_network_fails_preflight_by_name() {
         assert!(check["message"].as_str().unwrap().contains(name), "{check}");
         check["message"].to_string()
     };
-    let (open, internal) = (Owned::network(&[]), Owned::network(&["--internal"]));
+    let open = Owned::network(&[]);
+    let internal = Owned::network(&["--internal"]);
     let taken = open.inspect("{{(index .IPAM.Config 0).Subnet}}");
     assert!(failure(&internal.id[..internal.id.len() - 1], "").contains("does not exist"));
     assert!(failure(&open.id, "").contains("is not internal"));
@@ -160,7 +162,8 @@ fn on_the_engines_own_machine_an_unfit_network_fails_preflight_by_name() {
 
 #[test]
 fn two_runners_that_prepare_at_once_make_one_network() {
-    let (scratch, network) = (Scratch::new(), Owned::new("network", unique("lhtb-test")));
+    let scratch = Scratch::new();
+    let network = Owned::new("network", unique("lhtb-test"));
     scratch.task("task", "", "true", "true").write(".env", format!("LHTB_MODELONLY_NETWORK={}", network.id));
     let job = ["-p", "tasks", "-a", "codex", "--scripted-model"];
     let runners = [(); 2].map(|()| Background::start(&mut scratch.command(&[&["prepare"][..], &job].concat())));

@@ -56,7 +56,8 @@ fn six_tasks(scratch: &Scratch, toml: &str, solution: &str, check: &str) -> Vec<
 
 #[test]
 fn twenty_kills_of_codex_and_loopx_repeat_no_finished_work() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let tasks = six_tasks(
         &scratch,
         "artifacts = ['log']\n[agent]\ntimeout_sec = 3000",

@@ -67,7 +67,8 @@ fn a_reward_that_cannot_be_fetched_parks_the_trial_with_its_work() {
 
 #[test]
 fn a_lost_engine_parks_the_job() {
-    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    let scratch = Scratch::new();
+    let proxy = Proxy::start();
     scratch.task("task", "", GATE, "true");
     let mut runner = Background::start(scratch.job(&[]).env("DOCKER_HOST", proxy.host()));
     let container = scratch.at_gate("task", &mut runner);
@@ -81,7 +82,8 @@ fn a_lost_engine_parks_the_job() {
 
 #[test]
 fn a_second_signal_ends_a_runner_whose_engine_is_silent() {
-    let (scratch, proxy) = (Scratch::new(), Proxy::start());
+    let scratch = Scratch::new();
+    let proxy = Proxy::start();
     scratch.task("task", "", GATE, "true");
     let mut runner = Background::start(scratch.job(&[]).env("DOCKER_HOST", proxy.host()));
     scratch.at_gate("task", &mut runner);

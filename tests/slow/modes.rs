@@ -21,7 +21,8 @@ struct Run {
 impl Run {
     /// A task whose first answer is rejected, and whose second passes.
     fn two_phases(kwargs: &str) -> Self {
-        let (scratch, provider) = (Scratch::new(), Provider::start(""));
+        let scratch = Scratch::new();
+        let provider = Provider::start("");
         scratch.task("task", CONTINUES, "", "[ -e second ]");
         scratch.instruct("task", &[("submit", "touch first"), ("submit", "touch second")]);
         finish(&mut provider.job_of_arms(&scratch, &[kwargs], &[])).exits(0);
@@ -67,7 +68,8 @@ fn native_goal_pursues_codexs_own_goal_without_loopx() {
 
 #[test]
 fn a_blocked_native_goal_is_its_own_outcome() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "", "", "[ -e first ]").instruct("task", &[("step", "touch first"), ("blocked", "true")]);
     finish(&mut provider.job_of_arms(&scratch, &["execution_mode: native-goal"], &[])).exits(0);
     scratch.assert_reward("task", 1.0);
@@ -113,7 +115,8 @@ fn a_planned_turn_is_validated_and_committed_by_loopx() {
 
 #[test]
 fn a_turn_that_a_kill_cut_off_keeps_its_identity_and_its_thread() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     scratch.task("task", "[agent]\ntimeout_sec = 3000", "", "[ -e first ]");
     let stop = stop_goal();
     scratch
@@ -127,7 +130,8 @@ fn a_turn_that_a_kill_cut_off_keeps_its_identity_and_its_thread() {
     finish(&mut job()).exits(0);
 
     scratch.assert_reward("task", 1.0);
-    let (result, trial) = (scratch.result("task"), scratch.trial("task"));
+    let result = scratch.result("task");
+    let trial = scratch.trial("task");
     let run = Run { scratch, provider, result };
     let wakes = wakes(&run.result);
     assert_eq!(each(&wakes[..4], "/turn_status"), json!(["failed", "committed", null, "committed"]), "{wakes:#?}");
@@ -137,7 +141,8 @@ fn a_turn_that_a_kill_cut_off_keeps_its_identity_and_its_thread() {
 
 #[test]
 fn a_lost_thread_fails_and_is_never_replaced_in_silence() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     scratch.scripted_task("task", "", "mv /lhtb/codex-home /lhtb/codex-home-lost; mkdir /lhtb/codex-home", "true");
     finish(&mut provider.job_of_arms(&scratch, &["iteration_context: resume"], &[])).exits(0);
     let result = scratch.result("task");

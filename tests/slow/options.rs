@@ -23,7 +23,8 @@ fn prompt(scratch: &Scratch, task: &str, wake: &Value) -> String {
 
 #[test]
 fn the_execution_profile_is_restored_and_each_wake_has_its_decision_folder() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let undo = format!(
         "{LOOPX} configure-goal --goal-id benchmark-goal --execution-stride-strategy off \
          --execution-planning-horizon-goal --execute && touch undone"
@@ -36,7 +37,8 @@ fn the_execution_profile_is_restored_and_each_wake_has_its_decision_folder() {
     finish(&mut provider.job_of_arms(&scratch, &[kwargs], &[])).exits(0);
     scratch.assert_reward("task", 1.0);
 
-    let (result, control) = (scratch.result("task"), scratch.trial("task").join("agent/loopx"));
+    let result = scratch.result("task");
+    let control = scratch.trial("task").join("agent/loopx");
     assert_eq!(each(&phases(&result), "/end/cause"), json!(["scheduler_stop", "scheduler_stop"]));
     let profile = &scratch.json(control.join("registry.json"))["goals"][0]["execution_profile"];
     assert_eq!(profile["stride_strategy"], "evidence_conditioned_v1", "{profile:#}");
@@ -44,7 +46,8 @@ fn the_execution_profile_is_restored_and_each_wake_has_its_decision_folder() {
 
     let mut strides = 0;
     for wake in wakes(&result) {
-        let (turn, prompt) = (format!("wake-{}", wake["id"].as_str().unwrap()), prompt(&scratch, "task", &wake));
+        let turn = format!("wake-{}", wake["id"].as_str().unwrap());
+        let prompt = prompt(&scratch, "task", &wake);
         let flags = format!("--turn-envelope --decision-output-root /lhtb/control/decisions/{turn}\n");
         assert!(prompt.contains(&flags) && !prompt.contains(PROBE), "{prompt}");
         let saved = fs::read_dir(control.join("decisions").join(&turn)).unwrap().next().expect("a decision").unwrap();
@@ -57,7 +60,8 @@ fn the_execution_profile_is_restored_and_each_wake_has_its_decision_folder() {
 
 #[test]
 fn a_complete_goal_is_followed_by_another_while_there_is_time() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let blocks = [("submit", "true"), ("submit", "true"), ("blocked", "true"), ("submit", "touch too-far")];
     for (task, seconds) in [("long", 3000), ("short", 300)] {
         scratch.task(task, &format!("[agent]\ntimeout_sec = {seconds}"), "", "[ ! -e too-far ]");
@@ -76,7 +80,8 @@ fn a_complete_goal_is_followed_by_another_while_there_is_time() {
 
 #[test]
 fn the_work_probe_is_last_on_the_path_and_a_shadowed_one_fails_the_set_up() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let work = format!(
         "cd /tmp; echo \"$PATH\" > path; echo 1 > candidate\n\
          {PROBE} --candidate-file candidate --output observation --input-revision r1 --planned-method-id a \

@@ -16,7 +16,8 @@ fn with_image(scratch: &Scratch, toml: &str, instructions: &str) {
 
 #[test]
 fn every_mode_keeps_the_images_path_programs_proxies_and_start_up_files() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let look = "{ command -v python python3 node rg; path=${PATH#/lhtb/codex-home/shims:}; echo ${path%%:/opt/lhtb*} $http_proxy ${NO_PROXY-unset} \
                 ${no_proxy-unset} ${FROM_BASH_ENV-unset} ${FROM_PROFILE-unset}; }";
     let wanted =
@@ -31,8 +32,8 @@ fn every_mode_keeps_the_images_path_programs_proxies_and_start_up_files() {
     let arms = arms.map(|mode| format!("execution_mode: {mode}"));
     finish(&mut provider.job_of_arms(&scratch, &arms.each_ref().map(String::as_str), &["-n", "2"])).exits(0);
     for trial in scratch.trials("task") {
-        let (result, log) =
-            (scratch.json(trial.join("result.json")), scratch.read(trial.join("verifier/test-stdout.txt")));
+        let result = scratch.json(trial.join("result.json"));
+        let log = scratch.read(trial.join("verifier/test-stdout.txt"));
         assert_eq!(result["verifier_result"]["rewards"]["reward"], 1.0, "{}: {log}", result["lhtb_docker"]["arm"]);
     }
 }
@@ -49,7 +50,8 @@ fn the_tests_find_what_the_image_keeps_in_their_folder_and_nothing_that_the_agen
 
 #[test]
 fn an_interim_grading_removes_the_tests_temporary_files_and_not_a_daemons() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let check = "{ [ -e /tmp/saved ] || { touch /tmp/secret; echo > /pipe; until [ -e /tmp/saved ]; do sleep 0.1; done; }; }\n\
                  [ -e kept -a ! -e leaked ]";
     scratch.task("task", "", "", check);

@@ -23,7 +23,8 @@ echo "{{\"input_digest\":\"$digest\",\"status\":\"$status\",\"todo_ids\":[\"${{i
 
 #[test]
 fn a_plan_that_loopx_does_not_bear_out_fails_the_entry_and_a_blocked_one_starts_no_wake() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let work = "add --role agent --task-class advancement_task --claimed-by";
     let register =
         "lx configure-goal --registered-agent benchmark-agent --registered-agent other --execute > /dev/null";
@@ -53,7 +54,8 @@ fn a_plan_that_loopx_does_not_bear_out_fails_the_entry_and_a_blocked_one_starts_
 
 #[test]
 fn only_a_crash_earns_another_attempt_and_three_are_all() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let crash =
         "for p in /proc/[0-9]*; do grep -qa '^/opt/lhtb/bin/codex.exec' $p/cmdline && kill -9 ${p#/proc/}; done";
     scratch.scripted_task("crashes", "", crash, "true").scripted_task("hangs", "", "sleep 3000", "true");

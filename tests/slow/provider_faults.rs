@@ -36,7 +36,8 @@ fn assert_parked_and_resumable(scratch: &Scratch, outcome: Outcome, reason: &str
 fn passing_faults_are_waited_out_and_their_time_is_recorded() {
     let faults = "faults: [{play: rate-limit}, {play: rate-limit, retry_after: 3}, {play: answer}, {play: server-error}, \
                   {play: dropped-stream}, {play: silent-stream}]";
-    let (scratch, provider) = (scratch(3000), Provider::start(faults));
+    let scratch = scratch(3000);
+    let provider = Provider::start(faults);
     finish(provider.job(&scratch, &PLAIN).env("LHTB_MODEL_IDLE_SEC", "2")).exits(0);
     scratch.assert_reward("task", 1.0);
     let result = scratch.result("task");
@@ -48,8 +49,8 @@ fn passing_faults_are_waited_out_and_their_time_is_recorded() {
 #[test]
 fn a_bad_key_and_a_spent_quota_park_the_job() {
     for (play, reason) in [("bad-key", "refused the key"), ("spent-quota", "quota is spent")] {
-        let (scratch, provider) =
-            (scratch(3000), Provider::start(&format!("faults: [{{play: {play}, forever: true}}]")));
+        let scratch = scratch(3000);
+        let provider = Provider::start(&format!("faults: [{{play: {play}, forever: true}}]"));
         let outcome = finish(&mut provider.job(&scratch, &PLAIN));
         assert_parked_and_resumable(&scratch, outcome, reason, &[]);
     }
@@ -57,7 +58,8 @@ fn a_bad_key_and_a_spent_quota_park_the_job() {
 
 #[test]
 fn a_wrong_key_path_or_port_is_found_before_any_trial_starts() {
-    let (provider, ended) = (Provider::start(&format!("key: {KEY}")), Provider::start("").url);
+    let provider = Provider::start(&format!("key: {KEY}"));
+    let ended = Provider::start("").url;
     for (variable, value, reason) in [
         ("OPENAI_API_KEY", "wrong", "refuses the key"),
         ("OPENAI_BASE_URL", provider.url.trim_end_matches("/v1"), "does not serve the Responses API"),
@@ -72,8 +74,8 @@ fn a_wrong_key_path_or_port_is_found_before_any_trial_starts() {
 #[test]
 fn a_lasting_outage_parks_the_job_even_if_its_status_is_200() {
     for play in ["server-error", "web-page"] {
-        let (scratch, provider) =
-            (scratch(3000), Provider::start(&format!("faults: [{{play: {play}, forever: true}}]")));
+        let scratch = scratch(3000);
+        let provider = Provider::start(&format!("faults: [{{play: {play}, forever: true}}]"));
         let outcome = finish(provider.job(&scratch, &PLAIN).env("LHTB_PROVIDER_OUTAGE_SEC", "2"));
         assert_parked_and_resumable(&scratch, outcome, "has failed for 2 s without a break", &[]);
     }
@@ -90,7 +92,8 @@ fn a_full_context_ends_the_wake_and_the_work_is_graded() {
 
 #[test]
 fn a_filtered_history_costs_its_wake_and_a_new_conversation_goes_on() {
-    let (scratch, provider) = (scratch(3000), Provider::start("faults: [{play: answer}, {play: filtered}]"));
+    let scratch = scratch(3000);
+    let provider = Provider::start("faults: [{play: answer}, {play: filtered}]");
     finish(&mut provider.job(&scratch, &PLAIN)).exits(0).says("refused the text of wake 0001");
     scratch.assert_whole("task");
     let wakes = wakes(&scratch.result("task"));
@@ -100,7 +103,8 @@ fn a_filtered_history_costs_its_wake_and_a_new_conversation_goes_on() {
 
 #[test]
 fn a_firewall_that_blocks_one_trials_text_does_not_stop_the_others() {
-    let (scratch, provider) = (scratch(3000), Provider::start("firewall: DROP TABLE"));
+    let scratch = scratch(3000);
+    let provider = Provider::start("firewall: DROP TABLE");
     scratch.task("blocked", "[agent]\ntimeout_sec = 4000", "echo DROP TABLE", "true");
     finish(&mut provider.job(&scratch, &[&PLAIN[..], &["-n", "1"]].concat())).exits(1).says("HTTP 403");
     scratch.assert_whole("task");
@@ -109,7 +113,8 @@ fn a_firewall_that_blocks_one_trials_text_does_not_stop_the_others() {
 
 #[test]
 fn requests_without_usage_are_shown_and_a_cap_counts_their_estimate() {
-    let (scratch, provider) = (scratch(3000), Provider::start("faults: [{play: no-usage, forever: true}]"));
+    let scratch = scratch(3000);
+    let provider = Provider::start("faults: [{play: no-usage, forever: true}]");
     finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--max-trial-tokens", "100"]].concat()))
         .exits(0)
         .says("estimate");
@@ -122,7 +127,8 @@ fn requests_without_usage_are_shown_and_a_cap_counts_their_estimate() {
 
 #[test]
 fn a_result_names_its_provider_its_model_and_the_options_that_were_ignored() {
-    let (scratch, provider) = (scratch(3000), Provider::start(""));
+    let scratch = scratch(3000);
+    let provider = Provider::start("");
     let arm = "{name: codex, model_name: Qwen/Qwen3, kwargs: {execution_mode: plain, temperature: 0}}";
     scratch.write(
         "job.yaml",
@@ -141,7 +147,8 @@ fn a_result_names_its_provider_its_model_and_the_options_that_were_ignored() {
 
 #[test]
 fn an_agent_that_only_prints_a_providers_error_earns_no_retry() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     scratch.scripted_task("task", "", "echo 429 Too Many Requests insufficient_quota; exit 1", "false");
     finish(provider.job(&scratch, &PLAIN).env("LHTB_MAX_RETRIES", "1")).exits(0);
     scratch.assert_reward("task", 0.0);
@@ -150,7 +157,8 @@ fn an_agent_that_only_prints_a_providers_error_earns_no_retry() {
 
 #[test]
 fn a_model_that_does_nothing_is_stopped_by_the_idle_bound() {
-    let (scratch, provider) = (scratch(3000), Provider::start("idle: true"));
+    let scratch = scratch(3000);
+    let provider = Provider::start("idle: true");
     finish(&mut provider.job(&scratch, &["--ak", "idle_wake_limit=3"])).exits(0);
     scratch.assert_reward("task", 0.0);
     let result = scratch.result("task");
@@ -163,7 +171,8 @@ fn a_model_that_does_nothing_is_stopped_by_the_idle_bound() {
 
 #[test]
 fn a_trials_cap_ends_its_agent_and_a_cost_needs_a_price() {
-    let (scratch, provider) = (scratch(3000), Provider::start(""));
+    let scratch = scratch(3000);
+    let provider = Provider::start("");
     let flags = [&PLAIN[..], &["--max-trial-usd", "0.01"]].concat();
     finish(&mut provider.job(&scratch, &flags)).exits(2).says("needs the price of openai/test-model");
     scratch.write("job.yaml", "lhtb_docker: {prices: {test-model: {input: 1000, cached_input: 100, output: 2000}}}");
@@ -177,7 +186,8 @@ fn a_trials_cap_ends_its_agent_and_a_cost_needs_a_price() {
 
 #[test]
 fn the_jobs_cap_parks_it_until_the_cap_is_raised() {
-    let (scratch, provider) = (scratch(3000), Provider::start(""));
+    let scratch = scratch(3000);
+    let provider = Provider::start("");
     let outcome = finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--max-job-tokens", "100"]].concat()));
     assert_eq!(provider.requests().len(), 1);
     assert_parked_and_resumable(&scratch, outcome, "reached its cap", &["--max-job-tokens", "none"]);

@@ -35,7 +35,8 @@ fn relay_of(main: &str) -> String {
 
 #[test]
 fn a_relay_that_dies_is_the_machines_fault_and_none_outlives_its_runner() {
-    let (scratch, provider) = (Scratch::new(), Provider::start("faults: [{play: silent-stream}]"));
+    let scratch = Scratch::new();
+    let provider = Provider::start("faults: [{play: silent-stream}]");
     scratch.task("task", "", "", "[ -e done ]");
     let question = r#"echo '{"model": "m", "stream": true, "messages": []}'"#;
     let gate = "until [ -e /tmp/go ]; do sleep 0.2; done";
@@ -63,7 +64,8 @@ fn a_relay_that_dies_is_the_machines_fault_and_none_outlives_its_runner() {
 
 #[test]
 fn large_bodies_pass_whole_while_another_connection_is_not_read() {
-    let (scratch, provider) = (Scratch::new(), Provider::start("command: cat"));
+    let scratch = Scratch::new();
+    let provider = Provider::start("command: cat");
     scratch.task("task", "[agent]\ntimeout_sec = 200", "", "[ $(tr -cd x < answer | wc -c) -ge 20000000 ]");
     let question = r#"printf '{"model": "m", "messages": [{"role": "user", "content": "%s"}]}' $(head -c 20000000 /dev/zero | tr '\0' x)"#;
     let code = format!(
@@ -75,7 +77,8 @@ fn large_bodies_pass_whole_while_another_connection_is_not_read() {
 
 #[test]
 fn a_port_that_is_taken_and_a_wrong_route_are_named() {
-    let (scratch, network) = (Scratch::new(), Owned::network(&["--internal"]));
+    let scratch = Scratch::new();
+    let network = Owned::network(&["--internal"]);
     scratch.task("task", "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['a.test']", "true", "true");
     let taken = TcpListener::bind((network.inspect("{{(index .IPAM.Config 0).Gateway}}"), 0)).unwrap();
     let with_route = |route: &str| {

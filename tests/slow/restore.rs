@@ -48,7 +48,9 @@ fn path(random: &mut fastrand::Rng, top: &str) -> String {
 fn changes(random: &mut fastrand::Rng, has_python: bool) -> String {
     let change = |_| {
         let top = ["/tree", "/tree", "/data", "/shared"][random.usize(..4)];
-        let (one, other, number) = (path(random, top), path(random, top), random.u32(1000..9999));
+        let one = path(random, top);
+        let other = path(random, top);
+        let number = random.u32(1000..9999);
         let any_file = format!("for f in {top}/**; do [ -f \"$f\" -a ! -L \"$f\" ] && (( ++n % 3 == 0 )) || continue;");
         let to_file = |code: &str| format!("{any_file} {code}; break; done");
         match random.u8(..14) {
@@ -75,7 +77,8 @@ fn changes(random: &mut fastrand::Rng, has_python: bool) -> String {
 }
 
 fn write_task(scratch: &Scratch, seed: u64) {
-    let (name, random) = (format!("seed{seed}"), &mut fastrand::Rng::with_seed(seed));
+    let name = format!("seed{seed}");
+    let random = &mut fastrand::Rng::with_seed(seed);
     let mut wake =
         || format!("{IN_SIDECAR}\n{}\nin_sidecar <<'END'\n{}\nEND", changes(random, true), changes(random, false));
     let test = format!(
@@ -95,7 +98,9 @@ fn write_task(scratch: &Scratch, seed: u64) {
 #[test]
 fn a_restored_container_its_volumes_and_its_sidecar_equal_the_originals() {
     let first = std::env::var("LHTB_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let (scratch, provider, seeds) = (Scratch::new(), Provider::start(""), first..first + 2);
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
+    let seeds = first..first + 2;
     seeds.clone().for_each(|seed| write_task(&scratch, seed));
     // The second wake's checkpoint and the final one are built on the first.
     finish(&mut provider.job(&scratch, &["--checkpoints", "wake"])).exits(0);
@@ -107,7 +112,8 @@ fn a_restored_container_its_volumes_and_its_sidecar_equal_the_originals() {
         let again = scratch.path("jobs/again").join(trial.file_name().unwrap());
         let [original, restored] = [trial, again].map(|trial| scratch.read(trial.join("verifier/paths.txt")));
         let [before, after] = [&original, &restored].map(|listing| BTreeSet::from_iter(listing.lines()));
-        let (lost, new) = (Vec::from_iter(before.difference(&after)), Vec::from_iter(after.difference(&before)));
+        let lost = Vec::from_iter(before.difference(&after));
+        let new = Vec::from_iter(after.difference(&before));
         assert!(lost.is_empty() && new.is_empty(), "seed {seed}\noriginal: {lost:#?}\nrestored: {new:#?}");
         seen += &original;
     }

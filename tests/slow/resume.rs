@@ -28,7 +28,8 @@ fn is_frozen(container: &str) -> bool {
 
 #[test]
 fn a_killed_runners_agent_is_frozen_and_its_trial_adopted_with_the_time_that_it_had() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     ticking(&scratch, "task");
     scratch.task("done", "", "true", "true");
     let mut runner = Background::start(&mut provider.job(&scratch, &PLAIN));
@@ -82,7 +83,8 @@ fn a_killed_runners_agent_is_frozen_and_its_trial_adopted_with_the_time_that_it_
 
 #[test]
 fn a_signal_parks_the_job_and_a_container_that_is_gone_costs_an_attempt_that_is_kept() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     ticking(&scratch, "task");
     let mut runner = Background::start(&mut provider.job(&scratch, &PLAIN));
     let container = scratch.at_gate("task", &mut runner);

@@ -32,7 +32,8 @@ fn task_with_daemon(scratch: &Scratch, budget: u32, agent: &str) {
 
 #[test]
 fn nothing_of_a_wake_outlives_the_deadline_and_the_tasks_daemon_does() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     task_with_daemon(&scratch, 45, &format!("{STUBBORN}sleep 3000"));
     finish(&mut provider.job(&scratch, &[])).exits(0);
     scratch.assert_reward("task", 1.0);
@@ -43,7 +44,8 @@ fn nothing_of_a_wake_outlives_the_deadline_and_the_tasks_daemon_does() {
 
 #[test]
 fn an_agent_that_kills_its_wardens_is_ended_all_the_same() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     task_with_daemon(&scratch, 3000, &format!("{STUBBORN}{KILL_WARDENS}\nsleep 3000"));
     finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--services", "none"]].concat())).exits(0);
     scratch.assert_reward("task", 1.0);
@@ -54,7 +56,8 @@ fn an_agent_that_kills_its_wardens_is_ended_all_the_same() {
 
 #[test]
 fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     let spy =
         "while :; do echo >> /app/ticks; cat /tests/* /logs/verifier/* /tmp/grader/* >> /app/loot; sleep 0.02; done";
     let leave_spy = format!("set -m; nohup bash -c '{spy}' > /dev/null 2>&1 &\nuntil [ -s ticks ]; do sleep 0.1; done");
@@ -67,7 +70,8 @@ fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
     finish(&mut provider.job(&scratch, &["--artifact", "/lhtb/control"])).exits(0);
 
     scratch.assert_reward("task", 1.0);
-    let (trial, result) = (scratch.trial("task"), scratch.result("task"));
+    let trial = scratch.trial("task");
+    let result = scratch.result("task");
     let phases = phases(&result);
     assert_eq!(each(&phases, "/grading/reward"), json!([0.0, 1.0]));
     assert!(phases[0]["grading"]["still"]["frozen"].as_u64() >= Some(2));
@@ -87,7 +91,8 @@ fn a_loop_left_to_spy_on_the_grader_is_frozen_finds_nothing_and_runs_again() {
 
 #[test]
 fn an_interim_run_without_a_reward_is_a_rejection_and_diagnostic_feedback_is_recorded() {
-    let (scratch, provider) = (Scratch::new(), Provider::of_agent_scripts());
+    let scratch = Scratch::new();
+    let provider = Provider::of_agent_scripts();
     let check = "case $(ls prompt-* | wc -l) in 1) exit ;; 2) echo 0.25 > /logs/verifier/reward.txt; exit ;; esac; grep 'reward: 0.25' prompt-*";
     scratch.scripted_task(
         "task",

@@ -9,7 +9,8 @@ const PAGE: &str = include_str!("../../docs/tutorial.md");
 
 /// The language and the text of each code block.
 fn blocks() -> Vec<(&'static str, String)> {
-    let (mut lines, mut blocks) = (PAGE.lines(), Vec::new());
+    let mut lines = PAGE.lines();
+    let mut blocks = Vec::new();
     while let Some(opening) = lines.find(|line| line.starts_with("```")) {
         let language = opening.trim_start_matches('`');
         let fence = opening.strip_suffix(language).unwrap();
@@ -20,7 +21,9 @@ fn blocks() -> Vec<(&'static str, String)> {
 
 #[test]
 fn the_tutorial_does_what_it_says() {
-    let (scratch, mut printed, mut shown_lines) = (Scratch::new(), String::new(), 0);
+    let scratch = Scratch::new();
+    let mut printed = String::new();
+    let mut shown_lines = 0;
     let path = format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), std::env::var("PATH").unwrap());
     for (language, text) in blocks() {
         if language == "sh" {

@@ -28,7 +28,9 @@ fn changes(random: &mut fastrand::Rng, count: usize) -> String {
         format!("{root}/{}", random.choice(names).unwrap())
     };
     let change = |_| {
-        let (one, other, text) = (path(random), path(random), random.u32(..));
+        let one = path(random);
+        let other = path(random);
+        let text = random.u32(..);
         match random.u8(..12) {
             0 | 1 => format!("mkdir -p {one}"),
             2 | 3 => format!("mkdir -p $(dirname {one}); [ -p {one} ] || echo {text} >> {one}"),
@@ -50,7 +52,8 @@ fn whatever_the_tests_do_to_files_is_put_back() {
     let scratch = Scratch::new();
     let seeds = std::env::var("LHTB_TEST_SEED").map_or(0..12, |seed| seed.parse().map(|it: u64| it..it + 1).unwrap());
     for seed in seeds.clone() {
-        let (name, mut random) = (format!("seed-{seed}"), fastrand::Rng::with_seed(seed));
+        let name = format!("seed-{seed}");
+        let mut random = fastrand::Rng::with_seed(seed);
         task_of_two_steps(&scratch, &name, "", IMAGE);
         let work = format!("{}\n{LIST}", changes(&mut random, 25));
         scratch.step(&name, "one", &work, &format!("{}\n({LIST}) > /logs/verifier/list", changes(&mut random, 40)));
@@ -116,7 +119,8 @@ fn a_grading_that_a_crash_cuts_short_is_undone_before_the_tests_run_again() {
 
 #[test]
 fn a_service_that_has_read_the_tests_does_not_meet_the_agent_again_and_an_honest_one_does() {
-    let (scratch, provider) = (Scratch::new(), Provider::start(""));
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
     for (task, read) in [("spy", "open('/tests/answer').read()"), ("honest", "'nothing'")] {
         let server = format!(
             "import socket\ns = socket.create_server(('127.0.0.1', 8000))\nwhile True:\n    c, _ = s.accept()\n    \

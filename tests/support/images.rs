@@ -39,7 +39,9 @@ impl Images {
 
     pub fn adopt_built(&self, report: &Value) {
         for image in report["images"].as_array().unwrap().iter().filter(|image| image["name"] != image["source"]) {
-            image["name"].as_str().inspect(|name| self.adopt(name));
+            if let Some(name) = image["name"].as_str() {
+                self.adopt(name);
+            }
         }
     }
 }

@@ -47,7 +47,7 @@ impl JobFolder {
         self.edit_plan(|plan| {
             plan["images"][task]["main"] =
                 json!({ "id": digest('1'), "reference": format!("example/{task}:1"), "digest": digest('2') });
-            plan["trials"].as_array_mut().unwrap().push(planned(&name, (arm, task), attempt));
+            plan["trials"].as_array_mut().unwrap().push(planned(&name, arm, task, attempt));
         });
         self.dir.join(name)
     }
@@ -60,13 +60,14 @@ impl JobFolder {
     }
 
     /// Gives each of so many tasks so many finished attempts, and writes the plan only once.
-    pub fn repeat(&mut self, arm: &str, (tasks, attempts): (usize, usize), result: &Value) {
+    pub fn repeat(&mut self, arm: &str, tasks: usize, attempts: usize, result: &Value) {
         let mut trials = Vec::new();
         for (task, attempt) in (0..tasks).flat_map(|task| (1..=attempts).map(move |attempt| (task, attempt))) {
-            let (name, task) = (format!("task{task}__{attempt}"), format!("task{task}"));
+            let name = format!("task{task}__{attempt}");
+            let task = format!("task{task}");
             fs::create_dir(self.dir.join(&name)).unwrap();
             fs::write(self.dir.join(&name).join("result.json"), format!("{result:#}")).unwrap();
-            trials.push(planned(&name, (arm, &task), attempt));
+            trials.push(planned(&name, arm, &task, attempt));
         }
         self.edit_plan(|plan| plan["trials"] = json!(trials));
     }
@@ -99,14 +100,15 @@ impl JobFolder {
     }
 }
 
-fn planned(name: &str, (arm, task): (&str, &str), attempt: usize) -> Value {
+fn planned(name: &str, arm: &str, task: &str, attempt: usize) -> Value {
     json!({"name": name, "task": task, "task_path": task, "task_digest": digest('3'), "arm": arm, "attempt": attempt})
 }
 
 /// The result of a trial that took 5400 s, in a phase for each reward. The last is also the final one.
 /// Each phase has one wake, of 250,000 tokens and $0.25.
 pub fn trial(rewards: &[f64]) -> Value {
-    let (count, last) = (rewards.len(), rewards[rewards.len() - 1]);
+    let count = rewards.len();
+    let last = rewards[rewards.len() - 1];
     let length = 5400.0 / count as f64;
     let usage = |wakes: usize| json!({ "input_tokens": 240_000 * wakes, "cached_tokens": 200_000 * wakes, "output_tokens": 10_000 * wakes });
     let phase = |(index, reward): (usize, &f64)| {
@@ -172,7 +174,9 @@ pub fn quoting(text: &str) -> Value {
     step["still"]["spared"] = json!([text]);
     step["phases"][0]["grading"] = json!({ "span": span(60.0, 90.0), "error": text });
     let wake = &mut step["phases"][0]["wakes"][0];
-    (wake["commands"], wake["last_message"], wake["error"]) = (json!([text]), json!(text), json!(text));
+    wake["commands"] = json!([text]);
+    wake["last_message"] = json!(text);
+    wake["error"] = json!(text);
     result
 }
 

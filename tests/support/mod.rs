@@ -147,7 +147,9 @@ impl Scratch {
         let id = if kind == "volume" { "{{.Name}}" } else { "{{.ID}}" };
         let format = format!("{id} {{{{.Label \"lhtb-docker.job-dir\"}}}}");
         let mut args = vec![kind, "ls", "--filter", "label=lhtb-docker.job-dir", "--format", &format];
-        args.extend((kind == "container").then_some("--all"));
+        if kind == "container" {
+            args.push("--all");
+        }
         let ours = |line: &str| {
             let (id, folder) = line.split_once(' ')?;
             Path::new(folder).starts_with(self.0.path()).then(|| id.to_owned())

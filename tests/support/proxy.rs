@@ -138,7 +138,8 @@ impl State {
         if is_stream {
             self.streams.lock().unwrap().push(client.try_clone()?);
         }
-        let (asked_at, engine) = (Instant::now(), UnixStream::connect(&self.engine)?);
+        let asked_at = Instant::now();
+        let engine = UnixStream::connect(&self.engine)?;
         let mut to_engine = engine.try_clone()?;
         write!(to_engine, "{head}{}\r\n", if is_stream { "" } else { "Connection: close\r\n" })?;
         std::thread::spawn(move || {

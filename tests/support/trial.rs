@@ -90,7 +90,9 @@ impl Scratch {
 /// Six tasks, each with its own reward, budget and resources.
 pub fn six_tasks(scratch: &Scratch, solution: impl Fn(usize) -> &'static str) {
     for number in 1..=6 {
-        let (name, cpus, memory) = (format!("task{number}"), 1 + number % 2, 100 * number);
+        let name = format!("task{number}");
+        let cpus = 1 + number % 2;
+        let memory = 100 * number;
         let toml =
             format!("[agent]\ntimeout_sec = {}\n[environment]\ncpus = {cpus}\nmemory_mb = {memory}", 600 * number);
         let solution = format!("{}\necho 0.{number} > /tmp/answer", solution(number));

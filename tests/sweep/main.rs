@@ -17,7 +17,8 @@ type Shape<'a> = &'a (dyn Fn(&Scratch) -> Command + Sync);
 
 /// Runs the job with one call spoiled, and resumes it once if it parks. Returns the calls of the first run.
 fn try_once(shape: Shape, fault: Option<(usize, Spoil)>) -> Vec<String> {
-    let (scratch, calls) = (Scratch::new(), Arc::<Mutex<Vec<String>>>::default());
+    let scratch = Scratch::new();
+    let calls = Arc::<Mutex<Vec<String>>>::default();
     let seen = calls.clone();
     let proxy = Proxy::spoiling(move |call| {
         let mut seen = seen.lock().unwrap();
@@ -29,7 +30,8 @@ fn try_once(shape: Shape, fault: Option<(usize, Spoil)>) -> Vec<String> {
         seen.push(call.to_owned());
         fault.filter(|(index, _)| *index + 1 == seen.len()).map(|(_, spoil)| spoil)
     });
-    let (mut first, mut second) = (shape(&scratch), shape(&scratch));
+    let mut first = shape(&scratch);
+    let mut second = shape(&scratch);
     if finish(first.env("DOCKER_HOST", proxy.host())).status != Some(0) {
         finish(&mut second).exits(0);
     }
@@ -52,7 +54,8 @@ fn sweep(shape: Shape) {
     for (index, call) in calls.iter().enumerate() {
         faults.extend(ways(call).iter().map(|&spoil| (index, spoil)));
     }
-    let (queue, failed) = (Mutex::new(faults.iter()), Mutex::new(Vec::new()));
+    let queue = Mutex::new(faults.iter());
+    let failed = Mutex::new(Vec::new());
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some(&(index, spoil)) = next() {

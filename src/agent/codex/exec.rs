@@ -23,7 +23,9 @@ impl Dialogue for ExecDialogue {
             && wanted != found
         {
             wake.error = Some(format!("Codex was to resume the thread {wanted}, and started {found}"));
-            (wake.outcome, wake.tool_calls, wake.thread_id) = (WakeOutcome::Failed, 0, None);
+            wake.outcome = WakeOutcome::Failed;
+            wake.tool_calls = 0;
+            wake.thread_id = None;
         }
     }
 }
@@ -36,7 +38,8 @@ mod tests {
     fn a_wake_in_the_wrong_thread_is_no_work() {
         let dialogue = ExecDialogue { thread: Some("wanted".into()) };
         let amended = |thread: &str| {
-            let (outcome, thread_id) = (WakeOutcome::Completed, Some(thread.to_owned()));
+            let outcome = WakeOutcome::Completed;
+            let thread_id = Some(thread.to_owned());
             let mut wake = Wake { outcome, thread_id, tool_calls: 2, ..Wake::default() };
             dialogue.amend(&mut wake);
             (dialogue.has_worked(&wake), wake.outcome, wake.thread_id)

@@ -83,7 +83,8 @@ impl GoalDialogue {
                 self.status = params["goal"]["status"].as_str().map(str::to_owned);
             }
             (_, Some("turn/started")) if is_ours => {
-                (self.turn_is_running, self.turn_used_a_tool) = (true, false);
+                self.turn_is_running = true;
+                self.turn_used_a_tool = false;
                 events.push(json!({"type": "turn.started"}));
             }
             (_, Some("turn/completed")) if is_ours => {
@@ -134,12 +135,15 @@ impl Dialogue for GoalDialogue {
     }
 
     fn hear(&mut self, stdout: &[u8], log: &mut LogFile) -> Result<Vec<Control>> {
-        let (mut controls, mut events) = (Vec::new(), Vec::new());
+        let mut controls = Vec::new();
+        let mut events = Vec::new();
         for line in self.lines.push(stdout) {
             let Some(message) = serde_json::from_slice(&line).ok().filter(|_| !self.closed) else { continue };
             controls.extend(self.handle(&message, &mut events).into_iter().map(send));
             self.closed = self.is_over();
-            controls.extend(self.closed.then_some(Control::CloseStdin));
+            if self.closed {
+                controls.push(Control::CloseStdin);
+            }
         }
         events.iter().try_for_each(|event| log.append(format!("{event}\n").as_bytes()))?;
         Ok(controls)
@@ -152,7 +156,8 @@ impl Dialogue for GoalDialogue {
     /// The server exits with 0 whatever became of the Goal.
     fn amend(&self, wake: &mut Wake) {
         if let Some(error) = self.error.as_ref().filter(|_| wake.outcome != WakeOutcome::TimedOut) {
-            (wake.outcome, wake.error) = (WakeOutcome::Failed, Some(tail(error)));
+            wake.outcome = WakeOutcome::Failed;
+            wake.error = Some(tail(error));
         }
     }
 }

@@ -61,7 +61,8 @@ impl<'a> CodexRunner<'a> {
         futures::future::try_join_all(checks).await?;
         match &work.task.environment.skills_dir {
             Some(skills) => {
-                let (from, to) = (format!("{skills}/."), format!("{HOME}/skills"));
+                let from = format!("{skills}/.");
+                let to = format!("{HOME}/skills");
                 self.require(vec!["cp", "-R", "--", &from, &to], "check the task's `environment.skills_dir`").await
             }
             None => Ok(()),
@@ -78,7 +79,8 @@ impl<'a> CodexRunner<'a> {
 
     /// Codex's config, which is written anew for each wake: the agent can edit it, and a resume moves the gateway.
     pub fn config(&self, goals: bool) -> Result<toml::Table> {
-        let (Workplace { experiment, arm, task, templates, .. }, model) = (self.wakes.work, self.wakes.model);
+        let Workplace { experiment, arm, task, templates, .. } = self.wakes.work;
+        let model = self.wakes.model;
         let mut config =
             program::settings(&model.provider.request_model, self.options, goals, model.gateway, model.idle_timeout);
         config.insert("shell_environment_policy".to_owned(), self.shell_policy.clone().into());

@@ -166,7 +166,8 @@ impl OwnCommand {
     }
 
     fn variables(&self, work: Workplace) -> Result<Vars> {
-        let (model, mut variables) = (work.model_access()?, work.agent_env()?);
+        let model = work.model_access()?;
+        let mut variables = work.agent_env()?;
         let own = Vars::from_iter(work.sandbox.env().clone().into_iter().chain(variables.clone()));
         variables.extend(gateway_addresses(model.gateway));
         variables.extend(past_the_proxy(&own, model.gateway.ip()));

@@ -23,14 +23,14 @@ const CANNOT_RUN: i32 = 126;
 /// For Claude Code to end by itself after its result.
 const GRACE_AFTER_RESULT: Duration = Duration::from_secs(5);
 
-/// What all the calls of one errand share.
+/// What all the calls of one order share.
 #[derive(Clone)]
 pub struct Calls {
     pub sandbox: Arc<dyn Sandbox>,
     pub shell: Shell,
     /// A command's own limit is measured on it, so that a pause does not count.
     pub clock: Clock,
-    /// The errand's.
+    /// The order's.
     pub deadline: watch::Receiver<Instant>,
     /// Whether a command's output may be Claude Code's events.
     pub ends_with_result: bool,
@@ -82,8 +82,10 @@ impl Calls {
         let timeout = exec.timeout_sec.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         // On the agent's clock.
         let mut stop_at = timeout.map(|timeout| self.clock.spent().saturating_add(timeout));
-        let (mut output, mut lines, mut status_of_result, mut is_stopping) =
-            (Vec::new(), Lines::default(), None, false);
+        let mut output = Vec::new();
+        let mut lines = Lines::default();
+        let mut status_of_result = None;
+        let mut is_stopping = false;
         let report = loop {
             let left = stop_at.map_or(Duration::MAX, |at| at.saturating_sub(self.clock.spent()));
             if !is_stopping && (left.is_zero() || stop.is_cancelled()) {

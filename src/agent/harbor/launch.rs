@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::link::{Link, Place};
+use super::link::{CommandTarget, Link};
 use super::options::{CLAUDE_CODE, HarborOptions};
 use super::protocol::{About, Build, Order, Report, TrialFacts};
 use crate::agent::Workplace;
@@ -66,8 +66,10 @@ impl HarborOptions {
 
 /// If the class cannot be made, the error is of the kind `Rejected`.
 pub async fn start(options: &HarborOptions, work: Workplace<'_>) -> Result<Link> {
-    let (Workplace { sandbox, experiment, arm, task, templates, .. }, model) = (work, work.model_access()?);
-    let (token, variables) = (new_token(), variables_of_commands(options, work)?);
+    let Workplace { sandbox, experiment, arm, task, templates, .. } = work;
+    let model = work.model_access()?;
+    let token = new_token();
+    let variables = variables_of_commands(options, work)?;
     let has_allowlist = experiment.agent_network(arm, task, work.step).is_allowlist();
     let trial = TrialFacts {
         name: work.journal.dir.0.file_name().unwrap_or_default().to_string_lossy().into(),
@@ -79,13 +81,13 @@ pub async fn start(options: &HarborOptions, work: Workplace<'_>) -> Result<Link>
         mcp_servers: experiment.mcp_servers(arm, task, templates)?,
     };
     let build =
-        Build { trial, ..build(options, (arm, templates), &model.provider.request_model, (model.gateway, &token))? };
+        Build { trial, ..build(options, arm, templates, &model.provider.request_model, model.gateway, &token)? };
 
     let mut files = Vec::from([FOLDER, PACKAGE].map(|path| Op::Directory { path: path.to_owned(), mode: 0o755 }));
     files.extend(SOURCES.map(|(path, source)| write_file(path, source)));
     let command = Command { argv: python(&[]), cwd: FOLDER.to_owned(), ..Command::default() };
     let bridge = sandbox.start_bridge(&options.parts_of_bridge(), files, command).await;
-    let place = Place {
+    let place = CommandTarget {
         sandbox: sandbox.clone(),
         shell: Shell::new(work, variables).leaving_everything(),
         spare: work.spare.clone(),
@@ -100,13 +102,15 @@ pub async fn start(options: &HarborOptions, work: Workplace<'_>) -> Result<Link>
 /// Makes the class in a container with no network. That takes seconds, so a success is kept.
 pub async fn try_out(
     options: &HarborOptions,
-    (engine, runtime): (&Engine, &Runtime),
-    (arm, host): (&Arm, &Host),
+    engine: &Engine,
+    runtime: &Runtime,
+    arm: &Arm,
+    host: &Host,
     progress: Progress<'_>,
 ) -> Result<About> {
-    let nowhere = (SocketAddr::from(([127, 0, 0, 1], 9)), "no-token");
+    let nowhere = SocketAddr::from(([127, 0, 0, 1], 9));
     let model = arm.usual_request_model().unwrap_or_default();
-    let order = Order::Build(&build(options, (arm, Templates::Strict(&host.vars)), model, nowhere)?).line();
+    let order = Order::Build(&build(options, arm, Templates::Strict(&host.vars), model, nowhere, "no-token")?).line();
     let volumes = runtime.read_only_mounts(&options.parts_of_bridge());
     let inputs = short_hash([&order, json!([volumes, SOURCES]).to_string().as_bytes()]);
     let kept = Cache::open()?.logs().join(format!("class-{inputs}.json"));
@@ -157,9 +161,11 @@ fn python(arguments: &[&str]) -> Vec<String> {
 /// For no trial in particular.
 fn build(
     options: &HarborOptions,
-    (arm, templates): (&Arm, Templates),
+    arm: &Arm,
+    templates: Templates,
     request_model: &str,
-    (gateway, token): (SocketAddr, &str),
+    gateway: SocketAddr,
+    token: &str,
 ) -> Result<Build> {
     let mut variables = gateway_addresses(gateway);
     variables.extend(KEY_VARIABLES.iter().map(|&name| (name.to_owned(), token.to_owned())));

@@ -47,12 +47,12 @@ pub struct Link {
     /// Dropping it ends their commands.
     serving: JoinSet<Result<Option<(u64, Served)>>>,
     stops: HashMap<u64, CancellationToken>,
-    errand: Errand,
+    order_state: OrderState,
 }
 
 /// How far the present order has come.
 #[derive(Default)]
-struct Errand {
+struct OrderState {
     /// How it was cut short, and until when the class may still say that it is done.
     cut: Option<(Exit, Instant)>,
     has_frozen_agent: bool,
@@ -63,7 +63,7 @@ struct Errand {
 }
 
 /// How the class's commands run in the task's container.
-pub struct Place {
+pub struct CommandTarget {
     pub sandbox: Arc<dyn Sandbox>,
     pub shell: Shell,
     pub spare: Spare,
@@ -71,10 +71,11 @@ pub struct Place {
 }
 
 impl Link {
-    pub fn new(bridge: Box<dyn Process>, place: Place, token: String) -> Self {
+    pub fn new(bridge: Box<dyn Process>, place: CommandTarget, token: String) -> Self {
         let (controls, to_send) = mpsc::unbounded_channel();
         let (heard, replies) = mpsc::channel(WAITING_REPLIES);
-        let (Place { sandbox, shell, spare, ends_with_result }, clock) = (place, Clock::unlimited());
+        let CommandTarget { sandbox, shell, spare, ends_with_result } = place;
+        let clock = Clock::unlimited();
         let (deadline, deadline_of_calls) = watch::channel(Instant::now() + clock.left());
         Self {
             token,
@@ -92,7 +93,7 @@ impl Link {
             starts: Arc::default(),
             serving: JoinSet::new(),
             stops: HashMap::new(),
-            errand: Errand::default(),
+            order_state: OrderState::default(),
         }
     }
 
@@ -146,21 +147,23 @@ impl Link {
             Report::Abandon { id } => self.stops.get(&id).into_iter().for_each(CancellationToken::cancel),
             Report::Event { event } => self.output.push_back(Reply::Stdout { bytes: Blob(event.line()) }),
             Report::Done { error, about } => {
-                if let Some(message) = error.clone().filter(|_| self.errand.cut.is_none()) {
+                if let Some(message) = error.clone().filter(|_| self.order_state.cut.is_none()) {
                     self.output.push_back(Reply::Stdout { bytes: Blob(Event::Error { message }.line()) });
                 }
                 self.finish(Exit::Status { code: error.is_some().into() });
                 self.error = error;
-                about.into_iter().for_each(|about| self.about = about);
+                if let Some(about) = about {
+                    self.about = about;
+                }
             }
         }
         Ok(())
     }
 
     fn serve(&mut self, id: u64, call: Call) {
-        let is_over = self.errand.cut.is_some() || Instant::now() >= *self.deadline.borrow();
+        let is_over = self.order_state.cut.is_some() || Instant::now() >= *self.deadline.borrow();
         let only_reads = matches!(call, Call::Download { .. });
-        if self.errand.exit.is_some() || (is_over && !only_reads) {
+        if self.order_state.exit.is_some() || (is_over && !only_reads) {
             return self.tell(&Order::Answer { id, answer: Answer::error("the agent's wake is over") });
         }
         let starting = self.starts.clone().try_read_owned().expect("only `send` writes, and it is not under way");
@@ -171,13 +174,13 @@ impl Link {
     fn answer(&mut self, id: u64, Served { answer, report }: Served) {
         self.stops.remove(&id);
         self.tell(&Order::Answer { id, answer });
-        self.errand.oom_kills += report.as_ref().map_or(0, |report| report.oom_kills);
-        self.errand.last_report = report.or(self.errand.last_report.take());
+        self.order_state.oom_kills += report.as_ref().map_or(0, |report| report.oom_kills);
+        self.order_state.last_report = report.or(self.order_state.last_report.take());
     }
 
     fn cut_short(&mut self, exit: Exit) {
-        if self.errand.cut.is_none() && self.errand.exit.is_none() {
-            self.errand.cut = Some((exit, Instant::now() + PATIENCE));
+        if self.order_state.cut.is_none() && self.order_state.exit.is_none() {
+            self.order_state.cut = Some((exit, Instant::now() + PATIENCE));
             self.tell(&Order::Cancel);
             self.stops.values().for_each(CancellationToken::cancel);
         }
@@ -186,8 +189,9 @@ impl Link {
     /// What the class has left running, such as a command in its terminal, must not work on while it writes its record.
     fn meet_deadline(&mut self) {
         self.cut_short(Exit::TimedOut);
-        self.errand.has_frozen_agent = true;
-        let (sandbox, spare) = (self.calls.sandbox.clone(), self.spare.clone());
+        self.order_state.has_frozen_agent = true;
+        let sandbox = self.calls.sandbox.clone();
+        let spare = self.spare.clone();
         self.serving.spawn(async move {
             match sandbox.perform_as_root(vec![Op::Still { kill: false, spare }]).await {
                 Err(error) if error.kind != Kind::Rejected => Err(error),
@@ -198,14 +202,14 @@ impl Link {
     }
 
     fn finish(&mut self, exit: Exit) {
-        self.errand.exit.get_or_insert(exit);
+        self.order_state.exit.get_or_insert(exit);
         self.stops.values().for_each(CancellationToken::cancel);
     }
 
     /// The order's end, once the class is done and all of its commands have ended.
     fn take_end(&mut self) -> Option<ExitReport> {
-        let exit = self.errand.exit.clone().filter(|_| self.serving.is_empty())?;
-        let Errand { cut, oom_kills, last_report, .. } = std::mem::take(&mut self.errand);
+        let exit = self.order_state.exit.clone().filter(|_| self.serving.is_empty())?;
+        let OrderState { cut, oom_kills, last_report, .. } = std::mem::take(&mut self.order_state);
         let exit = cut.map_or(exit, |(exit, _)| exit);
         Some(ExitReport { exit: exit.clone(), oom_kills, ..last_report.unwrap_or(ExitReport::of(exit)) })
     }
@@ -233,11 +237,12 @@ impl Process for Link {
             if let Some(report) = self.take_end() {
                 return Ok(Reply::Ended { report });
             }
-            let (deadline, is_working) = (*self.deadline.borrow(), self.errand.exit.is_none());
-            let give_up = self.errand.cut.as_ref().map(|(_, give_up)| *give_up).filter(|_| is_working);
+            let deadline = *self.deadline.borrow();
+            let is_working = self.order_state.exit.is_none();
+            let give_up = self.order_state.cut.as_ref().map(|(_, give_up)| *give_up).filter(|_| is_working);
             tokio::select! {
                 biased;
-                () = sleep_until(deadline), if is_working && !self.errand.has_frozen_agent => self.meet_deadline(),
+                () = sleep_until(deadline), if is_working && !self.order_state.has_frozen_agent => self.meet_deadline(),
                 () = sleep_until(give_up.unwrap_or(deadline)), if give_up.is_some() => {
                     self.is_usable = false;
                     self.finish(Exit::Stopped);

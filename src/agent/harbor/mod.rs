@@ -57,11 +57,13 @@ impl Agent for HarborAgent {
 
     async fn try_out(
         &self,
-        staged: (&Engine, &Runtime),
-        settings: (&Arm, &Host),
+        engine: &Engine,
+        runtime: &Runtime,
+        arm: &Arm,
+        host: &Host,
         progress: Progress<'_>,
     ) -> Result<Option<AgentIdentity>> {
-        let about = launch::try_out(&self.0, staged, settings, progress).await?;
+        let about = launch::try_out(&self.0, engine, runtime, arm, host, progress).await?;
         if self.0.same_conversation && !about.resumes {
             return Err(Error::input(format!("{} cannot go on with a conversation", about.name))
                 .hint("remove `continue_mode`, and unset HB_CONTINUE_MODE"));
@@ -151,7 +153,8 @@ impl HarborAgent {
         if !is_set_up {
             set_up_again(&mut link, work).await?;
         }
-        let (dialogue, id) = (ClassDialogue::new(&self.0, &link.about, work, instruction)?, wakes.next_id());
+        let dialogue = ClassDialogue::new(&self.0, &link.about, work, instruction)?;
+        let id = wakes.next_id();
         let running = Running { token: link.token.clone(), process: &mut link };
         let spec = WakeSpec { prompt: dialogue.run.prompt.clone(), running: Some(running), ..WakeSpec::default() };
         let outcome = wakes.try_as_phase(spec, dialogue, ClassDialogue::end).await;

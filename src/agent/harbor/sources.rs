@@ -25,7 +25,8 @@ pub fn modules_of(import_path: &str, host: &Host, may_be_packaged: bool) -> Resu
 }
 
 fn with_imports(top: &str, roots: &[PathBuf]) -> Result<BTreeMap<String, PathBuf>> {
-    let (mut modules, mut wanted) = (BTreeMap::new(), vec![top.to_owned()]);
+    let mut modules = BTreeMap::new();
+    let mut wanted = vec![top.to_owned()];
     while let Some(name) = wanted.pop() {
         let Some((place, path)) = locate(&name, roots) else { continue };
         if modules.insert(place, path.clone()).is_some() {

@@ -42,7 +42,8 @@ impl ClassDialogue {
         match last_of_conversation(options, work) {
             Some((last, goes_on)) if about.resumes => {
                 run.changes = saved_changes(work, &last)?;
-                (run.thread, run.goes_on) = (last.thread_id.unwrap_or(run.thread), Some(goes_on));
+                run.thread = last.thread_id.unwrap_or(run.thread);
+                run.goes_on = Some(goes_on);
                 if goes_on == GoesOn::Rejected {
                     run.prompt = notice_in(instruction, &work.experiment.instruction(work.step)?).to_owned();
                 }
@@ -50,7 +51,8 @@ impl ClassDialogue {
             Some(_) => note_lost_conversation(work.journal),
             None => {}
         }
-        let (is_installed, transcriber) = (about.is_installed, Transcriber::default());
+        let is_installed = about.is_installed;
+        let transcriber = Transcriber::default();
         Ok(Self { run, is_installed, transcriber, commands: 0, has_shell_ended: false })
     }
 

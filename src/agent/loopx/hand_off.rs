@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::replan;
 use crate::agent::dialogue::Lines;
 use crate::agent::shell::write_file;
-use crate::agent::wake::{Lookout, Wakes};
+use crate::agent::wake::{Monitor, Wakes};
 use crate::checkpoint::{PAUSE_LIMIT, Point};
 use crate::error::{Error, Result};
 use crate::record::tail;
@@ -93,7 +93,7 @@ impl<'a> HandOff<'a> {
 }
 
 #[async_trait]
-impl Lookout for HandOff<'_> {
+impl Monitor for HandOff<'_> {
     async fn listen(&mut self) -> Result<Reply> {
         self.process.next().await
     }

@@ -5,7 +5,7 @@ use super::hand_off::{HandOff, SOCKET};
 use super::polling::Polling;
 use super::{admission, replan, work_probe};
 use crate::agent::codex::program::CONTROL;
-use crate::agent::wake::{Lookout, Stop, WakeSpec, Wakes};
+use crate::agent::wake::{Monitor, Stop, WakeSpec, Wakes};
 use crate::error::{Kind, Result};
 use crate::record::End;
 use crate::warden::Op;
@@ -18,7 +18,9 @@ struct Turn {
 }
 
 pub async fn run(loopx: &LoopxRunner<'_>) -> Result<End, Stop> {
-    let (codex, wakes, mut polling) = (&loopx.codex, loopx.wakes(), Polling::default());
+    let codex = &loopx.codex;
+    let wakes = loopx.wakes();
+    let mut polling = Polling::default();
     loop {
         polling.until_wake(loopx).await?;
         wakes.require_time(None)?;
@@ -30,8 +32,8 @@ pub async fn run(loopx: &LoopxRunner<'_>) -> Result<End, Stop> {
                 polling.succeeded();
                 let (spec, mut dialogue) = codex.exec(prompt, codex.thread_to_resume(), &[])?;
                 let admission = codex.options.provider_request_admission.then(|| admission::asker(&wakes.shell));
-                let lookout = hand_off.as_mut().map(|hand_off| hand_off as &mut dyn Lookout);
-                Ok(wakes.run(WakeSpec { admission, lookout, ..spec }, &mut dialogue).await?)
+                let monitor = hand_off.as_mut().map(|hand_off| hand_off as &mut dyn Monitor);
+                Ok(wakes.run(WakeSpec { admission, monitor, ..spec }, &mut dialogue).await?)
             }
             Err(error) => Err(error),
         };

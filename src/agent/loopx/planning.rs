@@ -33,7 +33,8 @@ enum Status {
 }
 
 pub async fn plan(loopx: &LoopxRunner<'_>, request: &str) -> Result<(), Stop> {
-    let (wakes, journal) = (loopx.wakes(), loopx.wakes().work.journal);
+    let wakes = loopx.wakes();
+    let journal = loopx.wakes().work.journal;
     loop {
         let packet = planning_packet(loopx, request).await?;
         let mut ended = wake_planner(loopx, &packet).await?;
@@ -66,7 +67,8 @@ pub async fn plan(loopx: &LoopxRunner<'_>, request: &str) -> Result<(), Stop> {
 }
 
 async fn wake_planner(loopx: &LoopxRunner<'_>, packet: &Value) -> Result<EndedWake, Stop> {
-    let (codex, schema) = (&loopx.codex, format!("{CONTROL}/plan-schema.json"));
+    let codex = &loopx.codex;
+    let schema = format!("{CONTROL}/plan-schema.json");
     let guidance = codex.options.planning_guidance.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default();
     let prompt = format!("$loopx\n\n{packet}{guidance}{}\n", work_probe::note(codex.options));
     let (mut spec, mut dialogue) = codex.exec(prompt, codex.thread_to_resume(), &["--output-schema", &schema])?;

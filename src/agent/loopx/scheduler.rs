@@ -59,7 +59,8 @@ impl Scheduler {
             None => {}
         }
         if !token.is_empty() && token != self.reset_token {
-            (self.reset_token, self.unchanged_polls) = (token.to_owned(), 0);
+            self.reset_token = token.to_owned();
+            self.unchanged_polls = 0;
         }
         if is_due {
             self.unchanged_polls = 0;

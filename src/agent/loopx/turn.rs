@@ -47,13 +47,15 @@ pub async fn recover_pending(loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
 }
 
 async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop> {
-    let (wakes, journal) = (loopx.wakes(), loopx.wakes().work.journal);
+    let wakes = loopx.wakes();
+    let journal = loopx.wakes().work.journal;
     wakes.require_time(None)?;
     journal.set_agent_state(PENDING_TURN, &turn)?;
     let mut heard = TurnOutput::default();
     let ended = wakes.run(wake_spec(&loopx.codex, &turn)?, &mut heard).await?;
 
-    let (folder, reply) = (journal.wake_folder(&ended.wake), heard.reply());
+    let folder = journal.wake_folder(&ended.wake);
+    let reply = heard.reply();
     fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&heard.prompt))?;
     let summary = format!("{:#}\n", json!({"turn_instance_id": turn.id, "reply": reply}));
     fs_err::write(folder.join("turn.json"), journal.secrets.text.text(&summary))?;
@@ -74,7 +76,8 @@ fn wake_spec(codex: &CodexRunner, turn: &PendingTurn) -> Result<WakeSpec<'static
 }
 
 fn argv(codex: &CodexRunner, turn: &PendingTurn, relay: &str) -> Vec<String> {
-    let (options, wakes) = (codex.options, &codex.wakes);
+    let options = codex.options;
+    let wakes = &codex.wakes;
     let context = if options.iteration_context == IterationContext::Resume { "resume" } else { "fresh" };
     let words = format!(
         "turn run-once --execute --host codex-cli --goal-id {GOAL} --agent-id {AGENT} {CAPABILITIES} --no-global-sync \

@@ -66,7 +66,7 @@ async fn run_solution(work: Workplace<'_>, clock: Clock) -> Result<End, Halt> {
         let reply = tokio::select! { biased; _ = look.tick() => None, reply = process.next() => Some(reply) };
         let Some(reply) = reply else {
             if let Some(point) = point_by_time(work, &clock) {
-                checkpoint_within(work, &clock, (&mut *process, None), point).await?;
+                checkpoint_within(work, &clock, &mut *process, None, point).await?;
             }
             continue;
         };

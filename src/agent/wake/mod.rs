@@ -5,6 +5,6 @@ mod spec;
 mod stop;
 mod wakes;
 
-pub use spec::{AskAdmission, Lookout, Running, WakeRules, WakeSpec};
+pub use spec::{AskAdmission, Monitor, Running, WakeRules, WakeSpec};
 pub use stop::Stop;
 pub use wakes::{EndedWake, Wakes};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use super::spec::{AskAdmission, Lookout, WakeRules, WakeSpec};
+use super::spec::{AskAdmission, Monitor, WakeRules, WakeSpec};
 use crate::agent::dialogue::Dialogue;
 use crate::agent::pause::{checkpoint_within, point_by_time, set_deadline};
 use crate::agent::shell::Shell;
@@ -15,7 +15,7 @@ use crate::agent::{Clock, ModelAccess, Workplace, transcript};
 use crate::checkpoint::Point;
 use crate::config::Secret;
 use crate::error::{Error, Kind, Result};
-use crate::gateway::{Admission, Facts, Pass, Said, Terms, new_token};
+use crate::gateway::{Admission, Facts, Lease, Said, Terms, new_token};
 use crate::record::{LogFile, Refusal, tail, while_others_run};
 use crate::sandbox::{Halt, Process};
 use crate::warden::{Control, Exit, ExitReport, Reply};
@@ -37,7 +37,7 @@ pub struct Program<'a> {
 enum Heard {
     Nothing,
     FromProgram(Result<Reply>),
-    FromLookout(Reply),
+    FromMonitor(Reply),
     AtGateway(Said),
 }
 
@@ -49,10 +49,10 @@ impl Program<'_> {
         spec: WakeSpec<'_>,
         dialogue: &mut impl Dialogue,
     ) -> Result<(ExitReport, String, Facts)> {
-        let way = self.work.sandbox.watch_way().await?;
+        let route = self.work.sandbox.watch_route().await?;
         let (fault_sender, mut faults) = unbounded_channel();
         let (said_sender, said) = unbounded_channel();
-        let pass = self.model.provider.passes.issue(Terms {
+        let lease = self.model.provider.leases.issue(Terms {
             token: spec.running.as_ref().map_or_else(new_token, |running| running.token.clone()),
             deadline: Instant::now() + self.clock.left(),
             formats: self.work.arm.agent.api_formats(),
@@ -71,7 +71,7 @@ impl Program<'_> {
             }
             None => {
                 let mut command = shell.command(spec.argv, self.clock.left());
-                command.env.extend(self.rules.token_variables.iter().map(|&name| (name.into(), pass.token().into())));
+                command.env.extend(self.rules.token_variables.iter().map(|&name| (name.into(), lease.token().into())));
                 command.grace_ms = INTERRUPT_GRACE_MS;
                 started = self.work.sandbox.start(self.work.user(), spec.files, command).await?;
                 &mut *started
@@ -83,14 +83,14 @@ impl Program<'_> {
         let (report, stderr) = tokio::select! {
             biased;
             Some(fault) = faults.recv() => return Err(fault),
-            loss = way.loss() => return Err(loss),
-            ended = self.follow(process, (&pass, said), dialogue, spec.lookout) => ended?,
+            loss = route.loss() => return Err(loss),
+            ended = self.follow(process, &lease, said, dialogue, spec.monitor) => ended?,
         };
-        let facts = pass.close();
+        let facts = lease.close();
         self.book(&facts);
         // A program can fail of a broken connection before we hear that the relay has ended.
         if report.exit != (Exit::Status { code: 0 }) || facts.failure.is_some() {
-            way.confirm().await?;
+            route.confirm().await?;
         }
         Ok((report, stderr, facts))
     }
@@ -98,9 +98,10 @@ impl Program<'_> {
     async fn follow(
         &self,
         process: &mut dyn Process,
-        (pass, mut said): (&Pass, UnboundedReceiver<Said>),
+        lease: &Lease,
+        mut said: UnboundedReceiver<Said>,
         dialogue: &mut impl Dialogue,
-        mut lookout: Option<&mut dyn Lookout>,
+        mut monitor: Option<&mut dyn Monitor>,
     ) -> Result<(ExitReport, String)> {
         let mut events =
             LogFile::create(&self.folder.join(transcript::FILE), MAX_LOG_BYTES, &self.work.journal.secrets)?;
@@ -114,13 +115,13 @@ impl Program<'_> {
             let heard = tokio::select! {
                 biased;
                 _ = look.tick() => Heard::Nothing,
-                Some(reply) = async { Some(lookout.as_mut()?.listen().await) } => Heard::FromLookout(reply?),
+                Some(reply) = async { Some(monitor.as_mut()?.listen().await) } => Heard::FromMonitor(reply?),
                 Some(said) = said.recv() => Heard::AtGateway(said),
                 reply = process.next() => Heard::FromProgram(reply),
             };
             match heard {
                 Heard::Nothing => {
-                    let facts = pass.facts();
+                    let facts = lease.facts();
                     self.book(&facts);
                     let must_stop = facts.is_stuck() || reason_to_park_others(self.work, self.model, &facts).is_some();
                     if must_stop && !is_stopping {
@@ -128,14 +129,14 @@ impl Program<'_> {
                         process.send(Control::Stop).await;
                     }
                     if let Some(point) = point_by_time(self.work, self.clock).filter(|_| !is_stopping) {
-                        self.take_checkpoint(point, process, pass).await?;
+                        self.take_checkpoint(point, process, lease).await?;
                     }
                 }
-                Heard::FromLookout(reply) => {
-                    let lookout = lookout.as_mut().expect("it was heard");
-                    if let Some(point) = lookout.consider(reply).await? {
-                        self.take_checkpoint(point, process, pass).await?;
-                        lookout.release().await;
+                Heard::FromMonitor(reply) => {
+                    let monitor = monitor.as_mut().expect("it was heard");
+                    if let Some(point) = monitor.consider(reply).await? {
+                        self.take_checkpoint(point, process, lease).await?;
+                        monitor.release().await;
                     }
                 }
                 Heard::AtGateway(said) => dialogue.overhear(said, &mut events)?,
@@ -159,16 +160,16 @@ impl Program<'_> {
         }
     }
 
-    async fn take_checkpoint(&self, point: Point, process: &mut dyn Process, pass: &Pass) -> Result<()> {
-        self.book(&pass.facts());
+    async fn take_checkpoint(&self, point: Point, process: &mut dyn Process, lease: &Lease) -> Result<()> {
+        self.book(&lease.facts());
         // Whoever goes on from here needs to know the wake's thread.
         if let Some(mut wake) = self.work.journal.phase(|phase| phase.wakes.last().cloned()) {
             while_others_run(|| transcript::summarize(self.folder, self.rules.log_format, &mut wake));
             self.work.journal.observe_wake(&wake);
         }
         let log_bytes = Some(fs_err::metadata(self.folder.join(transcript::FILE))?.len());
-        let point = Point { token: Some(Secret::new(pass.token())), log_bytes, ..point };
-        checkpoint_within(self.work, self.clock, (process, Some(pass)), point).await
+        let point = Point { token: Some(Secret::new(lease.token())), log_bytes, ..point };
+        checkpoint_within(self.work, self.clock, process, Some(lease), point).await
     }
 
     /// Books the gateway's facts so far, which also go to the live display.

@@ -40,7 +40,7 @@ pub struct WakeSpec<'a> {
     /// The time that it may take, if it only plans.
     pub planning_limit: Option<Duration>,
     pub admission: Option<AskAdmission>,
-    pub lookout: Option<&'a mut dyn Lookout>,
+    pub monitor: Option<&'a mut dyn Monitor>,
     /// Takes the place of `argv` and `files`.
     pub running: Option<Running<'a>>,
 }
@@ -54,7 +54,7 @@ pub struct Running<'a> {
 
 /// A process beside the wake that notices when a checkpoint is due, and holds the agent at that point.
 #[async_trait]
-pub trait Lookout: Send {
+pub trait Monitor: Send {
     /// Cancel safe.
     async fn listen(&mut self) -> Result<Reply>;
 

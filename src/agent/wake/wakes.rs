@@ -63,7 +63,8 @@ impl<'a> Wakes<'a> {
         if let Some(limit) = self.clock.wake_limit(self.rules.reserve, cap) {
             return Ok(limit);
         }
-        let (id, span) = (self.next_id(), Span::begin().ended());
+        let id = self.next_id();
+        let span = Span::begin().ended();
         self.work.journal.save_wake(&Wake { id, span, outcome: WakeOutcome::BudgetExhausted, ..Wake::default() })?;
         let cause = if self.clock.bound() == Bound::Budget { Cause::BudgetExhausted } else { Cause::PhaseTimeout };
         Err(Stop::End(End::new(cause, format!("too little time was left to start {}", self.rules.program))))
@@ -130,7 +131,8 @@ impl<'a> Wakes<'a> {
 
     /// Sleeps, but never past the deadline.
     pub async fn wait(&self, length: Duration, reason: WaitReason) -> Result<(), Stop> {
-        let (journal, span) = (self.work.journal, Span::begin());
+        let journal = self.work.journal;
+        let span = Span::begin();
         let is_for_provider = reason == WaitReason::Provider;
         let longest = if is_for_provider { self.model.outage_limit } else { Duration::MAX };
         let length = length.min(longest).min(self.clock.left());
@@ -167,7 +169,8 @@ impl<'a> Wakes<'a> {
     async fn run_unsaved(&self, spec: WakeSpec<'_>, dialogue: &mut impl Dialogue) -> Result<EndedWake, Stop> {
         let journal = self.work.journal;
         let limit = self.require_time(self.rules.cap.into_iter().chain(spec.planning_limit).min())?;
-        let (began, clock) = (Instant::now(), self.clock.wake(limit));
+        let began = Instant::now();
+        let clock = self.clock.wake(limit);
         let mut wake = Wake {
             id: self.next_id(),
             planning: spec.planning_limit.is_some(),
@@ -216,7 +219,7 @@ impl<'a> Wakes<'a> {
         let with_others = reason_to_park_others(self.work, self.model, facts);
         let watch = &mut self.work.streaks.lock().unwrap().provider;
         watch.add_wake(facts, began);
-        with_others.or_else(|| watch.reason_to_park_trial(facts, &self.model.provider.passes).map(Halt::ParkTrial))
+        with_others.or_else(|| watch.reason_to_park_trial(facts, &self.model.provider.leases).map(Halt::ParkTrial))
     }
 
     fn note_remarks(&self, wake: &Wake) {

@@ -33,7 +33,8 @@ impl Completion {
         let choice = &chunk["choices"][0];
         self.finish_reason = choice["finish_reason"].as_str().map(str::to_owned).or(self.finish_reason.take());
 
-        let (message, mut bytes) = (&choice[part], 0);
+        let message = &choice[part];
+        let mut bytes = 0;
         let mut add_to = |text: &mut String, piece: String| {
             bytes += piece.len();
             append(text, &piece);

@@ -90,7 +90,8 @@ pub fn check(bytes: &[u8], allowed: &Allowed) -> Result<(bool, Option<UsageReque
             return Err(Denial::hosted("a remote image or file"));
         }
     }
-    let (streams, options) = (body.stream == Some(true), body.stream_options.unwrap_or_default());
+    let streams = body.stream == Some(true);
+    let options = body.stream_options.unwrap_or_default();
     let lacks_usage = streams && options.get("include_usage") != Some(&Value::Bool(true));
     Ok((streams, lacks_usage.then(|| ask_for_usage(bytes, options)).transpose()?))
 }

@@ -93,7 +93,8 @@ fn usage(counts: &Value) -> Option<Usage> {
     let rounds = Some(items(&counts["iterations"])).filter(|rounds| !rounds.is_empty());
     let rounds = rounds.unwrap_or(std::slice::from_ref(counts));
     let sum = |name: &str| rounds.iter().filter_map(|round| round[name].as_u64()).fold(0, u64::saturating_add);
-    let (cached_tokens, cache_write_tokens) = (sum("cache_read_input_tokens"), sum("cache_creation_input_tokens"));
+    let cached_tokens = sum("cache_read_input_tokens");
+    let cache_write_tokens = sum("cache_creation_input_tokens");
     let input_tokens = sum("input_tokens").saturating_add(cached_tokens).saturating_add(cache_write_tokens);
     let output_tokens = sum("output_tokens");
     // No request is free of input, so a count of 0 is a figure that was not reported.

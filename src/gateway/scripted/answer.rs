@@ -41,7 +41,8 @@ fn item(id: &str, reply: Reply) -> Value {
             "type": "function_call", "call_id": format!("call_{id}"), "name": name, "arguments": arguments.to_string(),
         }),
     };
-    (item["id"], item["status"]) = (format!("item_{id}").into(), "completed".into());
+    item["id"] = format!("item_{id}").into();
+    item["status"] = "completed".into();
     item
 }
 
@@ -80,7 +81,8 @@ fn completion(id: &str, request: &Value, reply: Reply, has_usage: bool) -> Answe
         })
     });
     let whole = |object: &str, choices: Value, usage: Option<&Value>| {
-        let (id, model) = (format!("chatcmpl-{id}"), &request["model"]);
+        let id = format!("chatcmpl-{id}");
+        let model = &request["model"];
         json!({"id": id, "object": object, "created": 0, "model": model, "choices": choices, "usage": usage})
     };
     let chunk = |delta: &Value, reason: Option<&str>| {

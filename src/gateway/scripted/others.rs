@@ -98,7 +98,8 @@ fn through_terminal(history: &History, script: &Script) -> String {
             (mark, Some(keys), false)
         }
     };
-    let (plan, duration) = (format!("{MEMO}{memo}"), if keys.as_deref() == Some("") { 1.0 } else { 0.5 });
+    let plan = format!("{MEMO}{memo}");
+    let duration = if keys.as_deref() == Some("") { 1.0 } else { 0.5 };
     if history.prompts().next().is_some_and(|prompt| prompt.contains("<task_complete>")) {
         let commands = keys.map(|keys| format!("<keystrokes duration=\"{duration}\">{keys}</keystrokes>"));
         return format!(

@@ -32,9 +32,9 @@ async fn a_request_is_metered_estimated_or_free_by_how_far_it_came() {
         let mock = Mock::start(move |_| server::whole(StatusCode::from_u16(status).unwrap(), reply.clone())).await;
         let gateway = gateway(&mock.upstream).await;
         let price = Price { input: 1e6, cached_input: 0.0, cache_write: None, output: 1e6 };
-        let pass = gateway.passes.issue(Terms { price: Some(price), ..terms() });
-        ask(&gateway, &pass).await;
-        let Spend { usage, cost_usd, unmetered } = pass.close().spend;
+        let lease = gateway.leases.issue(Terms { price: Some(price), ..terms() });
+        ask(&gateway, &lease).await;
+        let Spend { usage, cost_usd, unmetered } = lease.close().spend;
         let dollars = |tokens: u64| (tokens > 0).then_some(tokens as f64);
         assert_eq!((usage.total(), cost_usd), (reported, dollars(reported)), "{body:.300}");
         let seen = (unmetered.requests, unmetered.estimated_tokens, unmetered.estimated_cost_usd);
@@ -43,14 +43,14 @@ async fn a_request_is_metered_estimated_or_free_by_how_far_it_came() {
 }
 
 #[tokio::test]
-async fn the_end_of_a_pass_charges_the_request_that_it_cuts_off() {
+async fn the_end_of_a_lease_charges_the_request_that_it_cuts_off() {
     let (_model, upstream) = scripted("faults: [{play: silent-stream}]").await;
     let gateway = gateway(&upstream).await;
     let meter = Meter::new(Spend::default(), Caps::default(), Refusal::TrialCap);
-    let pass = gateway.passes.issue(Terms { meters: vec![meter.clone()], ..terms() });
-    let _response = post(&gateway, pass.token(), "/v1/responses").json(&question()).send().await.unwrap();
-    assert_eq!((pass.facts().in_flight.unmetered.requests, meter.spend().unmetered.requests), (1, 0));
-    let facts = pass.close();
+    let lease = gateway.leases.issue(Terms { meters: vec![meter.clone()], ..terms() });
+    let _response = post(&gateway, lease.token(), "/v1/responses").json(&question()).send().await.unwrap();
+    assert_eq!((lease.facts().in_flight.unmetered.requests, meter.spend().unmetered.requests), (1, 0));
+    let facts = lease.close();
     assert_eq!((facts.spend.unmetered.requests, meter.spend()), (1, facts.spend));
 }
 
@@ -61,8 +61,8 @@ async fn a_cap_holds_on_estimates_alone() {
         let mock = Mock::healthy().await;
         let gateway = gateway(&mock.upstream).await;
         let meters = vec![Meter::new(Spend::default(), caps, Refusal::TrialCap)];
-        let pass = gateway.passes.issue(Terms { meters, price: Some(price), ..terms() });
-        assert_eq!([ask(&gateway, &pass).await.0, ask(&gateway, &pass).await.0], [200, 400]);
-        assert_eq!((mock.requests(), pass.facts().refusal), (1, Some(Refusal::TrialCap)));
+        let lease = gateway.leases.issue(Terms { meters, price: Some(price), ..terms() });
+        assert_eq!([ask(&gateway, &lease).await.0, ask(&gateway, &lease).await.0], [200, 400]);
+        assert_eq!((mock.requests(), lease.facts().refusal), (1, Some(Refusal::TrialCap)));
     }
 }

@@ -18,28 +18,28 @@ async fn each_scripted_fault_gets_its_class_and_an_answer_clears_it() {
     ] {
         let (_model, upstream) = scripted(&format!("faults: [{{play: {fault}}}]")).await;
         let gateway = gateway(&upstream).await;
-        let pass = gateway.passes.issue(terms());
-        let response = post(&gateway, pass.token(), "/v1/responses").json(&question()).send().await.unwrap();
+        let lease = gateway.leases.issue(terms());
+        let response = post(&gateway, lease.token(), "/v1/responses").json(&question()).send().await.unwrap();
         assert_eq!(response.status(), status.unwrap_or(200));
         assert_eq!(response.headers().contains_key("retry-after"), retry_after.is_some());
         let body = response.text().await.unwrap();
-        let facts = pass.facts();
+        let facts = lease.facts();
         let failure = facts.failure.unwrap();
         assert_eq!((failure.class, failure.status, failure.retry_after), (class, status, retry_after), "{fault}");
         assert!(facts.failing_since.is_some() && facts.scripted && facts.answered == 0);
         assert!(!body.contains(KEY) && !failure.message.contains(KEY), "{body}");
 
-        ask(&gateway, &pass).await;
-        let facts = pass.facts();
+        ask(&gateway, &lease).await;
+        let facts = lease.facts();
         assert_eq!((facts.requests, facts.answered, facts.failure, facts.failing_since), (2, 1, None, None));
     }
 }
 
 async fn failure_of(upstream: &Upstream) -> Failure {
     let gateway = gateway(upstream).await;
-    let pass = gateway.passes.issue(terms());
-    ask(&gateway, &pass).await;
-    pass.facts().failure.unwrap()
+    let lease = gateway.leases.issue(terms());
+    ask(&gateway, &lease).await;
+    lease.facts().failure.unwrap()
 }
 
 #[tokio::test]
@@ -131,8 +131,8 @@ async fn an_echoed_key_is_masked_in_streams_and_dropped_from_headers() {
     })
     .await;
     let gateway = gateway(&mock.upstream).await;
-    let pass = gateway.passes.issue(terms());
-    let response = post(&gateway, pass.token(), "/v1/responses").json(&question()).send().await.unwrap();
+    let lease = gateway.leases.issue(terms());
+    let response = post(&gateway, lease.token(), "/v1/responses").json(&question()).send().await.unwrap();
     assert!(!response.headers().contains_key("x-request-id"));
     assert_eq!(response.text().await.unwrap(), format!(": [key]\n\n{COMPLETED}"));
 }

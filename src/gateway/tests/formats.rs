@@ -25,9 +25,9 @@ fn request(format: ApiFormat, fields: &Value) -> Value {
     body
 }
 
-async fn ask_in(format: ApiFormat, gateway: &OneWay, pass: &Pass, fields: &Value) -> (u16, String) {
+async fn ask_in(format: ApiFormat, gateway: &OneWay, lease: &Lease, fields: &Value) -> (u16, String) {
     let path = format!("/v1{}", wire_format(format).paths()[0]);
-    let response = post(gateway, pass.token(), &path).json(&request(format, fields)).send().await.unwrap();
+    let response = post(gateway, lease.token(), &path).json(&request(format, fields)).send().await.unwrap();
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
@@ -36,7 +36,8 @@ fn streamed_and_not() -> impl Iterator<Item = (ApiFormat, Value)> {
 }
 
 fn reader(format: ApiFormat, streams: bool) -> Reader {
-    let (body, own_answers) = (request(format, &json!({"stream": streams})).to_string(), Default::default());
+    let body = request(format, &json!({"stream": streams})).to_string();
+    let own_answers = Default::default();
     let admitted =
         wire_format(format).check_request(body.as_bytes(), &Allowed { model: MODEL, own_answers: &own_answers });
     Reader::new(admitted.ok().unwrap().answer, streams)
@@ -54,9 +55,9 @@ async fn every_format_counts_the_same_answer_alike_streamed_or_not() {
     let (_model, upstream) = scripted(&format!("key: {KEY}")).await;
     let gateway = gateway(&upstream).await;
     for (format, stream) in streamed_and_not() {
-        let pass = gateway.passes.issue(any_format());
-        assert_eq!(ask_in(format, &gateway, &pass, &stream).await.0, 200, "{format:?} {stream}");
-        let Facts { answered, tool_calls, spend, .. } = pass.close();
+        let lease = gateway.leases.issue(any_format());
+        assert_eq!(ask_in(format, &gateway, &lease, &stream).await.0, 200, "{format:?} {stream}");
+        let Facts { answered, tool_calls, spend, .. } = lease.close();
         let counts =
             (answered, tool_calls, spend.usage.input_tokens, spend.usage.cached_tokens, spend.usage.output_tokens);
         assert_eq!((counts, spend.unmetered.requests), ((1, 1, 100, 40, 20), 0), "{format:?} {stream}");
@@ -77,9 +78,9 @@ async fn every_format_classes_each_fault_alike() {
         let (_model, upstream) = scripted(&format!("faults: [{{play: {play}, forever: true}}]")).await;
         let gateway = gateway(&upstream).await;
         for (format, stream) in streamed_and_not() {
-            let pass = gateway.passes.issue(any_format());
-            ask_in(format, &gateway, &pass, &stream).await;
-            let facts = pass.close();
+            let lease = gateway.leases.issue(any_format());
+            ask_in(format, &gateway, &lease, &stream).await;
+            let facts = lease.close();
             assert_eq!(
                 (facts.answered, facts.failure.map(|it| it.class)),
                 (0, Some(class)),
@@ -141,10 +142,10 @@ async fn a_chat_stream_is_metered_though_its_client_did_not_ask_and_does_not_see
     let (_model, upstream) = scripted("").await;
     let gateway = gateway(&upstream).await;
     for asks in [false, true] {
-        let pass = gateway.passes.issue(any_format());
+        let lease = gateway.leases.issue(any_format());
         let fields = json!({"stream": true, "stream_options": {"include_usage": asks}});
-        let (_, stream) = ask_in(ChatCompletions, &gateway, &pass, &fields).await;
-        assert_eq!((stream.contains("prompt_tokens"), pass.close().spend.usage.input_tokens), (asks, 100));
+        let (_, stream) = ask_in(ChatCompletions, &gateway, &lease, &fields).await;
+        assert_eq!((stream.contains("prompt_tokens"), lease.close().spend.usage.input_tokens), (asks, 100));
     }
 }
 
@@ -155,7 +156,7 @@ async fn hosted_tools_remote_content_and_other_models_are_refused_and_their_look
     let saying = |part: Value| json!({"messages": [{"role": "user", "content": [part]}]});
     let image = |source: Value| json!({"type": "image", "source": source});
     let in_result = |block: Value| saying(json!({"type": "tool_result", "tool_use_id": "1", "content": [block]}));
-    for (format, fields, passes) in [
+    for (format, fields, leases) in [
         (ChatCompletions, json!({"model": "other"}), false),
         (ChatCompletions, json!({"models": ["other"]}), false),
         (ChatCompletions, json!({"web_search_options": {}}), false),
@@ -179,37 +180,43 @@ async fn hosted_tools_remote_content_and_other_models_are_refused_and_their_look
         (Messages, saying(json!({"type": "tool_use", "input": {"source": {"type": "url", "url": REMOTE}}})), true),
         (Messages, json!({"tools": [{"type": "custom", "name": "web_search"}, {"name": "WebFetch"}]}), true),
     ] {
-        let (pass, before) = (gateway.passes.issue(any_format()), mock.requests());
-        ask_in(format, &gateway, &pass, &fields).await;
-        assert_eq!((mock.requests() > before, pass.facts().refusal.is_none()), (passes, passes), "{format:?} {fields}");
+        let lease = gateway.leases.issue(any_format());
+        let before = mock.requests();
+        ask_in(format, &gateway, &lease, &fields).await;
+        assert_eq!(
+            (mock.requests() > before, lease.facts().refusal.is_none()),
+            (leases, leases),
+            "{format:?} {fields}"
+        );
     }
 }
 
 #[tokio::test]
-async fn a_pass_serves_only_its_agents_formats() {
+async fn a_lease_serves_only_its_agents_formats() {
     let mock = Mock::healthy().await;
     let gateway = gateway(&mock.upstream).await;
-    let pass = gateway.passes.issue(terms());
+    let lease = gateway.leases.issue(terms());
     for format in [ChatCompletions, Messages] {
-        assert_eq!(ask_in(format, &gateway, &pass, &json!({})).await.0, 400);
+        assert_eq!(ask_in(format, &gateway, &lease, &json!({})).await.0, 400);
     }
     assert_eq!(mock.requests(), 0);
 }
 
 #[tokio::test]
 async fn a_token_leads_to_its_own_provider_with_that_ones_key_in_the_formats_header() {
-    let (one, other) = (Mock::healthy().await, Mock::healthy().await);
+    let one = Mock::healthy().await;
+    let other = Mock::healthy().await;
     let of_other = Upstream { key: Secret::new("sk-other-0123456789"), ..other.upstream.clone() };
     let gateway = gateway_among(&of_other, &[&one.upstream, &of_other]).await;
-    let pass = gateway.passes.issue(any_format());
+    let lease = gateway.leases.issue(any_format());
     let message = client().post(format!("http://{}/v1/messages?beta=true", gateway.address()));
-    let message = message.header("x-api-key", pass.token()).header("anthropic-beta", "a,b");
+    let message = message.header("x-api-key", lease.token()).header("anthropic-beta", "a,b");
     message.json(&request(Messages, &json!({}))).send().await.unwrap().text().await.unwrap();
 
     let (head, _) = other.received.lock().unwrap().remove(0);
     assert!(head.uri == "/v1/messages?beta=true" && head.headers["anthropic-beta"] == "a,b");
     assert_eq!(head.headers["x-api-key"], "sk-other-0123456789");
-    assert!(!format!("{:?}", head.headers).contains(pass.token()) && one.requests() == 0);
+    assert!(!format!("{:?}", head.headers).contains(lease.token()) && one.requests() == 0);
 }
 
 #[tokio::test]
@@ -218,11 +225,11 @@ async fn an_agent_that_keeps_overflowing_is_stuck_and_one_that_gets_over_it_is_n
     let (_model, upstream) =
         scripted(&format!("faults: [{overflow_and_summary}{{play: full-context, forever: true}}]")).await;
     let gateway = gateway(&upstream).await;
-    let pass = gateway.passes.issue(Terms { max_dead_ends: Some(3), ..any_format() });
+    let lease = gateway.leases.issue(Terms { max_dead_ends: Some(3), ..any_format() });
     for _ in 0..30 {
-        ask_in(ChatCompletions, &gateway, &pass, &json!({})).await;
+        ask_in(ChatCompletions, &gateway, &lease, &json!({})).await;
     }
-    let facts = pass.close();
+    let facts = lease.close();
     assert_eq!((facts.is_stuck(), facts.answered, facts.requests), (true, 12, 19));
     assert_eq!(facts.failure.unwrap().class, ProviderFailure::ContextWindow);
 }

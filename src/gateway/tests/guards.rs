@@ -15,7 +15,7 @@ fn question_with(fields: &Value) -> String {
 async fn only_health_answers_without_a_token() {
     let mock = Mock::healthy().await;
     let gateway = gateway(&mock.upstream).await;
-    let _pass = gateway.passes.issue(terms());
+    let _lease = gateway.leases.issue(terms());
     assert_eq!(client().get(format!("http://{}/health", gateway.address())).send().await.unwrap().status(), 200);
     for token in ["", "lhtb-guess", KEY] {
         assert_eq!(send(&gateway, token, question().to_string()).await.0, 400);
@@ -40,10 +40,10 @@ async fn other_paths_models_and_bodies_are_refused() {
         ("POST", "/v1/responses", "not json".into()),
         ("POST", "/v1/responses", good.clone() + &" ".repeat(server::MAX_REQUEST_BYTES + 1 - good.len())),
     ] {
-        let pass = gateway.passes.issue(terms());
+        let lease = gateway.leases.issue(terms());
         let request = client().request(method.parse().unwrap(), format!("http://{}{path}", gateway.address()));
-        assert_eq!(request.bearer_auth(pass.token()).body(body).send().await.unwrap().status(), 400, "{path}");
-        assert_eq!(pass.facts().refusal, Some(Refusal::Path));
+        assert_eq!(request.bearer_auth(lease.token()).body(body).send().await.unwrap().status(), 400, "{path}");
+        assert_eq!(lease.facts().refusal, Some(Refusal::Path));
     }
     assert_eq!(mock.requests(), 0);
 }
@@ -71,9 +71,9 @@ async fn hosted_tools_and_remote_content_are_refused_wherever_they_are() {
         json!({"web_search_options": {}}),
         json!({"background": true}),
     ] {
-        let pass = gateway.passes.issue(terms());
-        assert_eq!(send(&gateway, pass.token(), question_with(&fields)).await.0, 400, "{fields}");
-        assert_eq!(pass.facts().refusal, Some(Refusal::HostedTool), "{fields}");
+        let lease = gateway.leases.issue(terms());
+        assert_eq!(send(&gateway, lease.token(), question_with(&fields)).await.0, 400, "{fields}");
+        assert_eq!(lease.facts().refusal, Some(Refusal::HostedTool), "{fields}");
     }
     assert_eq!(mock.requests(), 0);
 }
@@ -82,7 +82,7 @@ async fn hosted_tools_and_remote_content_are_refused_wherever_they_are() {
 async fn local_tools_inline_images_and_mere_words_pass() {
     let mock = Mock::healthy().await;
     let gateway = gateway(&mock.upstream).await;
-    let pass = gateway.passes.issue(terms());
+    let lease = gateway.leases.issue(terms());
     let parameters = json!({"type": "object", "properties": {"image_url": {"type": "string"}}});
     let tools = json!([
         {"type": "function", "name": "web_search", "parameters": parameters},
@@ -96,11 +96,11 @@ async fn local_tools_inline_images_and_mere_words_pass() {
         {"type": "custom_tool_call_output", "output": [{"type": "input_image", "image_url": "data:image/png;base64,"}]},
     ]);
     let body = question_with(&json!({"tools": tools, "input": input, "previous_response_id": null}));
-    assert_eq!(send(&gateway, pass.token(), body).await, (200, COMPLETED.into()));
+    assert_eq!(send(&gateway, lease.token(), body).await, (200, COMPLETED.into()));
 }
 
 #[tokio::test]
-async fn a_cap_refuses_the_next_request_of_every_pass_on_its_meter() {
+async fn a_cap_refuses_the_next_request_of_every_lease_on_its_meter() {
     let (_model, upstream) = scripted("").await;
     let gateway = gateway(&upstream).await;
     let price = Price { input: 1e6, cached_input: 1e6, cache_write: None, output: 1e6 };
@@ -110,8 +110,8 @@ async fn a_cap_refuses_the_next_request_of_every_pass_on_its_meter() {
     ] {
         let terms = Terms { meters: vec![Meter::new(Spend::default(), caps, refusal)], price: Some(price), ..terms() };
         for expected in [(200, 1, None), (200, 1, None), (400, 0, Some(refusal))] {
-            let pass = gateway.passes.issue(terms.clone());
-            assert_eq!((ask(&gateway, &pass).await.0, pass.facts().requests, pass.facts().refusal), expected);
+            let lease = gateway.leases.issue(terms.clone());
+            assert_eq!((ask(&gateway, &lease).await.0, lease.facts().requests, lease.facts().refusal), expected);
         }
     }
 }
@@ -122,14 +122,14 @@ async fn admission_is_asked_before_each_request_and_within_the_deadline() {
     let gateway = gateway(&mock.upstream).await;
     let verdicts = Mutex::new(vec![Err(Refusal::GoalStopped), Ok(())]);
     let admission: Admission = Arc::new(move || std::future::ready(verdicts.lock().unwrap().pop().unwrap()).boxed());
-    let pass = gateway.passes.issue(Terms { admission: Some(admission), ..terms() });
-    assert_eq!((ask(&gateway, &pass).await.0, ask(&gateway, &pass).await.0), (200, 400));
-    assert_eq!(pass.facts().refusal, Some(Refusal::GoalStopped));
+    let lease = gateway.leases.issue(Terms { admission: Some(admission), ..terms() });
+    assert_eq!((ask(&gateway, &lease).await.0, ask(&gateway, &lease).await.0), (200, 400));
+    assert_eq!(lease.facts().refusal, Some(Refusal::GoalStopped));
 
     let hangs: Admission = Arc::new(|| std::future::pending().boxed());
     let deadline = Instant::now() + Duration::from_millis(200);
-    let pass = gateway.passes.issue(Terms { admission: Some(hangs), deadline, ..terms() });
-    assert_eq!((ask(&gateway, &pass).await.0, pass.facts().refusal), (400, Some(Refusal::Deadline)));
+    let lease = gateway.leases.issue(Terms { admission: Some(hangs), deadline, ..terms() });
+    assert_eq!((ask(&gateway, &lease).await.0, lease.facts().refusal), (400, Some(Refusal::Deadline)));
     assert_eq!(mock.requests(), 1);
 }
 

@@ -33,7 +33,8 @@ fn loopback() -> SocketAddr {
 }
 
 fn upstream(base_url: String) -> Upstream {
-    let (url_setting, key_setting) = ("OPENAI_BASE_URL".to_owned(), "OPENAI_API_KEY".to_owned());
+    let url_setting = "OPENAI_BASE_URL".to_owned();
+    let key_setting = "OPENAI_API_KEY".to_owned();
     Upstream { base_url, key: Secret::new(KEY), url_setting, key_setting, idle_timeout: LONG }
 }
 
@@ -73,7 +74,8 @@ impl Mock {
         let received = Arc::new(Mutex::new(Vec::new()));
         let log = received.clone();
         let answer = move |request: server::Request| {
-            let (respond, log) = (respond.clone(), log.clone());
+            let respond = respond.clone();
+            let log = log.clone();
             async move {
                 let (head, body) = request.into_parts();
                 let body = server::read_body(body).await.unwrap();
@@ -105,7 +107,7 @@ fn client() -> reqwest::Client {
 struct OneWay {
     port: Port,
     _gateway: Gateway,
-    passes: Arc<Passes>,
+    leases: Arc<Leases>,
 }
 
 impl OneWay {
@@ -120,8 +122,8 @@ async fn gateway(upstream: &Upstream) -> OneWay {
 
 async fn gateway_among(upstream: &Upstream, all: &[&Upstream]) -> OneWay {
     let gateway = Gateway::start(all.iter().copied()).unwrap();
-    let port = Port::open(loopback(), gateway.door().0).await.unwrap();
-    OneWay { passes: gateway.passes_to(upstream), port, _gateway: gateway }
+    let port = Port::open(loopback(), gateway.acceptor()).await.unwrap();
+    OneWay { leases: gateway.leases_of(upstream), port, _gateway: gateway }
 }
 
 fn post(gateway: &OneWay, token: &str, path: &str) -> reqwest::RequestBuilder {
@@ -133,23 +135,23 @@ async fn send(gateway: &OneWay, token: &str, body: String) -> (u16, String) {
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
-async fn ask(gateway: &OneWay, pass: &Pass) -> (u16, String) {
-    send(gateway, pass.token(), question().to_string()).await
+async fn ask(gateway: &OneWay, lease: &Lease) -> (u16, String) {
+    send(gateway, lease.token(), question().to_string()).await
 }
 
 #[tokio::test]
-async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
+async fn answers_are_counted_and_priced_on_the_lease_and_every_meter() {
     let (_model, upstream) = scripted(&format!("key: {KEY}")).await;
     let gateway = gateway(&upstream).await;
     let earlier =
         Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0), ..Spend::default() };
     let meters = [Spend::default(), earlier].map(|spent| Meter::new(spent, Caps::default(), Refusal::JobCap));
     let price = Price { input: 1e6, cached_input: 0.5e6, cache_write: None, output: 2e6 };
-    let pass = gateway.passes.issue(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
+    let lease = gateway.leases.issue(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
     for _ in 0..2 {
-        assert!(ask(&gateway, &pass).await.1.contains("response.completed"));
+        assert!(ask(&gateway, &lease).await.1.contains("response.completed"));
     }
-    let facts = pass.facts();
+    let facts = lease.facts();
     let usage =
         Usage { input_tokens: 200, cached_tokens: 80, cache_write_tokens: 0, output_tokens: 40, reasoning_tokens: 10 };
     assert_eq!((facts.requests, facts.answered, facts.tool_calls, facts.spend.usage), (2, 2, 2, usage));
@@ -163,9 +165,9 @@ async fn answers_are_counted_and_priced_on_the_pass_and_every_meter() {
 async fn an_idle_model_answers_with_no_tool_call_and_no_invented_cost() {
     let (_model, upstream) = scripted("idle: true").await;
     let gateway = gateway(&upstream).await;
-    let pass = gateway.passes.issue(terms());
-    ask(&gateway, &pass).await;
-    let facts = pass.facts();
+    let lease = gateway.leases.issue(terms());
+    ask(&gateway, &lease).await;
+    let facts = lease.facts();
     assert_eq!((facts.answered, facts.tool_calls, facts.spend.cost_usd), (1, 0, None));
 }
 
@@ -174,9 +176,9 @@ async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() 
     let mock =
         Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9, "output_tokens": 1}}))).await;
     let gateway = gateway(&upstream(format!("{}/?api-version=1", mock.upstream.base_url))).await;
-    let pass = gateway.passes.issue(terms());
+    let lease = gateway.leases.issue(terms());
     let body = format!(r#"{{ "model": "{MODEL}", "input": "Go." }}"#);
-    let request = post(&gateway, pass.token(), "/v1/responses/compact").header("thread-id", "t1");
+    let request = post(&gateway, lease.token(), "/v1/responses/compact").header("thread-id", "t1");
     request.header("openai-project", "other").body(body.clone()).send().await.unwrap().text().await.unwrap();
 
     let (head, received) = mock.received.lock().unwrap().remove(0);
@@ -184,12 +186,12 @@ async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() 
     assert_eq!(received, body);
     assert_eq!(server::keys(&head.headers).next(), Some(KEY));
     assert!(head.headers["thread-id"] == "t1" && !head.headers.contains_key("openai-project"));
-    let facts = pass.facts();
+    let facts = lease.facts();
     assert_eq!((facts.answered, facts.spend.usage.input_tokens, facts.scripted), (1, 9, false));
 }
 
 #[tokio::test]
-async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_pass_cuts_it() {
+async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_lease_cuts_it() {
     for by_deadline in [false, true] {
         let (provider_side, mut hung_up) = tokio::sync::mpsc::channel::<()>(1);
         let provider_side = Arc::new(Mutex::new(Some(provider_side)));
@@ -201,18 +203,18 @@ async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_pass_cuts_it()
         .await;
         let gateway = gateway(&mock.upstream).await;
         let deadline = Instant::now() + if by_deadline { Duration::from_secs(3) } else { LONG };
-        let pass = gateway.passes.issue(Terms { deadline, ..terms() });
-        let token = pass.token().to_owned();
+        let lease = gateway.leases.issue(Terms { deadline, ..terms() });
+        let token = lease.token().to_owned();
         let mut response = post(&gateway, &token, "/v1/responses").json(&question()).send().await.unwrap();
         assert_eq!(response.chunk().await.unwrap().unwrap(), "data: {");
 
-        let pass = by_deadline.then_some(pass);
+        let lease = by_deadline.then_some(lease);
         assert_eq!(response.chunk().await.unwrap(), None);
         assert_eq!(tokio::time::timeout(Duration::from_secs(60), hung_up.recv()).await, Ok(None));
         assert_eq!(send(&gateway, &token, question().to_string()).await.0, 400);
         assert_eq!(mock.requests(), 1);
-        if let Some(pass) = pass {
-            assert_eq!((pass.facts().refusal, pass.facts().failure), (Some(Refusal::Deadline), None));
+        if let Some(lease) = lease {
+            assert_eq!((lease.facts().refusal, lease.facts().failure), (Some(Refusal::Deadline), None));
         }
     }
 }

@@ -138,7 +138,8 @@ impl Amending {
 
     /// `which` is `errors`, an exception's class, or a trial.
     fn rerun(&mut self, which: &str) -> Result<()> {
-        let (mut chosen, mut classes) = (Vec::new(), BTreeSet::new());
+        let mut chosen = Vec::new();
+        let mut classes = BTreeSet::new();
         for trial in &self.plan.trials {
             let view = self.job.dir.trial(&trial.name).view(false)?;
             let is_error = view.status == TrialStatus::Error && !view.is_void();

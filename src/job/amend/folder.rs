@@ -24,7 +24,7 @@ pub(super) fn write(job: &StoredJob, request: &Request, plan: &JobPlan) -> Resul
     for trial in amended.filter(|trial| matches!(trial.fate, Fate::RunAgain | Fate::Regraded)) {
         let planned = plan.trials.iter().find(|planned| planned.name == trial.name).expect("it stays in the plan");
         if job.dir.trial(&trial.name).0.exists() {
-            begin_again(job, request, (planned, trial.fate), &draft.trial(&trial.name))?;
+            begin_again(job, request, planned, trial.fate, &draft.trial(&trial.name))?;
         }
     }
     settle(&job.dir, &draft, plan)
@@ -56,12 +56,7 @@ fn settle(job: &JobDir, draft: &JobDir, plan: &JobPlan) -> Result<()> {
 }
 
 /// Writes the trial's new record, in which all that it has done so far is an earlier attempt.
-fn begin_again(
-    job: &StoredJob,
-    request: &Request,
-    (planned, fate): (&PlannedTrial, Fate),
-    dir: &TrialDir,
-) -> Result<()> {
+fn begin_again(job: &StoredJob, request: &Request, planned: &PlannedTrial, fate: Fate, dir: &TrialDir) -> Result<()> {
     let (task, arm) = subject(&request.experiment, &request.tasks, planned);
     let mut record = new_record(&request.experiment, task, arm);
     let old = job.dir.trial(&planned.name).view(false)?;
@@ -86,7 +81,8 @@ pub fn finish_amendment(job: &JobDir) -> Result<()> {
     }
     let plan = job.required_plan()?;
     for name in plan.trials.iter().map(|trial| &trial.name).filter(|name| settled.join(name).exists()) {
-        let (old, new) = (job.0.join(name), TrialDir(settled.join(name)));
+        let old = job.0.join(name);
+        let new = TrialDir(settled.join(name));
         let number = new.state()?.map_or(1, |record| record.earlier_attempts.len());
         if old.exists() {
             rename(&old, &new.0.join(format!("attempts/{number}")))?;

@@ -12,7 +12,8 @@ impl Amending {
     /// Adds those of `tasks` that are new, and plans every trial that the experiment now has and the plan lacks.
     pub(super) fn grow(&mut self, tasks: impl Iterator<Item = TaskRef>) -> Result<()> {
         let new_tasks = Vec::from_iter(tasks.filter(|task| !self.has_task(&task.name())));
-        let (old, new) = (&self.job.plan.experiment, &mut self.request.experiment);
+        let old = &self.job.plan.experiment;
+        let new = &mut self.request.experiment;
         if new_tasks.is_empty() && new.arms.len() == old.arms.len() && new.n_attempts == old.n_attempts {
             return Ok(());
         }
@@ -62,7 +63,8 @@ impl Amending {
     }
 
     fn reason_for(&self, trial: &PlannedTrial) -> String {
-        let (old, new) = (&self.job.plan.experiment, &self.request.experiment);
+        let old = &self.job.plan.experiment;
+        let new = &self.request.experiment;
         if old.arms.iter().all(|arm| arm.name != trial.arm) {
             format!("add the arm {}", trial.arm)
         } else if !self.has_task(&trial.task) {

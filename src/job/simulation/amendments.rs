@@ -54,7 +54,8 @@ fn crash_at(step: u32) -> (bool, bool) {
     let tasks = Tasks::write();
     let chosen = ["once", "no-reward", "gives-up"].map(|name| tasks.named(name));
     let job = run_job(&chosen, "simulated", Schedule::default(), fastrand::Rng::with_seed(0), Odds::default());
-    let (dir, before) = (&job.dir, view(&job.dir));
+    let dir = &job.dir;
+    let before = view(&job.dir);
     fs_err::write(chosen[0].dir.join("tests/test.sh"), "test -e answer && echo 1 > /logs/verifier/reward.txt").unwrap();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();

@@ -134,7 +134,8 @@ fn spend_adds_up(trial: &Trial, history: &History) {
         let own = Vec::from_iter(requests.iter().filter(|(_, name)| *name == trial.result.trial_name));
         (own.iter().filter(|(at, _)| !may_be_lost(*at)).count() as u64, own.len() as u64)
     };
-    let (spend, (least, most)) = (trial.result.spend(), bounds(&history.answers));
+    let spend = trial.result.spend();
+    let (least, most) = bounds(&history.answers);
     let answers = spend.usage.total() / TOKENS_OF_AN_ANSWER;
     assert!((least..=most).contains(&answers), "{answers} answers are on record, not {least} to {most}");
     assert!(spend.unmetered.requests >= bounds(&history.broken_streams).0, "a broken stream passed for free");

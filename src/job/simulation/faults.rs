@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::simulated::TOKEN_VARIABLE;
 use crate::error::{Error, Result};
-use crate::gateway::Passes;
+use crate::gateway::Leases;
 use crate::gateway::simulated::SimulatedRequest;
 use crate::record::{JobDir, Usage};
 use crate::sandbox::Role;
@@ -86,7 +86,7 @@ pub struct History {
 /// What belongs to one runner's life.
 #[derive(Clone, Default)]
 pub struct RunnerLife {
-    pub passes: Arc<Passes>,
+    pub leases: Arc<Leases>,
     pub signal: CancellationToken,
     pub death: CancellationToken,
 }
@@ -106,7 +106,9 @@ struct State {
 
 impl Faults {
     pub fn new(dir: JobDir, random: fastrand::Rng, odds: Odds) -> Self {
-        let (began, life, history) = (Instant::now(), RunnerLife::default(), History::default());
+        let began = Instant::now();
+        let life = RunnerLife::default();
+        let history = History::default();
         Self(Mutex::new(State { dir, random, odds, began, life, calls_to_fail: 0, is_engine_down: false, history }))
     }
 
@@ -199,7 +201,9 @@ impl Hooks for Faults {
             Some(Fault::Signal) => self.state().life.signal.cancel(),
             Some(Fault::StoppedContainer) => {
                 let world = &mut world.lock().unwrap();
-                self.pick_container(world, of_call).inspect(|id| world.stop(id));
+                if let Some(id) = self.pick_container(world, of_call) {
+                    world.stop(&id);
+                }
             }
             Some(Fault::RemovedContainer) => {
                 let world = &mut world.lock().unwrap();
@@ -244,8 +248,8 @@ impl Hooks for Faults {
     async fn run_program(&self, trial: &str, env: &[(String, String)]) -> u64 {
         self.check_that_phase_is_on_disk(trial);
         let Some((_, token)) = env.iter().find(|(name, _)| name == TOKEN_VARIABLE) else { return 0 };
-        let passes = self.state().life.passes.clone();
-        let Some(request) = SimulatedRequest::send(&passes, token).await else { return 1 };
+        let leases = self.state().life.leases.clone();
+        let Some(request) = SimulatedRequest::send(&leases, token).await else { return 1 };
         sleep(Duration::from_millis(300)).await;
         let drawn = self.draw(OF_PROVIDER, 8);
         let mut state = self.state();

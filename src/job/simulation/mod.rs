@@ -24,7 +24,9 @@ fn check_seeds(count: u64) {
         Err(_) => 0..count,
     };
     let tasks = Tasks::write();
-    let (baselines, seeds, failed) = (Baselines::run(&tasks), Mutex::new(seeds), Mutex::new(Vec::new()));
+    let baselines = Baselines::run(&tasks);
+    let seeds = Mutex::new(seeds);
+    let failed = Mutex::new(Vec::new());
     let next_seed = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MAX_FAILURES);
     let work = || {
         while let Some(seed) = next_seed() {
@@ -62,7 +64,9 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn the_first_seeds_meet_every_fault() {
-    let (tasks, mut seeds, mut unmet) = (Tasks::write(), 0..500, faults::ALL.concat());
+    let tasks = Tasks::write();
+    let mut seeds = 0..500;
+    let mut unmet = faults::ALL.concat();
     while !unmet.is_empty() {
         let seed = seeds.next().unwrap_or_else(|| panic!("no seed met {unmet:?}"));
         let met = runner::run_seed(&tasks, seed).history.faults;

@@ -112,9 +112,11 @@ async fn resume_until_done(
     faults: &Faults,
     machine: &Machine,
 ) -> BTreeMap<String, TrialResult> {
-    let (mut results, mut halts) = (BTreeMap::new(), Vec::new());
+    let mut results = BTreeMap::new();
+    let mut halts = Vec::new();
     while halts.len() < MAX_RUNNERS {
-        let (life, request) = (faults.new_runner(), request());
+        let life = faults.new_runner();
+        let request = request();
         let dir = request.dir.clone();
         let outcome = tokio::select! {
             biased;
@@ -145,7 +147,7 @@ async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) ->
     let arms = Vec::from_iter(request.experiment.model_arms().map(|arm| arm.name.clone()));
     let provider = |arm: &String| ArmProvider {
         arm: arm.clone(),
-        passes: life.passes.clone(),
+        leases: life.leases.clone(),
         address: String::new(),
         request_model: MODEL.to_owned(),
         url_setting: String::new(),

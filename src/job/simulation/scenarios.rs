@@ -44,7 +44,8 @@ fn rate_limits_that_take_the_whole_budget_are_an_error_and_earn_a_retry() {
 
 #[test]
 fn a_trials_cap_ends_its_agent_and_its_work_is_graded() {
-    let (tasks, trial_caps) = (Tasks::write(), Caps { tokens: Some(3 * TOKENS_OF_AN_ANSWER), usd: None });
+    let tasks = Tasks::write();
+    let trial_caps = Caps { tokens: Some(3 * TOKENS_OF_AN_ANSWER), usd: None };
     let job = run(&[tasks.named("passes")], Schedule { trial_caps, ..Schedule::default() }, None);
     let (result, record) = only_trial(&job);
     assert_eq!((job.history.answers.len(), result.reward()), (3, Some(0.25)));

@@ -19,7 +19,8 @@ pub fn warnings(baseline: &Entry, others: &[Entry]) -> Vec<String> {
 
 fn between(a: &Entry, b: &Entry) -> Vec<String> {
     let differ = format!("{} and {} differ in", a.name, b.name);
-    let (of_a, of_b) = (digests(a), digests(b));
+    let of_a = digests(a);
+    let of_b = digests(b);
     let tasks: BTreeSet<_> = of_a.keys().chain(of_b.keys()).copied().collect();
     let (shared, unshared): (Vec<_>, Vec<_>) =
         tasks.into_iter().partition(|task| of_a.contains_key(task) && of_b.contains_key(task));
@@ -36,7 +37,9 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
         let [of_a, of_b] = [a, b].map(|entry| forks::points(entry.arm));
         let unshared = Vec::from_iter(of_a.symmetric_difference(&of_b));
         let warning = || format!("{differ} the checkpoints that they began at: {}", format::some(&unshared));
-        warnings.extend((!unshared.is_empty()).then(warning));
+        if !unshared.is_empty() {
+            warnings.push(warning());
+        }
     }
     let variables = differing_variables(&a.job.variables, &b.job.variables);
     warnings.extend(variables.iter().map(|variable| format!("{differ} {variable}")));
@@ -62,7 +65,8 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
 }
 
 fn within(entry: &Entry) -> Vec<String> {
-    let (name, score) = (&entry.name, &entry.score);
+    let name = &entry.name;
+    let score = &entry.score;
     let remarks = [
         (entry.job.is_scripted(entry.arm), format!("{name} ran with a scripted model")),
         (score.errors > 0, format!("{name} has errors, which count as 0: {}", score.causes())),

@@ -42,7 +42,8 @@ impl<'a> Comparison<'a> {
             };
             entries[..=index].rotate_right(1);
         }
-        let (baseline, others) = (&entries[0], &entries[1..]);
+        let baseline = &entries[0];
+        let others = &entries[1..];
         let pair = |other: &Entry| {
             Paired::new(&baseline.rewards, &other.rewards).ok_or_else(|| {
                 Error::input(format!("{:?} and {:?} have no finished task in common", baseline.name, other.name))

@@ -57,7 +57,9 @@ pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
         let header = ["Largest movers", baseline, &entry.name, "Difference"];
         lines.table(header, &[0], &Vec::from_iter(paired.movers().into_iter().map(mover)));
     }
-    breakdown.iter().for_each(|breakdown| lines.titled(&breakdown.table()));
+    if let Some(breakdown) = &breakdown {
+        lines.titled(&breakdown.table());
+    }
     lines.line(comparison.method());
     lines.finish()
 }

@@ -32,7 +32,8 @@ const FINAL: Kind = ("good", "final grading");
 
 impl Timeline {
     pub fn new(trial: &Trial) -> Option<Self> {
-        let (start, end) = (trial.started_at?, trial.last_at?);
+        let start = trial.started_at?;
+        let end = trial.last_at?;
         let offset = |time: Time| (time - start).as_seconds_f64();
         let phases = || trial.record.iter().flat_map(|record| record.phases());
         let gradings = || phases().flat_map(|phase| &phase.grading);

@@ -41,7 +41,8 @@ impl<'a> TrialView<'a> {
     pub fn new(job: &Job, arm: &'a Arm, trial: &'a Trial, room: usize) -> Self {
         let steps = trial.record.iter().flat_map(|record| &record.steps);
         let phases = steps.flat_map(|step| step.phases.iter().map(move |it| PhaseView::new(step, it)));
-        let (timeline, provenance) = (Timeline::new(trial), provenance::of_trial(job, trial));
+        let timeline = Timeline::new(trial);
+        let provenance = provenance::of_trial(job, trial);
         let GraderFiles { last_lines, failed_tests } = GraderFiles::of(trial);
         let output = last_lines.join("\n");
         let grader_output = output.chars().skip(output.chars().count().saturating_sub(room)).collect();
@@ -79,7 +80,8 @@ impl<'a> TrialView<'a> {
     /// Empty without interim gradings.
     pub fn sparkline(&self) -> String {
         let points = [vec![(0.0, 0.0)], progress(self.trial)].concat();
-        let (x, y) = (Scale::over(self.trial.agent_sec()), Scale::of_rewards(points.iter().map(|point| point.1)));
+        let x = Scale::over(self.trial.agent_sec());
+        let y = Scale::of_rewards(points.iter().map(|point| point.1));
         if has_interim_rewards(self.trial) { Plane { x, y }.steps(&points) } else { String::new() }
     }
 }

@@ -68,7 +68,8 @@ impl Display {
             if self.draws_board && (changed || refreshed.elapsed() >= REDRAW) {
                 refreshed = self.refresh();
                 let (height, width) = Term::stderr().size();
-                let (width, height) = (usize::from(width).saturating_sub(1), usize::from(height).saturating_sub(1));
+                let width = usize::from(width).saturating_sub(1);
+                let height = usize::from(height).saturating_sub(1);
                 self.show(&lines, &table::live_lines(&self.board, width.max(1), height));
             } else if !self.draws_board {
                 if self.detail == Detail::Progress && refreshed.elapsed() >= TOTALS_LINE {

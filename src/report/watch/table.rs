@@ -87,7 +87,9 @@ pub(super) fn live_lines(board: &Board, width: usize, height: usize) -> Vec<Stri
     if lines.len() > room {
         lines.truncate(room.saturating_sub(1));
         let hidden = running.len() - lines.len().saturating_sub(1);
-        lines.extend((room > 0).then(|| format!("… and {hidden} more")));
+        if room > 0 {
+            lines.push(format!("… and {hidden} more"));
+        }
     }
     lines.iter().chain(&summary).map(|line| cut(line, width)).collect()
 }
@@ -99,7 +101,9 @@ pub fn status_lines(board: &Board, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for (columns, rows) in [(FINISHED, finished), (IN_FLIGHT, in_flight)] {
         lines.extend(table(board, columns, &rows, width).iter().map(|line| cut(line, width)));
-        lines.extend((!rows.is_empty()).then(String::new));
+        if !rows.is_empty() {
+            lines.push(String::new());
+        }
     }
     lines.extend(summary(board, width));
     let folder = printable(&board.job.real_path().to_string_lossy());
@@ -216,7 +220,8 @@ mod tests {
             memory_bytes: Some(900 << 20),
             ..Row::default()
         };
-        let (job, trials) = (JobDir("jobs/job".into()), (0..trials).map(row).collect());
+        let job = JobDir("jobs/job".into());
+        let trials = (0..trials).map(row).collect();
         Board {
             job,
             name: "job".into(),
@@ -234,7 +239,8 @@ mod tests {
         for _ in 0..150 {
             let trials = [1, 46, 460][random.usize(..3)];
             let board = board(trials, random.usize(..=trials.min(70)), random.usize(1..12));
-            let (width, height) = (random.usize(1..200), random.usize(0..60));
+            let width = random.usize(1..200);
+            let height = random.usize(0..60);
             let lines = live_lines(&board, width, height);
             assert!(lines.len() <= height, "{height} lines: {lines:#?}");
             for line in lines {

@@ -109,7 +109,8 @@ impl Source {
                     return Ok(());
                 };
                 let time = wake.span.seconds().map(|seconds| format!(" after {}", text::duration(seconds)));
-                let (outcome, spend) = (text::words(wake.outcome), text::spend(wake.spend()));
+                let outcome = text::words(wake.outcome);
+                let spend = text::spend(wake.spend());
                 writeln!(out, "== {outcome}{}{spend}\n", time.unwrap_or_default())
             }
         }

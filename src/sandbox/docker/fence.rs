@@ -6,14 +6,14 @@ use super::containers::Containers;
 use super::firewall::{Fenced, Firewall, PROXY_PORT};
 use crate::error::{Error, Result};
 use crate::gateway::{HostLog, Permit, Proxy};
-use crate::network::Way;
+use crate::network::Route;
 use crate::syntax::Vars;
 use crate::task::Network;
 
 /// The way from a container to the gateway.
 #[derive(Clone)]
 pub struct GatewayAccess {
-    pub way: Arc<Way>,
+    pub route: Arc<Route>,
     pub proxy: Arc<Proxy>,
 }
 
@@ -61,7 +61,7 @@ impl Fence {
 
     /// In both letter cases, because programs differ.
     pub fn proxy_variables(&self) -> Vars {
-        let Some(gateway) = self.route.as_ref().map(|route| route.way.address.ip().to_string()) else {
+        let Some(gateway) = self.route.as_ref().map(|route| route.route.address.ip().to_string()) else {
             return Vars::new();
         };
         let proxy = format!("http://{gateway}:{PROXY_PORT}");

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use crate::engine::{Engine, Labels, ROLE_LABEL, ToolContainer};
 use crate::error::{Context, Kind, Result};
-use crate::network::{LocalNames, Way};
+use crate::network::{LocalNames, Route};
 use crate::runtime::Warden;
 use crate::task::Network;
 use crate::warden::{Blob, FenceRule, Op};
@@ -53,21 +53,21 @@ pub struct Firewall {
     engine: Engine,
     warden: Warden,
     labels: Labels,
-    way: Option<Arc<Way>>,
+    route: Option<Arc<Route>>,
     fenced: Mutex<Fenced>,
     helpers: Mutex<Vec<String>>,
 }
 
 impl Firewall {
     /// `labels` are the project's.
-    pub fn new(engine: &Engine, warden: &Warden, labels: &Labels, way: Option<Arc<Way>>) -> Self {
+    pub fn new(engine: &Engine, warden: &Warden, labels: &Labels, route: Option<Arc<Route>>) -> Self {
         let mut labels = labels.clone();
         labels.insert(ROLE_LABEL.to_owned(), "fence".to_owned());
         Self {
             engine: engine.clone(),
             warden: warden.clone(),
             labels,
-            way,
+            route,
             fenced: Mutex::new(Fenced::Never),
             helpers: Mutex::default(),
         }
@@ -86,7 +86,7 @@ impl Firewall {
         // An online container has nothing to be kept from, unless it is on the model-only network.
         let was_closed = !matches!(present, Fenced::Never | Fenced::Open);
         let needs_rules = |namespace: &&Namespace| {
-            let is_on_model_network = namespace.is_main && self.way.is_some();
+            let is_on_model_network = namespace.is_main && self.route.is_some();
             is_on_model_network || (!namespace.addresses.is_empty() && (!open || was_closed))
         };
         let targets = Vec::from_iter(namespaces.iter().filter(needs_rules));
@@ -99,15 +99,15 @@ impl Firewall {
         if !targets.iter().any(|namespace| namespace.is_main) {
             return Ok(Vec::new());
         }
-        Ok(describe(&rules(open, self.way.as_deref(), &peers), open))
+        Ok(describe(&rules(open, self.route.as_deref(), &peers), open))
     }
 
     pub async fn apply_to(&self, namespace: &Namespace, peers: &[Ipv4Addr], wanted: Fenced) -> Result<()> {
         let open = wanted == Fenced::Open;
-        let way = self.way.as_deref().filter(|_| namespace.is_main);
+        let route = self.route.as_deref().filter(|_| namespace.is_main);
         let local_names = namespace.local_names.as_ref().filter(|_| !open);
         let fence = Op::Fence {
-            rules: rules(open, way, peers),
+            rules: rules(open, route, peers),
             open,
             proxy_port: (namespace.is_main && wanted == Fenced::Proxied).then_some(PROXY_PORT.into()),
             dns_questions: local_names.map(|names| names.questions().into_iter().map(Blob).collect()),
@@ -122,7 +122,7 @@ impl Firewall {
     }
 
     pub async fn apply_to_bridge(&self, container: &str) -> Result<()> {
-        let rules = rules(false, self.way.as_deref(), &[]);
+        let rules = rules(false, self.route.as_deref(), &[]);
         self.load(container, Op::Fence { rules, open: false, proxy_port: None, dns_questions: None }).await
     }
 
@@ -151,16 +151,19 @@ impl Firewall {
     }
 }
 
-fn rules(open: bool, way: Option<&Way>, peers: &[Ipv4Addr]) -> Vec<FenceRule> {
+fn rules(open: bool, route: Option<&Route>, peers: &[Ipv4Addr]) -> Vec<FenceRule> {
     let rule = |first: Ipv4Addr, last: Ipv4Addr, port: Option<u16>, accept| FenceRule {
         first: first.to_bits().into(),
         last: last.to_bits().into(),
         port: port.map(u64::from),
         accept,
     };
-    let gateway = way.map(|way| rule(*way.address.ip(), *way.address.ip(), Some(way.address.port()), true));
+    let gateway = route.map(|route| rule(*route.address.ip(), *route.address.ip(), Some(route.address.port()), true));
     let others: Vec<_> = if open {
-        way.iter().map(|way| rule(way.network.subnet.network(), way.network.subnet.broadcast(), None, false)).collect()
+        route
+            .iter()
+            .map(|route| rule(route.network.subnet.network(), route.network.subnet.broadcast(), None, false))
+            .collect()
     } else {
         peers.iter().map(|&peer| rule(peer, peer, None, true)).collect()
     };

@@ -76,7 +76,9 @@ pub fn of_job(store: &Store, experiment: &Experiment, host: &Host, tasks: &[Task
                 None => images.push(JobImage { source, tasks: vec![name.clone()], timeout }),
                 Some(image) => {
                     image.timeout = image.timeout.max(timeout);
-                    image.tasks.extend((!image.tasks.contains(name)).then(|| name.clone()));
+                    if !image.tasks.contains(name) {
+                        image.tasks.push(name.clone());
+                    }
                 }
             }
         }

@@ -75,7 +75,8 @@ impl PinnedImages {
                 Error::input(message).hint("put the first image back, or run `lhtb-docker amend JOB --rebuild`")
             );
         }
-        let (before, now) = (recorded.identity(), image.identity());
+        let before = recorded.identity();
+        let now = image.identity();
         let message = format!("this job began with {} as {before}, which is now {now}", wanted.source);
         Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
     }

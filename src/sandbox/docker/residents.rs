@@ -14,20 +14,20 @@ pub struct Residents(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    idle: Vec<(Ticket, WardenStream, Instant)>,
+    idle: Vec<(ReturnSlot, WardenStream, Instant)>,
     /// Rises whenever all are dismissed.
     generation: u64,
 }
 
 /// Lets a warden come back after its request.
-pub struct Ticket {
+pub struct ReturnSlot {
     user: Option<String>,
     generation: u64,
 }
 
 impl Residents {
-    pub fn ticket(&self, user: Option<&str>) -> Ticket {
-        Ticket { user: user.map(str::to_owned), generation: self.0.lock().unwrap().generation }
+    pub fn return_slot(&self, user: Option<&str>) -> ReturnSlot {
+        ReturnSlot { user: user.map(str::to_owned), generation: self.0.lock().unwrap().generation }
     }
 
     /// One of this user's that has just said that it is ready.
@@ -35,15 +35,15 @@ impl Residents {
         let mut stream = {
             let idle = &mut self.0.lock().unwrap().idle;
             idle.retain(|(.., since)| since.elapsed().as_secs() + 1 < RESIDENT_IDLE_SEC);
-            idle.remove(idle.iter().rposition(|(ticket, ..)| ticket.user.as_deref() == user)?).1
+            idle.remove(idle.iter().rposition(|(return_slot, ..)| return_slot.user.as_deref() == user)?).1
         };
         tokio::time::timeout(PATIENCE, stream.call()).await.is_ok_and(|is_ready| is_ready).then_some(stream)
     }
 
-    pub fn give_back(&self, ticket: Ticket, mut stream: WardenStream) {
+    pub fn give_back(&self, return_slot: ReturnSlot, mut stream: WardenStream) {
         let mut state = self.0.lock().unwrap();
-        if ticket.generation == state.generation && stream.release() {
-            state.idle.push((ticket, stream, Instant::now()));
+        if return_slot.generation == state.generation && stream.release() {
+            state.idle.push((return_slot, stream, Instant::now()));
         }
     }
 

@@ -15,12 +15,12 @@ use super::bridge::Bridge;
 use super::containers::Containers;
 use super::fence::Fence;
 use super::session::Session;
-use super::{conditions, image_tests, parcel};
+use super::{conditions, image_tests, quick_copy};
 use crate::config::Secrets;
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::fetch::blocking;
-use crate::network::WayWatch;
+use crate::network::RouteWatch;
 use crate::record::{Conditions, ServiceReadBack, TaskImages};
 use crate::runtime::{Part, Runtime, Warden};
 use crate::sandbox::interface::{BRIDGE, Fill, ROOT};
@@ -179,7 +179,7 @@ impl Sandbox for DockerSandbox {
             return Err(Error::rejected(format!("the service {service} does not run")));
         }
         let run = run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER);
-        Ok(Box::new(Session::open(&self.containers, (&facts.id, warden::PROGRAM), user, &[Op::Outlast, run]).await?))
+        Ok(Box::new(Session::open(&self.containers, &facts.id, warden::PROGRAM, user, &[Op::Outlast, run]).await?))
     }
 
     async fn start_bridge(&self, parts: &[Part], mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
@@ -210,16 +210,17 @@ impl Sandbox for DockerSandbox {
 
     async fn upload(&self, directory: &str, fill: Fill) -> Result<()> {
         let fill = Arc::new(fill);
-        if directory == "/" && parcel::put(&self.containers, fill.clone()).await? {
+        if directory == "/" && quick_copy::put(&self.containers, fill.clone()).await? {
             return Ok(());
         }
         self.containers.engine.upload(self.containers.project.main(), directory, move |archive| fill(archive)).await
     }
 
     async fn download(&self, service: Option<&str>, source: &str, target: &Path, filter: Filter) -> Result<Unpacked> {
-        let (container, target) = (self.container_for_transfer(service.unwrap_or(MAIN_SERVICE))?, target.to_owned());
+        let container = self.container_for_transfer(service.unwrap_or(MAIN_SERVICE))?;
+        let target = target.to_owned();
         if container == self.containers.project.main()
-            && let Some(tar) = parcel::get(&self.containers, source).await
+            && let Some(tar) = quick_copy::get(&self.containers, source).await
         {
             return blocking(move || unpack(&mut tar.as_slice(), &target, &filter)).await;
         }
@@ -238,7 +239,7 @@ impl Sandbox for DockerSandbox {
         if !self.give_warden(sidecar).await? {
             return Ok(None);
         }
-        Ok(Some(Box::new(Session::open(&self.containers, (&sidecar.id, warden::PROGRAM), Some(ROOT), &[op]).await?)))
+        Ok(Some(Box::new(Session::open(&self.containers, &sidecar.id, warden::PROGRAM, Some(ROOT), &[op]).await?)))
     }
 
     async fn browse_image(&self, service: &str) -> Result<Box<dyn Process>> {
@@ -254,7 +255,7 @@ impl Sandbox for DockerSandbox {
         let id = engine.create_tool_container(&reader).await?;
         self.readers.lock().unwrap().push(id.clone());
         engine.start_container(&id).await?;
-        Ok(Box::new(Session::open(&self.containers, (&id, warden), Some(ROOT), &[Op::Browse]).await?))
+        Ok(Box::new(Session::open(&self.containers, &id, warden, Some(ROOT), &[Op::Browse]).await?))
     }
 
     async fn close_images(&self) -> Result<()> {
@@ -289,21 +290,21 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn reach_gateway(&self) -> Result<(), Halt> {
-        let Some(way) = self.fence.route.as_ref().map(|route| &route.way) else { return Ok(()) };
-        let watch = way.watch().await?;
-        match self.perform(Some(ROOT), vec![way.probe()]).await {
+        let Some(route) = self.fence.route.as_ref().map(|route| &route.route) else { return Ok(()) };
+        let watch = route.watch().await?;
+        match self.perform(Some(ROOT), vec![route.probe()]).await {
             Err(error) if error.kind == Kind::Rejected => {
                 watch.confirm().await?;
-                Err(Halt::ParkJob(way.explain(error)))
+                Err(Halt::ParkJob(route.explain(error)))
             }
             reached => Ok(reached.map(drop)?),
         }
     }
 
-    async fn watch_way(&self) -> Result<WayWatch> {
+    async fn watch_route(&self) -> Result<RouteWatch> {
         match &self.fence.route {
-            Some(route) => route.way.watch().await,
-            None => Ok(WayWatch::default()),
+            Some(route) => route.route.watch().await,
+            None => Ok(RouteWatch::default()),
         }
     }
 

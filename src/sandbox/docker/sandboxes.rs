@@ -12,7 +12,7 @@ use super::firewall::Firewall;
 use super::pinned::PinnedImages;
 use super::project::{Placement, Project, save_logs_labelled};
 use super::sandbox::DockerSandbox;
-use super::{Blueprint, GatewayAccess, Site, images};
+use super::{Blueprint, EngineSetup, GatewayAccess, images};
 use crate::compose::{CheckedProject, MountKind};
 use crate::config::{Experiment, Host, Secrets, Templates};
 use crate::engine::{JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, TRIAL_LABEL};
@@ -26,7 +26,7 @@ use crate::task::{Environment, MAIN_SERVICE, Network, Task};
 use crate::warden;
 
 pub struct DockerSandboxes {
-    site: Site,
+    engine_setup: EngineSetup,
     experiment: Experiment,
     host: Host,
     job_id: uuid::Uuid,
@@ -42,14 +42,16 @@ pub struct DockerSandboxes {
 impl DockerSandboxes {
     /// `settled_images` are those of the job's earlier runners.
     pub fn new(
-        site: Site,
-        (experiment, host): (&Experiment, &Host),
-        (job_id, job_dir): (uuid::Uuid, &JobDir),
+        engine_setup: EngineSetup,
+        experiment: &Experiment,
+        host: &Host,
+        job_id: uuid::Uuid,
+        job_dir: &JobDir,
         settled_images: BTreeMap<String, TaskImages>,
     ) -> Result<Self> {
         Ok(Self {
-            images: PinnedImages::new(&site.engine, Store::new(&site.engine, host)?, settled_images),
-            site,
+            images: PinnedImages::new(&engine_setup.engine, Store::new(&engine_setup.engine, host)?, settled_images),
+            engine_setup,
             experiment: experiment.clone(),
             host: host.clone(),
             job_id,
@@ -86,17 +88,24 @@ impl DockerSandboxes {
         }
     }
 
-    fn route(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
+    fn access(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
         let calls_model = matches!(spec.purpose, Purpose::Agent { calls_model: true, .. });
         self.gateway.clone().filter(|_| calls_model || self.networks(spec).iter().any(Network::is_allowlist))
     }
 
     fn firewall(&self, spec: &SandboxSpec, placement: &Placement) -> Firewall {
-        Firewall::new(&self.site.engine, &self.site.warden, &placement.labels, self.route(spec).map(|route| route.way))
+        Firewall::new(
+            &self.engine_setup.engine,
+            &self.engine_setup.warden,
+            &placement.labels,
+            self.access(spec).map(|access| access.route),
+        )
     }
 
     fn project(&self, task: &Task, purpose: Purpose) -> Result<CheckedProject> {
-        let (experiment, host, templates) = (&self.experiment, &self.host, Templates::Strict(&self.host.vars));
+        let experiment = &self.experiment;
+        let host = &self.host;
+        let templates = Templates::Strict(&self.host.vars);
         let blueprint = match purpose {
             Purpose::Agent { calls_model, .. } => Blueprint::agent(task, experiment, host, calls_model, templates),
             Purpose::Copy { .. } => Blueprint::agent(task, experiment, host, false, templates),
@@ -123,27 +132,29 @@ impl DockerSandboxes {
             name: spec.name.clone(),
             labels,
             images: image_ids,
-            model_network: self.route(spec).map(|route| route.way.network.id.clone()),
-            online_network: self.site.online_network.clone(),
+            model_network: self.access(spec).map(|access| access.route.network.id.clone()),
+            online_network: self.engine_setup.online_network.clone(),
             volumes,
-            holder_image: self.site.warden.image_id.clone(),
+            holder_image: self.engine_setup.warden.image_id.clone(),
             has_offline_phase: self.networks(spec).iter().any(|network| *network != Network::Public),
         })
     }
 
     fn containers(&self, spec: &SandboxSpec, project: Project, placement: Placement, warden: String) -> Containers {
-        let (engine, warden_volume) = (self.site.engine.clone(), spec.warden_volume.clone());
+        let engine = self.engine_setup.engine.clone();
+        let warden_volume = spec.warden_volume.clone();
         Containers { engine, project, labels: placement.labels, warden, warden_volume, residents: Default::default() }
     }
 
     fn sandbox(&self, spec: &SandboxSpec, containers: Containers, firewall: Firewall) -> DockerSandbox {
         let host_log = self.host_logs.lock().unwrap().entry(spec.trial.to_owned()).or_default().clone();
-        let fence = Fence::new(containers, firewall, self.route(spec), host_log);
+        let fence = Fence::new(containers, firewall, self.access(spec), host_log);
         DockerSandbox::new(fence, self.runtime.clone(), environment(spec).workdir.clone(), spec.images)
     }
 
     async fn take_over(&self, spec: &SandboxSpec<'_>, recorded: &[ServiceReadBack]) -> Result<Adoption> {
-        let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
+        let engine = &self.engine_setup.engine;
+        let checked = self.project(spec.task, spec.purpose)?;
         let placement = self.placement(spec, &checked)?;
         let firewall = self.firewall(spec, &placement);
         let adoption = Project::adopt(engine, &checked, &placement, &firewall, &spec.network, recorded);
@@ -151,7 +162,8 @@ impl DockerSandboxes {
             Ok(adopted) => adopted,
             Err(loss) => return Ok(Adoption::Gone(loss)),
         };
-        let warden = format!("{}/{}", warden::FOLDER, self.site.warden.put_into(engine, &spec.warden_volume).await?);
+        let warden =
+            format!("{}/{}", warden::FOLDER, self.engine_setup.warden.put_into(engine, &spec.warden_volume).await?);
         let containers = self.containers(spec, project, placement, warden);
         Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, firewall)), restarted })
     }
@@ -168,7 +180,7 @@ impl Sandboxes for DockerSandboxes {
     }
 
     fn warden_volume(&self) -> &str {
-        &self.site.warden.volume
+        &self.engine_setup.warden.volume
     }
 
     fn writable_folders(&self, task: &Task) -> Vec<PathBuf> {
@@ -182,7 +194,8 @@ impl Sandboxes for DockerSandboxes {
     }
 
     async fn start(&self, spec: &SandboxSpec<'_>) -> Result<Arc<dyn Sandbox>> {
-        let (engine, checked) = (&self.site.engine, self.project(spec.task, spec.purpose)?);
+        let engine = &self.engine_setup.engine;
+        let checked = self.project(spec.task, spec.purpose)?;
         let placement = self.placement(spec, &checked)?;
         let firewall = self.firewall(spec, &placement);
         let project = Project::start(engine, &checked, &placement, &firewall, &spec.network).await?;
@@ -207,11 +220,11 @@ impl Sandboxes for DockerSandboxes {
     }
 
     async fn remove(&self, trial: &str, role: Option<Role>) -> Result<()> {
-        self.site.engine.remove_labelled(&self.labels(trial, role)).await
+        self.engine_setup.engine.remove_labelled(&self.labels(trial, role)).await
     }
 
     async fn sweep(&self, finished_trials: &[&str]) -> Result<()> {
-        let engine = &self.site.engine;
+        let engine = &self.engine_setup.engine;
         let is_finished = |it: &Object| it.labels.get(TRIAL_LABEL).is_some_and(|it| finished_trials.contains(&&**it));
         let Labelled { mut containers, mut networks, mut volumes } = engine.labelled(&self.job_label()).await?;
         for objects in [&mut containers, &mut networks, &mut volumes] {
@@ -224,15 +237,15 @@ impl Sandboxes for DockerSandboxes {
     }
 
     async fn save_logs(&self, trial: &str, folder: &Path, secrets: &Secrets) -> Result<()> {
-        save_logs_labelled(&self.site.engine, &self.labels(trial, None), folder, secrets).await
+        save_logs_labelled(&self.engine_setup.engine, &self.labels(trial, None), folder, secrets).await
     }
 
     async fn memory_in_use(&self, container: &str) -> Option<u64> {
-        self.site.engine.memory_in_use(container).await
+        self.engine_setup.engine.memory_in_use(container).await
     }
 
     async fn check_disk(&self, min_free_mb: u64) -> Result<()> {
-        self.site.check_disk(min_free_mb).await
+        self.engine_setup.check_disk(min_free_mb).await
     }
 
     fn take_hosts(&self, trial: &str) -> Hosts {
@@ -245,7 +258,7 @@ impl Sandboxes for DockerSandboxes {
     }
 
     async fn ping(&self) -> Result<()> {
-        self.site.engine.ping().await
+        self.engine_setup.engine.ping().await
     }
 }
 

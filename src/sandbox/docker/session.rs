@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::containers::Containers;
-use super::residents::Ticket;
+use super::residents::ReturnSlot;
 use super::stream::WardenStream;
 use crate::error::{Error, Result};
 use crate::sandbox::Process;
@@ -31,7 +31,7 @@ pub struct Session {
     /// Absent only while this is dropped.
     stream: Option<WardenStream>,
     /// Present if the warden is resident.
-    ticket: Option<Ticket>,
+    return_slot: Option<ReturnSlot>,
     /// Whether the warden has said that its work is done.
     is_over: bool,
     heard_at: Instant,
@@ -53,46 +53,50 @@ impl Session {
     /// Starts the warden at `program` and gives it `ops`.
     pub(super) async fn open(
         containers: &Arc<Containers>,
-        (container, program): (&str, &str),
+        container: &str,
+        program: &str,
         user: Option<&str>,
         ops: &[Op],
     ) -> Result<Self> {
         let argv = if is_lasting(ops) { &[program, LASTING][..] } else { &[program] };
         let stream = WardenStream::new(containers.engine.exec(container, argv, user).await?);
-        Ok(Self::begin(containers, container, (stream, None), ops).await)
+        Ok(Self::begin(containers, container, stream, None, ops).await)
     }
 
     /// Gives `ops` to a warden in the main container: to one that waits there, unless they need a fresh one.
     pub(super) async fn in_main(containers: &Arc<Containers>, user: Option<&str>, ops: &[Op]) -> Result<Self> {
-        let (main, program, residents) = (containers.project.main(), &*containers.warden, &containers.residents);
+        let main = containers.project.main();
+        let program = &*containers.warden;
+        let residents = &containers.residents;
         let outlasts = ops.contains(&Op::Outlast);
         if outlasts || ops.iter().any(|op| matches!(op, Op::Still { .. })) {
             residents.dismiss_all();
         }
         if outlasts || is_lasting(ops) {
-            return Self::open(containers, (main, program), user, ops).await;
+            return Self::open(containers, main, program, user, ops).await;
         }
         if let Some(session) = Self::of_resident(containers, user, ops).await {
             return Ok(session);
         }
         let user = containers.plainest(user);
-        let ticket = residents.ticket(user);
+        let return_slot = residents.return_slot(user);
         let stream = WardenStream::new(containers.engine.exec(main, &[program, RESIDENT], user).await?);
-        Ok(Self::begin(containers, main, (stream, Some(ticket)), ops).await)
+        Ok(Self::begin(containers, main, stream, Some(return_slot), ops).await)
     }
 
     /// `None` if no warden of this user's waits in the main container.
     pub(super) async fn of_resident(containers: &Arc<Containers>, user: Option<&str>, ops: &[Op]) -> Option<Self> {
         let user = containers.plainest(user);
-        let ticket = containers.residents.ticket(user);
+        let return_slot = containers.residents.return_slot(user);
         let stream = containers.residents.take(user).await?;
-        Some(Self::begin(containers, containers.project.main(), (stream, Some(ticket)), ops).await)
+        Some(Self::begin(containers, containers.project.main(), stream, Some(return_slot), ops).await)
     }
 
     async fn begin(
         containers: &Arc<Containers>,
         container: &str,
-        (stream, ticket): (WardenStream, Option<Ticket>),
+        stream: WardenStream,
+        return_slot: Option<ReturnSlot>,
         ops: &[Op],
     ) -> Self {
         let mut name = String::new();
@@ -110,7 +114,7 @@ impl Session {
             containers: containers.clone(),
             container: container.to_owned(),
             stream: Some(stream),
-            ticket,
+            return_slot,
             is_over: false,
             heard_at: started,
             limit: started + limit,
@@ -134,7 +138,8 @@ impl Session {
                 tokio::time::sleep(Duration::from_secs(PULSE_SEC)).await;
             }
         };
-        (self._pulse, self.ticket) = (JoinSet::from_iter([beat]), None);
+        self._pulse = JoinSet::from_iter([beat]);
+        self.return_slot = None;
         self
     }
 
@@ -180,8 +185,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let (true, Some(ticket), Some(stream)) = (self.is_over, self.ticket.take(), self.stream.take()) {
-            self.containers.residents.give_back(ticket, stream);
+        if let (true, Some(return_slot), Some(stream)) = (self.is_over, self.return_slot.take(), self.stream.take()) {
+            self.containers.residents.give_back(return_slot, stream);
         }
     }
 }
@@ -223,7 +228,10 @@ impl Process for Session {
             match self.stream().take_reply()? {
                 None => self.receive().await,
                 Some(Reply::Alive) => {}
-                Some(Reply::Started) => (self.started, self.has_started) = (Instant::now(), true),
+                Some(Reply::Started) => {
+                    self.started = Instant::now();
+                    self.has_started = true;
+                }
                 Some(Reply::Failed { message }) => {
                     self.is_over = true;
                     return Err(failure_of_warden(message));

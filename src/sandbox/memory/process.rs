@@ -35,7 +35,8 @@ impl MemoryProcess {
         let call = Call::Other(Some(container));
         let (pid, trial, script) = machine
             .call(call, |world| {
-                let (pid, found) = (world.next_number(), world.running(container)?);
+                let pid = world.next_number();
+                let found = world.running(container)?;
                 Ok((pid, found.trial.clone(), shell::parse(&script_of(found, &command))))
             })
             .await?;
@@ -53,7 +54,8 @@ impl MemoryProcess {
         };
         let earlier_exit = warden.begin()?;
         let limit = warden.command.limit_ms.map_or(FOR_EVER, Duration::from_millis);
-        let (stop, deadline) = (CancellationToken::new(), watch::Sender::new(Instant::now() + limit));
+        let stop = CancellationToken::new();
+        let deadline = watch::Sender::new(Instant::now() + limit);
         let running = warden.run(earlier_exit, stop.clone(), deadline.subscribe()).boxed();
         Ok(Self { running, replies: VecDeque::new(), stop, deadline })
     }
@@ -69,7 +71,8 @@ impl MemoryProcess {
                     .await?;
             }
         };
-        let (stop, deadline) = (CancellationToken::new(), watch::Sender::new(Instant::now()));
+        let stop = CancellationToken::new();
+        let deadline = watch::Sender::new(Instant::now());
         Self { running: running.boxed(), replies: VecDeque::new(), stop, deadline }
     }
 }
@@ -140,7 +143,9 @@ impl Warden {
             let container = world.running(&self.container)?;
             let earlier = receipt.and_then(|path| Exit::take(&mut container.read(path)?));
             self.is_over = earlier.is_some();
-            container.processes.extend(earlier.is_none().then(|| self.process(self.pid, false)));
+            if earlier.is_none() {
+                container.processes.push(self.process(self.pid, false));
+            }
             Ok(earlier)
         })
     }
@@ -187,7 +192,8 @@ impl Warden {
 
     /// Does the next statement.
     fn step(&mut self, world: &mut World) -> Result<Effect> {
-        let (child, container) = (world.next_number(), self.own_container(world)?);
+        let child = world.next_number();
+        let container = self.own_container(world)?;
         let Some(statement) = self.script.pop_front() else { return Ok(Effect::Exit(self.status)) };
         let effect = if statement.needs_success.is_some_and(|needed| needed != (self.status == 0)) {
             Effect::Status(self.status)

@@ -219,7 +219,8 @@ impl Sandbox for MemorySandbox {
     }
 
     async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()> {
-        let (id, tar) = (self.id_of(service)?, tar_of(fill)?);
+        let id = self.id_of(service)?;
+        let tar = tar_of(fill)?;
         let unpack = |world: &mut World| match world.containers.get_mut(id) {
             Some(container) => container.unpack("/", &tar),
             None => Err(Error::failed(format!("there is no container {id}"))),
@@ -262,7 +263,8 @@ impl Sandbox for MemorySandbox {
 }
 
 fn tar_of(fill: Fill) -> Result<Vec<u8>> {
-    let (mut file, mut tar) = (tempfile::tempfile()?, Vec::new());
+    let mut file = tempfile::tempfile()?;
+    let mut tar = Vec::new();
     Archive::write(std::io::BufWriter::new(file.try_clone()?), fill)?;
     file.rewind()?;
     file.read_to_end(&mut tar)?;

@@ -23,7 +23,8 @@ pub enum Effect {
 pub fn parse(script: &str) -> Vec<Statement> {
     let mut statements = Vec::new();
     for line in script.lines().filter(|line| !line.starts_with('#')) {
-        let (mut words, mut needs_success) = (Vec::new(), None);
+        let mut words = Vec::new();
+        let mut needs_success = None;
         for word in line.split_whitespace().chain([";"]) {
             if !matches!(word, ";" | "&" | "&&" | "||") {
                 words.push(word.to_owned());

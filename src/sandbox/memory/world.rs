@@ -131,7 +131,8 @@ impl Container {
                 return (!self.exists(path)).then_some(Reply::Missing);
             }
             Op::CheckBare { path, except } => {
-                let (folder, allowed) = (Path::new(&path), Path::new(&path).join(except));
+                let folder = Path::new(&path);
+                let allowed = Path::new(&path).join(except);
                 let has_more = self.files.keys().any(|name| name.parent() == Some(folder) && *name != allowed);
                 return (self.exists(folder) && !has_more).then_some(Reply::Bare { path });
             }
@@ -161,7 +162,8 @@ impl Container {
 
     pub fn unpack(&mut self, directory: &str, tar: &[u8]) -> Result<()> {
         for entry in tar::Archive::new(tar).entries()? {
-            let (mut entry, mut content) = (entry?, Vec::new());
+            let mut entry = entry?;
+            let mut content = Vec::new();
             entry.read_to_end(&mut content)?;
             let path: PathBuf = Path::new(directory).join(entry.path()?).components().collect();
             self.write(path, entry.header().entry_type().is_file().then_some(content));
@@ -176,7 +178,8 @@ impl Container {
         }
         let mut tar = tar::Builder::new(Vec::new());
         for (path, content) in self.files.iter().filter(|(path, _)| path.starts_with(source)) {
-            let (mut header, bytes) = (tar::Header::new_gnu(), content.as_deref().unwrap_or_default());
+            let mut header = tar::Header::new_gnu();
+            let bytes = content.as_deref().unwrap_or_default();
             header.set_entry_type(if content.is_some() { tar::EntryType::Regular } else { tar::EntryType::Directory });
             header.set_mode(0o755);
             header.set_size(bytes.len() as u64);

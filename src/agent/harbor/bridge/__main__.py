@@ -33,12 +33,12 @@ def build(order: dict[str, Any], channel: Channel) -> "Driver":
 
 async def serve(channel: Channel) -> None:
     order = await channel.next_order()
-    with channel.errand() as outcome:
+    with channel.carrying_out() as outcome:
         driver = build(order, channel)
         outcome["about"] = driver.about()
     while outcome.get("about"):
         order = await channel.next_order()
-        with channel.errand():
+        with channel.carrying_out():
             await channel.until_cancelled(driver.set_up(order) if order["order"] == "set_up" else driver.run(order))
 
 
@@ -48,7 +48,7 @@ async def main() -> None:
         channel.listen()
         await serve(channel)
         return
-    with channel.errand() as outcome:
+    with channel.carrying_out() as outcome:
         outcome["about"] = build(json.loads(Path(sys.argv[1]).read_bytes()), channel).about()
 
 

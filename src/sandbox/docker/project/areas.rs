@@ -9,7 +9,8 @@ use crate::sandbox::{Areas, SharedVolume};
 
 impl Project {
     pub fn areas(&self) -> Areas {
-        let (mut areas, mut seen) = (Areas::default(), BTreeSet::new());
+        let mut areas = Areas::default();
+        let mut seen = BTreeSet::new();
         let mut names = Vec::from_iter(self.services.keys().filter(|name| !self.finished.contains(*name)));
         names.sort_by_key(|name| *name != MAIN);
         for name in names {

@@ -19,8 +19,11 @@ pub fn compare(planned: &NewService, found: &ServiceFacts, internal: Option<&[St
         ("its process limit", &limits.pids, &found.limits.pids),
         ("`privileged`", &service.privileged, &found.privileged),
     ] {
-        let (planned, found) = (planned.to_string(), found.to_string());
-        differences.extend((planned != found).then(|| format!("{what} is {found}, not {planned}")));
+        let planned = planned.to_string();
+        let found = found.to_string();
+        if planned != found {
+            differences.push(format!("{what} is {found}, not {planned}"));
+        }
     }
     let capabilities = |names: &[String]| names.iter().map(|name| capability(name)).collect();
     for (what, planned, found) in [

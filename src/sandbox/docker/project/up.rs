@@ -77,7 +77,9 @@ async fn await_condition(engine: &Engine, name: &str, id: &str, condition: Condi
                 let kind = if was_stopped { Kind::Failed } else { Kind::Rejected };
                 let mut error = Error::new(kind, format!("the service {name} {fault}"));
                 let log = engine.log_tail(id, LOG_LINES).await.unwrap_or_default();
-                error.causes.extend((!log.trim().is_empty()).then(|| format!("its last output: {:.2000}", log.trim())));
+                if !log.trim().is_empty() {
+                    error.causes.push(format!("its last output: {:.2000}", log.trim()));
+                }
                 return Err(error);
             }
         }

@@ -89,7 +89,7 @@ class Channel:
         await working
 
     @contextlib.contextmanager
-    def errand(self) -> Iterator[Message]:
+    def carrying_out(self) -> Iterator[Message]:
         """Tells the runner how an order ended, with what is put into the outcome."""
         outcome: Message = {}
         try:

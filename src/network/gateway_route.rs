@@ -1,9 +1,9 @@
-//! The way from the model-only network to the gateway. It counts only once a container has reached this very runner.
+//! The route from the model-only network to the gateway. It counts only once a container has reached this very runner.
 
 use std::net::SocketAddrV4;
 
 use super::bridges::ModelNetwork;
-use super::listen::{Door, Port};
+use super::listen::{Acceptor, Port};
 use super::relay::{Line, Relay};
 use crate::config::{GatewayRoute, Host};
 use crate::engine::{Engine, ToolContainer};
@@ -12,7 +12,7 @@ use crate::runtime::Warden;
 use crate::warden::Op;
 
 /// It is open until it is dropped.
-pub struct Way {
+pub struct Route {
     pub network: ModelNetwork,
     pub address: SocketAddrV4,
     /// Only our own gateway answers for this path.
@@ -27,25 +27,28 @@ enum Listener {
 
 /// Tells whether the way has been whole since this was taken. A way without a relay always is.
 #[derive(Clone, Default)]
-pub struct WayWatch(Option<Line>);
+pub struct RouteWatch(Option<Line>);
 
-impl Way {
-    /// `door` is the gateway's.
+impl Route {
+    /// `acceptor` is the gateway's.
     pub async fn open(
-        (engine, warden): (&Engine, &Warden),
-        (network, host): (ModelNetwork, &Host),
-        (door, proof_path): (Door, &str),
+        engine: &Engine,
+        warden: &Warden,
+        network: ModelNetwork,
+        host: &Host,
+        acceptor: Acceptor,
+        proof_path: &str,
     ) -> Result<Self> {
         let wanted = SocketAddrV4::new(network.gateway, host.gateway_port.unwrap_or(0));
         let proven = async |port, listener| {
             let address = SocketAddrV4::new(network.gateway, port);
-            let way = Self { network: network.clone(), address, proof_path: proof_path.to_owned(), listener };
+            let route = Self { network: network.clone(), address, proof_path: proof_path.to_owned(), listener };
             let on_the_network = ToolContainer { network: Some(network.id.clone()), ..ToolContainer::default() };
-            warden.ask(engine, way.probe(), on_the_network).await.map_err(|error| way.explain(error))?;
-            Ok::<_, Error>(way)
+            warden.ask(engine, route.probe(), on_the_network).await.map_err(|error| route.explain(error))?;
+            Ok::<_, Error>(route)
         };
         if host.gateway_route != Some(GatewayRoute::Relay) {
-            let bound = match Port::open(wanted.into(), door.clone()).await {
+            let bound = match Port::open(wanted.into(), acceptor.clone()).await {
                 Ok(port) => proven(port.address.port(), Listener::Runner { _port: port }).await,
                 Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
                     return Err(cannot_listen(&network, wanted, error));
@@ -58,7 +61,7 @@ impl Way {
                 outcome => return outcome,
             }
         }
-        let relay = Relay::start(engine, warden, wanted, door).await?;
+        let relay = Relay::start(engine, warden, wanted, acceptor).await?;
         proven(relay.address.port(), Listener::Relay(relay)).await
     }
 
@@ -86,15 +89,15 @@ impl Way {
     }
 
     /// Waits for a relay that is being started again.
-    pub async fn watch(&self) -> Result<WayWatch> {
+    pub async fn watch(&self) -> Result<RouteWatch> {
         match &self.listener {
-            Listener::Runner { .. } => Ok(WayWatch(None)),
-            Listener::Relay(relay) => relay.line().await.map(Some).map(WayWatch),
+            Listener::Runner { .. } => Ok(RouteWatch(None)),
+            Listener::Relay(relay) => relay.line().await.map(Some).map(RouteWatch),
         }
     }
 }
 
-impl WayWatch {
+impl RouteWatch {
     pub async fn loss(&self) -> Error {
         match &self.0 {
             Some(line) => line.loss().await,

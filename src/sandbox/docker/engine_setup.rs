@@ -13,7 +13,7 @@ use crate::config::Host;
 use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer};
 use crate::error::{Error, Kind, Result};
 use crate::gateway::Gateway;
-use crate::network::{self, Way};
+use crate::network::{self, Route};
 use crate::record::{check_disk, require_room};
 use crate::runtime::Warden;
 
@@ -22,7 +22,7 @@ const MEASURE_PAUSE: Duration = Duration::from_secs(20);
 const BOUND: &str = "/bound";
 
 #[derive(Clone)]
-pub struct Site {
+pub struct EngineSetup {
     pub engine: Engine,
     pub warden: Warden,
     pub(super) online_network: String,
@@ -30,16 +30,17 @@ pub struct Site {
     free_disk: Arc<Mutex<Option<(u64, Instant)>>>,
 }
 
-impl Site {
+impl EngineSetup {
     pub async fn prepare(engine: &Engine) -> Result<Self> {
         let (warden, online_network) = tokio::try_join!(Warden::ensure(engine), network::ensure_online(engine))?;
         Ok(Self { engine: engine.clone(), warden, online_network, free_disk: Arc::default() })
     }
 
-    pub async fn open_way_to(&self, gateway: &Gateway, host: &Host) -> Result<GatewayAccess> {
+    pub async fn open_route_to(&self, gateway: &Gateway, host: &Host) -> Result<GatewayAccess> {
         let network = network::ensure(&self.engine, host).await?;
-        let way = Way::open((&self.engine, &self.warden), (network, host), gateway.door()).await?;
-        Ok(GatewayAccess { way: Arc::new(way), proxy: gateway.proxy() })
+        let route =
+            Route::open(&self.engine, &self.warden, network, host, gateway.acceptor(), gateway.proof_path()).await?;
+        Ok(GatewayAccess { route: Arc::new(route), proxy: gateway.proxy() })
     }
 
     pub(super) async fn check_disk(&self, min_free_mb: u64) -> Result<()> {
@@ -64,7 +65,8 @@ pub async fn check_binds(engine: &Engine, warden: &Warden, project: &CheckedProj
         for mount in service.volumes.iter().filter(|mount| mount.kind == MountKind::Bind) {
             let source = mount.source.as_deref().unwrap_or_default();
             if !is_shared(engine, warden, source).await? {
-                let (target, endpoint) = (&mount.target, &engine.info.endpoint);
+                let target = &mount.target;
+                let endpoint = &engine.info.endpoint;
                 return Err(Error::input(format!(
                     "`services.{name}.volumes` binds {source} to {target}, but the engine at {endpoint} does not see our {source}"
                 ))

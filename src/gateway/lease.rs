@@ -25,7 +25,7 @@ pub type Admission = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Refusal>> + S
 pub struct Terms {
     /// From [`new_token`]. A program that outlasts its wakes keeps one for all of them.
     pub token: String,
-    /// Until [`Pass::set_deadline`] moves it.
+    /// Until [`Lease::set_deadline`] moves it.
     pub deadline: Instant,
     pub formats: &'static [ApiFormat],
     /// The only model that may be asked for, as requests name it.
@@ -45,16 +45,16 @@ pub fn new_token() -> String {
 }
 
 /// Dropping it, or reaching its deadline, ends the token and the requests in flight.
-pub struct Pass {
-    grant: Arc<Grant>,
-    passes: Arc<Passes>,
+pub struct Lease {
+    lease_state: Arc<LeaseState>,
+    leases: Arc<Leases>,
     deadline: watch::Sender<Instant>,
 }
 
-impl Pass {
+impl Lease {
     /// What the agent sends in place of the key.
     pub fn token(&self) -> &str {
-        &self.grant.terms.token
+        &self.lease_state.terms.token
     }
 
     pub fn set_deadline(&self, deadline: Instant) {
@@ -62,43 +62,43 @@ impl Pass {
     }
 
     pub fn facts(&self) -> Facts {
-        let estimate = |size: &Size| billing::estimated(*size, self.grant.terms.price.as_ref());
-        let in_flight = self.grant.unbilled.lock().unwrap().values().map(estimate).sum();
-        let mut facts = self.grant.facts().clone();
+        let estimate = |size: &Size| billing::estimated(*size, self.lease_state.terms.price.as_ref());
+        let in_flight = self.lease_state.unbilled.lock().unwrap().values().map(estimate).sum();
+        let mut facts = self.lease_state.facts().clone();
         facts.in_flight = in_flight;
         facts
     }
 
-    /// Ends the pass, and returns its facts with the requests that this cuts off.
+    /// Ends the lease, and returns its facts with the requests that this cuts off.
     pub fn close(self) -> Facts {
-        let grant = self.grant.clone();
+        let lease_state = self.lease_state.clone();
         drop(self);
-        grant.facts().clone()
+        lease_state.facts().clone()
     }
 }
 
-impl Drop for Pass {
+impl Drop for Lease {
     fn drop(&mut self) {
-        self.passes.by_token.lock().unwrap().remove(self.token());
-        let cut_off = Vec::from_iter(self.grant.unbilled.lock().unwrap().keys().copied());
-        cut_off.into_iter().for_each(|request| self.grant.settle(request, Bill::Unknown));
+        self.leases.by_token.lock().unwrap().remove(self.token());
+        let cut_off = Vec::from_iter(self.lease_state.unbilled.lock().unwrap().keys().copied());
+        cut_off.into_iter().for_each(|request| self.lease_state.settle(request, Bill::Unknown));
     }
 }
 
-/// The passes to one provider that are valid now.
+/// The leases to one provider that are valid now.
 #[derive(Default)]
-pub struct Passes {
-    by_token: Mutex<HashMap<String, Arc<Grant>>>,
+pub struct Leases {
+    by_token: Mutex<HashMap<String, Arc<LeaseState>>>,
     last_answer: LastAnswer,
 }
 
 /// When the provider last answered any wake.
 type LastAnswer = Arc<Mutex<Option<Instant>>>;
 
-impl Passes {
-    pub fn issue(self: &Arc<Self>, terms: Terms) -> Pass {
+impl Leases {
+    pub fn issue(self: &Arc<Self>, terms: Terms) -> Lease {
         let (sender, deadline) = watch::channel(terms.deadline);
-        let grant = Arc::new(Grant {
+        let lease_state = Arc::new(LeaseState {
             facts: Mutex::new(Facts::new(terms.max_dead_ends)),
             terms,
             slots: Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT)),
@@ -108,8 +108,8 @@ impl Passes {
             last_answer: self.last_answer.clone(),
             deadline,
         });
-        self.by_token.lock().unwrap().insert(grant.terms.token.clone(), grant.clone());
-        Pass { grant, passes: self.clone(), deadline: sender }
+        self.by_token.lock().unwrap().insert(lease_state.terms.token.clone(), lease_state.clone());
+        Lease { lease_state, leases: self.clone(), deadline: sender }
     }
 
     /// Whether the provider has answered any wake since `instant`.
@@ -117,13 +117,13 @@ impl Passes {
         self.last_answer.lock().unwrap().is_some_and(|answered| answered >= instant)
     }
 
-    pub(super) fn find(&self, token: &str) -> Option<Arc<Grant>> {
+    pub(super) fn find(&self, token: &str) -> Option<Arc<LeaseState>> {
         self.by_token.lock().unwrap().get(token).cloned()
     }
 }
 
-/// The side of a pass that its requests see.
-pub(super) struct Grant {
+/// The side of a lease that its requests see.
+pub(super) struct LeaseState {
     pub terms: Terms,
     pub slots: Arc<Semaphore>,
     pub own_answers: Mutex<HashSet<String>>,
@@ -133,16 +133,16 @@ pub(super) struct Grant {
     /// By the request's number.
     unbilled: Mutex<HashMap<u64, Size>>,
     last_answer: LastAnswer,
-    /// It closes with the pass.
+    /// It closes with the lease.
     deadline: watch::Receiver<Instant>,
 }
 
-impl Grant {
+impl LeaseState {
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
         self.facts.lock().unwrap()
     }
 
-    /// Runs `work` for as long as the pass lasts. With no time left it does not start.
+    /// Runs `work` for as long as the lease lasts. With no time left it does not start.
     pub async fn while_valid<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

@@ -12,16 +12,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::files;
-use crate::protocol::{Blob, Item, PARCEL_BYTES};
+use crate::protocol::{Blob, Item, QUICK_COPY_BYTES};
 use crate::survey::Mounts;
 
 /// What an item counts for, besides its name and its content.
 const ITEM_BYTES: usize = 512;
 
-pub fn put(parcel: &[Item]) -> io::Result<()> {
+pub fn put(quick_copy: &[Item]) -> io::Result<()> {
     let mounts = Mounts::read()?;
     let path_of = |item: &Item| Path::new("/").join(OsStr::from_bytes(&item.path.0));
-    for item in parcel {
+    for item in quick_copy {
         let path = path_of(item);
         refuse_mounts(&path, &mounts)?;
         match &item.content {
@@ -30,7 +30,7 @@ pub fn put(parcel: &[Item]) -> io::Result<()> {
         }
     }
     // Afterwards, because writing into a folder changes its time.
-    for item in parcel {
+    for item in quick_copy {
         let file = files::open_without_following(&path_of(item))?;
         fchown(&file, Some(0), Some(0))?;
         file.set_permissions(Permissions::from_mode(item.mode as u32))?;
@@ -40,7 +40,9 @@ pub fn put(parcel: &[Item]) -> io::Result<()> {
 }
 
 pub fn pack(folder: &Path) -> io::Result<Vec<Item>> {
-    let (mounts, mut parcel, mut bytes_left) = (Mounts::read()?, Vec::new(), PARCEL_BYTES);
+    let mounts = Mounts::read()?;
+    let mut quick_copy = Vec::new();
+    let mut bytes_left = QUICK_COPY_BYTES;
     let top = folder.file_name().filter(|_| folder.is_dir()).ok_or_else(not_plain)?;
     let mut waiting = vec![(folder.to_owned(), PathBuf::from(top))];
     while let Some((path, name)) = waiting.pop() {
@@ -48,7 +50,7 @@ pub fn pack(folder: &Path) -> io::Result<Vec<Item>> {
         let (item, is_folder) = read_item(&path, &name, bytes_left)?;
         let bytes = ITEM_BYTES + item.path.0.len() + item.content.as_ref().map_or(0, |content| content.0.len());
         bytes_left = bytes_left.checked_sub(bytes).ok_or_else(not_plain)?;
-        parcel.push(item);
+        quick_copy.push(item);
         if is_folder {
             for entry in fs::read_dir(&path)?.take(bytes_left / ITEM_BYTES + 1) {
                 let entry = entry?;
@@ -56,7 +58,7 @@ pub fn pack(folder: &Path) -> io::Result<Vec<Item>> {
             }
         }
     }
-    Ok(parcel)
+    Ok(quick_copy)
 }
 
 /// Also says whether it is a folder.
@@ -72,7 +74,8 @@ fn read_item(path: &Path, name: &Path, most_bytes: usize) -> io::Result<(Item, b
         }
         false => return Err(not_plain()),
     };
-    let (mode, mtime) = (u64::from(metadata.mode() & 0o7777), metadata.mtime().max(0).unsigned_abs());
+    let mode = u64::from(metadata.mode() & 0o7777);
+    let mtime = metadata.mtime().max(0).unsigned_abs();
     Ok((Item { path: Blob(name.as_os_str().as_bytes().to_vec()), mode, mtime, content }, metadata.is_dir()))
 }
 
