@@ -12,7 +12,7 @@ use super::sheet::sheet;
 use super::trial::Trial;
 use super::{Breakdown, rules};
 use crate::error::Result;
-use crate::record::CheckpointRecord;
+use crate::record::{CheckpointRecord, End};
 
 /// The version of the JSON documents. Adding a field does not change it.
 pub const FORMAT: u32 = 1;
@@ -127,7 +127,7 @@ fn trial(job: &Job, trial: &Trial) -> Value {
         "standing_reason": trial.standing.and_then(|_| evidence.reason()),
         "void_rewards": trial.void_rewards(),
         "ruling": evidence.ruling,
-        "end": trial.end(),
+        "end": trial.end().map(End::name),
         "exception": trial.exception,
         "phases": trial.phases(),
         "wakes": trial.wakes(),

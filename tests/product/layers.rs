@@ -184,7 +184,7 @@ fn a_trial_and_what_it_rests_on_name_no_agents_program_and_only_the_engine_names
         let path = entry.path();
         let text = std::fs::read_to_string(entry.path()).unwrap().to_lowercase();
         let is_in = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(Path::new("src").join(folder)));
-        let is_neutral = is_in(&["trial", "grading", "sandbox", "record"]) && !is_in(&["record/format_1.rs"]);
+        let is_neutral = is_in(&["trial", "grading", "sandbox", "record"]);
         for (word, is_allowed) in [
             ("codex", !is_neutral),
             ("loopx", !is_neutral),
@@ -193,5 +193,42 @@ fn a_trial_and_what_it_rests_on_name_no_agents_program_and_only_the_engine_names
         ] {
             assert!(is_allowed || !text.contains(word), "{} names {word}", path.display());
         }
+    }
+}
+
+/// The functions that take a tuple, and the `let`s that pack several bindings into one.
+#[derive(Default)]
+struct Packed(Vec<String>);
+
+impl Visit<'_> for Packed {
+    fn visit_signature(&mut self, signature: &syn::Signature) {
+        let is_tuple = |input: &syn::FnArg| matches!(input, syn::FnArg::Typed(it) if matches!(&*it.ty, syn::Type::Tuple(tuple) if !tuple.elems.is_empty()));
+        if signature.inputs.iter().any(is_tuple) {
+            self.0.push(format!("fn {}", signature.ident));
+        }
+    }
+
+    fn visit_local(&mut self, local: &syn::Local) {
+        let is_packed = |init: &syn::LocalInit| init.diverge.is_none() && matches!(*init.expr, syn::Expr::Tuple(_));
+        if matches!(local.pat, syn::Pat::Tuple(_)) && local.init.as_ref().is_some_and(is_packed) {
+            self.0.push("a `let` of a tuple".to_owned());
+        }
+        visit::visit_local(self, local);
+    }
+}
+
+fn packed(source: &str) -> Vec<String> {
+    let mut packed = Packed::default();
+    packed.visit_file(&syn::parse_file(source).unwrap());
+    packed.0
+}
+
+#[test]
+fn no_function_takes_a_tuple_and_no_let_packs_its_bindings() {
+    assert_eq!(packed("fn f((a, b): (u8, u8)) { let (c, d) = (a, b); let (e, f) = g(); }").len(), 2);
+    let files = ["src", "tests", "benches"].into_iter().flat_map(walkdir::WalkDir::new).flatten();
+    for file in files.filter(|it| it.path().extension().is_some_and(|it| it == "rs")) {
+        let found = packed(&std::fs::read_to_string(file.path()).unwrap());
+        assert!(found.is_empty(), "{} has {found:?}", file.path().display());
     }
 }

@@ -170,8 +170,7 @@ fn a_running_job_is_reported_as_far_as_it_has_come() {
     let mut state = trial(&[0.25])["lhtb_docker"].take();
     let open = json!({ "started_at": time(30.0) });
     state["steps"] = json!([{ "phases": [{ "number": 1, "span": open, "wakes": [{ "id": "0001", "span": open }] }] }]);
-    let live =
-        json!({ "updated_at": time(99.0), "spent_sec": 69.0, "spend": { "usage": { "input_tokens": 700_000 } } });
+    let live = json!({ "updated_at": chrono::Utc::now(), "spent_sec": 69.0, "spend": { "usage": { "input_tokens": 700_000 } } });
     scratch.write(running.join("state.json"), state.to_string()).write(running.join("live.json"), live.to_string());
     let lock = fs::File::create(job.dir.join("runner.lock")).unwrap();
     lock.lock().unwrap();

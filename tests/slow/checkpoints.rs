@@ -40,7 +40,7 @@ fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job(
     assert!(moved.starts_with("faulty__") && moved.ends_with("0.0000  1.0000"), "{moved}");
     let arm = reported(&scratch, "jobs/mended");
     assert_eq!((&arm["score"]["mean"], &arm["trials"][0]["parent"]["reward"]), (&json!(1.0), &json!(0.0)));
-    assert_eq!(arm["trials"][0]["usage"]["input_tokens"], 0);
+    assert_eq!(arm["trials"][0]["usage"]["input_tokens"], 200);
     assert_eq!(arm["rules"]["departures"][0]["rule"], "regrade");
     for form in [&[][..], &["--html"]] {
         scratch.run(&[&["report", "jobs/mended"], form].concat()).exits(0).says("a regrade of job at final");

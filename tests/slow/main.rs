@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agreement;
 mod amend;
 mod checkout;
 mod checkpoints;
@@ -11,12 +12,14 @@ mod clock;
 mod demo;
 mod fence;
 mod forks;
+mod format_1_study;
 mod grading;
 mod images;
 mod isolation;
 mod kills;
 mod machine_faults;
 mod modes;
+mod moves;
 mod options;
 mod own_container;
 mod planning;
@@ -26,6 +29,7 @@ mod relay;
 mod restore;
 mod resume;
 mod runtime;
+mod secrets;
 mod services;
 mod shards;
 mod stillness;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::support::provider::Provider;
-use crate::support::{BASE_IMAGE, Scratch, finish};
+use crate::support::{BASE_IMAGE, Scratch, finish, seeds};
 
 const PYTHON: &str = "/opt/lhtb/env/bin/python3";
 const CHANGES_IN_A_WAKE: usize = 80;
@@ -94,13 +94,11 @@ fn write_task(scratch: &Scratch, seed: u64) {
         .write(format!("tasks/{name}/environment/docker-compose.yaml"), COMPOSE);
 }
 
-/// `LHTB_TEST_SEED=17` tries the two seeds from 17 on.
 #[test]
 fn a_restored_container_its_volumes_and_its_sidecar_equal_the_originals() {
-    let first = std::env::var("LHTB_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let scratch = Scratch::new();
     let provider = Provider::start("");
-    let seeds = first..first + 2;
+    let seeds = seeds(2);
     seeds.clone().for_each(|seed| write_task(&scratch, seed));
     // The second wake's checkpoint and the final one are built on the first.
     finish(&mut provider.job(&scratch, &["--checkpoints", "wake"])).exits(0);

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::provider::Provider;
 use crate::support::trial::{each, phases};
-use crate::support::{BASE_IMAGE, Background, Scratch, docker, finish, wait_for};
+use crate::support::{BASE_IMAGE, Background, Scratch, docker, finish, seeds, wait_for};
 
 const TWO_STEPS: &str = "[[steps]]\nname = 'one'\n[[steps]]\nname = 'two'\n";
 const ROOTS: [&str; 5] = ["/app", "/image", "/tmp", "/dev/shm", "/volume"];
@@ -50,7 +50,7 @@ fn changes(random: &mut fastrand::Rng, count: usize) -> String {
 #[test]
 fn whatever_the_tests_do_to_files_is_put_back() {
     let scratch = Scratch::new();
-    let seeds = std::env::var("LHTB_TEST_SEED").map_or(0..12, |seed| seed.parse().map(|it: u64| it..it + 1).unwrap());
+    let seeds = seeds(12);
     for seed in seeds.clone() {
         let name = format!("seed-{seed}");
         let mut random = fastrand::Rng::with_seed(seed);

@@ -265,6 +265,12 @@ pub fn docker(args: &[&str]) -> String {
     finish(Command::new("docker").args(args)).exits(0).stdout.trim().to_owned()
 }
 
+/// So many seeds, from 0 or from `LHTB_TEST_SEED`.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let first = std::env::var("LHTB_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    first..first + count
+}
+
 /// A name that no other test, and no other run of this one, uses.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:08x}", fastrand::u32(..))

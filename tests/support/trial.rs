@@ -9,6 +9,10 @@ use super::{Background, Outcome, Scratch, docker, finish, wait_for};
 /// Shell code that says that it has come this far, and goes on once `open_gate` is called.
 pub const GATE: &str = "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.2; done";
 
+/// Shell code with which a `command` agent asks its model once.
+pub const ASK: &str = r#"curl -sSf "$OPENAI_BASE_URL/chat/completions" -H "Authorization: Bearer $OPENAI_API_KEY" \
+    -d '{"model": "test-model", "messages": [{"role": "user", "content": "Hello"}]}' > /dev/null"#;
+
 pub fn phases(result: &Value) -> Vec<Value> {
     result["lhtb_docker"]["steps"][0]["phases"].as_array().unwrap_or_else(|| panic!("no phases in {result:#}")).clone()
 }
