@@ -104,7 +104,9 @@ impl Undo<'_> {
             ..node(&entry.path, &entry.stamp)
         };
         container.make(node.clone()).await;
-        if let Some(content) = entry.content.as_ref().filter(|_| entry.link.is_none()) {
+        if let Some(content) = entry.content.as_ref()
+            && entry.link.is_none()
+        {
             for piece in content.pieces(self.store, self.masks) {
                 container.append(piece?).await;
             }

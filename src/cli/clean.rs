@@ -29,7 +29,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    if let Some(job) = args.job.clone().filter(|_| args.checkpoints) {
+    if let Some(job) = args.job.clone()
+        && args.checkpoints
+    {
         return super::clean_checkpoints::run(job, args.dry_run, args.yes);
     }
     let engine = Engine::connect().await?;

@@ -15,7 +15,9 @@ pub fn merge(shape: &Shape, base: Option<Value>, layer: Value) -> Value {
             for (key, value) in entries {
                 let earlier = merged.swap_remove(&key);
                 let is_reset = matches!(&value, Value::Tagged(tagged) if tagged.tag == RESET);
-                if let Some(shape) = key.as_str().and_then(|key| shape.at(key)).filter(|_| !is_reset) {
+                if let Some(shape) = key.as_str().and_then(|key| shape.at(key))
+                    && !is_reset
+                {
                     merged.insert(key, merge(shape, earlier, value));
                 }
             }

@@ -62,7 +62,9 @@ fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<
 pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
     let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
     let flag = option.or((!flags.models.is_empty()).then_some("--model"));
-    if let Some(flag) = flag.filter(|_| !parent.agent.calls_model()) {
+    if let Some(flag) = flag
+        && !parent.agent.calls_model()
+    {
         return Err(Error::input(format!("{flag} does not apply to the {} agent", parent.agent.name())).hint("drop it"));
     }
     let host = flags.host()?;

@@ -15,6 +15,8 @@ const TELLING_PARTS: [&str; 9] =
     ["KEY", "SECRET", "TOKEN", "PASSWORD", "CREDENTIAL", "AUTH", "PASSWD", "PASSPHRASE", "COOKIE"];
 /// At the end of a name, after an underscore.
 const TELLING_ENDS: [&str; 3] = ["PASS", "PAT", "PWD"];
+/// How well-known services start their tokens.
+const TOKEN_STARTS: [&str; 10] = ["sk-", "sk_", "ghp_", "gho_", "github_pat_", "glpat-", "hf_", "xox", "AKIA", "AIza"];
 const DESCRIBING_ENDS: [&str; 9] = ["MODEL", "IMAGE", "TAG", "VERSION", "BRANCH", "NAME", "REGION", "MODE", "DATASET"];
 
 /// Where a credential is masked. Each scope takes in those before it.
@@ -48,6 +50,8 @@ pub fn scope_of_variable(name: &str, value: &str) -> Option<Scope> {
     }
     match shape(value) {
         Shape::Random => Some(Scope::Names),
+        // No name has so long a mix by chance.
+        Shape::Phrase if is_telling && value.len() > MAX_WORD_BYTES && switches(value) > 1 => Some(Scope::Names),
         Shape::Phrase if is_telling => Some(Scope::Work),
         Shape::Word if is_telling => Some(Scope::Text),
         Shape::Phrase if may_be_passphrase(name, value) => Some(Scope::Text),
@@ -106,7 +110,8 @@ fn parts(value: &str) -> impl Iterator<Item = &str> {
 fn shape(value: &str) -> Shape {
     let has_both_cases = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
     let is_jumbled = has_both_cases && !value.contains(' ') && switches(value) >= 6;
-    if is_jumbled || parts(value).any(is_random) {
+    let starts_like_token = value.len() > MAX_WORD_BYTES && TOKEN_STARTS.iter().any(|start| value.starts_with(start));
+    if is_jumbled || starts_like_token || parts(value).any(is_random) {
         return Shape::Random;
     }
     let is_of_one_kind = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
@@ -187,6 +192,9 @@ mod tests {
             ("AUTH_THRESHOLD", "0.333333333", None),
             ("LOGIN", "correct-horse-battery", Some(Scope::Text)),
             ("DB_PASS", "hunter22", Some(Scope::Work)),
+            ("DEPLOY", "sk-7cj-x30a-eofGm-u-mcsHLuws", Some(Scope::Names)),
+            ("DEPLOY_KEY", "t7cj-x30a-eofGm-u-mcsHLuws", Some(Scope::Names)),
+            ("AUTH_MODE", "client-credentials-flow", Some(Scope::Work)),
             ("PROXY", "http://me:open-sesame@proxy.test", Some(Scope::Work)),
         ] {
             assert_eq!(scope_of_variable(name, value), scope, "{name}={value}");

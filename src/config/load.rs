@@ -75,7 +75,10 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, preset: Preset) -> Resu
     }
     draft.overlay_files(&flags.job_files)?;
     if let Preset::Smoke(task) = &preset {
-        flags.include.extend(task.clone().or_else(|| flags.include.is_empty().then(|| SMOKE_TASK.to_owned())));
+        flags.include.extend(task.clone());
+        if flags.include.is_empty() {
+            flags.include.push(SMOKE_TASK.to_owned());
+        }
         // The job file's name belongs to the whole job.
         draft.job_name = None;
     }

@@ -101,7 +101,10 @@ impl Experiment {
         for (key, value) in self.env_tables_mut().flatten() {
             let names = [key.as_str(), var::OPENAI_API_KEY, var::ANTHROPIC_API_KEY];
             let name = names.into_iter().find(|name| host.vars.get(*name) == Some(value));
-            if let Some(name) = name.filter(|_| !value.is_empty() && is_secret_literal(key, value)) {
+            if let Some(name) = name
+                && !value.is_empty()
+                && is_secret_literal(key, value)
+            {
                 *value = format!("${{{name}}}");
             }
         }
@@ -182,9 +185,11 @@ impl Experiment {
         if self.runs_solution() {
             tables.push((&task.solution_env, None));
         }
-        for verifier in task.steps.iter().map(|step| &step.verifier).filter(|_| !self.verifier.disable) {
-            tables.push((&verifier.env, Some(&self.verifier.env)));
-            tables.extend(verifier.separate.iter().map(|own| (&own.environment.env, Some(&self.environment.env))));
+        if !self.verifier.disable {
+            for verifier in task.steps.iter().map(|step| &step.verifier) {
+                tables.push((&verifier.env, Some(&self.verifier.env)));
+                tables.extend(verifier.separate.iter().map(|own| (&own.environment.env, Some(&self.environment.env))));
+            }
         }
         let entries = tables.into_iter().flat_map(|(own, job)| {
             own.iter().filter(move |(key, _)| !job.is_some_and(|job: &EnvTable| job.contains_key(*key)))

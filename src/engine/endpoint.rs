@@ -68,7 +68,9 @@ impl Endpoint {
     pub fn explain(&self, error: Error) -> Error {
         if self.host.starts_with("ssh://") {
             error.hint("check that Docker runs there, that this user may use it, and that sshd allows forwarding")
-        } else if let Some(folder) = self.certificates.as_ref().filter(|_| !self.is_socket()) {
+        } else if let Some(folder) = self.certificates.as_ref()
+            && !self.is_socket()
+        {
             error.hint(format!("check that Docker listens there, and the certificates in {}", folder.display()))
         } else {
             error

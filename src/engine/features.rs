@@ -21,7 +21,9 @@ impl Features {
             ))
             .hint("add it to `runtimes` in Docker's daemon.json, or remove the key"));
         }
-        if let Some((key, device)) = service.cdi_devices().next().filter(|_| !self.has_cdi) {
+        if let Some((key, device)) = service.cdi_devices().next()
+            && !self.has_cdi
+        {
             return Err(Error::input(format!("`services.{name}.{key}` names {device}, and the engine has no CDI"))
                 .hint(
                     "use Docker 25 or later with `features.cdi` on in its daemon.json, or ask for GPUs with `gpus`",

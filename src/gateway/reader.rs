@@ -34,7 +34,9 @@ impl Reader {
             }
             if self.streams {
                 self.line.extend_from_slice(piece);
-                seen.extend(piece.ends_with(b"\n").then(|| self.end_line()).into_iter().flatten());
+                if piece.ends_with(b"\n") {
+                    seen.extend(self.end_line());
+                }
             }
         }
         Ok(seen)

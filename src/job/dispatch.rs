@@ -127,7 +127,9 @@ impl Dispatch {
 
     /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
     async fn start_trials(&mut self) -> Result<()> {
-        while let Some(&index) = self.queue.front().filter(|_| !self.stop.is_cancelled()) {
+        while let Some(&index) = self.queue.front()
+            && !self.stop.is_cancelled()
+        {
             let Job { context, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
             if self.job.held_arms.contains_key(&planned.arm) {
@@ -138,7 +140,9 @@ impl Dispatch {
             if !has_room(&context.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
                 break;
             }
-            if let Some(latest) = self.parked_trials.last().filter(|_| self.parked_in_a_row >= MAX_PARKED_IN_A_ROW) {
+            if let Some(latest) = self.parked_trials.last()
+                && self.parked_in_a_row >= MAX_PARKED_IN_A_ROW
+            {
                 return Err(latest.clone().context(format!("{MAX_PARKED_IN_A_ROW} trials in a row were parked")));
             }
             if !ledger.begun.contains(&planned.name) {

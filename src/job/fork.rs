@@ -58,7 +58,9 @@ impl Fork<'_> {
 
     fn request(&self, dir: JobDir, flags: &Overrides) -> Result<Request> {
         let Self { parent, trial, .. } = self;
-        if let Some(original) = parent.plan.derived.as_ref().filter(|_| parent.plan.is_regrade()) {
+        if let Some(original) = parent.plan.derived.as_ref()
+            && parent.plan.is_regrade()
+        {
             let error = Error::input(format!("{} is a regrade, in which no agent ran", parent.dir.0.display()));
             return Err(error.hint(format!("fork the job {} instead", original.job)));
         }

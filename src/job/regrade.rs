@@ -62,6 +62,14 @@ impl<'a> Regrade<'a> {
         if kept < all {
             review.warnings.insert(format!("-p has the tasks of only {kept} of the {all} trials"));
         }
+        let gone = Vec::from_iter(self.request.experiment.tasks.iter().filter(|task| task.copy.is_some()));
+        if let Some(first) = gone.first() {
+            review.warnings.insert(format!(
+                "{} of the tasks were not found, such as {}, so the tests that the job kept are run; for others, pass -p",
+                gone.len(),
+                first.path.display()
+            ));
+        }
         for variable in differing_variables(&self.plan.variables, &self.parent.plan.variables) {
             review.warnings.insert(format!("the regrade and {} differ in {variable}", self.parent.plan.name));
         }

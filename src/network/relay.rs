@@ -136,7 +136,11 @@ async fn carry(
                 }
                 reply = replies.next() => {
                     match reply.map_err(|_| lost())? {
-                        Reply::Finished => pulses.pop_front().flatten().into_iter().for_each(tell),
+                        Reply::Finished => {
+                            if let Some(asker) = pulses.pop_front().flatten() {
+                                tell(asker);
+                            }
+                        }
                         Reply::Connected { connection, peer } => {
                             let (ours, servers) = tokio::io::duplex(RELAY_PACKET_BYTES);
                             let _ = acceptor.send(Connection { stream: Box::new(servers), peer: peer.parse()? });
@@ -144,7 +148,11 @@ async fn carry(
                             carriers.spawn(carry_one(connection, ours, received, credits.clone(), controls.clone()));
                             fars.insert(connection, Far { data: Some(data), credits });
                         }
-                        Reply::Relayed { connection, packet } => fars.get_mut(&connection).into_iter().for_each(|far| far.take(&packet)),
+                        Reply::Relayed { connection, packet } => {
+                            if let Some(far) = fars.get_mut(&connection) {
+                                far.take(&packet);
+                            }
+                        }
                         _ => {}
                     }
                     continue;

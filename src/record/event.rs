@@ -70,7 +70,9 @@ impl Event {
             file => file?,
         };
         for line in BufReader::new(file).split(b'\n') {
-            serde_json::from_slice(&line?).into_iter().for_each(&mut each);
+            if let Ok(event) = serde_json::from_slice(&line?) {
+                each(event);
+            }
         }
         Ok(())
     }

@@ -105,9 +105,11 @@ fn watches_of_step<'a>(record: &TrialRecord, step: &'a StepRecord) -> Vec<Watche
     let name = step.name.as_deref();
     let mut watches = Vec::new();
     // The interim gradings in a regrade's record are those of the old tests.
-    for phase in step.phases.iter().filter(|_| record.regrade.is_none()) {
-        if let Some(watch) = phase.grading.as_ref().and_then(|grading| grading.watch.as_ref()) {
-            watches.push(Watched { step: name, phase: Some(phase.number), watch });
+    if record.regrade.is_none() {
+        for phase in &step.phases {
+            if let Some(watch) = phase.grading.as_ref().and_then(|grading| grading.watch.as_ref()) {
+                watches.push(Watched { step: name, phase: Some(phase.number), watch });
+            }
         }
     }
     if let Some(watch) = &step.watch {

@@ -118,7 +118,9 @@ impl Score {
     /// Such as `1 void, 2 doubted; mean without the doubted 0.4100 (44 trials)`. `None` if there is none of either.
     pub fn standings(&self) -> Option<String> {
         let mut words = format!("{} void, {} doubted", self.void, self.doubted);
-        if let Some(mean) = self.mean_without_doubted.filter(|_| self.doubted > 0) {
+        if let Some(mean) = self.mean_without_doubted
+            && self.doubted > 0
+        {
             let trials = format::count(self.planned - self.doubted, "trial");
             words += &format!("; mean without the doubted {mean:.4} ({trials})");
         }

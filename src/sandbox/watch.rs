@@ -18,10 +18,13 @@ pub struct Watch {
 impl Watch {
     pub async fn begin(sandbox: &dyn Sandbox, plan: &WatchPlan, spare: &Spare) -> Result<Self> {
         let mut sidecars = Vec::new();
-        for volume in sandbox.areas().shared_volumes.into_iter().filter(|_| !plan.written_folders.is_empty()) {
-            let written_folders = vec![volume.place.to_string_lossy().into_owned()];
-            let op = Op::Watch { plan: WatchPlan { written_folders, ..WatchPlan::default() }, spare: Spare::default() };
-            sidecars.extend(start(sandbox, &volume.sidecar, op).await?.map(|process| (volume, process)));
+        if !plan.written_folders.is_empty() {
+            for volume in sandbox.areas().shared_volumes {
+                let written_folders = vec![volume.place.to_string_lossy().into_owned()];
+                let op =
+                    Op::Watch { plan: WatchPlan { written_folders, ..WatchPlan::default() }, spare: Spare::default() };
+                sidecars.extend(start(sandbox, &volume.sidecar, op).await?.map(|process| (volume, process)));
+            }
         }
         let main = start(sandbox, MAIN_SERVICE, Op::Watch { plan: plan.clone(), spare: spare.clone() }).await?;
         Ok(Self { main, sidecars })

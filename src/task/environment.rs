@@ -66,13 +66,17 @@ impl Environment {
         }
         table.refuse(&["tpu"], "Docker has no TPUs")?;
         let gpus = table.get("gpus", Self::read_gpus)?.unwrap_or(0);
-        if let Some(types) = table.field("gpu_types").filter(|_| gpus > 0) {
+        if let Some(types) = table.field("gpu_types")
+            && gpus > 0
+        {
             types.warn("is ignored: Docker gives out whichever GPUs the host has");
         }
         let legacy = |allowed| if allowed { Network::Public } else { Network::Offline };
         let legacy = table.get("allow_internet", Field::boolean)?.map(legacy);
         let network = Network::read(&table)?.or(legacy.clone()).unwrap_or(Network::Public);
-        if let Some(field) = table.field("allow_internet").filter(|_| legacy.as_ref() != Some(&network)) {
+        if let Some(field) = table.field("allow_internet")
+            && legacy.as_ref() != Some(&network)
+        {
             field.warn("is ignored, because `network_mode` says otherwise");
         }
         Ok(Self {

@@ -94,11 +94,13 @@ impl<'a> Attempt<'a> {
         } else {
             StillSandbox::with_services(&self.sandbox, trial.exemptions(), services, agent_returns).await?
         };
-        for command in still.listeners().iter().filter(|_| services == Release::None) {
-            trial.journal.note(format!(
+        if services == Release::None {
+            for command in still.listeners().iter() {
+                trial.journal.note(format!(
                 "the agent's `{command:.200}` was listening on a socket, and was stopped for grading; if the tests need \
                  it, leave out `--services none`"
             ));
+            }
         }
         Ok(still)
     }

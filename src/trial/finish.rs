@@ -18,7 +18,9 @@ pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let Trial { journal, policy, task, .. } = attempt.trial;
     let still = still(attempt).await?;
     let due = journal.read(|record| due_for_step(record, &policy.times, task.steps.len()));
-    if let Some(name) = due.filter(|_| !attempt.trial.is_regrade()) {
+    if let Some(name) = due
+        && !attempt.trial.is_regrade()
+    {
         attempt.checkpoints.take(Point::named(name)).await?;
     }
     copy_agents_logs(attempt.trial, &still).await?;

@@ -82,7 +82,7 @@ impl Arm {
         let key = match self.route {
             Route::Usual => json!(format!("Bearer {KEY}")),
             Route::OwnWithKey => json!(format!("Bearer {OWN_KEY}")),
-            Route::OwnWithoutKey => Value::Null,
+            Route::OwnWithoutKey => json!("Bearer no-key-is-set"),
         };
         let requests = self.provider.requests();
         let seen = Vec::from_iter(requests.iter().map(|it| json!([it["body"]["model"], it["authorization"]])));

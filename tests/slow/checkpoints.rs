@@ -47,14 +47,14 @@ fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job(
     }
 
     std::fs::rename(scratch.path("tasks"), scratch.path("moved")).unwrap();
-    scratch.run(&["regrade", "jobs/job"]).exits(2).says("pass -p");
+    scratch.run(&["regrade", "jobs/job", "--job-name", "kept"]).exits(0).says("pass -p").says("0 of 2 rewards moved");
     let one_task = ["regrade", "jobs/job", "-p", "moved/sound", "--job-name", "one"];
     finish(&mut provider.serve(scratch.command(&one_task))).exits(0).says("only 1 of the 2").says("0 of 1 reward");
     scratch.run(&one_task).exits(2).says("exists already");
     scratch.run(&["regrade", "jobs/job", "-p", "moved", "--at", "wake-9"]).exits(2).says("one such as final");
     scratch.run(&["regrade", "jobs/job", "-p", "moved", "-o", "jobs/job"]).exits(2).says("inside the job");
     scratch.run(&["fork", "jobs/mended", "faulty"]).exits(2).says("fork the job job");
-    assert_eq!(std::fs::read_dir(scratch.path("jobs")).unwrap().count(), 3);
+    assert_eq!(std::fs::read_dir(scratch.path("jobs")).unwrap().count(), 4);
     assert!(scratch.job_files() == files, "the job has changed");
     assert_eq!(provider.requests().len(), requests);
     scratch.assert_nothing_left();
@@ -96,7 +96,9 @@ fn checkpoints_within_a_wake_give_the_reward_over_time_and_hold_no_secret_and_no
     }
     assert!(has_masked_a_token && scratch.read("final/app/key").starts_with("****"));
 
-    scratch.run(&["regrade", "jobs/job", "--at", "all", "--job-name", "curve"]).exits(0);
+    let regrade = ["regrade", "jobs/job", "--at", "all", "--job-name", "curve"];
+    scratch.run(&regrade).exits(1).says("the saved work holds the value of OPENAI_API_KEY");
+    finish(&mut provider.serve(scratch.command(&["resume", "jobs/curve"]))).exits(0);
     let points = reported(&scratch, "jobs/curve")["trials"][0]["regraded_checkpoints"].as_array().unwrap().clone();
     assert_eq!(each(&points, "/point"), each(&checkpoints, "/name"));
     let mut rewards = Vec::from_iter(points.iter().filter_map(|it| it["reward"].as_f64()).filter(|it| *it > 0.0));

@@ -25,7 +25,10 @@ fn with_140_seconds_a_heartbeat_works_and_admission_refuses_a_request_after_the_
     for (entry, admits) in arms {
         let result = scratch.result_of_arm("task", &format!("{entry}-{admits}"));
         assert_eq!(result["verifier_result"]["rewards"]["reward"], 1.0);
-        assert_eq!(agent_end(&result), &json!({"cause": "scheduler_stop", "detail": "goal_stopped"}));
+        assert_eq!(
+            agent_end(&result),
+            &json!({"cause": "scheduler_stop", "counts_as": "exited", "detail": "goal_stopped"})
+        );
         let wake = wakes(&result).pop().unwrap();
         assert!((1.0..140.0).contains(&wake["limit_sec"].as_f64().unwrap()));
         let wanted = if admits { json!(["failed", "goal_stopped"]) } else { json!(["completed", null]) };

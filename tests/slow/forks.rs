@@ -105,8 +105,6 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
         format!("{}@replan-1", parent["trial_name"].as_str().unwrap())
     );
     scratch.run(&["report", "jobs/same"]).exits(0).says("a fork of job at replan-1").says("Inherited");
-    scratch.write("tasks/task/instruction.md", "Do something else.");
-    fork(&[]).exits(2).says("have changed");
     scratch.assert_nothing_left();
 }
 

@@ -1,5 +1,8 @@
 //! A job that is renamed, copied or parted from its tasks, and what it holds on to.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -65,12 +68,13 @@ fn a_job_that_is_unpacked_elsewhere_without_its_tasks_or_agent_grows_regrades_an
     let trial = away.json("jobs/received/plan.json")["trials"][0]["name"].take();
     away.run(&["fork", "jobs/received", trial.as_str().unwrap(), "--job-name", "forked"]).exits(0);
     assert_eq!(rewards(&away, "jobs/forked"), json!([0.5]));
-    assert_eq!(std::fs::read_dir(away.path("jobs/received/inputs/tasks")).unwrap().count(), 1);
+    let kept = std::fs::read_dir(away.path("jobs/received/inputs/tasks")).unwrap().flatten();
+    assert_eq!(kept.filter(|entry| entry.path().is_dir()).count(), 1);
     away.assert_nothing_left();
 }
 
 #[test]
-fn a_fork_says_that_it_runs_the_old_code_and_takes_the_new_when_asked() {
+fn a_fork_runs_the_old_task_and_the_old_code_and_takes_the_new_code_when_asked() {
     let scratch = Scratch::new();
     write_task(&scratch, "");
     write_agent(&scratch, 0.5);
@@ -79,6 +83,7 @@ fn a_fork_says_that_it_runs_the_old_code_and_takes_the_new_when_asked() {
     assert!(!fork(&["same"]).stderr.contains("-a command"));
 
     write_agent(&scratch, 0.75);
+    scratch.write("tasks/task/tests/test.sh", "#!/bin/bash\necho 0 > /logs/verifier/reward.txt\n");
     fork(&["old"]).says("-a command");
     fork(&["new", "-a", "command"]);
     assert_eq!(["jobs/old", "jobs/new"].map(|job| rewards(&scratch, job)), [json!([0.5]), json!([0.75])]);
@@ -129,11 +134,25 @@ fn a_job_keeps_the_first_value_of_a_variable_or_refuses_by_its_name() {
     scratch.assert_job_lacks(second_key.1);
 }
 
+/// The address of a file that is different each time.
+fn changing_download() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/file", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]);
+            let head = "HTTP/1.1 200 OK\r\ncontent-length: 16\r\nconnection: close\r\n\r\n";
+            let _ = write!(stream, "{head}{:016x}", fastrand::u64(..));
+        }
+    });
+    url
+}
+
 #[test]
 fn a_second_build_of_an_image_is_taken_only_by_an_amendment_and_is_reported() {
     let scratch = Scratch::new();
     write_task(&scratch, "");
-    let dockerfile = format!("FROM {BASE_IMAGE}\nRUN echo {} $(date +%N) > /built\n", fastrand::u64(..));
+    let dockerfile = format!("FROM {BASE_IMAGE}\nADD {} /download\n", changing_download());
     scratch.write("tasks/task/task.toml", "").write("tasks/task/environment/Dockerfile", dockerfile);
     let remove_image = || {
         let id = scratch.json("jobs/job/plan.json")["images"]["task"]["main"]["id"].take();
@@ -143,9 +162,10 @@ fn a_second_build_of_an_image_is_taken_only_by_an_amendment_and_is_reported() {
     scratch.run(&["amend", "jobs/job", "-k", "2", "-y"]).exits(0);
     remove_image();
 
-    scratch.run(&["resume", "jobs/job"]).exits(2).says("--rebuild");
+    scratch.run(&["resume", "jobs/job"]).exits(1).says("--rebuild");
     scratch.run(&["amend", "jobs/job", "--rebuild", "-y"]).exits(0);
     scratch.run(&["resume", "jobs/job"]).exits(0);
+    assert_eq!(rewards(&scratch, "jobs/job"), json!([1.0, 1.0]));
     let rules = scratch.run(&["report", "jobs/job", "--json"]).json()["arms"][0]["rules"]["departures"].take();
     assert!(rules.as_array().unwrap().iter().any(|it| it["rule"] == "image_builds"), "{rules:#}");
     remove_image();

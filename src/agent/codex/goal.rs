@@ -155,7 +155,9 @@ impl Dialogue for GoalDialogue {
 
     /// The server exits with 0 whatever became of the Goal.
     fn amend(&self, wake: &mut Wake) {
-        if let Some(error) = self.error.as_ref().filter(|_| wake.outcome != WakeOutcome::TimedOut) {
+        if let Some(error) = self.error.as_ref()
+            && wake.outcome != WakeOutcome::TimedOut
+        {
             wake.outcome = WakeOutcome::Failed;
             wake.error = Some(tail(error));
         }

@@ -144,10 +144,16 @@ impl Link {
     fn hear_line(&mut self, line: &[u8]) -> Result<()> {
         match serde_json::from_slice(line)? {
             Report::Call { id, call } => self.serve(id, call),
-            Report::Abandon { id } => self.stops.get(&id).into_iter().for_each(CancellationToken::cancel),
+            Report::Abandon { id } => {
+                if let Some(stop) = self.stops.get(&id) {
+                    stop.cancel();
+                }
+            }
             Report::Event { event } => self.output.push_back(Reply::Stdout { bytes: Blob(event.line()) }),
             Report::Done { error, about } => {
-                if let Some(message) = error.clone().filter(|_| self.order_state.cut.is_none()) {
+                if let Some(message) = error.clone()
+                    && self.order_state.cut.is_none()
+                {
                     self.output.push_back(Reply::Stdout { bytes: Blob(Event::Error { message }.line()) });
                 }
                 self.finish(Exit::Status { code: error.is_some().into() });
@@ -248,7 +254,9 @@ impl Process for Link {
                     self.finish(Exit::Stopped);
                 }
                 Some(served) = self.serving.join_next() => {
-                    served??.into_iter().for_each(|(id, served)| self.answer(id, served));
+                    if let Some((id, served)) = served?? {
+                        self.answer(id, served);
+                    }
                 }
                 reply = self.replies.recv(), if is_working => {
                     self.hear(reply.unwrap_or_else(|| Err(Error::failed("the bridge has ended"))).map_err(of_machine)?)?;

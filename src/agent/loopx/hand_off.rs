@@ -79,7 +79,9 @@ impl<'a> HandOff<'a> {
 
     async fn take_event(&mut self, event: &Value) -> Option<Point> {
         let Wakes { work, clock, .. } = self.listener.wakes;
-        if let Some(reason) = event["refused"].as_str().filter(|_| self.refusals < MAX_REFUSALS_NOTED) {
+        if let Some(reason) = event["refused"].as_str()
+            && self.refusals < MAX_REFUSALS_NOTED
+        {
             self.refusals += 1;
             work.journal.note(format!("a request on LoopX's hand-off socket was refused: {reason:.200}"));
         }

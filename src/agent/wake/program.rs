@@ -128,7 +128,9 @@ impl Program<'_> {
                         is_stopping = true;
                         process.send(Control::Stop).await;
                     }
-                    if let Some(point) = point_by_time(self.work, self.clock).filter(|_| !is_stopping) {
+                    if let Some(point) = point_by_time(self.work, self.clock)
+                        && !is_stopping
+                    {
                         self.take_checkpoint(point, process, lease).await?;
                     }
                 }

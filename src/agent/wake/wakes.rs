@@ -112,7 +112,9 @@ impl<'a> Wakes<'a> {
     /// Takes the checkpoint that is due, backs off after a wake that got nowhere, and ends the phase when its time or
     /// our patience is over.
     pub async fn pace(&self, ended: &EndedWake) -> Result<(), Stop> {
-        if let Some(end) = ended.timeout().filter(|_| ended.bound != Bound::Cap) {
+        if let Some(end) = ended.timeout()
+            && ended.bound != Bound::Cap
+        {
             return Err(Stop::End(end));
         }
         let checkpoints = self.work.checkpoints;

@@ -205,7 +205,9 @@ impl Sandboxes for DockerSandboxes {
 
         let sandbox: Arc<dyn Sandbox> = Arc::new(sandbox);
         let has_own_image = matches!(spec.purpose, Purpose::SeparateVerifier(step) if step.verifier_brings_image());
-        if let Some(folder) = spec.task.workdir_upload().filter(|_| !has_own_image) {
+        if let Some(folder) = spec.task.workdir_upload()
+            && !has_own_image
+        {
             sandbox.upload_to_workdir(folder).await?;
         }
         Ok(sandbox)

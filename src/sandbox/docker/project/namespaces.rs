@@ -32,7 +32,9 @@ fn local_names(service: &Service, asker: &ServiceFacts, owners: &BTreeMap<String
     let mut local = LocalNames::default();
     for (network, endpoint) in owners.values().flat_map(|owner| &owner.networks) {
         // The resolver forwards the name of a container that has stopped, or is on another network.
-        if let Some(address) = endpoint.address.filter(|_| asker.networks.contains_key(network)) {
+        if let Some(address) = endpoint.address
+            && asker.networks.contains_key(network)
+        {
             local.addresses.insert(address);
             local.names.extend(endpoint.names.iter().cloned());
         }
