@@ -25,12 +25,14 @@ impl ArmIdentity<'_> {
     }
 }
 
+type Likeness<'a> = &'a dyn Fn(&ArmIdentity, &ArmIdentity) -> bool;
+
 /// For each of `arms`, the index of the same arm among `others`. No two get the same.
 ///
 /// The settings must be equal. Among such twins the provider decides before the name, which may be only a number.
 pub fn counterparts(arms: &[ArmIdentity], others: &[ArmIdentity]) -> Vec<Option<usize>> {
     let is_namesake = |arm: &ArmIdentity, other: &ArmIdentity| arm.arm.name == other.arm.name;
-    let tests: [&dyn Fn(&ArmIdentity, &ArmIdentity) -> bool; 3] = [
+    let tests: [Likeness; 3] = [
         &|arm, other| is_namesake(arm, other) && arm.shares_provider_with(other),
         &|arm, other| arm.shares_provider_with(other),
         // Its provider has moved.

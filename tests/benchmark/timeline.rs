@@ -48,9 +48,9 @@ fn trial() -> [f64; 7] {
     let [start, between] = [(began, wakes[0].start), (wakes[0].end, wakes[1].start)];
     [
         start.1 - start.0,
-        idle(&runs, start),
+        idle(&runs, start.0, start.1),
         between.1 - between.0,
-        idle(&runs, between),
+        idle(&runs, between.0, between.1),
         bytes / 1e6,
         fenced - began,
         start_checkpoint,

@@ -108,6 +108,7 @@ fn a_job_that_began_on_one_engine_ends_on_the_other_from_its_checkpoints() {
     runner.wait();
     finish(&mut on_machines_engine(scratch.command(&["clean", "jobs/job", "-y"]))).exits(0);
 
+    scratch.run(&["amend", "jobs/job", "--rebuild", "-y"]).exits(0);
     let mut runner = Background::start(&mut provider.serve(scratch.command(&["resume", "jobs/job"])));
     both_wait(&mut runner, newer_cli).iter().for_each(|container| open_gate(container));
     runner.wait().exits(0);

@@ -32,8 +32,8 @@ fn scaled(count: u64, base: f64, units: [&str; 4]) -> String {
     let mut value = count as f64;
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {
-        value = value / base;
-        unit = unit + 1;
+        value /= base;
+        unit += 1;
     }
     let decimals = usize::from(unit > 0 && value < 99.95);
     format!("{value:.decimals$}{}", units[unit])

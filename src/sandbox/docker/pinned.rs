@@ -47,7 +47,8 @@ impl PinnedImages {
             return Ok(recorded.clone());
         }
         let image = self.store.obtain(&wanted.source, log, wanted.timeout).await?;
-        let built = !matches!(&wanted.source, Source::Named(name) if name != DEMO_BASE);
+        let is_demo_base = matches!(&wanted.source, Source::Named(name) if name == DEMO_BASE);
+        let built = is_demo_base || !matches!(&wanted.source, Source::Named(_));
         let Image { id, reference, digest, content, inputs } = image;
         let image = ImageRecord { id, reference, digest, built, content: Some(content), inputs };
         let Some(recorded) = recorded else {
@@ -59,7 +60,9 @@ impl PinnedImages {
                 .or_insert(image)
                 .clone());
         };
-        if image.has_same_content(&recorded) || (self.accepts_rebuilds && image.is_same_as(&recorded)) {
+        // The demo's base is unpacked from pinned packages, so two of it differ only in their files' times.
+        let accepts_rebuild = self.accepts_rebuilds || is_demo_base;
+        if image.has_same_content(&recorded) || (accepts_rebuild && image.is_same_as(&recorded)) {
             return Ok(image);
         }
         let facts = self.engine.new_image(&image.id).await?;
