@@ -17,8 +17,8 @@ pub fn measure() {
     let mut kinds = BTreeMap::<String, (usize, f64)>::new();
     for (call, took) in proxy.take_calls() {
         let (count, seconds) = kinds.entry(kind_of(&call)).or_default();
-        *count = *count + 1;
-        *seconds = *seconds + took.as_secs_f64();
+        *count += 1;
+        *seconds += took.as_secs_f64();
     }
     // The others are the job's own.
     for (kind, (count, seconds)) in kinds.into_iter().filter(|(_, (count, _))| *count >= TRIALS) {
