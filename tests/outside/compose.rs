@@ -132,7 +132,7 @@ fn random_layers_merge_as_compose_merges_them() {
                 let tag = random.choice(tags).unwrap();
                 let value = random.choice(*values).unwrap();
                 if random.bool() {
-                    text.push(format!("    {key}: {tag} {value}\n"));
+                    text.push_str(&format!("    {key}: {tag} {value}\n"));
                 }
             }
             text + "networks: {back: {}}\nvolumes: {data: {}}\n"

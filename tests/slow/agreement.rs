@@ -229,3 +229,37 @@ fn the_exit_status_status_report_compare_amend_and_a_fork_agree_on_every_trial_a
         study.scratch.assert_nothing_left();
     }
 }
+
+#[test]
+fn a_job_that_grades_nothing_has_no_errors_anywhere() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", "true", "true");
+    finish(&mut scratch.job(&["--disable-verification"])).exits(0);
+    assert_eq!(scratch.run(&["status", "jobs/job", "--json"]).json()["totals"]["errors"], 0);
+    let arm = scratch.run(&["report", "jobs/job", "--json"]).json()["arms"][0].take();
+    assert_eq!(json!([arm["trials"][0]["status"], arm["score"]["errors"]]), json!(["ungraded", 0]));
+    scratch.run(&["amend", "jobs/job", "--rerun", "errors", "-y"]).exits(0).says("nothing to amend");
+}
+
+#[test]
+fn an_arm_that_joins_a_job_of_one_address_changes_no_provider_and_gets_no_key() {
+    let scratch = Scratch::new();
+    scratch.task("task", "[environment]\nenv = {TASK = \"one\"}", "", "true");
+    let arm = |model: &str| Arm {
+        model: model.to_owned(),
+        route: Route::OwnWithoutKey,
+        provider: Provider::start(""),
+        endings: [&ENDINGS[0]; 2],
+    };
+    let first = arm("first");
+    let second = arm("second");
+    scratch.write("first.json", json!({"agents": [first.entry()]}).to_string());
+    scratch.write("second.json", json!({"agents": [second.entry()]}).to_string());
+    let run = |mut command: Command| finish(command.env("OPENAI_API_KEY", KEY)).exits(0);
+    run(scratch.job(&["-c", "first.json"]));
+    run(scratch.command(&["amend", "jobs/job", "-c", "second.json", "-k", "2", "-y"]));
+    run(scratch.command(&["resume", "jobs/job"])).says("the arm `second` sends no key");
+
+    Arm { route: Route::Usual, ..first }.assert_requests(2);
+    second.assert_requests(2);
+}

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -224,4 +225,35 @@ fn a_mended_test_of_a_finished_step_costs_a_trial_under_way_nothing() {
     // The second step's wake was cut off, and asks again.
     assert_eq!(provider.requests().len(), 3);
     scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_task_that_is_parted_from_its_job_is_taken_from_under_p() {
+    let scratch = Scratch::new();
+    write_task(&scratch, "");
+    scratch.write("tasks/task/environment/given", "0.25\n");
+    scratch.write("tasks/task/solution/solve.sh", "#!/bin/bash\ncp given answer\n");
+    finish(&mut scratch.job(&[])).exits(0);
+    scratch.run(&["amend", "jobs/job", "-k", "2", "-y"]).exits(0);
+    rename(&scratch, "tasks", "elsewhere");
+
+    scratch.run(&["resume", "jobs/job"]).exits(2).says("pass -p");
+    scratch.run(&["resume", "jobs/job", "-p", "elsewhere"]).exits(0);
+    assert_eq!(rewards(&scratch, "jobs/job"), json!([0.25, 0.25]));
+}
+
+#[test]
+fn a_task_gets_neither_a_variable_that_was_unset_at_first_nor_a_key_under_the_scripted_model() {
+    let scratch = Scratch::new();
+    let toml = "[verifier]\nenv = {LATE = \"${LATE:-first}\", JUDGE = \"${GEMINI_API_KEY}\"}";
+    scratch.task("task", toml, "", "[ $LATE,$JUDGE = first,no-key-under-the-scripted-model ]");
+    scratch.write("tasks/task/instruction.md", ASK);
+    let run = |mut command: Command| finish(command.env("GEMINI_API_KEY", "AIza7c0e55a9b3f24d187c0e55a9"));
+    run(scratch.job(&BASH)).exits(0);
+    run(scratch.command(&["amend", "jobs/job", "-k", "2", "-y"])).exits(0);
+
+    let mut resume = scratch.command(&["resume", "jobs/job"]);
+    resume.env("LATE", "second");
+    run(resume).exits(0).says("LATE was not set when the job began");
+    assert_eq!(rewards(&scratch, "jobs/job"), json!([1.0, 1.0]));
 }
