@@ -16,7 +16,7 @@ lock = JobLock.model_validate_json((job / "lock.json").read_text())
 totals = JobResult.model_validate_json((job / "result.json").read_text())
 
 trials = {}
-folders = list(filter(Path.is_dir, job.iterdir()))
+folders = [config.parent for config in job.glob("*/config.json")]
 for folder in folders:
     TrialConfig.model_validate_json((folder / "config.json").read_text())
     TrialLock.model_validate_json((folder / "lock.json").read_text())

@@ -40,7 +40,8 @@ fn copy_tasks(scratch: &Scratch) {
 
 /// By task.
 fn rewards(scratch: &Scratch, job: &str) -> BTreeMap<String, Value> {
-    let trials = std::fs::read_dir(scratch.path("jobs").join(job)).unwrap().flatten().filter(|it| it.path().is_dir());
+    let entries = std::fs::read_dir(scratch.path("jobs").join(job)).unwrap().flatten();
+    let trials = entries.filter(|it| it.path().join("config.json").exists());
     let outcome = |trial: std::fs::DirEntry| {
         let result = scratch.json(trial.path().join("result.json"));
         let rewards = result["verifier_result"]["rewards"].as_object().unwrap_or_else(|| panic!("{result:#}"));
