@@ -200,6 +200,7 @@ fn a_key_that_goes_bad_parks_the_work_for_a_good_one() {
     let mut file: Value = serde_yaml::from_str(&six.scratch.read("six.yaml")).unwrap();
     for (number, arm) in file["agents"].as_array_mut().unwrap().iter_mut().enumerate() {
         arm["base_url"] = format!("${{URL_{number}}}").into();
+        arm["model_api_key_name"] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"][number / 3].into();
     }
     six.scratch.write("six.yaml", file.to_string());
     six.task(BUDGET, &[("submit", "touch done")], "[ -e done ]");
