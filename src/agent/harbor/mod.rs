@@ -117,7 +117,8 @@ impl Agent for HarborAgent {
     }
 
     fn helpers(&self) -> &'static [&'static str] {
-        &["tmux new-session", "tmux: server", "/logs/agent/terminus_2.pane"]
+        // Claude Code listens on a socket of its own, which is no service.
+        &["tmux new-session", "tmux: server", "/logs/agent/terminus_2.pane", "--output-format=stream-json"]
     }
 
     fn own_paths(&self) -> Vec<String> {
