@@ -159,7 +159,9 @@ impl Experiment {
                 }
             });
             let mut restored = arm.agent.read_json(&stored)?;
-            if let (Some(files), Some(located)) = (restored.own_files_mut(), arm.agent.own_files()) {
+            if let Some(located) = arm.agent.own_files()
+                && let Some(files) = restored.own_files_mut()
+            {
                 files.clone_from(located);
             }
             arm.agent = restored;

@@ -119,14 +119,15 @@ impl Request {
 
     /// Fails if a task binds files that an engine on another machine does not see.
     pub async fn check_binds(&self, engine: &Engine, warden: &Warden) -> Result<()> {
-        if !engine.info.is_local {
-            for task in &self.tasks {
-                // A task that cannot be read is reported where it is run.
-                for project in self.projects(task).unwrap_or_default() {
-                    check_binds(engine, warden, &project)
-                        .await
-                        .context(|| format!("the task {} cannot run", task.dir_name))?;
-                }
+        if engine.info.is_local {
+            return Ok(());
+        }
+        for task in &self.tasks {
+            // A task that cannot be read is reported where it is run.
+            for project in self.projects(task).unwrap_or_default() {
+                check_binds(engine, warden, &project)
+                    .await
+                    .context(|| format!("the task {} cannot run", task.dir_name))?;
             }
         }
         Ok(())

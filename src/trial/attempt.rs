@@ -95,7 +95,7 @@ impl<'a> Attempt<'a> {
             StillSandbox::with_services(&self.sandbox, trial.exemptions(), services, agent_returns).await?
         };
         if services == Release::None {
-            for command in still.listeners().iter() {
+            for command in still.listeners() {
                 trial.journal.note(format!(
                 "the agent's `{command:.200}` was listening on a socket, and was stopped for grading; if the tests need \
                  it, leave out `--services none`"

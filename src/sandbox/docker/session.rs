@@ -185,7 +185,10 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let (true, Some(return_slot), Some(stream)) = (self.is_over, self.return_slot.take(), self.stream.take()) {
+        if self.is_over
+            && let Some(return_slot) = self.return_slot.take()
+            && let Some(stream) = self.stream.take()
+        {
             self.containers.residents.give_back(return_slot, stream);
         }
     }
