@@ -1,10 +1,12 @@
-//! Runs the LHTB agent benchmark with Codex and LoopX by driving Docker directly.
+//! Runs long agent benchmarks, such as LHTB and EdgeBench, by driving Docker directly.
 
 mod agent;
+mod audit;
 mod checkpoint;
 mod cli;
 mod compose;
 mod config;
+mod dataset;
 mod demo;
 mod engine;
 mod error;
@@ -14,6 +16,7 @@ mod grading;
 mod image;
 mod job;
 mod network;
+mod pack;
 mod preflight;
 mod record;
 mod report;

@@ -8,7 +8,11 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yml
+
   build:
+    needs: test
     strategy:
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]

@@ -1,11 +1,13 @@
 //! The agent's one deadline. Every other limit on its time is derived here, and none can renew it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::boundary::{Boundaries, OpenWake};
 use crate::record::Stopwatch;
 
-/// Stands in for the budget of a task that has none.
-const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Stands in for a limit where there is none.
+pub const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Readings are time spent, so that they mean the same to the runner that resumes a trial.
 #[derive(Clone, Debug)]
@@ -14,6 +16,8 @@ pub struct Clock {
     budget: Duration,
     /// The reading at which the present phase ends. Never after `budget`.
     phase_end: Duration,
+    /// Present where there are timed gradings.
+    pub(super) boundaries: Option<Arc<Boundaries>>,
 }
 
 /// How long a wake may run, and which limit ends it.
@@ -33,7 +37,7 @@ pub enum Bound {
 impl Clock {
     pub fn new(stopwatch: Stopwatch, budget: Option<Duration>) -> Self {
         let budget = budget.unwrap_or(UNLIMITED).min(UNLIMITED);
-        Self { stopwatch, budget, phase_end: budget }
+        Self { stopwatch, budget, phase_end: budget, boundaries: None }
     }
 
     /// For the set-up, which the trial limits.
@@ -44,6 +48,10 @@ impl Clock {
     /// The clock of a phase that began at the reading `began` and may last for `limit`.
     pub fn phase(self, began: Duration, limit: Option<Duration>) -> Self {
         Self { phase_end: began.saturating_add(limit.unwrap_or(UNLIMITED)).min(self.budget), ..self }
+    }
+
+    pub fn with_boundaries(self, boundaries: Arc<Boundaries>) -> Self {
+        Self { boundaries: boundaries.next().is_some().then_some(boundaries), ..self }
     }
 
     /// The clock of a wake that begins now.
@@ -58,6 +66,41 @@ impl Clock {
     /// Of the phase, or of the whole budget outside a phase.
     pub fn left(&self) -> Duration {
         self.phase_end.saturating_sub(self.spent())
+    }
+
+    /// `None` if no timed grading is to come.
+    fn until_boundary(&self) -> Option<Duration> {
+        Some(self.boundaries.as_ref()?.next()?.saturating_sub(self.spent()))
+    }
+
+    pub fn is_at_boundary(&self) -> bool {
+        self.until_boundary() == Some(Duration::ZERO)
+    }
+
+    /// Returns when a timed grading is due. Cancel safe.
+    pub async fn boundary(&self) {
+        while !self.is_at_boundary() {
+            tokio::time::sleep(self.until_boundary().unwrap_or(UNLIMITED)).await;
+        }
+    }
+
+    /// Has the trial do the timed grading that is due. The agent is frozen meanwhile, and the clock stands.
+    pub async fn pass_boundary(&self, wake: OpenWake) {
+        if let Some(boundaries) = &self.boundaries {
+            boundaries.have_graded(wake).await;
+        }
+    }
+
+    /// For so much of the agent's time, or until this clock's is over.
+    pub async fn sleep(&self, length: Duration) {
+        let end = self.spent() + length.min(self.left());
+        loop {
+            tokio::select! {
+                biased;
+                () = self.boundary() => self.pass_boundary(OpenWake::default()).await,
+                () = tokio::time::sleep(end.saturating_sub(self.spent())) => return,
+            }
+        }
     }
 
     /// What ends this clock's time.

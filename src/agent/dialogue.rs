@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::gateway::Said;
-use crate::record::{LogFile, Wake};
+use crate::record::{LogFile, StepRecord, Wake};
 use crate::warden::{Blob, Control};
 
 /// The runner's side of a wake's stdin and stdout.
@@ -26,8 +26,23 @@ pub trait Dialogue: Send {
         Ok(())
     }
 
+    /// What is sent before a timed grading, to a program that freezing the agent does not stop.
+    fn hold(&self) -> Vec<Control> {
+        Vec::new()
+    }
+
+    /// The same after that grading, which is the step's latest.
+    fn go_on(&self, _step: &StepRecord) -> Vec<Control> {
+        Vec::new()
+    }
+
     /// Whether the wake did anything. One that is answered and does nothing is idle.
     fn has_worked(&self, wake: &Wake) -> bool;
+
+    /// Whether the program is known to fail, and not to go on, if it cannot get an answer that it needs.
+    fn insists_on_answers(&self) -> bool {
+        true
+    }
 
     /// Corrects the receipt by what was heard.
     fn amend(&self, _: &mut Wake) {}

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::transcript::{LogEvent, Tool};
 use crate::error::Result;
-use crate::gateway::Said;
+use crate::gateway::{Said, command_in};
 use crate::record::{Journal, LogFile, Refusal, Wake, WakeOutcome};
 
 /// Requests that cannot be answered, after which such an agent is stopped. Terminus-2 needs three to get over one.
@@ -18,6 +18,9 @@ pub const MAX_DEAD_ENDS: u32 = 10;
 pub enum Event {
     Thread {
         id: String,
+        /// The wake whose `State` this one's changes are to.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        after: Option<String>,
     },
     Message {
         text: String,
@@ -29,6 +32,8 @@ pub enum Event {
     ToolEnded(Tool),
     Error {
         message: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        traceback: Option<String>,
     },
     ShellEnded,
     /// A change to what the agent needs to go on with its conversation. Only it knows what that means.
@@ -45,12 +50,12 @@ impl Event {
 
 pub fn read_event(line: &str) -> Option<LogEvent> {
     Some(match serde_json::from_str(line).ok()? {
-        Event::Thread { id } => LogEvent::ThreadStarted(id),
+        Event::Thread { id, .. } => LogEvent::ThreadStarted(id),
         Event::Message { text } => LogEvent::Message(text),
         Event::Reasoning { text } => LogEvent::Reasoning(text),
         Event::ToolStarted(tool) => LogEvent::ToolStarted(tool),
         Event::ToolEnded(tool) => LogEvent::ToolEnded(tool),
-        Event::Error { message } => LogEvent::Error(message),
+        Event::Error { message, .. } => LogEvent::Error(message),
         Event::ShellEnded => LogEvent::Warning("the agent's shell has ended".to_owned()),
         Event::State { .. } => LogEvent::Other,
     })
@@ -73,7 +78,7 @@ impl Transcriber {
             Said::Reasoning(text) => Event::Reasoning { text },
             Said::Call { id, name, arguments } => {
                 let command = serde_json::from_str::<Value>(&arguments).ok();
-                let command = command.and_then(|arguments| arguments["command"].as_str().map(str::to_owned));
+                let command = command.and_then(|arguments| command_in(&arguments).map(str::to_owned));
                 let is_command = command.is_some();
                 let input = command.unwrap_or(arguments);
                 let tool = Tool { id: id.clone(), kind: name, is_command, input, ..Tool::default() };
@@ -81,6 +86,7 @@ impl Transcriber {
                 Event::ToolStarted(tool)
             }
             Said::Result { id, output } => Event::ToolEnded(Tool { output, ..self.open_calls.remove(&id)? }),
+            _ => return None,
         })
     }
 }
@@ -101,6 +107,7 @@ pub fn correct_clean_exit(wake: &mut Wake) {
 /// For an agent that is about to begin its phase again, because it cannot go on with a conversation.
 pub fn note_lost_conversation(journal: &Journal) {
     if let Some(id) = journal.phase(|phase| phase.wakes.last().filter(|it| it.was_answered()).map(|it| it.id.clone())) {
+        journal.observe_lost_conversation();
         journal
             .note(format!("wake {id} was cut short, and the agent began a new conversation on the files that it left"));
     }

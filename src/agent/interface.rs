@@ -5,14 +5,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::transcript::LogFormat;
-use super::{Clock, Workplace};
+use super::{Clock, Profile, Workplace};
 use crate::config::{Arm, CheckpointRequest, Host};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::fetch::Progress;
-use crate::record::{AgentIdentity, AgentInfo, End, Phase, StepRecord, TrialDir};
+use crate::record::{AgentIdentity, End, Phase};
 use crate::runtime::{Part, Runtime};
 use crate::sandbox::Halt;
+
+pub struct TriedOut {
+    /// What its program says that it is.
+    pub identity: Option<AgentIdentity>,
+    pub profile: Profile,
+}
 
 #[async_trait]
 pub trait Agent: Send + Sync {
@@ -28,19 +34,30 @@ pub trait Agent: Send + Sync {
         Vec::new()
     }
 
-    /// Finds what would fail in every trial, before any starts. Returns what its program says that it is.
+    /// If that is known without asking its program.
+    fn profile(&self) -> Profile {
+        Profile::USES_EVERYTHING
+    }
+
+    /// Finds what would fail in every trial, before any starts. It may try the job's later arms at the same time.
     async fn try_out(
         &self,
         _engine: &Engine,
         _runtime: &Runtime,
         _arm: &Arm,
+        _later_arms: &[Arm],
         _host: &Host,
         _progress: Progress<'_>,
-    ) -> Result<Option<AgentIdentity>> {
-        Ok(None)
+    ) -> Result<TriedOut> {
+        Ok(TriedOut { identity: None, profile: self.profile() })
     }
 
     // Its set-up.
+
+    /// Starts what it needs for its set-up.
+    async fn load(&self, _work: Workplace<'_>) -> Result<Profile, Halt> {
+        Ok(self.profile())
+    }
 
     /// Makes a new sandbox ready, outside the agent's budget.
     async fn set_up(&self, _work: Workplace<'_>) -> Result<(), Halt> {
@@ -109,12 +126,13 @@ pub trait Agent: Send + Sync {
         &[]
     }
 
+    /// Whether its wakes' `stderr.txt` are a log for people.
+    fn logs_to_stderr(&self) -> bool {
+        false
+    }
+
     /// How the lines of its wakes' `events.jsonl` are read.
     fn log_format(&self) -> LogFormat {
         |_| None
-    }
-
-    fn write_trajectory(&self, _trial: &TrialDir, _step: &StepRecord, _info: &AgentInfo) -> Result<()> {
-        Ok(())
     }
 }

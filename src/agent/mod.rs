@@ -1,5 +1,6 @@
 //! The agents, each in a folder of its own, and what those that call a model share: wakes, pacing and transcripts.
 
+mod boundary;
 mod clock;
 pub mod codex;
 mod command;
@@ -12,19 +13,26 @@ mod nop;
 mod oracle;
 mod pacing;
 mod pause;
+mod profile;
 mod provider;
 mod registry;
+mod setup;
 mod shell;
 #[cfg(test)]
 pub mod simulated;
-mod trajectory;
+mod skills;
+pub mod trajectory;
 pub mod transcript;
 mod variables;
 mod wake;
 mod workplace;
 
+pub use boundary::{Boundaries, OpenWake, time_note};
 pub use clock::Clock;
-pub use interface::Agent;
+pub use harbor::SETUP_LOG;
+pub use interface::{Agent, TriedOut};
+pub use profile::Profile;
 pub use provider::ArmProvider;
 pub use registry::{of, staged_parts, try_out};
+pub use setup::set_up;
 pub use workplace::{KeptAlive, ModelAccess, Streaks, Workplace};

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::config::Setting;
-use crate::record::{Cause, End, Phase, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
+use crate::record::{Cause, End, Mishap, Phase, ProviderFailure, Refusal, WaitReason, Wake, WakeOutcome};
 
 /// Failures in a row, of any of its programs, that end the agent's time.
 pub const MAX_FAILURES: u32 = 5;
@@ -26,6 +26,8 @@ pub enum Pace {
 pub struct Pacing {
     idle: u32,
     failed: u32,
+    /// Wakes that failed after a mishap, with the provider up at their end.
+    excused: u32,
     unserved: u32,
 }
 
@@ -34,21 +36,19 @@ pub fn backoff(count: u32) -> Duration {
     Duration::from_secs((1 << count.saturating_sub(1).min(6)).min(60))
 }
 
-/// Whether the provider, and not the request, was at fault, so that trying again can help.
-pub fn provider_was_down(wake: &Wake) -> bool {
-    wake.provider_failure.is_some_and(ProviderFailure::may_pass)
-}
-
 /// The end of a phase whose last wake failed.
 pub fn failure(wake: &Wake) -> End {
     let cause = match (wake.provider_failure, wake.refusal) {
         (_, Some(Refusal::TrialCap)) => Cause::CapReached,
         (Some(ProviderFailure::ContextWindow), _) => Cause::ContextWindow,
         (Some(ProviderFailure::Refused | ProviderFailure::BadRequest), _) => Cause::Refused,
-        (_, Some(Refusal::HostedTool | Refusal::Path)) => Cause::BadRequest,
+        (_, Some(refusal)) if refusal.is_about_the_request() => Cause::BadRequest,
+        _ if wake.is_excused() => Cause::ProviderLimit,
+        (_, None) if wake.mishaps.contains(&Mishap::Refusal) => Cause::BadRequest,
         _ => Cause::AgentFailed,
     };
-    End { cause, word: None, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
+    let word = (cause == Cause::ProviderLimit).then(|| "no_clean_wake".to_owned());
+    End { cause, word, detail: wake.error.clone().unwrap_or_default(), exit_status: wake.exit_status }
 }
 
 /// The end of a phase that was one run of a program.
@@ -85,16 +85,16 @@ pub fn open_thread<'a>(wakes: impl Iterator<Item = &'a Wake>) -> Option<String> 
 }
 
 impl Pacing {
-    pub fn after(&mut self, wake: &Wake, has_worked: bool, retry_after: Option<Duration>, idle_limit: u32) -> Pace {
+    pub fn after(&mut self, wake: &Wake, has_worked: bool, wait_left: Duration, idle_limit: u32) -> Pace {
         if has_worked {
             *self = Self::default();
         }
         if wake.refusal == Some(Refusal::TrialCap) {
             return Pace::End(failure(wake));
         }
-        if provider_was_down(wake) && wake.outcome != WakeOutcome::Completed {
+        if wake.provider_was_down() && wake.outcome != WakeOutcome::Completed {
             self.unserved += 1;
-            return Pace::Wait(backoff(self.unserved).max(retry_after.unwrap_or_default()), WaitReason::Provider);
+            return Pace::Wait(backoff(self.unserved).max(wait_left), WaitReason::Provider);
         }
         match wake.outcome {
             WakeOutcome::Idle => {
@@ -105,13 +105,15 @@ impl Pacing {
                 Pace::Wait(backoff(self.idle), WaitReason::Idle)
             }
             WakeOutcome::Failed => {
-                self.failed += 1;
-                if self.failed >= MAX_FAILURES {
+                let count = if wake.is_excused() { &mut self.excused } else { &mut self.failed };
+                *count += 1;
+                if *count >= MAX_FAILURES {
                     return Pace::End(failure(wake));
                 }
                 match wake.refusal {
                     // The scheduler, which is asked next, says the same.
                     Some(Refusal::GoalStopped | Refusal::QuotaPaused) => Pace::Go,
+                    _ if wake.is_excused() => Pace::Wait(backoff(self.excused), WaitReason::Provider),
                     _ => Pace::Wait(backoff(self.failed), WaitReason::Error),
                 }
             }
@@ -131,7 +133,7 @@ mod tests {
     #[test]
     fn idle_wakes_back_off_until_their_limit_and_work_clears_the_count() {
         let mut pacing = Pacing::default();
-        let mut after = |outcome, tools| pacing.after(&wake(outcome, tools), tools > 0, None, 3);
+        let mut after = |outcome, tools| pacing.after(&wake(outcome, tools), tools > 0, Duration::ZERO, 3);
         let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Idle);
         assert_eq!([after(WakeOutcome::Idle, 0), after(WakeOutcome::Idle, 0)], [wait(1), wait(2)]);
         assert_eq!(after(WakeOutcome::Completed, 1), Pace::Go);
@@ -144,8 +146,24 @@ mod tests {
         let mut pacing = Pacing::default();
         let limited = Wake { provider_failure: Some(ProviderFailure::RateLimited), ..wake(WakeOutcome::Failed, 0) };
         let wait = |seconds| Pace::Wait(Duration::from_secs(seconds), WaitReason::Provider);
-        assert_eq!(pacing.after(&limited, false, Some(Duration::from_secs(90)), 1), wait(90));
-        assert_eq!((0..100).map(|_| pacing.after(&limited, false, None, 1)).last(), Some(wait(60)));
+        assert_eq!(pacing.after(&limited, false, Duration::from_secs(90), 1), wait(90));
+        assert_eq!((0..100).map(|_| pacing.after(&limited, false, Duration::ZERO, 1)).last(), Some(wait(60)));
+    }
+
+    #[test]
+    fn an_agent_is_blamed_only_for_a_clean_wake() {
+        let end = |mishaps: &[Mishap]| {
+            let mut pacing = Pacing::default();
+            let failed = Wake { mishaps: mishaps.iter().copied().collect(), ..wake(WakeOutcome::Failed, 0) };
+            match (0..MAX_FAILURES).map(|_| pacing.after(&failed, false, Duration::ZERO, 1)).last() {
+                Some(Pace::End(end)) => end.cause,
+                other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!([end(&[]), end(&[Mishap::Refusal])], [Cause::AgentFailed, Cause::BadRequest]);
+        for mishap in [Mishap::Provider, Mishap::Unanswered, Mishap::Suspension] {
+            assert_eq!([end(&[mishap]), end(&[mishap, Mishap::Refusal])], [Cause::ProviderLimit; 2]);
+        }
     }
 
     #[test]
@@ -162,7 +180,7 @@ mod tests {
     fn text_that_looks_like_a_rate_limit_is_an_ordinary_failure() {
         let mut pacing = Pacing::default();
         let failed = Wake { error: Some("429 Too Many Requests".into()), ..wake(WakeOutcome::Failed, 0) };
-        let last = (0..MAX_FAILURES).map(|_| pacing.after(&failed, false, None, 1)).last();
+        let last = (0..MAX_FAILURES).map(|_| pacing.after(&failed, false, Duration::ZERO, 1)).last();
         assert!(matches!(last, Some(Pace::End(End { cause: Cause::AgentFailed, .. }))));
     }
 }

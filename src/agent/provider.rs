@@ -1,13 +1,16 @@
 //! How far a provider's failure reaches: the wake, the trial, the provider's arms or the job.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::error::Error;
-use crate::gateway::{Facts, Leases};
-use crate::record::{ProviderFailure, Refusal};
+use crate::gateway::{Facts, Leases, Patience};
+use crate::record::{ProviderFailure, Refusal, TrialDir};
 use crate::sandbox::Halt;
 
 /// By the last of so many, a new conversation has been tried twice.
@@ -25,20 +28,29 @@ pub struct ArmProvider {
     pub key_setting: String,
     /// All that use it with this key.
     pub arms: Vec<String>,
+    /// The arm's trials that it has failed since it last answered any of them.
+    pub failed_trials: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
 #[derive(Default)]
 pub struct ProviderWatch {
-    /// Since when the provider has failed without a break, across wakes.
-    failing_since: Option<Instant>,
+    pub patience: Patience,
+    /// From the first to the latest failure of an unbroken run, across wakes.
+    failing: Option<Range<Instant>>,
+    /// The failures in a row and the answers of the present wake, when the arm was last told of them.
+    told: [u64; 2],
     /// When each of the latest wakes began that it turned down at once, for a reason that we do not know.
     turned_down: Vec<Instant>,
+    /// The latest timed grading, in which the agent could not ask.
+    grading: Option<Range<Instant>>,
 }
 
 impl ProviderWatch {
     /// Takes in the facts of a wake that began at `began`, and has ended.
     pub fn add_wake(&mut self, facts: &Facts, began: Instant) {
-        self.failing_since = self.failing_since(facts);
+        self.failing = self.failing(facts);
+        self.patience = facts.patience;
+        self.told = [0; 2];
         let is_unexplained = facts.failure.as_ref().is_some_and(|it| it.class == ProviderFailure::BadRequest);
         if is_unexplained && facts.answered == 0 {
             self.turned_down.push(began);
@@ -47,11 +59,35 @@ impl ProviderWatch {
         }
     }
 
-    /// What other trials would meet too, and none should be scored on.
-    pub fn reason_to_park_others(&self, facts: &Facts, provider: &ArmProvider, outage_limit: Duration) -> Option<Halt> {
+    /// Two failures with this time between them show no outage of that length.
+    pub fn leave_out(&mut self, grading: Range<Instant>) {
+        self.grading = Some(grading);
+    }
+
+    fn length(&self, run: &Range<Instant>) -> Duration {
+        let overlap = self.grading.as_ref().map(|it| it.end.min(run.end).duration_since(it.start.max(run.start)));
+        (run.end - run.start).saturating_sub(overlap.unwrap_or_default())
+    }
+
+    /// Lets the arm's other trials know how this one fares.
+    pub fn tell_arm(&mut self, facts: &Facts, provider: &ArmProvider, trial: &TrialDir) {
+        let [failures, answers] = std::mem::replace(&mut self.told, [facts.failures_in_a_row.into(), facts.answered]);
+        let failed_trials = &mut provider.failed_trials.lock().unwrap();
+        if facts.answered > answers {
+            failed_trials.clear();
+        }
+        if facts.failing.is_some() && self.told != [failures, answers] {
+            failed_trials.insert(trial.0.clone());
+        }
+    }
+
+    /// What waiting will not mend, and no trial should be scored on. It reaches others only if they would meet it too.
+    pub fn reason_to_park(&self, facts: &Facts, provider: &ArmProvider, outage_limit: Duration) -> Option<Halt> {
         if facts.refusal == Some(Refusal::JobCap) {
             let error = Error::failed("the job has reached its cap on tokens or cost");
-            return Some(Halt::ParkJob(error.hint("resume it with a higher cap")));
+            return Some(Halt::ParkJob(
+                error.hint("resume it with a higher cap, or `amend -c` it with any price that it lacks"),
+            ));
         }
         let failure = facts.failure.as_ref()?;
         let ArmProvider { url_setting, key_setting, .. } = provider;
@@ -66,19 +102,25 @@ impl ProviderWatch {
                 "the provider does not offer the model".to_owned(),
                 format!("check {url_setting} and the key's access"),
             ),
-            _ if self.failing_since(facts)?.elapsed() < outage_limit => return None,
+            _ if self.failing(facts).is_none_or(|run| self.length(&run) < outage_limit) => return None,
             _ => (
                 format!("the provider has failed for {} s without a break", outage_limit.as_secs()),
                 "resume when it is back; LHTB_PROVIDER_OUTAGE_SEC sets this limit".to_owned(),
             ),
         };
-        let is_about_the_model = failure.class == ProviderFailure::ModelNotFound;
-        let arms = if is_about_the_model { vec![provider.arm.clone()] } else { provider.arms.clone() };
-        Some(Halt::ParkArms(arms, Error::failed(&failure.message).context(what).hint(hint)))
+        let error = Error::failed(&failure.message).context(what).hint(hint);
+        let have_others_met_it = provider.failed_trials.lock().unwrap().len() > 1;
+        let is_account_down = self.failing(facts).is_some_and(|run| !provider.leases.any_answered_since(run.start));
+        Some(match failure.class {
+            ProviderFailure::Auth | ProviderFailure::Quota => Halt::ParkArms(provider.arms.clone(), error),
+            _ if !have_others_met_it => Halt::ParkTrial(error),
+            _ if is_account_down => Halt::ParkArms(provider.arms.clone(), error),
+            _ => Halt::ParkArms(vec![provider.arm.clone()], error),
+        })
     }
 
     /// A request that is turned down for an unknown reason is the agent's only if others are answered meanwhile.
-    pub fn reason_to_park_trial(&self, facts: &Facts, leases: &Leases) -> Option<Error> {
+    pub fn turning_down(&self, facts: &Facts, leases: &Leases) -> Option<Error> {
         if self.turned_down.len() < MAX_TURNED_DOWN || leases.any_answered_since(self.turned_down[0]) {
             return None;
         }
@@ -87,11 +129,14 @@ impl ProviderWatch {
         Some(error.context("the provider turns down even a new conversation").hint(hint))
     }
 
-    fn failing_since(&self, facts: &Facts) -> Option<Instant> {
+    fn failing(&self, facts: &Facts) -> Option<Range<Instant>> {
         let class = facts.failure.as_ref().map(|failure| failure.class);
         let is_down = class.is_some_and(ProviderFailure::may_pass);
-        let in_this_wake = facts.failing_since.filter(|_| is_down);
+        let in_this_wake = facts.failing.clone().filter(|_| is_down);
         let has_been_up = facts.answered > 0 || (class.is_some() && !is_down);
-        if has_been_up { in_this_wake } else { self.failing_since.or(in_this_wake) }
+        match (self.failing.clone().filter(|_| !has_been_up), in_this_wake) {
+            (Some(earlier), Some(now)) => Some(earlier.start..now.end),
+            (earlier, now) => earlier.or(now),
+        }
     }
 }

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::Agent;
 use super::codex::{Codex, CodexOptions};
 use super::command::OwnCommand;
 use super::harbor::{HarborAgent, HarborOptions};
 use super::loopx::Loopx;
 use super::nop::Nop;
 use super::oracle::Oracle;
+use super::{Agent, TriedOut};
 use crate::config::{AgentOptions, Arm, Host, KnownAgents};
 use crate::engine::Engine;
 use crate::error::{Context, Result};
 use crate::fetch::Progress;
-use crate::record::AgentIdentity;
 use crate::runtime::{Part, Runtime};
 
 /// Makes the agent, if the options are its own.
@@ -59,19 +58,18 @@ pub fn staged_parts(arms: &[Arm]) -> Vec<Part> {
     parts
 }
 
-/// Finds what would fail in every trial of an arm. Returns what the programs say that they are, by the arm's name.
+/// Finds what would fail in every trial of an arm. Returns what was found, by the arm's name.
 pub async fn try_out(
     engine: &Engine,
     runtime: &Runtime,
     arms: &[Arm],
     host: &Host,
     progress: Progress<'_>,
-) -> Result<BTreeMap<String, AgentIdentity>> {
-    let mut identities = BTreeMap::new();
-    for arm in arms {
-        let tried = of(arm).try_out(engine, runtime, arm, host, progress).await;
-        let identity = tried.context(|| format!("the arm `{}` cannot run", arm.name))?;
-        identities.extend(identity.map(|identity| (arm.name.clone(), identity)));
+) -> Result<BTreeMap<String, TriedOut>> {
+    let mut found = BTreeMap::new();
+    for (index, arm) in arms.iter().enumerate() {
+        let tried = of(arm).try_out(engine, runtime, arm, &arms[index + 1..], host, progress).await;
+        found.insert(arm.name.clone(), tried.context(|| format!("the arm `{}` cannot run", arm.name))?);
     }
-    Ok(identities)
+    Ok(found)
 }

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Workplace;
+use async_trait::async_trait;
+
+use super::clock::{Bound, WakeLimit};
+use super::pause::pass_boundary_beside;
+use super::{Clock, Workplace};
 use crate::error::Result;
-use crate::sandbox::{Output, Sandbox};
+use crate::sandbox::{Output, Process, Sandbox};
 use crate::syntax::Vars;
-use crate::warden::{Blob, Command, Leave, Op, Owner, Spare};
+use crate::warden::{Blob, Command, Control, Leave, Op, Owner, Reply, Spare};
 
 #[derive(Clone)]
 pub struct Shell {
@@ -41,6 +45,37 @@ impl Shell {
 
     pub async fn run(&self, before: Vec<Op>, argv: Vec<String>, limit: Duration) -> Result<Output> {
         self.sandbox.run(self.user.as_deref(), before, self.command(argv, limit)).await
+    }
+
+    /// Between two wakes, on the agent's time. A timed grading may come in the middle.
+    pub async fn run_on(&self, clock: &Clock, before: Vec<Op>, argv: Vec<String>, limit: Duration) -> Result<Output> {
+        let length = limit.min(clock.left());
+        let clock = clock.wake(WakeLimit { length, bound: Bound::Cap });
+        let process = self.sandbox.start(self.user.as_deref(), before, self.command(argv, length)).await?;
+        Output::of(Box::new(OnTheClock { process, clock })).await
+    }
+}
+
+/// Its `next` must not be cancelled.
+struct OnTheClock {
+    process: Box<dyn Process>,
+    clock: Clock,
+}
+
+#[async_trait]
+impl Process for OnTheClock {
+    async fn send(&mut self, control: Control) {
+        self.process.send(control).await;
+    }
+
+    async fn next(&mut self) -> Result<Reply> {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.clock.boundary() => pass_boundary_beside(&mut *self.process, &self.clock).await,
+                reply = self.process.next() => return reply,
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::dialogue::Dialogue;
+use super::events::note_lost_conversation;
 use super::pacing::failure;
 use super::shell::Shell;
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
@@ -46,6 +47,7 @@ impl Agent for Simulated {
         let number = work.journal.phase(|phase| phase.number as usize);
         let line = instruction.lines().nth(number - 1).unwrap_or_default();
         let prepare = || {
+            note_lost_conversation(work.journal);
             let argv = ["bash", "-c", line].map(str::to_owned).into();
             Ok((WakeSpec { argv, ..WakeSpec::default() }, Self {}))
         };
@@ -65,5 +67,9 @@ impl Agent for Simulated {
 impl Dialogue for Simulated {
     fn has_worked(&self, wake: &Wake) -> bool {
         wake.tool_calls > 0
+    }
+
+    fn insists_on_answers(&self) -> bool {
+        false
     }
 }

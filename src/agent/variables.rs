@@ -9,15 +9,21 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
 /// Where the providers' own libraries look for a key.
 pub const KEY_VARIABLES: &[&str] = &["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
+/// Under timed gradings, it names the file with the latest word on the time.
+pub const TIME_NOTE_VARIABLE: &str = "LHTB_TIME_NOTE";
 
 pub fn path_in(variables: &Vars) -> &str {
     variables.get("PATH").map_or(DEFAULT_PATH, String::as_str)
 }
 
-/// What keeps requests to the gateway from a proxy that `variables` name. Empty if they name none.
+/// What keeps requests to the gateway from a proxy that `variables` name. Empty if they name none, or see to that.
 pub fn past_the_proxy(variables: &Vars, gateway: IpAddr) -> Vars {
     let is_proxy = |name: &str| ["http_proxy", "all_proxy"].contains(&name.to_lowercase().as_str());
     if !variables.iter().any(|(name, value)| is_proxy(name) && !value.is_empty()) {
+        return Vars::new();
+    }
+    let is_listed = |hosts: &String| hosts.split(',').any(|host| host.parse() == Ok(gateway));
+    if NO_PROXY.iter().all(|name| variables.get(*name).is_some_and(is_listed)) {
         return Vars::new();
     }
     let others = NO_PROXY.iter().find_map(|name| variables.get(*name));

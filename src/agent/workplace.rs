@@ -11,7 +11,7 @@ use crate::checkpoint::Checkpoints;
 use crate::config::{Arm, Experiment, Templates};
 use crate::error::{Error, Result};
 use crate::gateway::Meter;
-use crate::record::{Journal, Spend};
+use crate::record::{CallLog, Journal, Spend};
 use crate::sandbox::Sandbox;
 use crate::syntax::Vars;
 use crate::task::{Step, Task, TaskFiles};
@@ -39,6 +39,7 @@ pub struct Workplace<'a> {
 pub struct ModelAccess {
     pub gateway: SocketAddr,
     pub provider: ArmProvider,
+    pub calls: Arc<CallLog>,
     pub trial_meter: Arc<Meter>,
     pub job_meter: Arc<Meter>,
     /// Unbroken provider failure for this long parks the arms that use that provider.

@@ -1,5 +1,6 @@
 //! The conversation with a warden that lists, reads, deletes and puts back a container's files.
 
+use super::content::Part;
 use super::manifest::Bytes;
 use crate::error::{Error, Result};
 use crate::sandbox::Process;
@@ -16,7 +17,7 @@ pub struct Browser {
 
 /// The next part of the answer to `Browser::ask_to_read`.
 pub enum Piece {
-    Bytes(Vec<u8>),
+    Part(Part),
     EndOfFile,
     FileIsGone,
 }
@@ -31,6 +32,11 @@ impl Browser {
 
     pub fn sees_processes_of_task(&self) -> bool {
         self.survey.processes.iter().any(|(owner, _)| *owner == Owner::Task)
+    }
+
+    /// Whether something is mounted there that only this container has, and can write to.
+    pub fn has_private_mount(&self, place: &str) -> bool {
+        self.survey.private_mounts.iter().any(|mount| mount.0 == place.as_bytes())
     }
 
     pub async fn list(&mut self, folders: &[&Bytes]) -> Result<Vec<Node>> {
@@ -50,8 +56,12 @@ impl Browser {
         self.process.send(Control::Make { node }).await;
     }
 
-    pub async fn append(&mut self, bytes: Vec<u8>) {
-        self.process.send(Control::Stdin { bytes: Blob(bytes) }).await;
+    pub async fn append(&mut self, part: Part) {
+        let control = match part {
+            Part::Data(bytes) => Control::Stdin { bytes: Blob(bytes) },
+            Part::Hole(bytes) => Control::Hole { bytes },
+        };
+        self.process.send(control).await;
     }
 
     pub async fn set_attributes(&mut self, nodes: &[Node]) -> Result<()> {
@@ -62,13 +72,43 @@ impl Browser {
         Ok(())
     }
 
+    /// Those of `passages` that a file of text below `folders` holds.
+    pub async fn find(&mut self, passages: Vec<Blob>, folders: &[&str]) -> Result<Vec<Blob>> {
+        let folders = folders.iter().map(|folder| Blob(folder.as_bytes().to_vec())).collect();
+        self.process.send(Control::Find { passages, folders }).await;
+        match self.process.next().await? {
+            Reply::Found { passages } => Ok(passages),
+            _ => Err(broke_off()),
+        }
+    }
+
+    /// See [`Control::Locate`].
+    pub async fn locate(&mut self, passages: Vec<Blob>, copies: Vec<Blob>) -> Result<Vec<Node>> {
+        self.process.send(Control::Locate { passages, copies }).await;
+        let mut nodes = Vec::new();
+        self.receive_nodes(&mut nodes).await?;
+        Ok(nodes)
+    }
+
+    /// The next file that was asked for, without its holes. One that is gone is empty.
+    pub async fn next_file(&mut self) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        while let Piece::Part(part) = self.next_piece().await? {
+            if let Part::Data(bytes) = part {
+                content.extend(bytes);
+            }
+        }
+        Ok(content)
+    }
+
     pub async fn ask_to_read(&mut self, paths: Vec<Blob>) {
         self.process.send(Control::Read { paths }).await;
     }
 
     pub async fn next_piece(&mut self) -> Result<Piece> {
         match self.process.next().await? {
-            Reply::Stdout { bytes } => Ok(Piece::Bytes(bytes.0)),
+            Reply::Stdout { bytes } => Ok(Piece::Part(Part::Data(bytes.0))),
+            Reply::Hole { bytes } => Ok(Piece::Part(Part::Hole(bytes))),
             Reply::Finished => Ok(Piece::EndOfFile),
             Reply::Missing => Ok(Piece::FileIsGone),
             _ => Err(broke_off()),

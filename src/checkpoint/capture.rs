@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use super::browser::{Browser, PATHS_IN_A_REQUEST, Piece};
-use super::content::{Content, ContentWriter};
+use super::content::{Content, ContentWriter, Part};
+use super::hosts;
 use super::listing::{ImageListing, ImageListings};
-use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
+use super::manifest::{Bytes, Change, Entry, HostsFile, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
 use super::scan::{Changes, Found, Reach, Scan};
 use super::store::NewPack;
@@ -16,6 +17,8 @@ use crate::sandbox::Sandbox;
 use crate::warden::{Node, Owner};
 
 const MAX_LEFT_OUT: usize = 50;
+/// The folder in memory that every container has.
+pub const SHARED_MEMORY: &str = "/dev/shm";
 
 pub struct Capture<'a, 'b> {
     pub sandbox: &'a dyn Sandbox,
@@ -86,6 +89,10 @@ impl Capture<'_, '_> {
         if self.reach == Reach::Whole {
             self.captured.mounts = browser.survey.private_mounts.iter().map(|it| Bytes(it.0.clone())).collect();
             self.set_aside_unsaved(&mut found);
+        } else if browser.has_private_mount(SHARED_MEMORY)
+            && !browser.list(&[&Bytes(SHARED_MEMORY.into())]).await?.is_empty()
+        {
+            self.captured.left_out.push(format!("the files in {SHARED_MEMORY} of {service}"));
         }
         for (path, special) in found.extract_if(.., |_, it| !it.stamp.can_be_held()) {
             // A socket goes with its process, which is listed.
@@ -103,6 +110,7 @@ impl Capture<'_, '_> {
         let mut pending = self.describe(found, previous, &mut browser).await?;
         self.read_files(&mut pending, &mut browser).await?;
         let entries = self.finish(pending);
+        let hosts = self.hosts_file(&mut browser).await?;
         let service = service.clone();
         let container_id = container_id.clone();
         let image_id = image_id.clone();
@@ -114,8 +122,18 @@ impl Capture<'_, '_> {
             image_content,
             entries,
             deleted,
+            hosts,
+            originals: BTreeMap::new(),
         });
         Ok(())
+    }
+
+    async fn hosts_file(&mut self, browser: &mut Browser) -> Result<Option<HostsFile>> {
+        let Some(hosts) = hosts::read(browser).await? else { return Ok(None) };
+        let mut writer = ContentWriter::new(self.pack, self.masker);
+        writer.push(hosts.text.as_bytes())?;
+        let content = writer.finish()?;
+        Ok(Some(HostsFile { content, hostname: self.text(hosts.hostname.as_bytes()) }))
     }
 
     fn set_aside_unsaved(&mut self, found: &mut BTreeMap<Bytes, Found>) {
@@ -185,21 +203,10 @@ impl Capture<'_, '_> {
         for entries in unread.chunks_mut(PATHS_IN_A_REQUEST) {
             browser.ask_to_read(entries.iter().map(|entry| entry.path.blob()).collect()).await;
             for entry in entries {
-                entry.content = self.receive_file(browser).await?;
+                entry.content = receive_file(browser, self.pack, self.masker).await?;
             }
         }
         Ok(())
-    }
-
-    async fn receive_file(&mut self, browser: &mut Browser) -> Result<Option<Content>> {
-        let mut writer = ContentWriter::new(self.pack, self.masker);
-        loop {
-            match browser.next_piece().await? {
-                Piece::Bytes(bytes) => writer.push(&bytes)?,
-                Piece::EndOfFile => return writer.finish().map(Some),
-                Piece::FileIsGone => return Ok(None),
-            }
-        }
     }
 
     /// Links each further name of a file to its first, and drops the files that have gone.
@@ -225,6 +232,22 @@ impl Capture<'_, '_> {
         let mut bytes = bytes.to_vec();
         self.masker.mask(&mut bytes, usize::MAX, 0);
         format!("{:.200}", String::from_utf8_lossy(&bytes))
+    }
+}
+
+pub(super) async fn receive_file(
+    browser: &mut Browser,
+    pack: &mut NewPack<'_>,
+    masker: &Masker<'_>,
+) -> Result<Option<Content>> {
+    let mut writer = ContentWriter::new(pack, masker);
+    loop {
+        match browser.next_piece().await? {
+            Piece::Part(Part::Data(bytes)) => writer.push(&bytes)?,
+            Piece::Part(Part::Hole(length)) => writer.push_hole(length)?,
+            Piece::EndOfFile => return writer.finish().map(Some),
+            Piece::FileIsGone => return Ok(None),
+        }
     }
 }
 

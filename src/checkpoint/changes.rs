@@ -12,6 +12,16 @@ pub enum Verb {
     Deleted,
 }
 
+impl Verb {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Added => "added",
+            Self::Changed => "changed",
+            Self::Deleted => "deleted",
+        }
+    }
+}
+
 pub struct Difference<'a> {
     pub service: &'a str,
     pub verb: Verb,

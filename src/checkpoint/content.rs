@@ -10,17 +10,36 @@ use super::store::{ChunkId, MAX_CHUNK_BYTES, NewPack, Store};
 use crate::error::{Error, Result};
 use crate::record::while_others_run;
 
-const MIN_CHUNK_BYTES: usize = 16 << 10;
-const USUAL_CHUNK_BYTES: usize = 64 << 10;
+pub(super) const MIN_CHUNK_BYTES: usize = 16 << 10;
+pub(super) const USUAL_CHUNK_BYTES: usize = 64 << 10;
 const MAX_MARKS: usize = 100_000;
+/// Of one file. Further ones are stored as zeros.
+const MAX_HOLES: usize = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Content {
+    /// With its holes.
     pub size: u64,
+    /// Its data, which is all but the holes.
     pub chunks: Vec<ChunkId>,
-    /// In the order of their places.
+    /// In the order of their places in the data.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<Mark>,
+    /// In the same order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holes: Vec<Hole>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hole {
+    /// How much data comes before it.
+    pub after: u64,
+    pub length: u64,
+}
+
+pub enum Part {
+    Data(Vec<u8>),
+    Hole(u64),
 }
 
 pub struct ContentWriter<'a, 'b> {
@@ -47,6 +66,17 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
         while_others_run(|| self.cut_until_less_than(MAX_CHUNK_BYTES))
     }
 
+    pub fn push_hole(&mut self, length: u64) -> Result<()> {
+        let after = self.content.size + self.pending.len() as u64;
+        let has_room = self.content.holes.len() < MAX_HOLES;
+        match self.content.holes.last_mut() {
+            Some(last) if last.after == after => last.length += length,
+            _ if has_room => self.content.holes.push(Hole { after, length }),
+            _ => drop(io::copy(&mut io::repeat(0).take(length), self)?),
+        }
+        Ok(())
+    }
+
     pub fn finish(mut self) -> Result<Content> {
         self.mask_until(self.pending.len())?;
         // Handing the thread over would take longer than a small file does.
@@ -55,6 +85,7 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
         } else {
             while_others_run(|| self.cut_until_less_than(1))?;
         }
+        self.content.size += self.content.hole_bytes();
         Ok(self.content)
     }
 
@@ -96,20 +127,61 @@ impl io::Write for ContentWriter<'_, '_> {
 }
 
 impl Content {
+    pub fn data_bytes(&self) -> u64 {
+        self.size.saturating_sub(self.hole_bytes())
+    }
+
+    fn hole_bytes(&self) -> u64 {
+        self.holes.iter().map(|hole| hole.length).fold(0, u64::saturating_add)
+    }
+
+    /// Whether a file could have it.
+    pub fn is_possible(&self) -> bool {
+        let holes_are_in_order = self.holes.is_sorted_by(|a, b| a.after < b.after);
+        let holes_are_inside = self.holes.last().is_none_or(|last| last.after <= self.data_bytes());
+        let fits = self.hole_bytes() <= self.size && i64::try_from(self.size).is_ok();
+        holes_are_in_order && holes_are_inside && fits && (self.data_bytes() == 0) == self.chunks.is_empty()
+    }
+
     /// The chunks in order, with the credentials put back that `masks` has. One error ends it.
     pub fn pieces<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let size = self.data_bytes();
         let mut offset = 0;
         self.chunks.iter().enumerate().map(move |(index, id)| {
             let mut chunk = store.read(id)?;
             self.put_secrets_back(&mut chunk, offset, masks);
             offset += chunk.len() as u64;
-            if offset > self.size || (index + 1 == self.chunks.len() && offset < self.size) {
+            if offset > size || (index + 1 == self.chunks.len() && offset < size) {
                 return Err(Error::input("a file's chunks do not add up to its size"));
             }
             Ok(chunk)
         })
     }
 
+    /// The same, with the holes between them.
+    pub fn parts<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Iterator<Item = Result<Part>> {
+        let mut pieces = self.pieces(store, masks);
+        let mut holes = self.holes.iter().peekable();
+        let mut rest = Vec::new();
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            if let Some(hole) = holes.next_if(|hole| hole.after <= offset) {
+                return Some(Ok(Part::Hole(hole.length)));
+            }
+            if rest.is_empty() {
+                match pieces.next()? {
+                    Ok(piece) => rest = piece,
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            let length = holes.peek().map_or(u64::MAX, |hole| hole.after - offset).min(rest.len() as u64);
+            offset += length;
+            let later = rest.split_off(length as usize);
+            Some(Ok(Part::Data(std::mem::replace(&mut rest, later))))
+        })
+    }
+
+    /// Of one that has no holes.
     pub fn reader<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Read {
         PieceReader { pieces: self.pieces(store, masks), present: Cursor::default() }
     }

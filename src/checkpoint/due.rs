@@ -5,6 +5,8 @@ use crate::record::{CheckpointRecord, TrialRecord, WakeOutcome};
 
 /// Under `auto`, the agent's time between a checkpoint and the next at a wake's end.
 const AUTO_SEC: f64 = 600.0;
+/// The same, if no wake ends.
+const AUTO_WITHIN_SEC: f64 = 900.0;
 
 /// While no wake runs, in a step that is prepared and whose agent may still work.
 pub fn due_at_rest(record: &TrialRecord, times: &CheckpointTimes) -> Option<String> {
@@ -12,8 +14,7 @@ pub fn due_at_rest(record: &TrialRecord, times: &CheckpointTimes) -> Option<Stri
         let is_first = record.steps.len() == 1 && !times.is_off();
         return unless_tried(record, CheckpointRecord::START.to_owned()).filter(|_| is_first);
     };
-    let latest_sec = record.checkpoints.last().map_or(0.0, |checkpoint| checkpoint.agent_sec);
-    let wants_wake = times.wake || (times.auto && record.agent_sec() - latest_sec >= AUTO_SEC);
+    let wants_wake = times.wake || (times.auto && since_latest(record) >= AUTO_SEC);
     let has_ended = |outcome| !matches!(outcome, WakeOutcome::Running | WakeOutcome::Interrupted);
     let wake = phase.wakes.last().filter(|wake| has_ended(wake.outcome) && wake.was_answered() && !wake.inherited);
     let of_wake = wake.filter(|_| wants_wake).map(|_| CheckpointRecord::name_of_wake(record.wakes().count()));
@@ -23,9 +24,10 @@ pub fn due_at_rest(record: &TrialRecord, times: &CheckpointTimes) -> Option<Stri
     names.filter_map(|name| unless_tried(record, name)).next()
 }
 
-/// At any moment of the agent's work. It is named after the last multiple of the interval that the clock has passed.
+/// At any moment of the agent's work. It is named after the clock's reading, or the last multiple of the interval.
 pub fn due_by_time(record: &TrialRecord, times: &CheckpointTimes) -> Option<String> {
-    let interval = times.every_sec?;
+    let is_overdue = times.auto && since_latest(record) >= AUTO_WITHIN_SEC;
+    let interval = if is_overdue { 1 } else { times.every_sec? };
     let passed = record.agent_sec() as u64 / interval * interval;
     unless_tried(record, format!("sec-{passed}")).filter(|_| passed > 0)
 }
@@ -33,6 +35,10 @@ pub fn due_by_time(record: &TrialRecord, times: &CheckpointTimes) -> Option<Stri
 /// When the agent's time in the present step, of so many, is over.
 pub fn due_for_step(record: &TrialRecord, times: &CheckpointTimes, steps: usize) -> Option<String> {
     unless_tried(record, CheckpointRecord::name_of_step(record.steps.len(), steps)).filter(|_| !times.is_off())
+}
+
+fn since_latest(record: &TrialRecord) -> f64 {
+    record.agent_sec() - record.checkpoints.last().map_or(0.0, |checkpoint| checkpoint.agent_sec)
 }
 
 fn unless_tried(record: &TrialRecord, name: String) -> Option<String> {
@@ -81,6 +87,7 @@ mod tests {
             ("auto", 99, "start final"),
             ("auto", 299, "start wake-3 wake-6 final"),
             ("auto", 300, "start wake-2 wake-4 wake-6 final"),
+            ("auto", 1000, "start sec-900 sec-1800 sec-2700 sec-3600 sec-4500 sec-5400 wake-6 final"),
             ("phase", 1, "start phase-1 phase-2 final"),
             ("wake,phase", 1, "start wake-1 wake-2 wake-3 phase-1 wake-4 wake-5 wake-6 phase-2 final"),
             ("25", 10, "start sec-25 sec-50 final"),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::changes::Difference;
-use super::content::Content;
+use super::content::{Content, Part};
 use super::manifest::Entry;
 use super::masks::Masks;
 use super::snapshot::Snapshot;
@@ -39,13 +39,13 @@ pub fn extract(snapshot: &Snapshot, differences: &[Difference], folder: &Path) -
 /// It belongs to the user, and has no special bits. Runs of zeros take no space.
 fn write_file(snapshot: &Snapshot, entry: &Entry, content: &Content, target: &Path) -> Result<()> {
     let mut file = fs_err::OpenOptions::new().write(true).create_new(true).open(target)?;
-    for piece in content.pieces(&snapshot.store, &Masks::default()) {
-        let piece = piece.map_err(|error| snapshot.unreadable(error))?;
-        if piece.iter().all(|&byte| byte == 0) {
-            file.seek(SeekFrom::Current(piece.len() as i64))?;
-        } else {
-            file.write_all(&piece)?;
-        }
+    for part in content.parts(&snapshot.store, &Masks::default()) {
+        let zeros = match part.map_err(|error| snapshot.unreadable(error))? {
+            Part::Hole(length) => length,
+            Part::Data(bytes) if bytes.iter().all(|&byte| byte == 0) => bytes.len() as u64,
+            Part::Data(bytes) => file.write_all(&bytes).map(|()| 0)?,
+        };
+        file.seek(SeekFrom::Current(zeros as i64))?;
     }
     file.set_len(content.size)?;
     file.set_permissions(PermissionsExt::from_mode(entry.stamp.mode & 0o755 | 0o600))?;

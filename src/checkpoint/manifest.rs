@@ -1,6 +1,6 @@
 //! The list of what a checkpoint holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -33,6 +33,19 @@ pub struct ServiceFiles {
     pub entries: Vec<Entry>,
     /// The image's paths that are gone, without what was below them. By path.
     pub deleted: Vec<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<HostsFile>,
+    /// What the image has of the small files that were changed or deleted, for patches. Only at a step's end.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub originals: BTreeMap<Bytes, Content>,
+}
+
+/// `/etc/hosts`, which the engine writes for each container and mounts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostsFile {
+    pub content: Content,
+    /// The container's own name in it.
+    pub hostname: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +88,13 @@ pub struct Stamp {
 /// A name or a value that need not be text. It is stored percent-encoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bytes(pub Vec<u8>);
+
+impl Entry {
+    /// Whether it is the first name of a file with holes.
+    pub fn is_sparse(&self) -> bool {
+        self.link.is_none() && self.content.as_ref().is_some_and(|content| !content.holes.is_empty())
+    }
+}
 
 impl Stamp {
     pub fn of(node: &Node) -> Self {
@@ -173,7 +193,13 @@ impl ServiceFiles {
         image_content: None,
         entries: Vec::new(),
         deleted: Vec::new(),
+        hosts: None,
+        originals: BTreeMap::new(),
     };
+
+    pub fn contents(&self) -> impl Iterator<Item = &Content> {
+        self.entries.iter().flat_map(|entry| &entry.content).chain(self.hosts.iter().map(|hosts| &hosts.content))
+    }
 
     pub fn entry(&self, path: &Bytes) -> Option<&Entry> {
         self.entries.binary_search_by(|entry| entry.path.cmp(path)).ok().map(|index| &self.entries[index])
@@ -197,6 +223,8 @@ impl ServiceFiles {
         }
         self.deleted.iter_mut().for_each(replace);
         self.deleted.sort();
+        let originals = std::mem::take(&mut self.originals).into_iter();
+        self.originals = originals.map(|(path, content)| (Bytes(redactor.bytes(&path.0)), content)).collect();
         self.entries.sort_by(|a, b| a.path.cmp(&b.path));
         // In the new order, another of a file's names may be its first.
         let linked = self.entries.iter().filter(|entry| entry.stamp.kind().is_file()).filter_map(|it| it.link.clone());
@@ -214,7 +242,7 @@ impl ServiceFiles {
         match (entry.stamp.kind(), &entry.content, &entry.link) {
             (FileType::RegularFile, Some(content), first_name) => {
                 let is_linked_back = first_name.as_ref().is_none_or(|name| *name < entry.path && is_first_name(name));
-                is_linked_back && (content.size == 0) == content.chunks.is_empty()
+                is_linked_back && content.is_possible()
             }
             (FileType::Symlink, None, Some(target)) => !target.0.is_empty() && !target.0.contains(&0),
             (FileType::Directory | FileType::Fifo, None, None) => true,

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::capture::{Capture, Captured};
+use super::capture::{Capture, Captured, SHARED_MEMORY};
 use super::changes::{Verb, differences};
 use super::manifest::{Bytes, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
+use super::put_back::Saved;
 use super::scan::{MADE_ANEW, Reach};
 use super::snapshot::{self, Draft, Snapshot, open_store};
 use super::store::NewPack;
@@ -33,6 +34,7 @@ const PORTABLE: &str = "portable";
 const UNDO_TRIES: usize = 4;
 /// So much of earlier restore points may stay, beyond twice the size of the work.
 const SLACK_BYTES: u64 = 256 << 20;
+const MAX_WRITTEN_BYTES: u64 = 128 << 10;
 
 pub struct RestorePoints<'a> {
     policy: &'a Policy,
@@ -67,6 +69,15 @@ struct Notes {
 pub struct WorkFile {
     pub path: String,
     pub is_added: bool,
+}
+
+/// A regular file that the agent has given content.
+pub struct WrittenFile {
+    pub path: String,
+    pub size: u64,
+    pub is_executable: bool,
+    /// Absent for a large one.
+    pub content: Option<Vec<u8>>,
 }
 
 impl<'a> RestorePoints<'a> {
@@ -131,8 +142,7 @@ impl<'a> RestorePoints<'a> {
         let undo = Undo {
             sandbox: &*self.sandbox,
             image: &self.policy.images.of(&main.image_id),
-            store: &restore_point.snapshot.store,
-            masks: &self.policy.masks,
+            saved: Saved { store: &restore_point.snapshot.store, masks: &self.policy.masks },
             before: &before,
             unsaved: &restore_point.notes.unsaved.iter().cloned().collect(),
             kept,
@@ -155,7 +165,7 @@ impl<'a> RestorePoints<'a> {
         let mut files = Vec::new();
         for difference in differences(&restore_point.snapshot, restore_point.start.as_ref()) {
             let Some(entry) = difference.entry.filter(|entry| !entry.stamp.kind().is_dir()) else { continue };
-            let is_in_memory = difference.path().starts_with("/dev/shm") || difference.path().starts_with("/tmp");
+            let is_in_memory = difference.path().starts_with(SHARED_MEMORY) || difference.path().starts_with("/tmp");
             let is_work = is_in_memory || restore_point.is_portable(&entry.path);
             if let Some(path) = difference.path().to_str()
                 && is_work
@@ -165,6 +175,21 @@ impl<'a> RestorePoints<'a> {
             }
         }
         files
+    }
+
+    /// `None` also for a file of the task's that has only got another mode or owner in the `agent_sec` that it had.
+    pub fn written_file(&self, restore_point: &RestorePoint, file: &WorkFile, agent_sec: f64) -> Option<WrittenFile> {
+        let Snapshot { manifest, store, .. } = &restore_point.snapshot;
+        let entry = manifest.service(MAIN_SERVICE)?.entry(&Bytes::of(Path::new(&file.path)))?;
+        let stamp = entry.stamp;
+        let has_old_content = Duration::from_nanos(stamp.ctime.saturating_sub(stamp.mtime)).as_secs_f64() > agent_sec;
+        if !stamp.kind().is_file() || stamp.size == 0 || (has_old_content && !file.is_added) {
+            return None;
+        }
+        let small = entry.content.as_ref().filter(|content| content.size <= MAX_WRITTEN_BYTES);
+        let pieces = small.and_then(|it| it.pieces(store, &self.policy.masks).collect::<Result<Vec<_>>>().ok());
+        let content = pieces.map(|pieces| pieces.concat());
+        Some(WrittenFile { path: file.path.clone(), size: stamp.size, is_executable: stamp.mode & 0o111 != 0, content })
     }
 
     /// A checkpoint of the work, with those in `without` as the agent found them. Sidecars are taken as they are now.
@@ -261,6 +286,14 @@ impl RestorePoint {
     /// Whether anything but the tests may write while they run.
     pub fn has_processes(&self) -> bool {
         self.notes.shares_volumes || !self.notes.processes.is_empty()
+    }
+
+    /// Whether an undo gives the main container all that it had, also after a stop.
+    pub fn outlasts_a_stop(&self) -> bool {
+        let entries = self.snapshot.manifest.services.iter().flat_map(|files| &files.entries);
+        let mut folders = entries.filter_map(|entry| entry.path.path().parent());
+        let has_unsaved_files = self.notes.unsaved.iter().any(|(_, stamp)| stamp.kind().is_file());
+        !self.has_processes() && !has_unsaved_files && !folders.any(|folder| folder == Path::new(SHARED_MEMORY))
     }
 
     fn main_without(&self, paths: &[String]) -> ServiceFiles {

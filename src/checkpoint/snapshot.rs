@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::content::{Content, ContentWriter};
-use super::manifest::Manifest;
+use super::manifest::{Manifest, ServiceFiles};
 use super::masks::{Mark, Masker, Masks};
 use super::store::{NewPack, Store};
 use crate::error::{Error, Kind, Result};
@@ -85,14 +85,15 @@ impl Snapshot {
     }
 
     pub(super) fn marks(&self) -> impl Iterator<Item = &Mark> {
-        let entries = self.manifest.services.iter().flat_map(|files| &files.entries);
-        entries.flat_map(|entry| &entry.content).flat_map(|content| &content.secrets)
+        self.manifest.services.iter().flat_map(ServiceFiles::contents).flat_map(|content| &content.secrets)
     }
 
     /// Fails if its files hold a credential whose variable is not set, so that they would be graded with stars.
     pub fn require_credentials(&self, masks: &Masks) -> Result<()> {
         let is_missing = |mark: &&Mark| {
-            mark.digest.is_some() && masks.original(mark).is_none() && !masks.has_variable(&mark.variable)
+            // A proxy belongs to the machine, and another machine may have none.
+            let is_needed = mark.digest.is_some() && !mark.variable.to_uppercase().ends_with("_PROXY");
+            is_needed && masks.original(mark).is_none() && !masks.has_variable(&mark.variable)
         };
         let Some(Mark { variable, .. }) = self.marks().find(is_missing) else { return Ok(()) };
         Err(Error::input(format!("the saved work holds the value of {variable}, which the job's folder does not keep"))
@@ -119,8 +120,8 @@ impl Snapshot {
     pub fn verify(&self) -> Result<()> {
         let no_masks = Masks::default();
         let mut seen = HashSet::new();
-        let contents = self.manifest.services.iter().flat_map(|files| &files.entries).flat_map(|it| &it.content);
-        let distinct = contents.filter(|content| seen.insert((content.size, &content.chunks)));
+        let contents = self.manifest.services.iter().flat_map(ServiceFiles::contents);
+        let distinct = contents.filter(|content| seen.insert((content.data_bytes(), &content.chunks)));
         let mut pieces = distinct.flat_map(|content| content.pieces(&self.store, &no_masks));
         pieces.try_for_each(|piece| piece.map(drop)).map_err(|error| self.unreadable(error))
     }
@@ -138,6 +139,17 @@ fn unreadable(header: &std::path::Path, error: Error) -> Error {
 /// False for one that the record lists and `clean` has removed.
 pub fn is_stored(dir: &TrialDir, name: &str) -> bool {
     header_path(dir, name).is_ok_and(|path| path.is_file())
+}
+
+/// Whether `test` holds for any chunk of the trial's checkpoints and rounds.
+pub fn any_chunk(dir: &TrialDir, test: impl Fn(&[u8]) -> bool) -> Result<bool> {
+    let store = open_store(dir)?;
+    for id in store.ids() {
+        if test(&store.read(id)?) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Gives another trial these checkpoints, each under the second name. Hard links keep that from taking space.

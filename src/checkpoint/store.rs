@@ -77,6 +77,10 @@ impl Store {
         &self.packs
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = &ChunkId> {
+        self.places.keys()
+    }
+
     pub fn has(&self, id: &ChunkId) -> bool {
         self.places.contains_key(id)
     }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::capture::Capture;
 use super::listing::{ImageListing, ImageListings};
 use super::masks::{Masker, Masks};
+use super::originals;
 use super::scan::Reach;
 use super::snapshot::{Draft, Snapshot, open_store};
 use super::store::NewPack;
@@ -70,6 +71,14 @@ impl<'a> Checkpoints<'a> {
         self.put_on_record(&point, outcome).await
     }
 
+    /// The same at a step's end, where a full disk is an error too: the work can wait for room, and cannot be had again.
+    pub async fn take_last_of_step(&self, point: Point) -> Result<()> {
+        match self.capture_in_time(&point).await {
+            Err(error) if error.kind == Kind::DiskFull => Err(error),
+            outcome => self.put_on_record(&point, outcome).await,
+        }
+    }
+
     /// Freezes the agent for it, and lets it run again.
     pub async fn take_in_a_pause(&self, point: Point) -> Result<()> {
         let _pause = self.journal.pause_clock();
@@ -82,8 +91,7 @@ impl<'a> Checkpoints<'a> {
             Err(error) => Err(error),
         };
         self.put_on_record(&point, outcome).await?;
-        // Whatever the agent has done to its container, this must not pass for a verdict.
-        self.sandbox.perform_as_root(vec![Op::Thaw]).await.map(drop).map_err(|error| error.with_kind(Kind::Failed))
+        self.sandbox.thaw().await
     }
 
     async fn put_on_record(&self, point: &Point, outcome: Result<CheckpointRecord>) -> Result<()> {
@@ -137,10 +145,11 @@ impl<'a> Checkpoints<'a> {
         let previous = previous.map(|snapshot| snapshot.unmasked(&policy.masks));
 
         let mut pack = NewPack::begin(&store, policy.min_free_disk_mb)?;
+        let masker = &Masker::new(&policy.masks, point.token.as_ref())?;
         let capture = Capture {
             sandbox: &*self.sandbox,
             pack: &mut pack,
-            masker: &Masker::new(&policy.masks, point.token.as_ref())?,
+            masker,
             previous: previous.as_ref().map(|snapshot| &snapshot.manifest),
             max_mb: policy.max_mb,
             reach: Reach::Portable,
@@ -150,6 +159,12 @@ impl<'a> Checkpoints<'a> {
         // A sidecar that was stopped meanwhile looks like one that has ended by itself.
         if !captured.left_out.is_empty() {
             self.sandbox.check_intact().await?;
+        }
+        for files in captured.manifest.services.iter_mut().filter(|_| new_record.ends_a_step()) {
+            // They only help to read the work, and are no reason to lose it.
+            if let Err(error) = originals::add(files, &*self.sandbox, &mut pack, masker).await {
+                tracing::debug!(%error, "the image's files were not saved");
+            }
         }
         let draft =
             Draft { manifest: &captured.manifest, masks: &policy.masks, record: &record, log_bytes: point.log_bytes };

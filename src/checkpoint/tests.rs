@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::content::{Content, ContentWriter};
+use super::content::{Content, ContentWriter, Part};
 use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
 use super::snapshot::{Draft, open_store};
@@ -129,6 +129,40 @@ fn a_secret_is_masked_wherever_it_lies_and_only_a_wakes_token_stays_so() {
         rig.write("point", &[("/file", File(&written))]);
         assert!(rig.read("point", &Masks::default()) == stored, "seed {seed}");
         assert!(rig.read("point", &rig.masks) == restored, "seed {seed}");
+    }
+}
+
+#[test]
+fn holes_come_back_in_their_places_and_take_no_room() {
+    let rig = Rig::new();
+    let masker = Masker::new(&rig.masks, None).unwrap();
+    let letters = |part: &Part| match part {
+        Part::Data(bytes) => bytes.iter().map(|byte| Some(*byte)).collect(),
+        Part::Hole(length) => vec![None; *length as usize],
+    };
+    for seed in 0..40 {
+        fastrand::seed(seed);
+        let length = || [1, 4096, 300_000][fastrand::usize(..3)];
+        let part = |_| if fastrand::bool() { Part::Data(noise(length())) } else { Part::Hole(length() as u64) };
+        let parts = Vec::from_iter((0..fastrand::usize(..6)).map(part));
+        let store = open_store(&rig.dir).unwrap();
+        let mut pack = NewPack::begin(&store, 0).unwrap();
+        let mut writer = ContentWriter::new(&mut pack, &masker);
+        for part in &parts {
+            match part {
+                Part::Data(bytes) => writer.push(bytes).unwrap(),
+                Part::Hole(length) => writer.push_hole(*length).unwrap(),
+            }
+        }
+        let content = writer.finish().unwrap();
+        pack.finish().unwrap();
+
+        let written = Vec::from_iter(parts.iter().flat_map(letters));
+        let store = open_store(&rig.dir).unwrap();
+        let read = Vec::from_iter(content.parts(&store, &rig.masks).flat_map(|part| letters(&part.unwrap())));
+        assert!(read == written && content.is_possible(), "seed {seed}");
+        assert_eq!(content.size, written.len() as u64, "seed {seed}");
+        assert_eq!(content.data_bytes(), written.iter().flatten().count() as u64, "seed {seed}");
     }
 }
 

@@ -1,25 +1,24 @@
 //! Puts the main container's files back as a restore point has them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::browser::{Browser, Piece};
+use super::hosts;
 use super::listing::ImageListing;
-use super::manifest::{Bytes, Entry, ServiceFiles, Stamp};
-use super::masks::Masks;
+use super::manifest::{Bytes, ServiceFiles, Stamp};
+use super::put_back::{Saved, node};
 use super::scan::{Reach, Scan};
-use super::store::Store;
 use super::undo_plan::{KeptWrites, Planner};
 use crate::error::Result;
 use crate::sandbox::Sandbox;
 use crate::task::MAIN_SERVICE;
-use crate::warden::{Blob, Node};
+use crate::warden::Node;
 
 pub struct Undo<'a> {
     pub sandbox: &'a dyn Sandbox,
     pub image: &'a ImageListing,
-    pub store: &'a Store,
-    pub masks: &'a Masks,
+    pub saved: Saved<'a>,
     pub before: &'a ServiceFiles,
     pub unsaved: &'a BTreeMap<Bytes, Stamp>,
     pub kept: &'a KeptWrites,
@@ -54,12 +53,12 @@ impl Undo<'_> {
         container.delete(&plan.deletions).await?;
         let mut attributes = self.put_back_originals(&mut container, &planner, &plan.from_image).await?;
         let originals = Vec::from_iter(attributes.iter().map(|node| Bytes(node.path.0.clone())));
-        let first_names = BTreeSet::from_iter(self.before.entries.iter().filter_map(|entry| entry.link.as_ref()));
-        for entry in plan.from_store {
-            attributes.push(self.put_back_saved(&mut container, entry, first_names.contains(&entry.path)).await?);
-        }
+        attributes.extend(self.saved.write(&mut container, self.before, &plan.from_store).await?);
         attributes.extend(plan.folders.iter().map(|(path, stamp)| node(path, stamp)));
         container.set_attributes(&attributes).await?;
+        if reach == Reach::Portable {
+            hosts::put_back(&mut container, self.before, self.saved).await?;
+        }
 
         let rewritten = container.describe(&Vec::from_iter(&originals)).await?;
         let rewritten = rewritten.iter().map(|node| (Bytes(node.path.0.clone()), Stamp::of(node))).collect();
@@ -95,24 +94,6 @@ impl Undo<'_> {
         }
         Ok(made)
     }
-
-    async fn put_back_saved(&self, container: &mut Browser, entry: &Entry, has_other_names: bool) -> Result<Node> {
-        let node = Node {
-            link_target: entry.link.as_ref().map(Bytes::blob).unwrap_or_default(),
-            xattrs: entry.xattrs.iter().map(|(name, value)| (name.blob(), value.blob())).collect(),
-            shared_inode: has_other_names.then_some((0, 0)),
-            ..node(&entry.path, &entry.stamp)
-        };
-        container.make(node.clone()).await;
-        if let Some(content) = entry.content.as_ref()
-            && entry.link.is_none()
-        {
-            for piece in content.pieces(self.store, self.masks) {
-                container.append(piece?).await;
-            }
-        }
-        Ok(node)
-    }
 }
 
 async fn copy(nodes: &[Node], image: &mut Browser, container: &mut Browser) -> Result<()> {
@@ -121,21 +102,10 @@ async fn copy(nodes: &[Node], image: &mut Browser, container: &mut Browser) -> R
     for node in nodes {
         container.make(node.clone()).await;
         while is_file(node)
-            && let Piece::Bytes(bytes) = image.next_piece().await?
+            && let Piece::Part(part) = image.next_piece().await?
         {
-            container.append(bytes).await;
+            container.append(part).await;
         }
     }
     Ok(())
-}
-
-fn node(path: &Bytes, stamp: &Stamp) -> Node {
-    Node {
-        path: Blob(path.0.clone()),
-        mode: stamp.mode.into(),
-        uid: stamp.uid.into(),
-        gid: stamp.gid.into(),
-        mtime: stamp.mtime,
-        ..Node::default()
-    }
 }

@@ -10,7 +10,7 @@ use super::runner::as_argument;
 use crate::config::{Override, Overrides};
 use crate::error::{Error, Result};
 use crate::job::{Amending, Overruling, RulingRequest, Wishes};
-use crate::record::Decision;
+use crate::record::{Change, Decision};
 use crate::report::amendments::preview;
 
 /// A ruling is an amendment of its own, so that its reason is not read as that of another change.
@@ -45,7 +45,7 @@ pub struct Args {
     /// Add the tasks here that the job lacks; also where its own are now
     #[arg(short, long, value_name = "DIR", group = "change")]
     path: Vec<PathBuf>,
-    /// Add the arms, tasks and attempts of this job file that the job lacks
+    /// Add the arms, tasks and attempts of this job file that the job lacks, and take its prices
     #[arg(short, long, value_name = "FILE", group = "change")]
     config: Vec<PathBuf>,
     /// Let what the grader wrote count in this trial, though it is void or doubted
@@ -76,8 +76,8 @@ async fn change_plan(args: Args) -> Result<()> {
     let Args { job, rerun, replace, drop, variable, rebuild, n_attempts, path, config, yes, host, .. } = args;
     let attempts = Vec::from_iter(n_attempts.map(|count| Override::new("--n-attempts", "n_attempts", count)));
     let flags = Overrides { paths: path, job_files: config, job: attempts, ..host.overrides() };
-    let amending =
-        Amending::draft(job.clone(), &Wishes { rerun, replace, drop, variables: variable, rebuild, flags }).await?;
+    let wishes = Wishes { rerun, replace, drop, variables: variable, rebuild, flags };
+    let amending = Amending::draft(job.clone(), &wishes, &say).await?;
     let review = amending.review()?;
     print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
     if amending.changes().is_empty() {
@@ -89,8 +89,14 @@ async fn change_plan(args: Args) -> Result<()> {
         list_variables(&review);
         ask()?;
     }
+    let sets_only_prices = amending.changes().iter().all(Change::sets_a_price);
     amending.apply()?;
-    say(&format!("The job is amended. To run what is missing: lhtb-docker resume {}", as_argument(&job)));
+    let next = if sets_only_prices {
+        "For its costs: lhtb-docker report"
+    } else {
+        "To run what is missing: lhtb-docker resume"
+    };
+    say(&format!("The job is amended. {next} {}", as_argument(&job)));
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::report::checkpoints::Listing;
 pub struct Args {
     /// The job's folder
     job: PathBuf,
-    /// A trial's name, its task's name, or the start of either [default: every trial]
+    /// TASK, TASK/ARM, TASK/ARM/ATTEMPT or the trial's name; the start of a task or a name will do [default: every trial]
     trial: Option<String>,
     /// Print JSON
     #[arg(long)]

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{Form, Output};
+use super::report::{Form, Output, announce};
 use crate::error::Result;
-use crate::record::JobDir;
 use crate::report::compare::{Comparison, output, pool_equal_arms, pool_forks};
 use crate::report::paper::Paper;
-use crate::report::{Breakdown, Job, figures, html};
+use crate::report::{Breakdown, figures, html};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +25,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let jobs = args.jobs.into_iter().map(|path| Job::read(&JobDir(path))).collect::<Result<Vec<_>>>()?;
+    let jobs = args.output.read(args.jobs)?;
     let (jobs, warnings) = if args.pool { pool_equal_arms(jobs) } else { (pool_forks(jobs), Vec::new()) };
     let mut comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
     comparison.warnings.extend(warnings);
@@ -39,6 +38,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Form::Json => output::json(&comparison, breakdown),
         Form::Csv => breakdown.map_or_else(|| output::csv(&comparison), Breakdown::csv)?,
         Form::Html => html::comparison(&comparison, breakdown)?,
+        Form::Site(folder) => return announce(html::comparison_site(&comparison, breakdown, &folder)?),
         Form::Markdown => Paper::new(&arms, Some(&comparison), breakdown).markdown(),
         Form::Latex => Paper::new(&arms, Some(&comparison), breakdown).latex(),
         Form::Svg(figure) => figures::svg(&arms, figure)?,

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
+use super::flags;
 use super::messages::print_warnings;
 use super::runner::{self, as_argument};
-use crate::config::{self, Override, Overrides, Preset, settings, var};
+use crate::config::{Override, Overrides, Preset, settings, var};
 use crate::demo;
 use crate::error::Result;
 use crate::job::{Regrade, Request, StoredJob};
@@ -53,7 +54,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ignored_variables: settings::variables().into_iter().filter(|name| !HONOURED.contains(name)).collect(),
         ..Overrides::default()
     };
-    let loaded = config::load(&flags, Preset::Run)?;
+    let loaded = flags::load(&flags, Preset::Run)?;
     print_warnings(&loaded.warnings);
     eprintln!("Docker, Codex and LoopX are real in this demo. The model is scripted: it runs the commands that");
     eprintln!("each instruction holds, and needs no key. The tasks are in {}", tasks.display());

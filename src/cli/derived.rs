@@ -18,7 +18,7 @@ use crate::syntax::{Field, Warnings};
 pub struct PointFlags {
     /// The job's folder
     pub job: PathBuf,
-    /// A trial's name, its task's name, or the start of either
+    /// TASK, TASK/ARM, TASK/ARM/ATTEMPT or the trial's name; the start of a task or a name will do
     pub trial: String,
     /// The checkpoint; `checkpoints` lists them
     #[arg(long, value_name = "POINT", default_value = CheckpointRecord::FINAL)]

@@ -1,5 +1,6 @@
 //! `files`: what a trial's agent added, changed and deleted.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -7,10 +8,11 @@ use serde_json::{Value, json};
 
 use super::derived::PointFlags;
 use super::messages::{print_answer, print_warnings, say};
-use crate::checkpoint::{self, Difference, Verb};
+use crate::checkpoint::{self, Difference};
 use crate::error::{Error, Result};
 use crate::job::StoredJob;
-use crate::report::{bytes, count, export, printable};
+use crate::record::CheckpointRecord;
+use crate::report::{bytes, count, export, printable, printable_lines};
 use crate::task::MAIN_SERVICE;
 
 #[derive(clap::Args)]
@@ -26,6 +28,12 @@ pub struct Args {
     /// All that differs from the image, with the task's set-up and the agent's own files
     #[arg(long)]
     all: bool,
+    /// Print the changes as a patch
+    #[arg(long, conflicts_with_all = ["output", "json"])]
+    diff: bool,
+    /// Set the work against this checkpoint [default: what the agent found]
+    #[arg(long, value_name = "POINT", conflicts_with = "all")]
+    from: Option<String>,
     /// Print JSON
     #[arg(long, conflicts_with = "output")]
     json: bool,
@@ -34,7 +42,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let job = StoredJob::open(args.point.job)?;
     let trial = job.plan.find_trial(&args.point.trial)?;
-    let work = job.work(trial, &args.point.at, args.all)?;
+    let mut work = job.work(trial, &args.point.at)?;
+    if args.all {
+        work = work.whole();
+    }
+    if let Some(point) = args.from.filter(|point| !point.eq_ignore_ascii_case(CheckpointRecord::START)) {
+        work.start = Some(job.checkpoint(trial, &point)?.1);
+    }
     if work.start.is_none() && !args.all {
         print_warnings(&["what the agent found at its start was not saved, so the task's set-up is listed too".into()]);
     }
@@ -62,17 +76,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             print_answer(&export::pretty(&document))?;
         }
         None if differences.is_empty() => say("the agent changed no file"),
+        None if args.diff => {
+            // A patch that goes to a file keeps every byte.
+            let is_terminal = std::io::stdout().is_terminal();
+            for difference in &differences {
+                let patch = work.patch(difference)?;
+                print_answer(&if is_terminal { printable_lines(&patch) } else { patch })?;
+            }
+        }
         None => print_answer(&String::from_iter(differences.iter().map(as_line)))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn verb(difference: &Difference) -> &'static str {
-    match difference.verb {
-        Verb::Added => "added",
-        Verb::Changed => "changed",
-        Verb::Deleted => "deleted",
-    }
 }
 
 fn as_line(difference: &Difference) -> String {
@@ -83,13 +97,13 @@ fn as_line(difference: &Difference) -> String {
     };
     let size = difference.size().map(bytes).unwrap_or_default();
     let path = difference.path().display();
-    format!("{:<8}{size:>9}  {}\n", verb(difference), printable(&format!("{service}{path}{ending}")))
+    format!("{:<8}{size:>9}  {}\n", difference.verb.word(), printable(&format!("{service}{path}{ending}")))
 }
 
 fn as_json(difference: &Difference) -> Value {
     json!({
         "service": difference.service,
-        "change": verb(difference),
+        "change": difference.verb.word(),
         "path": difference.path().to_string_lossy(),
         "folder": difference.is_folder(),
         "size": difference.size(),

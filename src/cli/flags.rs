@@ -3,8 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use super::messages::say;
 use super::setting_flags::{OfArm, OfJob, SettingFlags, pair};
-use crate::config::{Override, Overrides};
+use crate::config::{self, Loaded, NamedTasks, Override, Overrides, Preset};
+use crate::dataset::Downloader;
+use crate::error::Result;
 use crate::record::Shard;
 
 /// Which tasks, and which job file.
@@ -14,6 +17,27 @@ pub struct SelectFlags {
     /// A task's folder, or a folder of tasks; replaces the job file's
     #[arg(short, long, value_name = "DIR")]
     pub path: Vec<PathBuf>,
+    /// A dataset by name: ORG/NAME[@REF] on Harbor's Hub, or NAME[@VERSION] in a registry; replaces the job file's
+    #[arg(short, long, value_name = "NAME")]
+    dataset: Vec<String>,
+    /// One task on the Hub
+    #[arg(id = "hub_task", short = 't', long = "task", value_name = "ORG/NAME[@REF]")]
+    task: Vec<String>,
+    /// The JSON registry that has the dataset
+    #[arg(long, value_name = "URL", requires = "dataset")]
+    registry_url: Option<String>,
+    /// The same as a file; with --repo, its path there
+    #[arg(long, value_name = "FILE", requires = "dataset")]
+    registry_path: Option<String>,
+    /// A git repository, as ORG/NAME or a URL, with @REF if you like: its tasks/, its folder -p, or its dataset -d
+    #[arg(long, value_name = "REPOSITORY", conflicts_with_all = ["hub_task", "task_git_url"])]
+    repo: Option<String>,
+    /// The git repository in which -p is one task
+    #[arg(long, value_name = "URL", requires = "path")]
+    task_git_url: Option<String>,
+    /// Its commit [default: the present HEAD]
+    #[arg(long, value_name = "COMMIT", requires = "task_git_url")]
+    task_git_commit: Option<String>,
     /// A job file in Harbor's format, YAML or JSON; a later one is laid over an earlier one
     #[arg(short, long, value_name = "FILE")]
     pub config: Vec<PathBuf>,
@@ -82,6 +106,13 @@ pub struct JobFlags {
     job: SettingFlags<OfJob>,
 }
 
+/// The job that the flags describe. Tasks that they name are downloaded.
+pub fn load(flags: &Overrides, preset: Preset) -> Result<Loaded> {
+    let host = flags.host()?;
+    let downloads = Downloader::new(&host, &say);
+    config::load(flags, preset, host, &downloads)
+}
+
 /// From `--effort` and `--ak`.
 pub fn kwargs(effort: &Option<String>, pairs: &[(String, String)]) -> Vec<Override> {
     let effort = effort.as_deref().map(|effort| Override::new("--effort", "reasoning_effort", effort));
@@ -100,6 +131,15 @@ impl SelectFlags {
         Overrides {
             job_files: self.config.clone(),
             paths: self.path.clone(),
+            named: NamedTasks {
+                datasets: self.dataset.clone(),
+                tasks: self.task.clone(),
+                registry_url: self.registry_url.clone(),
+                registry_path: self.registry_path.clone(),
+                repository: self.repo.clone(),
+                git_url: self.task_git_url.clone(),
+                git_commit: self.task_git_commit.clone(),
+            },
             include: self.include_task_name.clone(),
             exclude: self.exclude_task_name.clone(),
             n_tasks: self.n_tasks.map(NonZeroUsize::get),

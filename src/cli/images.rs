@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::flags::SelectFlags;
+use super::flags::{self, SelectFlags};
 use super::messages::{print_error, print_warnings};
-use crate::config::{self, Host, Preset};
+use crate::config::{Host, Preset};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::image::{Check, Status, Store};
@@ -75,11 +75,17 @@ struct RuntimeRow {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let (Action::List(ReportArgs { select, .. }) | Action::Build(ReportArgs { select, .. }) | Action::Pin(select)) =
         &args.action;
-    let flags = select.overrides();
-    let job = config::load(&flags, Preset::implied(&flags))?;
+    let mut flags = select.overrides();
+    let preset = Preset::implied(&flags);
+    if preset == Preset::Run && flags.job_files.is_empty() {
+        // The usual agent would need each task's solution.
+        flags.agents.push("nop".to_owned());
+    }
+    let job = flags::load(&flags, preset)?;
     print_warnings(&job.warnings);
     let engine = Engine::connect().await?;
-    let store = Store::new(&engine, &job.host)?;
+    let mut store = Store::new(&engine, &job.host)?;
+    store.consults_registries = matches!(args.action, Action::List(_));
     let images = of_job(&store, &job.experiment, &job.host, &job.tasks)?;
     let (args, build) = match &args.action {
         Action::Pin(_) => return pin(&store, &images).await,

@@ -2,6 +2,8 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod amend;
+mod audit;
+mod calls;
 mod checkpoints;
 mod clean;
 mod clean_checkpoints;
@@ -12,10 +14,15 @@ mod derived;
 mod files;
 mod flags;
 mod fork;
+mod help;
 mod images;
+mod init;
 mod logs;
+#[cfg(test)]
+mod manual;
 mod merge;
 mod messages;
+mod pack;
 mod preflight;
 mod prepare;
 mod print_config;
@@ -26,16 +33,21 @@ mod resume;
 mod run;
 mod runner;
 mod scripted_model;
+mod search;
 mod setting_flags;
 mod shell;
 mod show;
 mod slurm;
 mod status;
+mod stop;
+mod submission;
 mod terminal;
+mod unpack;
+mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -63,27 +75,37 @@ enum Command {
     Preflight(preflight::Args),
     /// Print a task's final, checked Compose file
     Render(render::Args),
-    /// Prepare, check and run one task of LHTB
+    /// Prepare, check and run one task of LHTB, or of another edition
     Smoke(run::SmokeArgs),
-    /// Prepare, check and run all of LHTB
+    /// Prepare, check and run all of LHTB, or of another edition
     Full(run::Args),
     /// Run any tasks in Harbor's format
     Run(run::Args),
+    /// Test tasks for flaws that make their rewards wrong; needs no model
+    Audit(audit::Args),
+    /// Write a small task that passes an audit
+    Init(init::Args),
     /// Go on with a job that was parked, or whose runner died
     Resume(resume::Args),
     /// Change a job's plan: run trials again, take mended tasks, add attempts, tasks or arms; accept or void a reward
     Amend(amend::Args),
     /// Show where a job and each of its trials stand, or list all jobs
     Status(status::Args),
-    /// Explain one trial's reward
+    /// End one agent's time now, and have its work graded
+    Stop(stop::Args),
+    /// Explain one trial's reward, or set a task's trials side by side
     Show(show::Args),
     /// Print what a trial's agent says and runs
     Logs(logs::Args),
+    /// List a trial's calls of its model, or print one byte for byte
+    Calls(calls::Args),
+    /// Look for a pattern in commands, outputs, messages and graders' output, and count by arm
+    Search(search::Args),
     /// List the checkpoints of a job's trials
     Checkpoints(checkpoints::Args),
     /// Run the present tests on a job's saved work, as a new job; needs no model
     Regrade(regrade::Args),
-    /// List or extract what a trial's agent added, changed and deleted
+    /// List, diff or extract what a trial's agent added, changed and deleted
     Files(files::Args),
     /// Open a throwaway container with a trial's saved work in it
     Shell(shell::Args),
@@ -97,6 +119,14 @@ enum Command {
     Report(report::Args),
     /// Compare jobs, or the arms of one job, task by task
     Compare(compare::Args),
+    /// Write the folder that LHTB's leaderboard takes, if the job meets its rules
+    Submission(submission::Args),
+    /// Write a job and its tasks into one archive that anyone can check
+    Pack(pack::Args),
+    /// Check an archive's digests and figures, and with --regrade its rewards
+    Verify(verify::Args),
+    /// Make a job that can be resumed and grown from an archive
+    Unpack(unpack::Args),
     /// Join the shards of a job into one job folder
     Merge(merge::Args),
     /// Serve a stand-in for the model provider, for rehearsals and tests
@@ -105,10 +135,13 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SlurmElement(slurm::ElementArgs),
+    #[command(hide = true)]
+    SlurmRest(slurm::RestArgs),
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = help::with_groups(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if cli.debug {
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::DEBUG);
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG);
@@ -132,11 +165,19 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Smoke(args) => run::smoke(args).await,
         Command::Full(args) => run::run(args, Preset::Full).await,
         Command::Run(args) => run::run(args, Preset::Run).await,
+        Command::Audit(args) => audit::run(args).await,
+        Command::Init(args) => init::run(args),
         Command::Resume(args) => resume::run(args).await,
         Command::Amend(args) => amend::run(args).await,
         Command::Show(args) => show::run(args),
         Command::Status(args) => status::run(args).await,
         Command::Logs(args) => logs::run(args).await,
+        Command::Calls(args) => calls::run(args),
+        Command::Search(args) => search::run(args),
+        Command::Stop(args) => stop::run(args),
+        Command::Pack(args) => pack::run(args).await,
+        Command::Verify(args) => verify::run(args).await,
+        Command::Unpack(args) => unpack::run(args).await,
         Command::Checkpoints(args) => checkpoints::run(args),
         Command::Regrade(args) => regrade::run(args).await,
         Command::Files(args) => files::run(args),
@@ -146,11 +187,13 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Images(args) => images::run(args).await,
         Command::Report(args) => report::run(args).await,
         Command::Compare(args) => compare::run(args).await,
+        Command::Submission(args) => submission::run(args),
         Command::Merge(args) => merge::run(args),
         Command::SlurmElement(args) => slurm::run_element(args).await,
+        Command::SlurmRest(args) => slurm::submit_rest(args).await,
         Command::ScriptedModel(args) => scripted_model::run(args).await,
         Command::Completions { shell } => {
-            let mut command = <Cli as clap::CommandFactory>::command();
+            let mut command = Cli::command();
             clap_complete::generate(shell, &mut command, env!("CARGO_PKG_NAME"), &mut std::io::stdout());
             Ok(ExitCode::SUCCESS)
         }
@@ -162,6 +205,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_command_is_in_one_group_of_the_help() {
+        let program = Cli::command();
+        let mut visible =
+            Vec::from_iter(program.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name()));
+        let mut grouped = Vec::from_iter(help::GROUPS.iter().flat_map(|(_, names)| names.iter().copied()));
+        visible.sort_unstable();
+        grouped.sort_unstable();
+        assert_eq!(grouped, visible);
+    }
+
+    #[test]
+    fn the_reference_of_commands_is_current() {
+        manual::check(Cli::command());
+    }
+
+    #[test]
     fn every_command_line_in_the_manual_parses() {
         let docs = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
         let mut parsed = 0;
@@ -170,7 +229,9 @@ mod tests {
             let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
             for line in blocks.flat_map(str::lines).filter(|line| line.starts_with("lhtb-docker ")) {
                 let words = shlex::split(line).unwrap().into_iter().take_while(|word| word != "|");
-                if let Err(error) = Cli::try_parse_from(words) {
+                if let Err(error) = Cli::try_parse_from(words)
+                    && error.kind() != clap::error::ErrorKind::DisplayHelp
+                {
                     panic!("{}: {line}\n{error}", page.display());
                 }
                 parsed += 1;

@@ -4,14 +4,17 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use super::consent::agree_to_variables;
-use super::flags::JobFlags;
+use super::flags::{self, JobFlags};
 use super::messages::say;
 use super::prepare::prepare;
 use super::runner::{INTERRUPTED, on_interrupt};
-use crate::config::{self, Preset};
+use crate::config::Preset;
+use crate::engine::Engine;
 use crate::error::{Error, Kind, Result};
+use crate::image::Store;
 use crate::preflight::{Finding, Preflight, Status, check_engine, rehearse};
 use crate::report::{count, printable};
+use crate::sandbox::docker::images;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = args.job.overrides();
-    let loaded = config::load(&flags, Preset::implied(&flags));
+    let loaded = flags::load(&flags, Preset::implied(&flags));
     let (of_engine, engine) = check_engine().await;
     let mut findings = vec![of_engine];
     let mut status = None;
@@ -40,7 +43,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             findings.extend(loaded.warnings.iter().map(|warning| Finding::warning("settings", warning, None)));
             let preflight = Preflight::new(loaded, args.job.shard)?;
             let (of_settings, of_machine) =
-                tokio::join!(preflight.check_settings(), preflight.check_machine(engine.as_ref()));
+                tokio::join!(preflight.check_settings(), preflight.check_machine(engine.as_ref(), true));
             findings.extend(of_settings.into_iter().chain(of_machine));
             match engine.filter(|_| failures(&findings) == 0) {
                 _ if !args.deep => {}
@@ -69,13 +72,22 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(status.unwrap_or(u8::from(failed > 0)).into())
 }
 
-/// What `smoke` and `full` do first. A wrong checkout or key is found before any image is pulled.
-pub async fn prepare_and_check(preflight: &Preflight) -> Result<()> {
+/// What `smoke` and `full` do first. A wrong checkout or key is found before any image is pulled. The images of later
+/// trials are pulled from then on, beside the job.
+pub async fn prepare_and_check(preflight: &Preflight) -> Result<Engine> {
     let ((of_engine, engine), of_settings) = tokio::join!(check_engine(), preflight.check_settings());
     require([of_engine].into_iter().chain(of_settings).collect())?;
     let engine = engine.expect("its check has passed");
-    prepare(&preflight.request, &engine).await?;
-    require(preflight.check_machine(Some(&engine)).await)
+    let request = &preflight.request;
+    let tasks = request.tasks_in_order();
+    let store = Store::new(&engine, &request.host)?;
+    let mut wanted = images::of_job(&store, &request.experiment, &request.host, &tasks)?;
+    let first = &tasks[..tasks.len().min(request.schedule.concurrency)];
+    let later = images::take_later_pulls(&store, &mut wanted, first).await;
+    prepare(request, &engine, &store, &wanted).await?;
+    require(preflight.check_machine(Some(&engine), false).await)?;
+    tokio::spawn(images::pull_ahead(store, later));
+    Ok(engine)
 }
 
 /// Prints the findings, and fails if one of them did.

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::flags::JobFlags;
+use super::flags::{self, JobFlags};
 use super::messages::{print_error, print_warnings, say};
-use crate::config::{self, Preset};
+use crate::config::Preset;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::image::Store;
@@ -12,7 +12,7 @@ use crate::job::Request;
 use crate::report::count;
 use crate::runtime::Runtime;
 use crate::sandbox::docker::EngineSetup;
-use crate::sandbox::docker::images;
+use crate::sandbox::docker::images::{self, JobImage};
 use crate::{agent, network};
 
 #[derive(clap::Args)]
@@ -23,18 +23,20 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let flags = args.job.overrides();
-    let loaded = config::load(&flags, Preset::implied(&flags))?;
+    let loaded = flags::load(&flags, Preset::implied(&flags))?;
     print_warnings(&loaded.warnings);
-    let ready = prepare(&Request::new(loaded), &Engine::connect().await?).await?;
+    let request = Request::new(loaded).narrowed_to(args.job.shard)?;
+    let engine = Engine::connect().await?;
+    let store = Store::new(&engine, &request.host)?;
+    let wanted = images::of_job(&store, &request.experiment, &request.host, &request.tasks)?;
+    let ready = prepare(&request, &engine, &store, &wanted).await?;
     println!("Ready: {}.", ready.join(", "));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns what is ready, in words. Every image is tried, whatever became of the others.
-pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> {
-    let Request { experiment, host, tasks, .. } = request;
-    let store = Store::new(engine, host)?;
-    let wanted = images::of_job(&store, experiment, host, tasks)?;
+pub async fn prepare(request: &Request, engine: &Engine, store: &Store, wanted: &[JobImage]) -> Result<Vec<String>> {
+    let Request { experiment, host, .. } = request;
     EngineSetup::prepare(engine).await?;
     let mut ready = Vec::new();
     if experiment.calls_model() || request.has_allowlist() {
@@ -45,7 +47,7 @@ pub async fn prepare(request: &Request, engine: &Engine) -> Result<Vec<String>> 
         agent::try_out(engine, &runtime, &experiment.arms, host, &say).await?;
         ready.push(runtime.describe());
     }
-    let outcomes = images::obtain_all(&store, &wanted, &say).await;
+    let outcomes = images::obtain_all(store, wanted, &say).await;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).map(print_error).count();
     if failures > 0 {
         return Err(Error::failed(format!("{failures} of {} could not be had", count(wanted.len(), "image"))));

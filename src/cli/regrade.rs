@@ -18,12 +18,15 @@ pub struct Args {
     /// Regrade only these tasks, with their files from here [default: every task, from where it was]
     #[arg(short, long, value_name = "DIR")]
     path: Vec<PathBuf>,
-    /// Regrade only this trial: its name, its task's name, or the start of either
+    /// Regrade only this trial: TASK, TASK/ARM, TASK/ARM/ATTEMPT or its name
     #[arg(long, value_name = "TRIAL")]
     trial: Option<String>,
     /// The checkpoint to grade, or `all` for the reward over time
     #[arg(long, value_name = "POINT", default_value = CheckpointRecord::FINAL)]
     at: String,
+    /// Grade the same work so many times, each as a trial of its own
+    #[arg(short = 'k', long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    n_attempts: u32,
     /// Give changed tasks the host variables that they ask for, without a question
     #[arg(short, long)]
     yes: bool,
@@ -31,16 +34,17 @@ pub struct Args {
     new: NewJobFlags,
 }
 
-pub async fn run(Args { job, path, trial, at, yes, new }: Args) -> Result<ExitCode> {
+pub async fn run(Args { job, path, trial, at, n_attempts, yes, new }: Args) -> Result<ExitCode> {
     let parent = StoredJob::open(job)?;
     let flags = Overrides { paths: path, ..new.overrides() };
     let trials = match trial {
         Some(wanted) => std::slice::from_ref(parent.plan.find_trial(&wanted)?),
         None => &parent.plan.trials[..],
     };
-    let regrade = Regrade::plan(&parent, trials, &at, new.folder(&parent, "regrade")?, &flags)?;
+    let mut regrade = Regrade::plan(&parent, trials, &at, new.folder(&parent, "regrade")?, &flags)?;
     let review = regrade.review()?;
     print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
     agree_to_variables(&review, yes)?;
+    regrade.repeat(n_attempts);
     new.run(regrade.write()?).await
 }

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use super::flags::HostFlags;
 use super::messages::print_warnings;
-use super::runner;
 use super::setting_flags::{OfSchedule, SettingFlags};
 use super::slurm::PlaceFlags;
+use super::{audit, runner};
 use crate::config::Overrides;
 use crate::error::Result;
 use crate::job::Request;
@@ -38,6 +38,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     request.review()?;
     if args.place.is_slurm()? {
         return args.place.submit(request, args.host.env_file.as_deref()).await;
+    }
+    if request.experiment.audit.is_some() {
+        let conclude = |dir: &JobDir, _| audit::conclude(dir, None, &audit::FormFlags::default());
+        return runner::run_and_then(request, args.quiet, conclude).await;
     }
     runner::run_to_end(request, args.quiet).await
 }

@@ -4,19 +4,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::consent::agree_to_variables;
-use super::flags::JobFlags;
+use super::flags::{self, JobFlags};
 use super::messages::{print_answer, print_warnings};
 use super::preflight::{prepare_and_check, require};
 use super::print_config::print_config;
 use super::runner;
 use super::slurm::PlaceFlags;
-use crate::config::{self, Loaded, Preset};
+use crate::config::Preset;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Forecast, Request};
 use crate::preflight::Preflight;
 use crate::record::JobDir;
 use crate::report;
+use crate::task::Task;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,8 +27,8 @@ pub struct Args {
     /// Print the trials, and the most time, disk and money that they can take, and start nothing
     #[arg(long, conflicts_with = "print_config")]
     dry_run: bool,
-    /// With --dry-run: also what this pilot job makes likely, and the difference that could be detected
-    #[arg(long, value_name = "JOB", requires = "dry_run")]
+    /// Start first what took longest in this job; with --dry-run, also print what it makes likely
+    #[arg(long, value_name = "JOB")]
     like: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
@@ -37,7 +38,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct SmokeArgs {
-    /// The name of the task's folder [default: tabular-data-feature-covshift]
+    /// The name of the task's folder [default: one that the edition names, or the first]
     task: Option<String>,
     #[command(flatten)]
     args: Args,
@@ -48,29 +49,40 @@ pub async fn smoke(SmokeArgs { task, args }: SmokeArgs) -> Result<ExitCode> {
 }
 
 pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
-    let loaded = config::load(&args.job.overrides(), preset.clone())?;
+    let loaded = flags::load(&args.job.overrides(), preset.clone())?;
     print_warnings(&loaded.warnings);
     if args.print_config {
         return print_config(&loaded).map(|()| ExitCode::SUCCESS);
     }
+    let pilot = args.like.clone().map(|folder| report::Job::read(&JobDir(folder))).transpose()?;
+    let likely_sec = pilot.as_ref().map(report::likely_sec).transpose()?.unwrap_or_default();
     if args.dry_run {
-        return dry_run(loaded, &args).await;
+        let all_tasks = loaded.tasks.clone();
+        let request = Request { likely_sec, ..Request::new(loaded) };
+        return dry_run(request, &all_tasks, pilot.as_ref(), &args).await;
     }
     let quiet = loaded.quiet;
     let is_slurm = args.place.is_slurm()?;
+    // It keeps a login over ssh open for the runner.
+    let mut _engine = None;
     let request = if preset == Preset::Run {
-        let request = Request::new(loaded).narrowed_to(args.job.shard)?;
+        let request = Request { likely_sec, ..Request::new(loaded) }.narrowed_to(args.job.shard)?;
         let review = request.review()?;
         request.check_budgets()?;
         print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
         agree_to_variables(&review, args.job.yes)?;
         request
     } else {
-        let preflight = Preflight::new(loaded, args.job.shard)?;
+        let mut preflight = Preflight::new(loaded, args.job.shard)?;
+        preflight.request.likely_sec = likely_sec;
         // What is wrong with the tasks is for the checks to list, all of it at once.
         preflight.request.review().map_or(Ok(()), |review| agree_to_variables(&review, args.job.yes))?;
         // Each node prepares its own engine, and the machine that submits need not have one.
-        if is_slurm { require(preflight.check_settings().await) } else { prepare_and_check(&preflight).await }?;
+        if is_slurm {
+            require(preflight.check_settings().await)?;
+        } else {
+            _engine = Some(prepare_and_check(&preflight).await?);
+        }
         preflight.request
     };
     if is_slurm {
@@ -79,19 +91,25 @@ pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
     runner::run_to_end(request, quiet).await
 }
 
-async fn dry_run(loaded: Loaded, args: &Args) -> Result<ExitCode> {
-    let pilot = args.like.clone().map(|folder| report::Job::read(&JobDir(folder))).transpose()?;
-    let all_tasks = loaded.tasks.clone();
-    let request = Request::new(loaded).narrowed_to(args.job.shard)?;
+async fn dry_run(request: Request, all_tasks: &[Task], pilot: Option<&report::Job>, args: &Args) -> Result<ExitCode> {
+    let mut request = request.narrowed_to(args.job.shard)?;
     request.check_budgets()?;
     print_warnings(&Vec::from_iter(request.review_tasks()?.warnings));
     // Under Slurm the engines that count are the nodes'.
-    if !args.place.is_slurm()? && request.depends_on_engine() {
+    if !args.place.is_slurm()? {
         match Engine::connect().await {
-            Ok(engine) => request.check_features_and_heredocs(&engine).await?,
-            Err(error) => print_warnings(&[format!("heredocs, runtimes and CDI devices are not checked: {error}")]),
+            Ok(engine) => {
+                request.schedule = request.schedule.on_machine(engine.info.cpus, engine.info.memory_bytes);
+                if request.depends_on_engine() {
+                    request.check_features_and_heredocs(&engine).await?;
+                }
+            }
+            Err(error) if request.depends_on_engine() => {
+                print_warnings(&[format!("heredocs, runtimes and CDI devices are not checked: {error}")]);
+            }
+            Err(_) => {}
         }
     }
-    let text = report::forecast::text(&Forecast::new(&request, &all_tasks), pilot.as_ref())?;
+    let text = report::forecast::text(&Forecast::new(&request, all_tasks), pilot)?;
     print_answer(&text).map(|()| ExitCode::SUCCESS)
 }

@@ -19,6 +19,15 @@ use crate::sandbox::Halt;
 pub const INTERRUPTED: u8 = 130;
 
 pub async fn run_to_end(request: Request, quiet: bool) -> Result<ExitCode> {
+    run_and_then(request, quiet, |dir, failed| summarise(dir).map(|()| u8::from(failed > 0).into())).await
+}
+
+/// `conclude` is given the job that has ended, and the number of its errors.
+pub async fn run_and_then(
+    request: Request,
+    quiet: bool,
+    conclude: impl FnOnce(&JobDir, usize) -> Result<ExitCode>,
+) -> Result<ExitCode> {
     let named = request.dir.clone();
     let interrupt = on_interrupt()?;
     let Some(job) = open(request, &interrupt).await? else { return Ok(INTERRUPTED.into()) };
@@ -28,7 +37,7 @@ pub async fn run_to_end(request: Request, quiet: bool) -> Result<ExitCode> {
     let real = folder.dir().real_path();
     let dir = if named.0.canonicalize().is_ok_and(|path| path == real) { named } else { JobDir(real) };
     let status = match outcome {
-        Ok(failed) => return summarise(&dir).map(|()| u8::from(failed > 0).into()),
+        Ok(failed) => return conclude(&dir, failed),
         Err(Halt::Interrupted) => INTERRUPTED,
         Err(halt) => {
             print_error(&halt.into_error());

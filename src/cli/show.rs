@@ -1,4 +1,4 @@
-//! `show`: why one trial has its reward.
+//! `show`: why one trial has its reward, or a task's trials side by side.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -6,14 +6,15 @@ use std::process::ExitCode;
 use super::messages::print_answer;
 use super::runner::as_argument;
 use crate::error::Result;
-use crate::job::StoredJob;
+use crate::report::Reading;
 use crate::report::show::Explanation;
+use crate::report::side_by_side::SideBySide;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The job's folder
+    /// The folder of a job, written by this program or by Harbor
     job: PathBuf,
-    /// A trial's name, its task's name, or the start of either
+    /// TASK, TASK/ARM, TASK/ARM/ATTEMPT or the trial's name; the start of a task or a name will do
     trial: String,
     /// Print JSON
     #[arg(long)]
@@ -21,7 +22,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let job = StoredJob::open(args.job)?;
-    let explanation = Explanation::read(&job, job.plan.find_trial(&args.trial)?, &as_argument(&job.dir.0));
-    print_answer(&if args.json { explanation.json() } else { explanation.text() }).map(|()| ExitCode::SUCCESS)
+    let job = as_argument(&args.job);
+    let reading = Reading::open(args.job)?;
+    let naming = reading.naming();
+    let found = naming.all(&args.trial)?;
+    if found.iter().any(|trial| trial.task != found[0].task) {
+        return Err(naming.ambiguity(&args.trial, &found));
+    }
+    let trials = Vec::from_iter(found.iter().map(|trial| Explanation::read(&reading, trial, &job)));
+    let answer = if let [only] = &trials[..] {
+        if args.json { only.json() } else { only.text() }
+    } else {
+        let name = naming.short_name(found[0]);
+        let next = format!("lhtb-docker show {job} {}", shlex::try_quote(&name).unwrap_or_default());
+        let all = SideBySide { trials, next };
+        if args.json { all.json() } else { all.text() }
+    };
+    print_answer(&answer).map(|()| ExitCode::SUCCESS)
 }

@@ -1,12 +1,14 @@
-//! `--on slurm`, and the command that each element of the array runs.
+//! `--on slurm`, and the commands that Slurm's jobs run.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::flags::HostFlags;
-use super::messages::say;
+use super::messages::{print_warnings, say};
 use super::runner::{INTERRUPTED, as_argument, on_interrupt, open, run_and_show, summarise};
 use crate::error::{Error, Result};
+use crate::job::slurm::{Commands, SbatchFlags, Submitted};
 use crate::job::{Request, slurm};
 use crate::record::{Event, EventKind, JobDir};
 use crate::report::count;
@@ -40,6 +42,14 @@ pub struct ElementArgs {
     host: HostFlags,
 }
 
+#[derive(clap::Args)]
+pub struct RestArgs {
+    #[arg(long, allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    #[command(flatten)]
+    from: ElementArgs,
+}
+
 impl PlaceFlags {
     pub fn is_slurm(&self) -> Result<bool> {
         if self.on == Place::Local && !self.sbatch.is_empty() {
@@ -49,23 +59,64 @@ impl PlaceFlags {
     }
 
     pub async fn submit(&self, request: Request, env_file: Option<&Path>) -> Result<ExitCode> {
-        let mut command = vec![std::env::current_exe()?.into(), "slurm-element".into()];
-        if let Some(path) = env_file {
-            command.extend(["--env-file".into(), std::path::absolute(path)?.into()]);
-        }
+        let flags = SbatchFlags(&self.sbatch);
+        print_warnings(&flags.check()?);
         let dir = request.dir.clone();
         let at_once = request.schedule.concurrency;
-        match slurm::submit(request, &command, &self.sbatch).await? {
-            Some(slurm::Submitted { arrays, trials }) => {
-                println!("{}", arrays.join("\n"));
-                let array = format!("array{} {}", if arrays.len() > 1 { "s" } else { "" }, arrays.join(", then "));
-                say(&format!("Slurm has {} as the {array}, to run {at_once} at once (-n).", count(trials, "trial")));
+        match slurm::submit(request, &commands(env_file, flags)?, flags).await? {
+            Some(submitted) => {
+                announce(&submitted, at_once);
                 say(&format!("To watch them: lhtb-docker status {}", as_argument(&dir.0)));
             }
             None => summarise(&dir)?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn commands(env_file: Option<&Path>, flags: SbatchFlags) -> Result<Commands> {
+    let own = |name: &str| -> Result<Vec<OsString>> {
+        let mut command = vec![std::env::current_exe()?.into(), name.into()];
+        if let Some(path) = env_file {
+            command.extend(["--env-file".into(), std::path::absolute(path)?.into()]);
+        }
+        Ok(command)
+    };
+    let mut rest = own("slurm-rest")?;
+    rest.extend(flags.0.iter().map(|flag| format!("--sbatch={flag}").into()));
+    Ok(Commands { element: own("slurm-element")?, rest })
+}
+
+fn announce(submitted: &Submitted, at_once: usize) {
+    let Submitted { ids, cluster, trials, left_for_later, warning } = submitted;
+    println!("{}", ids.join("\n"));
+    print_warnings(warning.as_slice());
+    let (arrays, for_the_rest) = ids.split_at(ids.len() - usize::from(*left_for_later > 0));
+    let array = format!("array{} {}", if arrays.len() > 1 { "s" } else { "" }, arrays.join(", then "));
+    let place = cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+    say(&format!("Slurm has {} as the {array}{place}, to run {at_once} at once (-n).", count(*trials, "trial")));
+    for id in for_the_rest {
+        say(&format!("The site allows no more jobs at a time, so job {id} then submits the other {left_for_later}."));
+    }
+}
+
+pub async fn submit_rest(RestArgs { sbatch, from }: RestArgs) -> Result<ExitCode> {
+    let dir = JobDir(from.job);
+    let flags = SbatchFlags(&sbatch);
+    let submission = async {
+        let request = Request::stored(dir.clone(), &from.host.overrides())?;
+        slurm::submit_rest(request, from.first, &commands(from.host.env_file.as_deref(), flags)?, flags).await
+    };
+    let submitted = submission.await.inspect_err(|error| note_parking(&dir, None, error))?;
+    if let Some(submitted) = submitted {
+        announce(&submitted, dir.required_plan()?.schedule.concurrency);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Nobody reads the output of Slurm's jobs unless `status` says that something is wrong.
+fn note_parking(dir: &JobDir, trial: Option<String>, error: &Error) {
+    Event::now(trial, EventKind::JobParked { reason: error.to_string() }).append_to(&dir.events_path());
 }
 
 pub async fn run_element(ElementArgs { job, first, host }: ElementArgs) -> Result<ExitCode> {
@@ -80,11 +131,8 @@ pub async fn run_element(ElementArgs { job, first, host }: ElementArgs) -> Resul
         slurm::require_gpus(&request, index, &plan)?;
         open(request, &interrupt).await
     };
-    // Nobody reads this element's output unless `status` says that something is wrong.
-    let opened = opened.await.inspect_err(|error| {
-        let trial = plan.trials.get(index).map(|planned| planned.name.clone());
-        Event::now(trial, EventKind::JobParked { reason: error.to_string() }).append_to(&dir.events_path());
-    });
+    let trial = plan.trials.get(index).map(|planned| planned.name.clone());
+    let opened = opened.await.inspect_err(|error| note_parking(&dir, trial, error));
     let Some(job) = opened? else { return Ok(INTERRUPTED.into()) };
     match run_and_show(job, &interrupt, false).await {
         Ok(failed) => Ok(u8::from(failed > 0).into()),

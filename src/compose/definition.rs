@@ -290,6 +290,17 @@ pub enum ImageSource<'a> {
     Build(&'a Build),
 }
 
+impl Definition {
+    /// The names by which its services know each other.
+    pub fn host_names(&self) -> impl Iterator<Item = String> {
+        self.services.iter().flat_map(|(name, service)| {
+            let aliases = service.networks.values().flat_map(|attachment| &attachment.aliases);
+            let linked = service.linked_services().map(|(_, alias)| alias.to_owned());
+            [name].into_iter().chain(&service.container_name).chain(aliases).cloned().chain(linked)
+        })
+    }
+}
+
 impl Service {
     /// The services whose network, process or IPC namespace this one joins.
     pub fn joined_services(&self) -> impl Iterator<Item = &str> {

@@ -46,6 +46,11 @@ pub trait AgentOptions: Storable + Any + Debug + Send + Sync {
         !self.api_formats().is_empty()
     }
 
+    /// Whether it cannot run without one.
+    fn needs_model(&self) -> bool {
+        self.calls_model()
+    }
+
     fn runs_solution(&self) -> bool {
         false
     }

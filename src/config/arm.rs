@@ -1,18 +1,24 @@
 //! One arm of an experiment: an agent with its model and settings.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::differences::differences;
-use super::{AgentOptions, ApiFormat, mask, seconds};
-use crate::task::{AllowedHost, EnvTable, McpServer};
+use super::{AgentOptions, ApiFormat, Feedback, OwnFiles, mask, seconds};
+use crate::task::{AllowedHost, EnvTable, McpServer, Task};
 
 /// The key of `kwargs` that names an arm.
 pub(super) const NAME_KEY: &str = "arm";
 
+/// Harbor's, for a task that names none.
+const SKILLS_DIR: &str = "/runtime/skills";
+
 /// The starts of a model's name that, in Harbor's and LiteLLM's spelling, only say how to reach it.
-const ROUTES: [&str; 6] = ["openai", "azure", "azure_ai", "openrouter", "litellm_proxy", "hosted_vllm"];
+const ROUTES: &str = "azure azure_ai cerebras dashscope deepinfra deepseek fireworks_ai gemini groq hosted_vllm \
+    litellm_proxy lm_studio minimax mistral moonshot nebius novita nvidia_nim openai openrouter perplexity sambanova \
+    together_ai vercel_ai_gateway xai zai";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,7 +27,7 @@ pub struct Arm {
     pub name: String,
     #[serde(serialize_with = "mask::serialize_agent")]
     pub agent: Box<dyn AgentOptions>,
-    /// `provider/model`, or the model alone. An agent that calls a model always has one.
+    /// `provider/model`, or the model alone. Of the agents that call a model, only a class of the user's may lack one.
     pub model_name: Option<String>,
     /// As it was written, with its templates. Like the key's name, it may change while a job runs.
     #[serde(serialize_with = "mask::serialize_url", skip_serializing_if = "Option::is_none")]
@@ -44,6 +50,19 @@ pub struct Arm {
     pub mcp_servers: Vec<McpServer>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_allowed_hosts: Vec<AllowedHost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<Feedback>,
+    /// Each skill's folder, by its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skills: Option<OwnFiles>,
+    /// As they were written, until they have been found.
+    #[serde(skip)]
+    pub written_skills: Vec<String>,
+    /// The most trials that run at once of it, or of all the arms in its group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub n_concurrent: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency_group: Option<String>,
     /// The keys of the job file's `kwargs` that the agent does not know.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_options: Vec<String>,
@@ -67,6 +86,32 @@ impl Arm {
     pub fn is_like(&self, other: &Self) -> bool {
         let nameless = |arm: &Self| serde_json::json!(Self { name: String::new(), ..arm.clone() });
         differences(&nameless(self), &nameless(other)).is_empty()
+    }
+
+    /// Its agent's files, and its skills.
+    pub fn own_files(&self) -> impl Iterator<Item = &OwnFiles> {
+        self.agent.own_files().into_iter().chain(&self.skills)
+    }
+
+    pub fn own_files_mut(&mut self) -> impl Iterator<Item = &mut OwnFiles> {
+        self.agent.own_files_mut().into_iter().chain(&mut self.skills)
+    }
+
+    /// The folder in the container that holds the task's skills and its own, if there are any.
+    pub fn skills_dir_in<'a>(&self, task: &'a Task) -> Option<&'a str> {
+        task.environment.skills_dir.as_deref().or(self.skills.as_ref().map(|_| SKILLS_DIR))
+    }
+
+    /// Whether the trials of both count toward one `n_concurrent`.
+    pub fn shares_pool_with(&self, other: &Self) -> bool {
+        self.name == other.name
+            || (self.concurrency_group.is_some() && self.concurrency_group == other.concurrency_group)
+    }
+
+    /// The task's servers and its own, which replace those of the same name.
+    pub fn mcp_servers_in(&self, task: &Task) -> Vec<McpServer> {
+        let all = task.environment.mcp_servers.iter().chain(&self.mcp_servers);
+        BTreeMap::from_iter(all.map(|server| (&server.name, server.clone()))).into_values().collect()
     }
 
     /// What it speaks to its provider, if it calls a model.
@@ -97,14 +142,15 @@ impl Arm {
     pub fn usual_request_model(&self) -> Option<&str> {
         let is_routed = match self.model_prefix() {
             Some("anthropic") => self.api_format() == Some(ApiFormat::Messages),
-            provider => provider.is_some_and(|provider| ROUTES.contains(&provider)),
+            provider => ROUTES.split_whitespace().any(|route| Some(route) == provider),
         };
         if is_routed { self.model() } else { self.model_name.as_deref() }
     }
 
     /// What requests call the model at a provider that lists `listed`: `usual`, unless only the other name is there.
     pub fn request_model<'a>(&'a self, usual: &'a str, listed: &[String]) -> &'a str {
-        let is_listed = |name: &&str| listed.iter().any(|it| it == name);
+        // A list has neither what only the client reads, such as `[1m]`, nor a router's variants, such as `:nitro`.
+        let is_listed = |name: &&str| listed.iter().any(|it| it == name || name.split(['[', ':']).next() == Some(it));
         [usual].into_iter().chain(self.model_names()).find(is_listed).unwrap_or(usual)
     }
 }
@@ -125,6 +171,11 @@ mod tests {
             ("my-proxy/gpt", "gpt", "gpt"),
             ("openrouter/openai/gpt", "other", "openai/gpt"),
             ("hosted_vllm/Qwen/Qwen3", "", "Qwen/Qwen3"),
+            ("deepseek/chat", "", "chat"),
+            ("deepseek/chat", "deepseek/chat", "deepseek/chat"),
+            ("deepseek/chat:nitro", "deepseek/chat", "deepseek/chat:nitro"),
+            ("openai/gpt[1m]", "gpt", "gpt[1m]"),
+            ("openai/gpt[1m]", "openai/gpt", "openai/gpt[1m]"),
         ] {
             let arm = Arm { model_name: Some(given.into()), ..Arm::default() };
             let listed = Vec::from_iter(listed.split(' ').map(str::to_owned));

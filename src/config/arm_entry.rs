@@ -3,23 +3,16 @@
 use super::agent::{known_agents, named};
 use super::arm::NAME_KEY;
 use super::fields::REMOVE;
+use super::sampling::FEEDBACK_KEY;
 use super::settings::{self, address};
-use super::{AgentOptions, Arm, IMPORT_PATH_KEY, OWN_CLASS};
+use super::{AgentOptions, Arm, Feedback, IMPORT_PATH_KEY, OWN_CLASS};
 use crate::error::Result;
 use crate::syntax::{Field, Table};
 
 /// With the keys of the arm's settings.
 const KEYS: &[&str] = &["name", IMPORT_PATH_KEY, "model_name", "kwargs"];
-const UNSUPPORTED_KEYS: &[&str] = &[
-    "n_concurrent",
-    "concurrency_group",
-    "skip_model_parsing",
-    "skills",
-    "resume_trajectory",
-    "load_trajectory",
-    "include_logs",
-    "exclude_logs",
-];
+const UNSUPPORTED_KEYS: &[&str] =
+    &["skip_model_parsing", "resume_trajectory", "load_trajectory", "include_logs", "exclude_logs"];
 /// The `kwargs` with which Harbor's agents name their provider. The agent itself is given the gateway's address.
 const ADDRESS_KWARGS: [&str; 2] = ["api_base", "base_url"];
 
@@ -41,7 +34,7 @@ pub(super) fn read(field: &Field) -> Result<Arm> {
         set_kwargs(&mut arm, &given.into_iter().filter(|(_, field)| !field.value.is_null()).collect::<Vec<_>>())?;
         return Ok(arm);
     }
-    let keys = [arm.agent.keys(), vec![NAME_KEY]].concat();
+    let keys = [arm.agent.keys(), vec![NAME_KEY, FEEDBACK_KEY]].concat();
     let kwargs = table.table("kwargs", &keys)?;
     let given: Vec<_> = keys.iter().filter_map(|&key| Some((key.to_owned(), kwargs.field(key)?))).collect();
     set_kwargs(&mut arm, &given)?;
@@ -91,6 +84,10 @@ pub(super) fn set_kwargs(arm: &mut Arm, given: &[(String, Field)]) -> Result<()>
     for (key, field) in given {
         match key.as_str() {
             NAME_KEY => arm.name = name(field)?,
+            // A class may have an argument of this name, with other values.
+            FEEDBACK_KEY if Feedback::read(field).is_ok() || arm.agent.name() != OWN_CLASS => {
+                arm.feedback = Some(Feedback::read(field)?);
+            }
             key if ADDRESS_KWARGS.contains(&key) && arm.agent.passes_other_keys_on() => {
                 arm.base_url = Some(address(field)?);
             }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::arm::NAME_KEY;
 use super::arm_entry::{self, agent_named, is_name_character, overlay, set_kwargs};
 use super::overrides::Override;
+use super::sampling::FEEDBACK_KEY;
 use super::settings::{self, Group};
 use super::{ApiFormat, Arm, Host, IMPORT_PATH_KEY, OWN_CLASS, Overrides, Secret, harbor, host, provider, var};
 use crate::error::{Context, Error, Result};
@@ -18,8 +19,9 @@ const SCRIPTED_MODEL: &str = "scripted";
 /// Applies the variables and then the flags to the job file's arms, checks the result and names it.
 pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scripted: bool) -> Result<Vec<Arm>> {
     let has_agent = !arms.is_empty() || !flags.agents.is_empty();
-    if arms.is_empty() {
-        arms.push(Arm::default());
+    // An audit has arms of its own, whatever job its file was written for.
+    if arms.is_empty() || flags.audit.is_some() {
+        arms = vec![Arm::default()];
     }
     if !flags.agents.is_empty() {
         arms = with_agents(&arms, &flags.agents)?;
@@ -51,11 +53,26 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
 
 fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<Vec<Arm>> {
     assign_names(&mut arms)?;
+    check_pools(&arms)?;
     let keys = provider::keys(&arms, host);
     for arm in &mut arms {
         check(arm, scripted, host, &keys).context(|| format!("the arm `{}` cannot run", arm.name))?;
     }
     Ok(arms)
+}
+
+fn check_pools(arms: &[Arm]) -> Result<()> {
+    for arm in arms {
+        let Some(group) = &arm.concurrency_group else { continue };
+        let differs = |other: &Arm| arm.shares_pool_with(other) && other.n_concurrent != arm.n_concurrent;
+        if arm.n_concurrent.is_none() || arms.iter().any(differs) {
+            return Err(Error::input(format!(
+                "the arms of the `concurrency_group` {group:?} have no common `n_concurrent`"
+            ))
+            .hint("give each of them the same"));
+        }
+    }
+    Ok(())
 }
 
 /// `parent` under the flags' models and options. Variables do not count: they would change a fork unasked.
@@ -139,7 +156,7 @@ fn override_key(arms: &mut [Arm], change: &Override) -> Result<()> {
 }
 
 fn knows(arm: &Arm, key: &str) -> bool {
-    key == NAME_KEY || arm.agent.keys().contains(&key)
+    key == NAME_KEY || (key == FEEDBACK_KEY && arm.agent.calls_model()) || arm.agent.keys().contains(&key)
 }
 
 /// Whether an option is for `arm`: it is for the arms that know it, or else for those that pass any on, or else for
@@ -216,7 +233,8 @@ pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.title()).to_owned();
     let traits = |arm: &Arm| {
         let option = |key| setting(arm, &["kwargs", key]).as_str().map(str::to_owned);
-        [arm.model().map(str::to_owned), option("reasoning_effort"), option("iteration_context"), option("task_entry")]
+        let options = ["reasoning_effort", "iteration_context", "task_entry", FEEDBACK_KEY].map(option);
+        Vec::from_iter([arm.model().map(str::to_owned)].into_iter().chain(options))
     };
     let all: Vec<_> = arms.iter().map(|arm| (kind(arm), traits(arm))).collect();
     for (arm, (kind, own)) in arms.iter_mut().zip(&all).filter(|(arm, _)| arm.name.is_empty()) {
@@ -255,7 +273,7 @@ pub(super) fn check(arm: &mut Arm, scripted: bool, host: &Host, keys: &[Secret])
         return Err(Error::input(format!("its `env` sets {name}, but only the gateway talks to the provider"))
             .hint(format!("remove it there, and set {name} in the environment or in .env")));
     }
-    if arm.model().is_none_or(str::is_empty) {
+    if arm.model().map_or(arm.agent.needs_model(), str::is_empty) {
         return Err(Error::input("it has no model").hint("pass -m PROVIDER/MODEL, or set MODEL_NAME"));
     }
     let spoken = arm.agent.api_formats();

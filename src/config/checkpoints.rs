@@ -13,7 +13,7 @@ const CHOICES: &str = "`off`, or some of auto, final, phase, wake, replan and on
 /// The default is `off`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CheckpointTimes {
-    /// At the first end of a wake that comes long after the last checkpoint, if the agent calls a model.
+    /// Long after the last checkpoint, at a wake's end or else within it, if the agent calls a model.
     pub auto: bool,
     pub at_end: bool,
     pub phase: bool,

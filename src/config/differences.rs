@@ -4,8 +4,21 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-/// Keys of an arm that change no result: what was ignored, how its provider is reached, and where its files lie.
-const INCIDENTAL: [&str; 5] = ["ignored_options", "base_url", "model_api_key_name", "provider", "agent.files.sources"];
+/// Keys that change no trial's result: how the tasks were named and are summed up, what was ignored, how an arm's
+/// provider is reached and how hard, and where its files lie.
+const INCIDENTAL: [&str; 11] = [
+    "datasets",
+    "edition",
+    "metrics",
+    "ignored_options",
+    "base_url",
+    "model_api_key_name",
+    "provider",
+    "n_concurrent",
+    "concurrency_group",
+    "agent.files.sources",
+    "skills.sources",
+];
 
 /// Such as `arms[0].model_name`.
 pub fn differences(ours: &Value, theirs: &Value) -> Vec<String> {

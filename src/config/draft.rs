@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::selection::Source;
+use super::source::Source;
+use super::timed_settings::TimedSettings;
 use super::{Experiment, Host, Schedule};
 
 pub(super) struct Draft {
@@ -13,6 +14,10 @@ pub(super) struct Draft {
     pub jobs_dir: Option<PathBuf>,
     pub quiet: bool,
     pub sources: Vec<Source>,
+    /// Whether an edition is to give what the other settings leave open.
+    pub follows_edition: bool,
+    pub has_attempts: bool,
+    pub timed: TimedSettings,
     pub instruction_files: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -27,6 +32,9 @@ impl Draft {
             jobs_dir: None,
             quiet: false,
             sources: Vec::new(),
+            follows_edition: false,
+            has_attempts: false,
+            timed: TimedSettings::default(),
             instruction_files: Vec::new(),
             warnings: Vec::new(),
         }

@@ -1,14 +1,15 @@
 //! What holds for one task, arm and step once the job's overrides are applied.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Arm, Experiment, Price, Templates};
+use super::{Arm, Experiment, Feedback, Templates};
 use crate::error::Result;
 use crate::syntax::Vars;
 use crate::task::{Artifact, EnvTable, Environment, McpServer, Step, Task};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(360);
+/// A class may ask for any number.
+const LONGEST_SETUP: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -20,8 +21,13 @@ pub struct Limits {
 impl Experiment {
     /// `None` is no limit.
     pub fn agent_timeout(&self, arm: &Arm, step: &Step) -> Option<Duration> {
-        let capped = [arm.override_timeout.or(step.agent.timeout), arm.max_timeout].into_iter().flatten().min()?;
+        let capped = [self.set_budget(arm).or(step.agent.timeout), arm.max_timeout].into_iter().flatten().min()?;
         Some(self.scaled(capped, self.agent_timeout_multiplier))
+    }
+
+    /// The agent's time that the job sets for every task, before any cap or multiplier.
+    pub fn set_budget(&self, arm: &Arm) -> Option<Duration> {
+        self.timed_gradings.and_then(|timed| timed.active_budget).or(arm.override_timeout)
     }
 
     pub fn verifier_timeout(&self, step: &Step) -> Duration {
@@ -30,7 +36,13 @@ impl Experiment {
     }
 
     pub fn setup_timeout(&self, arm: &Arm) -> Duration {
-        self.scaled(arm.override_setup_timeout.unwrap_or(SETUP_TIMEOUT), self.agent_setup_timeout_multiplier)
+        self.setup_timeout_of_agent(arm, None)
+    }
+
+    /// `usual` is the time that the agent itself asks for.
+    pub fn setup_timeout_of_agent(&self, arm: &Arm, usual: Option<Duration>) -> Duration {
+        let base = arm.override_setup_timeout.or(usual.map(|usual| usual.min(LONGEST_SETUP))).unwrap_or(SETUP_TIMEOUT);
+        self.scaled(base, self.agent_setup_timeout_multiplier)
     }
 
     /// Also limits the start of a separate verifier.
@@ -50,6 +62,27 @@ impl Experiment {
             memory_mb: overrides.override_memory_mb.or(environment.memory_mb).filter(|_| !overrides.ignore_memory),
             gpus: overrides.override_gpus.unwrap_or(environment.gpus),
         }
+    }
+
+    /// What a trial takes of the machine: with a verifier that runs beside the agent, that one's too.
+    pub fn limits_of_trial(&self, task: &Task) -> Limits {
+        let mut limits = self.limits(&task.environment);
+        let step = task.steps.iter().find(|step| self.has_rounds(step));
+        if let Some(separate) = step.and_then(|step| step.verifier.separate.as_ref()) {
+            let judge = self.limits(&separate.environment);
+            limits.cpus = Some(limits.cpus.unwrap_or(1.0) + judge.cpus.unwrap_or(1.0));
+            limits.memory_mb = limits.memory_mb.map(|own| own + judge.memory_mb.unwrap_or(own));
+        }
+        limits
+    }
+
+    pub fn has_rounds(&self, step: &Step) -> bool {
+        !self.verifier.disable && self.audit.is_none() && self.sampling.has_rounds(step)
+    }
+
+    /// Whether the runner may have a word for the agent in the middle of a wake.
+    pub fn leaves_notes(&self, arm: &Arm) -> bool {
+        self.timed_gradings.is_some() || arm.feedback == Some(Feedback::BestOnly)
     }
 
     /// Of the task's `main`, or of a separate verifier's.
@@ -74,11 +107,9 @@ impl Experiment {
         templates.resolve(&[&environment.env, &self.environment.env, &step.verifier.env, &self.verifier.env])
     }
 
-    /// The task's servers and the arm's, which replace those of the same name.
+    /// With their headers filled in.
     pub fn mcp_servers(&self, arm: &Arm, task: &Task, templates: Templates) -> Result<Vec<McpServer>> {
-        let all = task.environment.mcp_servers.iter().chain(&arm.mcp_servers);
-        let by_name: BTreeMap<_, _> = all.map(|server| (&server.name, server.clone())).collect();
-        let mut servers = Vec::from_iter(by_name.into_values());
+        let mut servers = arm.mcp_servers_in(task);
         for (name, value) in servers.iter_mut().filter_map(McpServer::headers_mut).flatten() {
             *value = templates.resolve_embedded(name, value)?;
         }
@@ -98,9 +129,5 @@ impl Experiment {
 
     pub fn spared_commands(&self, task: &Task) -> &[String] {
         self.spared_commands.get(&task.dir_name).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn price(&self, arm: &Arm) -> Option<Price> {
-        arm.model_names().find_map(|name| self.prices.get(name)).copied()
     }
 }

@@ -1,6 +1,6 @@
 //! What defines a job's results. It is stored in the job's folder, and may not change on resume.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use serde_json::Value;
 
 use super::differences::differences;
 use super::mask;
-use super::{Arm, Services, seconds};
-use crate::error::{Error, Result};
-use crate::record::Usage;
+use super::{
+    Arm, AuditScope, Edition, Metric, PinnedDataset, Price, Sampling, Services, Shape, TaskOrigin, TimedGradings,
+    seconds,
+};
+use crate::error::Result;
 use crate::task::{self, AllowedHost, Artifact, EnvTable, Needs, Task};
 
 /// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
@@ -19,6 +21,11 @@ use crate::task::{self, AllowedHost, Artifact, EnvTable, Needs, Task};
 #[serde(default)]
 pub struct Experiment {
     pub tasks: Vec<TaskRef>,
+    /// What each dataset's name resolved to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub datasets: Vec<PinnedDataset>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edition: Option<Edition>,
     pub n_attempts: u32,
     pub arms: Vec<Arm>,
     pub timeout_multiplier: f64,
@@ -32,6 +39,13 @@ pub struct Experiment {
     /// The texts of the files, then the strings.
     pub extra_instructions: Vec<String>,
     pub feedback_mode: FeedbackMode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timed_gradings: Option<TimedGradings>,
+    #[serde(skip_serializing_if = "Sampling::is_unset")]
+    pub sampling: Sampling,
+    /// For the job's `result.json`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<Metric>,
     pub services: Services,
     /// By the name of a task's folder: commands that are never frozen or ended.
     pub spared_commands: BTreeMap<String, Vec<String>>,
@@ -40,6 +54,9 @@ pub struct Experiment {
     /// By model name, with or without its provider.
     pub prices: BTreeMap<String, Price>,
     pub scripted_model: Option<ScriptedModel>,
+    /// Present if the job tests its tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditScope>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +65,9 @@ pub struct TaskRef {
     pub path: PathBuf,
     /// The dataset's name.
     pub source: Option<String>,
+    /// Present if it was downloaded. Its path is then in the cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<TaskOrigin>,
     /// Where it was put together from what the job keeps, if it is no longer at `path`.
     #[serde(skip)]
     pub copy: Option<PathBuf>,
@@ -93,40 +113,6 @@ pub enum FeedbackMode {
     Diagnostic,
 }
 
-/// What a checkout must look like. A part that is `None` is not checked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Shape {
-    pub tasks: Option<usize>,
-    pub offline: Option<usize>,
-    pub separate_verifiers: Option<BTreeSet<String>>,
-}
-
-/// US dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Price {
-    pub input: f64,
-    pub cached_input: f64,
-    /// `None` is the price of other input.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache_write: Option<f64>,
-    pub output: f64,
-}
-
-impl Price {
-    /// Cached and cache-writing tokens are part of the input, and reasoning tokens part of the output.
-    pub fn of(&self, usage: Usage) -> f64 {
-        let plain = usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
-        let parts = [
-            (plain, self.input),
-            (usage.cached_tokens, self.cached_input),
-            (usage.cache_write_tokens, self.cache_write.unwrap_or(self.input)),
-            (usage.output_tokens, self.output),
-        ];
-        parts.iter().map(|&(tokens, per_million)| tokens as f64 * per_million).sum::<f64>() / 1e6
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ScriptedModel {
@@ -137,7 +123,7 @@ pub enum ScriptedModel {
 
 impl TaskRef {
     pub fn new(path: PathBuf, source: Option<String>) -> Self {
-        Self { path, source, copy: None }
+        Self { path, source, origin: None, copy: None }
     }
 
     /// That of its folder.
@@ -145,10 +131,8 @@ impl TaskRef {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub fn load(&self, needs: Needs) -> Result<Task> {
-        let task = Task { source: self.source.clone(), ..Task::load(self.copy.as_deref().unwrap_or(&self.path))? };
-        task.check_files(needs)?;
-        Ok(task)
+    fn load(&self) -> Result<Task> {
+        Ok(Task { source: self.source.clone(), ..Task::load(self.copy.as_deref().unwrap_or(&self.path))? })
     }
 }
 
@@ -156,6 +140,8 @@ impl Default for Experiment {
     fn default() -> Self {
         Self {
             tasks: Vec::new(),
+            datasets: Vec::new(),
+            edition: None,
             n_attempts: 1,
             arms: Vec::new(),
             timeout_multiplier: 1.0,
@@ -168,12 +154,16 @@ impl Default for Experiment {
             artifacts: Vec::new(),
             extra_instructions: Vec::new(),
             feedback_mode: FeedbackMode::Binary,
+            timed_gradings: None,
+            sampling: Sampling::default(),
+            metrics: Vec::new(),
             services: Services::Auto,
             spared_commands: BTreeMap::new(),
             allow_host_access: false,
             expected_shape: None,
             prices: BTreeMap::new(),
             scripted_model: None,
+            audit: None,
         }
     }
 }
@@ -193,7 +183,15 @@ impl Experiment {
     }
 
     pub fn load_task(&self, reference: &TaskRef) -> Result<Task> {
-        reference.load(Needs { solution: self.runs_solution(), tests: !self.verifier.disable })
+        self.load_task_for(reference, self.runs_solution())
+    }
+
+    /// An audit also takes a task that has no solution.
+    pub fn load_task_for(&self, reference: &TaskRef, runs_solution: bool) -> Result<Task> {
+        let task = reference.load()?;
+        let solution = runs_solution && (self.audit.is_none() || task.has_solution());
+        task.check_files(Needs { solution, tests: !self.verifier.disable })?;
+        Ok(task)
     }
 
     pub fn task(&self, name: &str) -> Option<&TaskRef> {
@@ -219,30 +217,12 @@ impl Experiment {
         };
         differences(&portable(self), &portable(other))
     }
-}
 
-impl Shape {
-    pub fn check(&self, tasks: &[Task]) -> Result<()> {
-        let mut causes = Vec::new();
-        let offline = tasks.iter().filter(|task| task.is_offline()).count();
-        for (what, expected, found) in [("tasks", self.tasks, tasks.len()), ("offline tasks", self.offline, offline)] {
-            if let Some(expected) = expected.filter(|expected| *expected != found) {
-                causes.push(format!("expected {expected} {what}, found {found}"));
-            }
-        }
-        let separate = tasks.iter().filter(|task| task.has_separate_verifier());
-        let separate: BTreeSet<_> = separate.map(|task| task.dir_name.clone()).collect();
-        if let Some(expected) = self.separate_verifiers.as_ref().filter(|expected| **expected != separate) {
-            let expected = Vec::from_iter(expected);
-            let separate = Vec::from_iter(separate);
-            causes.push(format!("expected separate verifiers in {expected:?}, found them in {separate:?}"));
-        }
-        if causes.is_empty() {
-            return Ok(());
-        }
-        Err(Error { causes, ..Error::failed("the tasks do not have the expected shape") }.hint(
-            "LHTB's revisions differ: check out the intended one, or pass a job file whose \
-             `lhtb_docker.expected_shape` describes yours",
-        ))
+    /// The same, without what follows from the tasks that were named.
+    pub fn differences_but_in_tasks(&self, other: &Self) -> Vec<String> {
+        let of_tasks = ["tasks", "datasets", "edition", "expected_shape"];
+        let mut names = self.differences(other);
+        names.retain(|name| !of_tasks.iter().any(|start| name.starts_with(start)));
+        names
     }
 }

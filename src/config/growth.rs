@@ -1,9 +1,14 @@
-//! What flags and job files add to an experiment that has begun: attempts, tasks and arms, and nothing else.
+//! What flags and job files add to an experiment that has begun: attempts, tasks, arms and prices, and nothing else.
+
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::draft::Draft;
 use super::identity::{ArmIdentity, counterparts};
-use super::selection::{self, Source};
-use super::{Arm, Experiment, Host, Overrides, TaskRef, arms, provider};
+use super::selection::{self, Found};
+use super::skills::find_skills;
+use super::source::Source;
+use super::{Arm, Downloads, Experiment, Host, Overrides, Price, Pricing, TaskRef, arms, provider};
 use crate::error::{Context, Error, Result};
 
 /// The settings of a job file that an amendment takes.
@@ -19,31 +24,56 @@ pub struct Additions {
 
 impl Additions {
     /// Variables such as `MODEL_NAME` do not count, because they could make a new arm equal to an old one.
-    pub fn read(present: &Experiment, flags: &Overrides, host: &Host) -> Result<Self> {
+    pub fn read(
+        present: &Experiment,
+        job: &Path,
+        flags: &Overrides,
+        host: &Host,
+        downloads: &dyn Downloads,
+    ) -> Result<Self> {
         let mut draft = Draft::new(host);
         draft.experiment.n_attempts = present.n_attempts;
         draft.overlay_files(&flags.job_files)?;
         draft.experiment.n_attempts = draft.experiment.n_attempts.max(present.n_attempts);
         draft.apply(&flags.job)?;
-        let Draft { experiment: mut given, mut sources, mut warnings, instruction_files, .. } = draft;
+        let Draft { experiment: mut given, mut sources, mut warnings, instruction_files, timed, .. } = draft;
+        timed.settle(&mut given, None)?;
+        find_skills(&mut given.arms, host, downloads)?;
         given.extra_instructions.splice(..0, instruction_files);
         given.refer_to_host_secrets(host);
         refuse_other_settings(present, &given)?;
 
         let mut experiment = Experiment { n_attempts: given.n_attempts, ..present.clone() };
-        experiment.prices = given.prices.into_iter().chain(present.prices.clone()).collect();
+        correct_prices(&mut experiment, given.prices);
         if !present.calls_model() {
             experiment.scripted_model = given.scripted_model.or(experiment.scripted_model);
         }
         add_arms(&mut experiment, given.arms, host)?;
 
         if !flags.paths.is_empty() {
-            sources = flags.paths.iter().map(|path| Source::at(path)).collect();
+            sources = Source::of_flags(flags, host)?;
         }
-        let selection = (!sources.is_empty()).then(|| selection::select(&sources, flags, host)).transpose()?;
-        warnings.extend(selection.iter().flat_map(|selection| selection.warnings.clone()));
-        Ok(Self { experiment, tasks: selection.map(|selection| selection.tasks).unwrap_or_default(), warnings })
+        if sources.is_empty() {
+            return Ok(Self { experiment, tasks: Vec::new(), warnings });
+        }
+        let found = Found::in_sources(sources, host, downloads, Some(job))?;
+        let selection = found.select(flags)?;
+        selection::fetch(&selection.tasks, downloads)?;
+        experiment.datasets.extend(found.datasets.into_iter().filter(|dataset| !present.datasets.contains(dataset)));
+        warnings.extend(selection.warnings);
+        Ok(Self { experiment, tasks: selection.tasks, warnings })
     }
+}
+
+fn correct_prices(experiment: &mut Experiment, given: BTreeMap<String, Price>) {
+    for model in given.keys() {
+        // An old price under a longer name of the model would still win.
+        for names in experiment.arms.iter().map(|arm| Vec::from_iter(Pricing::names(arm))) {
+            let place = names.iter().position(|name| name == model).unwrap_or(0);
+            experiment.prices.retain(|name, _| !names[..place].contains(&name.as_str()));
+        }
+    }
+    experiment.prices.extend(given);
 }
 
 fn refuse_other_settings(present: &Experiment, given: &Experiment) -> Result<()> {
@@ -55,7 +85,7 @@ fn refuse_other_settings(present: &Experiment, given: &Experiment) -> Result<()>
     let is_fixed = |name: &&String| !GROWING.iter().any(|growing| name.starts_with(growing));
     match present.differences(given).iter().filter(is_fixed).find(|name| stated.contains(name)) {
         Some(name) => Err(Error::input(format!("the job file sets `{name}`, and the job has another value"))
-            .hint("remove it: an amendment adds only attempts, tasks and arms")),
+            .hint("remove it: an amendment takes only attempts, tasks, arms and prices")),
         None => Ok(()),
     }
 }

@@ -8,28 +8,37 @@ use serde_json::{Value, json};
 use super::arm::NAME_KEY;
 use super::fields::OWN_TABLE;
 use super::mask::{mask_kwargs, masked, masked_url};
+use super::sampling::FEEDBACK_KEY;
 use super::selection::folder_name;
-use super::{Arm, Experiment, OWN_CLASS, Schedule, ScriptedModel};
+use super::{Arm, Experiment, GitFolder, OWN_CLASS, PinnedDataset, Schedule, ScriptedModel, TaskOrigin, TaskRef};
 use crate::task::Task;
 
 impl Experiment {
     /// Harbor's job `config.json`. As a job file it gives this experiment and schedule again, secrets aside.
     pub fn harbor_config(&self, job_name: &str, jobs_dir: &Path, schedule: &Schedule) -> Value {
-        let mut datasets = BTreeMap::<_, Vec<_>>::new();
+        let mut datasets = BTreeMap::<_, (Value, Vec<_>)>::new();
         let mut tasks = Vec::new();
         for task in &self.tasks {
-            match task.path.parent().filter(|parent| task.source == Some(folder_name(parent))) {
-                Some(dataset) => datasets.entry(dataset).or_default().push(task.name()),
-                None => tasks.push(json!({"path": text(&task.path), "source": task.source})),
+            match self.dataset_of(task) {
+                Some((dataset, name)) => {
+                    datasets.entry(dataset.to_string()).or_insert((dataset, Vec::new())).1.push(name)
+                }
+                None => tasks.push(harbor_task(&task.path, task.source.as_ref(), task.origin.as_ref())),
             }
         }
-        let datasets = datasets.iter().map(|(path, names)| json!({"path": text(path), "task_names": names}));
+        let datasets = datasets.into_values().map(|(mut dataset, names)| {
+            dataset["task_names"] = names.into();
+            dataset
+        });
+        let mut retry = json!(schedule.retry);
+        retry["max_retries"] = schedule.max_retries.into();
         self.with_shared_keys(json!({
             "job_name": job_name,
             "jobs_dir": text(jobs_dir),
             "n_attempts": self.n_attempts,
             "n_concurrent_trials": schedule.concurrency,
-            "retry": {"max_retries": schedule.max_retries},
+            "retry": retry,
+            "metrics": Vec::from_iter(self.metrics.iter().map(|metric| json!({"type": metric}))),
             "agents": Vec::from_iter(self.arms.iter().map(Arm::harbor_config)),
             "datasets": Vec::from_iter(datasets),
             "tasks": tasks,
@@ -37,11 +46,32 @@ impl Experiment {
         }))
     }
 
+    /// The folder or the Hub's dataset that the task is in, with the name that filters know it by there.
+    fn dataset_of(&self, task: &TaskRef) -> Option<(Value, String)> {
+        match &task.origin {
+            None => {
+                let folder = task.path.parent().filter(|parent| task.source == Some(folder_name(parent)))?;
+                Some((json!({"path": text(folder)}), task.name()))
+            }
+            Some(origin @ TaskOrigin::Package(package)) => {
+                let has_it =
+                    |it: &&PinnedDataset| it.name.is_some() && it.name == task.source && it.tasks.contains(origin);
+                let dataset = self.datasets.iter().find(has_it)?;
+                Some((json!({"name": dataset.name, "ref": dataset.version}), package.name.clone()))
+            }
+            Some(_) => None,
+        }
+    }
+
+    pub fn origin_of(&self, task: &Task) -> Option<&TaskOrigin> {
+        self.task(&task.dir_name)?.origin.as_ref()
+    }
+
     /// Harbor's trial `config.json`, but for `trial_name`, `trials_dir` and `job_id`.
     /// Its `agent`, `environment` and `verifier` are also those of the trial's lock.
     pub fn harbor_trial_config(&self, arm: &Arm, task: &Task) -> Value {
         self.with_shared_keys(json!({
-            "task": {"path": text(&task.dir), "source": task.source},
+            "task": harbor_task(&task.dir, task.source.as_ref(), self.origin_of(task)),
             "agent": arm.harbor_config(),
         }))
     }
@@ -78,6 +108,12 @@ impl Experiment {
     fn own_keys(&self, schedule: &Schedule) -> Value {
         json!({
             "feedback_mode": self.feedback_mode,
+            "timed_gradings": self.timed_gradings.map(|_| true),
+            "grading_interval_sec": self.timed_gradings.map(|timed| timed.interval.as_secs_f64()),
+            "active_budget_sec": self.timed_gradings.and_then(|timed| Some(timed.active_budget?.as_secs_f64())),
+            "eval_interval_sec": self.sampling.interval.map(|interval| interval.as_secs_f64()),
+            "max_submissions": self.sampling.max_submissions,
+            "submission_cooldown_sec": self.sampling.cooldown.map(|cooldown| cooldown.as_secs_f64()),
             "services": self.services,
             "spared_commands": self.spared_commands,
             "allow_host_access": self.allow_host_access,
@@ -117,6 +153,9 @@ impl Arm {
 pub(super) fn agent(arm: &Arm) -> Value {
     let mut kwargs = arm.agent.kwargs();
     kwargs[NAME_KEY] = arm.name.as_str().into();
+    if let Some(feedback) = arm.feedback {
+        kwargs[FEEDBACK_KEY] = json!(feedback);
+    }
     let seconds = |timeout: Option<std::time::Duration>| timeout.map(|timeout| timeout.as_secs_f64());
     let is_own_class = arm.agent.name() == OWN_CLASS;
     json!({
@@ -133,7 +172,30 @@ pub(super) fn agent(arm: &Arm) -> Value {
         "env": arm.env,
         "mcp_servers": arm.mcp_servers,
         "extra_allowed_hosts": arm.extra_allowed_hosts,
+        "skills": skills(arm),
+        "n_concurrent": arm.n_concurrent,
+        "concurrency_group": arm.concurrency_group,
     })
+}
+
+fn skills(arm: &Arm) -> Vec<Value> {
+    let found = arm.skills.iter().flat_map(|skills| skills.sources.values()).map(|folder| text(folder));
+    found.chain(arm.written_skills.iter().map(|written| json!(written))).collect()
+}
+
+/// Harbor's `TaskConfig`.
+fn harbor_task(folder: &Path, source: Option<&String>, origin: Option<&TaskOrigin>) -> Value {
+    let mut config = match origin {
+        Some(TaskOrigin::Package(package)) => json!({"name": package.name, "ref": package.digest}),
+        Some(TaskOrigin::Git(folder)) if folder.path.is_empty() => {
+            json!(GitFolder { path: ".".to_owned(), ..folder.clone() })
+        }
+        Some(TaskOrigin::Git(folder)) => json!(folder),
+        Some(TaskOrigin::Converted { file, .. }) => json!({"path": text(file)}),
+        _ => json!({"path": text(folder)}),
+    };
+    config["source"] = json!(source);
+    config
 }
 
 fn text(path: &Path) -> Value {

@@ -42,6 +42,9 @@ pub struct Host {
     pub langchain_verifier_image: Option<String>,
     pub nbody_verifier_image: Option<String>,
     pub lhtb_root: Option<PathBuf>,
+    pub hub_url: Option<String>,
+    pub hub_key: Option<String>,
+    pub sforge_registry: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -75,6 +78,7 @@ impl Host {
             warnings = check_names(path, &vars, known)?;
         }
         vars.extend(environment);
+        refuse_unknown_switches(&vars, known)?;
         Ok(Self { warnings, ..Self::from_vars(vars)? })
     }
 
@@ -121,6 +125,11 @@ impl Host {
             langchain_verifier_image: text(var::LHTB_LANGCHAIN_VERIFIER_IMAGE),
             nbody_verifier_image: text(var::LHTB_NBODY_VERIFIER_IMAGE),
             lhtb_root: path(var::LHTB_ROOT)?,
+            hub_url: text(var::HARBOR_SUPABASE_URL)
+                .map(|url| self::base_url(var::HARBOR_SUPABASE_URL, &url))
+                .transpose()?,
+            sforge_registry: text(var::SFORGE_REGISTRY),
+            hub_key: text(var::HARBOR_SUPABASE_PUBLISHABLE_KEY),
             warnings: Vec::new(),
             provider_vars: vars.clone(),
             vars,
@@ -132,11 +141,12 @@ impl Host {
         if variable == var::ANTHROPIC_BASE_URL { self.anthropic_base_url.as_deref() } else { self.base_url.as_deref() }
     }
 
-    /// The folder of LHTB's tasks, in a clone or in LoopX's wrapper around one.
-    pub fn lhtb_tasks(&self) -> Result<PathBuf> {
-        let hint = "set LHTB_ROOT, in the environment or in .env, to your clone of LHTB";
+    /// The clone of LHTB, which may lie in LoopX's wrapper.
+    pub fn lhtb_checkout(&self) -> Result<PathBuf> {
+        let hint =
+            "set LHTB_ROOT, in the environment or in .env, to your clone of LHTB; `--edition lhtb-2.0` needs none";
         let root = self.lhtb_root.as_ref().ok_or_else(|| Error::input("LHTB_ROOT is not set").hint(hint))?;
-        ["upstream/tasks", "tasks"].iter().map(|path| root.join(path)).find(|path| path.is_dir()).ok_or_else(|| {
+        [root.join("upstream"), root.clone()].into_iter().find(|path| path.join("tasks").is_dir()).ok_or_else(|| {
             Error::input(format!("LHTB_ROOT ({}) has neither tasks/ nor upstream/tasks/", root.display())).hint(hint)
         })
     }
@@ -200,4 +210,19 @@ fn check_names(path: &Path, vars: &Vars, known: &[&str]) -> Result<Vec<String>> 
         warnings.push(format!("{message}; did you mean {real}?"));
     }
     Ok(warnings)
+}
+
+/// LHTB's Harbor takes its switches from such variables, so the user counts on each to be obeyed.
+fn refuse_unknown_switches(vars: &Vars, known: &[&str]) -> Result<()> {
+    let is_switch = |name: &&String| name.to_uppercase().starts_with("HB_") && setting(vars, name).is_some();
+    for name in vars.keys().filter(is_switch).filter(|name| !known.contains(&name.as_str())) {
+        if let Some(real) = keys::near_miss(name, known) {
+            return Err(Error::input(format!("{name} is not a setting")).hint(format!("did you mean {real}?")));
+        }
+        if let Some(what) = keys::governs(name) {
+            return Err(Error::input(format!("{name} is not a setting, and looks as if it governs {what}"))
+                .hint("ignoring it could change a score: unset it, in the environment and in .env"));
+        }
+    }
+    Ok(())
 }

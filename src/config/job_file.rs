@@ -7,7 +7,7 @@ use serde_yaml::Value;
 use super::draft::Draft;
 use super::fields::{OWN_TABLE, REMOVE};
 use super::overrides::Override;
-use super::selection::Source;
+use super::source::Source;
 use super::{arm_entry, settings};
 use crate::error::{Context, Result};
 use crate::syntax::{Field, Table, Warnings, yaml};
@@ -23,17 +23,7 @@ struct OtherKeys {
 
 const NO_OTHERS: OtherKeys = OtherKeys { read_here: &[], refused: &[], inert: &[] };
 const ROOT: OtherKeys = OtherKeys {
-    read_here: &[
-        "retry",
-        "agents",
-        "environment",
-        "verifier",
-        "datasets",
-        "tasks",
-        "metrics",
-        "orchestrator",
-        OWN_TABLE,
-    ],
+    read_here: &["retry", "agents", "environment", "verifier", "datasets", "tasks", "orchestrator", OWN_TABLE],
     refused: &[
         "install_only",
         "skip_credential_checks",
@@ -51,10 +41,6 @@ const ENVIRONMENT: OtherKeys = OtherKeys {
 };
 const VERIFIER: OtherKeys =
     OtherKeys { refused: &["include_logs", "exclude_logs", "import_path", "kwargs"], ..NO_OTHERS };
-const RETRY: OtherKeys = OtherKeys {
-    read_here: &["include_exceptions", "exclude_exceptions", "wait_multiplier", "min_wait_sec", "max_wait_sec"],
-    ..NO_OTHERS
-};
 const OWN: OtherKeys = OtherKeys { read_here: &["trial_caps", "job_caps"], ..NO_OTHERS };
 
 impl Draft {
@@ -75,7 +61,6 @@ impl Draft {
 
     fn read(&mut self, document: &Field) -> Result<()> {
         let root = open(document, "", &ROOT)?;
-        root.list("metrics", |metric| metric.table(&["type", "kwargs"])?.get("type", |t| t.choice(&[("mean", ())])))?;
         if let Some(debug) = root.field("debug")
             && debug.boolean()?
         {
@@ -86,12 +71,12 @@ impl Draft {
         orchestrator.refuse(&["kwargs"], REMOVE)?;
         for table in [&orchestrator, &root] {
             self.read_settings(table, "")?;
-            check_retry(&self.read_table(table, "retry", &RETRY)?)?;
+            self.read_table(table, "retry", &NO_OTHERS)?;
         }
         self.read_environment(&root)?;
         self.read_table(&root, "verifier", &VERIFIER)?;
         self.experiment.arms.extend(root.list("agents", arm_entry::read)?);
-        self.sources.extend(root.list("datasets", Source::read_dataset)?);
+        self.sources.extend(root.list("datasets", |field| Source::read_dataset(field, &self.host))?);
         self.sources.extend(root.list("tasks", Source::read_task)?);
         self.read_own_table(&root)
     }
@@ -148,26 +133,4 @@ fn open<'a>(field: &Field<'a>, path: &str, others: &OtherKeys) -> Result<Table<'
     let table = field.table_with_inert(&keys(path, others), others.inert)?;
     table.refuse(others.refused, REMOVE)?;
     Ok(table)
-}
-
-/// Only the number of retries is a setting. Harbor writes out its defaults for the rest, so those are accepted.
-fn check_retry(table: &Table) -> Result<()> {
-    const HINT: &str = "remove the key: faults of the infrastructure are retried, and nothing else is";
-    table.refuse(&["include_exceptions"], HINT)?;
-    table.get("exclude_exceptions", |field| {
-        let classes = field.list(Field::word)?;
-        let excludes = |class: &str| classes.iter().any(|excluded| excluded == class);
-        let never_retried = ["AgentTimeoutError", "VerifierTimeoutError", "RewardFileNotFoundError"];
-        let retried = ["RuntimeError", "EnvironmentStartTimeoutError", "AgentSetupTimeoutError", "HealthcheckError"];
-        let is_our_policy = never_retried.into_iter().all(excludes) && !retried.into_iter().any(excludes);
-        if is_our_policy { Ok(()) } else { Err(field.error("cannot be changed").hint(HINT)) }
-    })?;
-    for (key, default) in [("wait_multiplier", 1.0), ("min_wait_sec", 1.0), ("max_wait_sec", 60.0)] {
-        if let Some(field) = table.field(key)
-            && field.number()? != default
-        {
-            return Err(field.error("cannot be changed").hint(REMOVE));
-        }
-    }
-    Ok(())
 }

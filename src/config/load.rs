@@ -1,34 +1,43 @@
 //! Puts the sources of settings together, in their order.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::draft::Draft;
 use super::overrides::Override;
-use super::selection::{self, Source};
+use super::selection::{self, Found};
 use super::settings::{self, Group};
-use super::{Experiment, Host, Overrides, Schedule, Services, TaskRef, arms, host, var};
+use super::skills::find_skills;
+use super::source::Source;
+use super::{
+    Arm, AuditScope, Downloads, Edition, Experiment, Host, Overrides, Pricing, Schedule, Services, TaskRef, arms, host,
+    var,
+};
 use crate::error::{Error, Result};
 use crate::syntax::yaml;
-use crate::task::{self, GroupedWarnings, Task};
+use crate::task::{GroupedWarnings, Task};
 
 const HEARTBEAT_JOB: &str = include_str!("../../configs/heartbeat.yaml");
-const SMOKE_TASK: &str = "tabular-data-feature-covshift";
 
 /// Which job a command starts from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Preset {
     /// Only what the flags and their job files say.
     Run,
-    /// One task of the LHTB job.
-    Smoke(Option<String>),
-    /// The LHTB job, unless the flags give a job file.
+    /// The built-in job on an edition's tasks, unless the flags give a job file.
     Full,
+    /// One task of that job.
+    Smoke(Option<String>),
 }
 
 impl Preset {
-    /// For commands that serve both kinds of job: LHTB's, unless the flags name another.
+    /// For commands that serve both kinds of job: an edition's, unless the flags name other tasks or a job file.
     pub fn implied(flags: &Overrides) -> Self {
-        if flags.job_files.is_empty() && flags.paths.is_empty() { Self::Full } else { Self::Run }
+        let named = &flags.named;
+        let is_edition = |dataset: &String| dataset.split('@').next().and_then(Edition::of_dataset).is_some();
+        let has_own_tasks = !flags.paths.is_empty() || !named.tasks.is_empty() || named.repository.is_some();
+        let is_own_job = has_own_tasks || !flags.job_files.is_empty() || !named.datasets.iter().all(is_edition);
+        if is_own_job { Self::Run } else { Self::Full }
     }
 }
 
@@ -51,12 +60,8 @@ impl Loaded {
     /// Holds all the job file's tasks to its expected shape, however few of them the flags select.
     pub fn check_shape(&self) -> Result<()> {
         let Some(shape) = &self.experiment.expected_shape else { return Ok(()) };
-        shape.check(&task::load_all(self.unfiltered.iter().map(|task| Task::load(&task.path)))?)
+        shape.check(&Vec::from_iter(self.unfiltered.iter().map(|task| task.path.as_path())))
     }
-}
-
-pub fn load(flags: &Overrides, preset: Preset) -> Result<Loaded> {
-    load_on(flags.host()?, flags, preset)
 }
 
 /// The settings that shape a task's containers, and the warnings about them. No task is selected or read.
@@ -67,33 +72,13 @@ pub fn load_without_tasks(flags: &Overrides, host: &Host) -> Result<(Experiment,
     Ok((draft.experiment, draft.warnings))
 }
 
-pub(super) fn load_on(mut host: Host, flags: &Overrides, preset: Preset) -> Result<Loaded> {
-    let mut flags = flags.clone();
-    let mut draft = Draft::new(&host);
-    if preset != Preset::Run && flags.job_files.is_empty() {
-        draft.overlay("the built-in job", &yaml::parse(HEARTBEAT_JOB)?)?;
-    }
-    draft.overlay_files(&flags.job_files)?;
-    if let Preset::Smoke(task) = &preset {
-        flags.include.extend(task.clone());
-        if flags.include.is_empty() {
-            flags.include.push(SMOKE_TASK.to_owned());
-        }
-        // The job file's name belongs to the whole job.
-        draft.job_name = None;
-    }
-    if !flags.paths.is_empty() {
-        draft.sources = flags.paths.iter().map(|path| Source::at(path)).collect();
-        draft.experiment.expected_shape = None;
-    }
-    draft.apply(&Override::from_variables(&host, Group::OF_JOB.into_iter().flat_map(settings::of)))?;
-    draft.apply(&flags.job)?;
-
-    let Draft { mut experiment, schedule, job_name, jobs_dir, quiet, sources, .. } = draft;
-    if preset != Preset::Run && experiment.services == Services::Auto {
-        experiment.services = Services::OnCall;
-    }
-    experiment.arms = arms::complete(experiment.arms, &flags, &host, experiment.scripted_model.is_some())?;
+pub fn load(flags: &Overrides, preset: Preset, mut host: Host, downloads: &dyn Downloads) -> Result<Loaded> {
+    let mut draft = draft(flags, &preset, &host)?;
+    let jobs_dir = draft.jobs_dir.take().map_or_else(|| std::path::absolute("jobs"), Ok)?;
+    let job_name = draft.job_name.take().or(flags.usual_job_name.clone()).unwrap_or_else(|| default_job_name(&preset));
+    let Draft { mut experiment, mut schedule, quiet, sources, .. } = draft;
+    experiment.arms = arms::complete(experiment.arms, flags, &host, experiment.scripted_model.is_some())?;
+    find_skills(&mut experiment.arms, &host, downloads)?;
     if let Some(url) = &flags.base_url {
         experiment.replace_base_url(url)?;
     }
@@ -101,27 +86,118 @@ pub(super) fn load_on(mut host: Host, flags: &Overrides, preset: Preset) -> Resu
     experiment.extra_instructions.splice(..0, draft.instruction_files);
     experiment.refer_to_host_secrets(&host);
     experiment.withhold_keys_if_scripted(&mut host);
-    schedule.check(&experiment)?;
-    let selection = selection::select(&sources, &flags, &host)?;
-    experiment.tasks = selection.tasks;
-    let tasks = experiment.load_tasks()?;
+    schedule.check(&experiment, &host)?;
 
-    let mut warnings = [host.warnings.clone(), draft.warnings, selection.warnings].concat();
+    if sources.is_empty() {
+        return Err(Error::input("the job has no tasks")
+            .hint("pass -p with a task or a folder of tasks, -d with a dataset's name, or -c with a job file"));
+    }
+    let found = Found::in_sources(sources, &host, downloads, Some(&jobs_dir.join(&job_name)))?;
+    let edition = experiment.edition.take().or_else(|| Edition::recognise(&found.signs()).cloned());
+    let followed = edition.as_ref().filter(|_| draft.follows_edition);
+    let mut warnings = [host.warnings.clone(), draft.warnings].concat();
+    warnings.extend(draft.timed.settle(&mut experiment, followed.and_then(|edition| edition.grading_interval))?);
+    if let Some(edition) = followed {
+        if !draft.has_attempts && !matches!(preset, Preset::Smoke(_)) {
+            experiment.n_attempts = edition.attempts;
+        }
+        warnings.extend(take_budget(&mut experiment, edition).filter(|_| preset == Preset::Full));
+    }
+    if experiment.services == Services::Auto {
+        let of_preset = Some(Services::OnCall).filter(|_| preset != Preset::Run);
+        experiment.services = followed.map_or(of_preset, |edition| edition.services).unwrap_or(Services::Auto);
+    }
+
+    if let Some(scope) = &flags.audit {
+        make_an_audit(&mut experiment, &mut schedule, scope)?;
+    }
+
+    let selection = found.select(&with_smoke_task(flags, &preset, edition.as_ref(), &found))?;
+    let reads_all = experiment.expected_shape.as_ref().is_some_and(|shape| shape.needs_files());
+    selection::fetch(&selection.tasks, downloads)?;
+    if reads_all {
+        selection::fetch(&selection.unfiltered, downloads)?;
+    }
+    experiment.tasks = selection.tasks;
+    experiment.datasets = found.datasets;
+    experiment.edition = edition;
+    let tasks = experiment.load_tasks()?;
+    experiment.sampling.check(&tasks, experiment.arms.iter().any(|arm| arm.feedback.is_some()))?;
+
+    warnings.extend(selection.warnings);
     warnings.extend(notes(&experiment, &selection.unfiltered, &host));
     let mut of_tasks = GroupedWarnings::default();
     tasks.iter().for_each(|task| of_tasks.add(&task.dir_name, &task.warnings));
     warnings.extend(of_tasks.lines());
-    Ok(Loaded {
-        job_name: job_name.unwrap_or_else(|| default_job_name(&preset)),
-        jobs_dir: jobs_dir.map_or_else(|| std::path::absolute("jobs"), Ok)?,
-        unfiltered: selection.unfiltered,
-        experiment,
-        schedule,
-        host,
-        quiet,
-        tasks,
-        warnings,
-    })
+    let unfiltered = selection.unfiltered;
+    Ok(Loaded { experiment, schedule, host, job_name, jobs_dir, quiet, tasks, warnings, unfiltered })
+}
+
+/// With all the sources of settings laid over each other, and an edition's tasks if they name none.
+fn draft(flags: &Overrides, preset: &Preset, host: &Host) -> Result<Draft> {
+    let mut draft = Draft::new(host);
+    if *preset != Preset::Run && flags.job_files.is_empty() {
+        draft.overlay("the built-in job", &yaml::parse(HEARTBEAT_JOB)?)?;
+    }
+    draft.overlay_files(&flags.job_files)?;
+    if matches!(preset, Preset::Smoke(_)) {
+        // The job file's name belongs to the whole job.
+        draft.job_name = None;
+    }
+    let of_flags = Source::of_flags(flags, host)?;
+    if !of_flags.is_empty() {
+        draft.sources = of_flags;
+        draft.experiment.expected_shape = None;
+    }
+    draft.apply(&Override::from_variables(host, Group::OF_JOB.into_iter().flat_map(settings::of)))?;
+    draft.apply(&flags.job)?;
+    if draft.sources.is_empty() && (draft.follows_edition || *preset != Preset::Run) {
+        let edition = match draft.experiment.edition.take() {
+            Some(named) => named,
+            None => Edition::of_checkout(&host.lhtb_checkout()?).expect("a checkout has tasks/").clone(),
+        };
+        draft.sources = Source::of_edition(&edition, host)?;
+        draft.follows_edition = true;
+        draft.experiment.expected_shape.get_or_insert_with(|| edition.shape.clone());
+        draft.experiment.edition = Some(edition);
+    }
+    Ok(draft)
+}
+
+/// Each arm gets one grading, whatever an edition asks of a run.
+fn make_an_audit(experiment: &mut Experiment, schedule: &mut Schedule, scope: &AuditScope) -> Result<()> {
+    if experiment.verifier.disable {
+        return Err(Error::input("an audit has to run the tests").hint("leave out --disable-verification"));
+    }
+    experiment.audit = Some(scope.clone());
+    experiment.n_attempts = 1;
+    experiment.timed_gradings = None;
+    // It brings the checkpoint at the start, which tells the solution's files from the task's.
+    schedule.checkpoints.at_end = true;
+    Ok(())
+}
+
+/// Gives it to the arms that have none. Returns a warning if one has another.
+fn take_budget(experiment: &mut Experiment, edition: &Edition) -> Option<String> {
+    let budget = edition.budget?;
+    for arm in &mut experiment.arms {
+        arm.override_timeout.get_or_insert(budget);
+    }
+    let other = experiment.arms.iter().filter_map(|arm| experiment.set_budget(arm)).find(|own| *own != budget)?;
+    let [other, budget] = [other, budget].map(|time| time.as_secs_f64());
+    Some(format!("the agent's time is set to {other} s, and {} gives {budget} s", edition.title))
+}
+
+/// Under `smoke`: the task that is named, or else the edition's, or else the first.
+fn with_smoke_task(flags: &Overrides, preset: &Preset, edition: Option<&Edition>, found: &Found) -> Overrides {
+    let mut flags = flags.clone();
+    let Preset::Smoke(task) = preset else { return flags };
+    flags.include.extend(task.clone());
+    if flags.include.is_empty() {
+        flags.include.extend(edition.and_then(|it| it.smoke_task.clone()).filter(|task| found.has_task(task)));
+        flags.n_tasks.get_or_insert(1);
+    }
+    flags
 }
 
 fn default_job_name(preset: &Preset) -> String {
@@ -146,11 +222,25 @@ fn notes(experiment: &Experiment, unfiltered: &[TaskRef], host: &Host) -> Vec<St
     for name in experiment.spared_commands.keys().filter(|name| !is_task(name)) {
         notes.push(format!("`lhtb_docker.spared_commands` names `{name}`, which is no task of this job"));
     }
-    let is_used = |model: &String| experiment.arms.iter().any(|arm| arm.model_names().any(|name| name == model));
+    let is_used = |model: &String| experiment.arms.iter().any(|arm| Pricing::names(arm).any(|name| name == model));
     for model in experiment.prices.keys().filter(|model| !is_used(model)) {
         notes.push(format!("`lhtb_docker.prices` has a price for `{model}`, which no arm of this job uses"));
     }
+    for model in BTreeSet::from_iter(experiment.model_arms().filter_map(|arm| lacking_tiers(experiment, arm, host))) {
+        notes.push(format!(
+            "`lhtb_docker.prices` has one price for `{model}`, which costs more with a long context: give it `tiers`, \
+             or remove it to use the built-in price"
+        ));
+    }
     notes
+}
+
+/// The arm's model, if the job's price for it is flat and the built-in one rises with the context.
+fn lacking_tiers<'a>(experiment: &Experiment, arm: &'a Arm, host: &Host) -> Option<&'a str> {
+    let pricing = Pricing::new(experiment, arm);
+    let (built_in, _) = pricing.built_in(&arm.provider_host(host), None)?;
+    let rises = built_in.tiers.iter().any(|tier| tier.above_input_tokens > 0);
+    arm.model_name.as_deref().filter(|_| rises && pricing.of_job.is_some_and(|price| price.tiers.is_empty()))
 }
 
 impl Schedule {
@@ -159,15 +249,16 @@ impl Schedule {
         let mut draft = Draft { schedule: self, ..Draft::new(host) };
         draft.apply(&Override::from_variables(host, settings::of(Group::Schedule)))?;
         draft.apply(&flags.job)?;
-        draft.schedule.check(experiment)?;
+        draft.schedule.check(experiment, host)?;
         Ok(draft.schedule)
     }
 
-    fn check(&self, experiment: &Experiment) -> Result<()> {
-        let unpriced = experiment.arms.iter().find(|arm| arm.agent.calls_model() && experiment.price(arm).is_none());
-        match unpriced.and_then(|arm| arm.model_name.as_ref()) {
+    fn check(&self, experiment: &Experiment, host: &Host) -> Result<()> {
+        let is_unpriced = |arm: &&Arm| Pricing::new(experiment, arm).likely_source(&arm.provider_host(host)).is_none();
+        let unpriced = experiment.model_arms().filter(is_unpriced).find_map(|arm| arm.model_name.as_ref());
+        match unpriced {
             Some(model) if self.trial_caps.usd.or(self.job_caps.usd).is_some() => {
-                Err(Error::input(format!("a cap in dollars needs the price of {model}"))
+                Err(Error::input(format!("a cap in dollars needs the price of {model}, and none is built in"))
                     .hint("add it to `lhtb_docker.prices` in the job file, or cap tokens"))
             }
             _ => Ok(()),

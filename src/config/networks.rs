@@ -44,11 +44,18 @@ impl Experiment {
                 networks.push(self.verifier_network(task, step));
             }
         }
+        networks.extend(self.network_of_audit());
         networks
     }
 
     pub fn networks_of_verifier(&self, task: &Task, step: &Step) -> Vec<Network> {
-        vec![self.verifier_environment_network(task, step), self.verifier_network(task, step)]
+        let own = [self.verifier_environment_network(task, step), self.verifier_network(task, step)];
+        own.into_iter().chain(self.network_of_audit()).collect()
+    }
+
+    /// An audit runs the tests offline once.
+    fn network_of_audit(&self) -> Option<Network> {
+        self.audit.as_ref().map(|_| Network::Offline)
     }
 
     /// Whether the task needs the gateway as a proxy.

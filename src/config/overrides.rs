@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_yaml::{Mapping, Value};
 
 use super::host::{self, setting};
-use super::{Host, Setting, settings};
+use super::{AuditScope, Host, Setting, settings};
 use crate::error::Result;
 
 /// The command line's share of the settings.
@@ -18,6 +18,7 @@ pub struct Overrides {
     pub base_url: Option<String>,
     /// Tasks or datasets, in place of the job file's.
     pub paths: Vec<PathBuf>,
+    pub named: NamedTasks,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub n_tasks: Option<usize>,
@@ -29,6 +30,23 @@ pub struct Overrides {
     pub arms: Vec<Override>,
     /// Keys of every arm's `kwargs`.
     pub kwargs: Vec<Override>,
+    pub audit: Option<AuditScope>,
+    /// For a job that neither a flag nor a job file names.
+    pub usual_job_name: Option<String>,
+}
+
+/// The flags that name tasks, also in place of the job file's.
+#[derive(Clone, Default)]
+pub struct NamedTasks {
+    /// Each is `NAME` or `NAME@REF`.
+    pub datasets: Vec<String>,
+    pub tasks: Vec<String>,
+    pub registry_url: Option<String>,
+    pub registry_path: Option<String>,
+    /// With this one, and with `git_url`, the paths are those in the repository.
+    pub repository: Option<String>,
+    pub git_url: Option<String>,
+    pub git_commit: Option<String>,
 }
 
 #[derive(Clone)]

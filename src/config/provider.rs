@@ -26,6 +26,10 @@ pub struct ProviderAddress {
 }
 
 impl Arm {
+    pub fn has_model(&self) -> bool {
+        self.agent.calls_model() && self.model_name.is_some()
+    }
+
     fn usual(&self, host: &Host) -> Usual {
         let speaks_messages = self.api_format() == Some(ApiFormat::Messages);
         let is_anthropics = match self.model_prefix() {
@@ -134,7 +138,7 @@ impl Experiment {
         let of_job = self.address_of_whole_job(host);
         let written = Vec::from_iter(self.model_arms().map(|arm| arm.base_url.clone()));
         let has_one_address = written.iter().all(|address| *address == written[0]);
-        for arm in self.arms.iter_mut().filter(|arm| arm.agent.calls_model() && arm.provider.is_none()) {
+        for arm in self.arms.iter_mut().filter(|arm| arm.has_model() && arm.provider.is_none()) {
             let usual = arm.usual(host);
             let key = arm.key_name(host).to_owned();
             let base_url = of_job.clone().or(arm.base_url.clone());
@@ -182,7 +186,7 @@ impl Experiment {
     }
 
     pub fn model_arms(&self) -> impl Iterator<Item = &Arm> {
-        self.arms.iter().filter(|arm| arm.agent.calls_model())
+        self.arms.iter().filter(|arm| arm.has_model())
     }
 
     /// Every key that the gateway may hold, by its variable, but for placeholders.

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckpointTimes, seconds};
+use super::{CheckpointTimes, RetryRules, seconds};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Schedule {
     pub concurrency: usize,
+    /// True until the user says how many trials run at once.
+    #[serde(default)]
+    pub fits_machine: bool,
     /// How often a trial starts again after a fault of the infrastructure.
     pub max_retries: u32,
+    pub retry: RetryRules,
     /// Unbroken provider failure for this long parks the job.
     #[serde(rename = "provider_outage_sec", with = "seconds")]
     pub provider_outage_limit: Duration,
@@ -39,11 +43,25 @@ pub struct Caps {
     pub usd: Option<f64>,
 }
 
+impl Schedule {
+    /// Trials that compete for the CPUs lose time, and those that compete for memory are killed.
+    pub fn on_machine(self, cpus: u64, memory_bytes: u64) -> Self {
+        if !self.fits_machine {
+            return self;
+        }
+        let admit_cpus = self.admit_cpus.or(Some(cpus as f64));
+        let admit_memory_mb = self.admit_memory_mb.or(Some(memory_bytes >> 20));
+        Self { admit_cpus, admit_memory_mb, ..self }
+    }
+}
+
 impl Default for Schedule {
     fn default() -> Self {
         Self {
             concurrency: 4,
+            fits_machine: true,
             max_retries: 0,
+            retry: RetryRules::default(),
             provider_outage_limit: Duration::from_secs(600),
             model_idle_timeout: Duration::from_secs(300),
             trial_caps: Caps::default(),

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 const DIGEST_CHARS_IN_MASK: usize = 12;
 
 /// The keys under which records hold sentences, commands and their output. All other strings are names.
-const FREE_TEXT: [&str; 15] = [
+pub const FREE_TEXT: [&str; 15] = [
     "causes",
     "command",
     "commands",

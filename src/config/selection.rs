@@ -5,23 +5,19 @@ use std::path::{Path, PathBuf};
 
 use globset::Glob;
 
-use super::{Host, Overrides, TaskRef, host};
+use super::edition::Signs;
+use super::source::{Place, Source};
+use super::{Downloads, Host, Overrides, PinnedDataset, TaskOrigin, TaskRef, host};
 use crate::error::{Error, Result};
-use crate::syntax::{Field, keys};
-use crate::task;
+use crate::syntax::keys;
 
-/// How LoopX's job file, and ours, refer to the tasks under `LHTB_ROOT`.
+/// How LoopX's job file refers to the tasks under `LHTB_ROOT`.
 const LHTB_TASKS: &str = "upstream/tasks";
-const LOCAL_ONLY: &str = "download the tasks, and give their folder as `path`";
 
-/// A task or a dataset, with its filters.
-#[derive(Default)]
-pub(super) struct Source {
-    path: PathBuf,
-    name: Option<String>,
-    include: Vec<String>,
-    exclude: Vec<String>,
-    n_tasks: Option<usize>,
+/// Every task of the job's sources. Those that are named have not been fetched yet.
+pub(super) struct Found {
+    by_source: Vec<(Source, Vec<TaskRef>)>,
+    pub datasets: Vec<PinnedDataset>,
 }
 
 pub(super) struct Selection {
@@ -31,88 +27,94 @@ pub(super) struct Selection {
     pub warnings: Vec<String>,
 }
 
-impl Source {
-    pub fn at(path: &Path) -> Self {
-        Self { path: path.to_owned(), ..Self::default() }
+impl Found {
+    /// `job` is the folder of a job that may have begun, whose pins hold.
+    pub fn in_sources(
+        sources: Vec<Source>,
+        host: &Host,
+        downloads: &dyn Downloads,
+        job: Option<&Path>,
+    ) -> Result<Self> {
+        let mut found = Self { by_source: Vec::new(), datasets: Vec::new() };
+        for source in sources {
+            let mut tasks = match &source.place {
+                Place::Local(path) => downloads.tasks_at(&local_path(path, host)?)?,
+                Place::Remote(remote) => {
+                    let dataset = downloads.resolve(remote, job)?;
+                    let tasks = named_tasks(&dataset, downloads)?;
+                    found.datasets.push(dataset);
+                    tasks
+                }
+            };
+            for task in tasks.iter_mut().filter(|_| source.name.is_some()) {
+                task.source.clone_from(&source.name);
+            }
+            found.by_source.push((source, tasks));
+        }
+        Ok(found)
     }
 
-    pub fn read_dataset(field: &Field) -> Result<Self> {
-        let remote = [
-            "name",
-            "version",
-            "ref",
-            "registry",
-            "registry_url",
-            "registry_path",
-            "repo",
-            "overwrite",
-            "download_dir",
-        ];
-        let table = field.table(&[&remote[..], &["path", "task_names", "exclude_task_names", "n_tasks"]].concat())?;
-        table.refuse(&remote, LOCAL_ONLY)?;
-        Ok(Self {
-            path: table.require("path", Field::word)?.into(),
-            name: None,
-            include: table.list("task_names", Field::word)?,
-            exclude: table.list("exclude_task_names", Field::word)?,
-            n_tasks: table.get("n_tasks", |field| field.whole(1..=1_000_000))?,
-        })
+    fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
+        self.by_source.iter().flat_map(|(_, tasks)| tasks)
     }
 
-    pub fn read_task(field: &Field) -> Result<Self> {
-        let remote = ["name", "ref", "git_url", "git_commit_id", "overwrite", "download_dir"];
-        let table = field.table(&[&remote[..], &["path", "source"]].concat())?;
-        table.refuse(&remote, LOCAL_ONLY)?;
-        let path = table.require("path", Field::word)?.into();
-        Ok(Self { path, name: table.get("source", Field::word)?, ..Self::default() })
+    pub fn has_task(&self, name: &str) -> bool {
+        self.tasks().any(|task| task.name() == name)
     }
 
-    fn discover(&self, host: &Host) -> Result<Vec<TaskRef>> {
-        let means_lhtb = self.path.strip_prefix(".").unwrap_or(&self.path) == Path::new(LHTB_TASKS);
-        let path = if means_lhtb && (host.lhtb_root.is_some() || !self.path.is_dir()) {
-            host.lhtb_tasks()?
-        } else {
-            host::user_path(&self.path.to_string_lossy(), &host.vars)?
-        };
-        let is_task = path.join("task.toml").exists();
-        let reference = |path: PathBuf| {
-            let dataset = path.parent().filter(|_| !is_task).map(folder_name);
-            TaskRef::new(path, self.name.clone().or(dataset))
-        };
-        Ok(task::discover(&path)?.into_iter().map(reference).collect())
+    pub fn signs(&self) -> Signs<'_> {
+        Signs {
+            task_names: self.tasks().map(TaskRef::name).collect(),
+            sources: self.tasks().filter_map(|task| task.source.clone()).collect(),
+            checkout: self.tasks().next().and_then(|task| task.path.ancestors().nth(2)),
+        }
+    }
+
+    /// The flags' `include` replaces the job file's filters; their `exclude` and `n_tasks` narrow the result.
+    pub fn select(&self, flags: &Overrides) -> Result<Selection> {
+        let mut unfiltered = Vec::new();
+        for (source, tasks) in &self.by_source {
+            if flags.include.is_empty() {
+                require_matches(&source.include, tasks)?;
+            }
+            unfiltered.extend(filter(tasks, &source.include, &source.exclude, source.n_tasks)?);
+        }
+        let found = Vec::from_iter(self.tasks().cloned());
+        require_matches(&flags.include, &found)?;
+        let mut warnings = Vec::new();
+        for pattern in flags.exclude.iter().chain(self.by_source.iter().flat_map(|(source, _)| &source.exclude)) {
+            if matching(pattern, &found)?.is_empty() {
+                warnings.push(format!("the exclusion `{pattern}` matches no task"));
+            }
+        }
+        let pool = if flags.include.is_empty() { &unfiltered } else { &found };
+        let tasks = filter(pool, &flags.include, &flags.exclude, flags.n_tasks)?;
+        if tasks.is_empty() {
+            return Err(Error::input("the filters leave no task"));
+        }
+        Ok(Selection { tasks: distinct(tasks)?, unfiltered, warnings })
     }
 }
 
-/// The flags' `include` replaces the job file's filters; their `exclude` and `n_tasks` narrow the result.
-pub(super) fn select(sources: &[Source], flags: &Overrides, host: &Host) -> Result<Selection> {
-    if sources.is_empty() {
-        return Err(
-            Error::input("the job has no tasks").hint("pass -p with a task or a dataset, or -c with a job file")
-        );
+fn local_path(written: &Path, host: &Host) -> Result<PathBuf> {
+    let means_lhtb = written.strip_prefix(".").unwrap_or(written) == Path::new(LHTB_TASKS);
+    if means_lhtb && (host.lhtb_root.is_some() || !written.is_dir()) {
+        return Ok(host.lhtb_checkout()?.join("tasks"));
     }
-    let mut found = Vec::new();
-    let mut unfiltered = Vec::new();
-    for source in sources {
-        let tasks = source.discover(host)?;
-        if flags.include.is_empty() {
-            require_matches(&source.include, &tasks)?;
-        }
-        unfiltered.extend(filter(&tasks, &source.include, &source.exclude, source.n_tasks)?);
-        found.extend(tasks);
-    }
-    require_matches(&flags.include, &found)?;
-    let mut warnings = Vec::new();
-    for pattern in flags.exclude.iter().chain(sources.iter().flat_map(|source| &source.exclude)) {
-        if matching(pattern, &found)?.is_empty() {
-            warnings.push(format!("the exclusion `{pattern}` matches no task"));
-        }
-    }
-    let pool = if flags.include.is_empty() { &unfiltered } else { &found };
-    let tasks = filter(pool, &flags.include, &flags.exclude, flags.n_tasks)?;
-    if tasks.is_empty() {
-        return Err(Error::input("the filters leave no task"));
-    }
-    Ok(Selection { tasks: distinct(tasks)?, unfiltered, warnings })
+    host::user_path(&written.to_string_lossy(), &host.vars)
+}
+
+fn named_tasks(dataset: &PinnedDataset, downloads: &dyn Downloads) -> Result<Vec<TaskRef>> {
+    let reference = |origin: &TaskOrigin| {
+        let local = TaskRef::new(downloads.folder(origin)?, dataset.name.clone());
+        Ok(TaskRef { origin: Some(origin.clone()).filter(|it| !matches!(it, TaskOrigin::Local { .. })), ..local })
+    };
+    dataset.tasks.iter().map(reference).collect()
+}
+
+/// Those of `tasks` that are not on this machine yet.
+pub(super) fn fetch(tasks: &[TaskRef], downloads: &dyn Downloads) -> Result<()> {
+    downloads.fetch(&Vec::from_iter(tasks.iter().filter_map(|task| task.origin.as_ref())))
 }
 
 pub(super) fn folder_name(path: &Path) -> String {
@@ -121,8 +123,10 @@ pub(super) fn folder_name(path: &Path) -> String {
 
 fn matching<'a>(pattern: &str, tasks: &'a [TaskRef]) -> Result<Vec<&'a Path>> {
     let glob = Glob::new(pattern).map_err(|error| Error::input(error.to_string()))?.compile_matcher();
-    let matches = |path: &&Path| path.file_name().is_some_and(|name| name == pattern || glob.is_match(name));
-    Ok(tasks.iter().map(|task| task.path.as_path()).filter(matches).collect())
+    let is_match = |name: &str| name == pattern || glob.is_match(name);
+    // Harbor knows a package by its organisation too.
+    let is_package = |task: &TaskRef| matches!(&task.origin, Some(TaskOrigin::Package(it)) if is_match(&it.name));
+    Ok(tasks.iter().filter(|task| is_match(&task.name()) || is_package(task)).map(|task| task.path.as_path()).collect())
 }
 
 fn filter(tasks: &[TaskRef], include: &[String], exclude: &[String], limit: Option<usize>) -> Result<Vec<TaskRef>> {

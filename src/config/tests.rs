@@ -5,7 +5,7 @@ use std::path::Path;
 use super::*;
 use crate::agent::codex::CodexOptions;
 use crate::error::Result;
-use crate::syntax::{Vars, yaml};
+use crate::syntax::Vars;
 
 const CODEX: &str = "agents: [{name: codex, model_name: p/m}]\n";
 
@@ -15,9 +15,7 @@ struct Checkout(tempfile::TempDir);
 impl Checkout {
     fn new(manifest: &str) -> Self {
         let checkout = Self(tempfile::tempdir().unwrap());
-        let job = yaml::parse(include_str!("../../configs/heartbeat.yaml")).unwrap();
-        for (index, name) in job["datasets"][0]["task_names"].as_sequence().unwrap().iter().enumerate() {
-            let name = name.as_str().unwrap();
+        for (index, name) in Edition::built_in()[1].task_names.iter().enumerate() {
             let separate = name.starts_with("langchain") || name.starts_with("nbody");
             let text = format!(
                 "environment.docker_image = 'base'\nenvironment.allow_internet = {}\nverifier.environment_mode = '{}'\n{}",
@@ -43,7 +41,8 @@ impl Checkout {
     fn load(&self, entry: Preset, flags: Overrides, env: &[(&str, &str)]) -> Result<Loaded> {
         let mut env = vars(env);
         env.insert(var::LHTB_ROOT.into(), self.0.path().to_str().unwrap().into());
-        load::load_on(Host::read(env, flags.env_file.as_deref(), &settings::variables())?, &flags, entry)
+        let host = Host::read(env, flags.env_file.as_deref(), &settings::variables())?;
+        load(&flags, entry, host.clone(), &crate::dataset::Downloader::new(&host, &|_| {}))
     }
 
     /// The first task, with a job file.
@@ -115,7 +114,8 @@ fn the_example_variables_are_all_the_settings_and_change_nothing() {
     let env_file = Some(checkout.write("env", &enabled.join("\n")));
     let with = checkout.load(Preset::Full, Overrides { env_file, ..Overrides::default() }, &[]).unwrap();
     let without = checkout.load(Preset::Full, Overrides::default(), &[]).unwrap();
-    assert_eq!((with.experiment, with.schedule), (without.experiment, without.schedule));
+    assert_eq!(with.experiment, without.experiment);
+    assert_eq!(with.schedule, Schedule { fits_machine: false, ..without.schedule });
 }
 
 #[test]
@@ -207,9 +207,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("keep_services: true".into(), "under `lhtb_docker`"),
         ("environment: {type: daytona}".into(), "`environment.type` must be one of docker"),
         ("environment: {kwargs: {auto_mounting: true}}".into(), "`environment.kwargs` is not supported"),
-        ("retry: {exclude_exceptions: []}".into(), "`retry.exclude_exceptions` cannot be changed"),
-        ("metrics: [{type: max}]".into(), "`metrics[0].type`"),
-        ("datasets: [{name: remote}]".into(), "`datasets[0].name` is not supported"),
+        ("metrics: [{type: uv-script}]".into(), "`metrics[0].type`"),
+        ("datasets: [{name: a/b, path: c}]".into(), "`datasets[0].name` and `datasets[0].path` are both set"),
         ("agents: [{name: terminus-3}]".into(), "terminus-2, trae-agent"),
         ("agents: [{import_path: 'a/b.py:B'}]".into(), "`agents[0].import_path` must be module:Class"),
         ("agents: [{import_path: 'absent:B', model_name: m}]".into(), "there is no module `absent`"),
@@ -322,12 +321,13 @@ fn a_stored_experiment_holds_no_secret_and_gets_them_back() {
 #[test]
 fn the_printed_settings_are_a_job_file_for_the_same_job() {
     let checkout = Checkout::new("");
-    let more = "artifacts: [out]\nextra_instructions: [Hurry]\n\
+    let more = "n_concurrent_trials: 3\nartifacts: [out]\nextra_instructions: [Hurry]\n\
                 environment: {mounts: [{type: bind, source: /a, target: /b}], memory_enforcement_policy: ignore}\n\
                 agents: [{name: codex, model_name: gpt-5.6-sol, kwargs: {replan_after_turns: 2, turn_timeout_sec: 0.1},\n  \
                   mcp_servers: [{name: a, transport: stdio, command: b}]}]\n\
                 lhtb_docker: {scripted_model: true, job_caps: {usd: 5}, spared_commands: {2048: [game]},\n  \
-                  prices: {gpt-5.6-sol: {input: 1, cached_input: 0.1, output: 8}}}";
+                  prices: {gpt-5.6-sol: {input: 1, cached_input: 0.1, output: 8, multipliers: {fast: 2},\n    \
+                    tiers: [{above_input_tokens: 9, input: 2, cached_input: 1, long_cache_write: 5, output: 9}]}}}";
     let load = |files: &[(&str, &str)]| {
         let job_files = files.iter().map(|(name, text)| checkout.write(name, text)).collect();
         checkout.load(Preset::Run, Overrides { job_files, ..Overrides::default() }, &[]).unwrap()

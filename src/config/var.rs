@@ -16,6 +16,9 @@ macro_rules! variables {
 
 variables! {
     LHTB_ROOT = "", "A clone of LHTB, or LoopX's wrapper with the clone in `upstream/`";
+    HARBOR_SUPABASE_URL = "Harbor's", "The Hub that [datasets by name](datasets.md) come from";
+    HARBOR_SUPABASE_PUBLISHABLE_KEY = "Harbor's", "Its public key";
+    SFORGE_REGISTRY = "", "The registry with the released images of [SForge's tasks](sforge.md)";
     OPENAI_BASE_URL = "", "The provider, unless an arm has its own; also `--base-url`";
     OPENAI_API_KEY = "", "Its key, which stays in the gateway";
     ANTHROPIC_BASE_URL = "", "The provider of `anthropic/` models";

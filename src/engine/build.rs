@@ -32,9 +32,12 @@ pub struct NewImage {
 impl Engine {
     /// Returns the ID of the image, which has no name yet. Dropping the future cancels the build.
     pub async fn build_image(&self, image: NewImage, log: LogLine<'_>) -> Result<String> {
+        // The builder leaves these arguments out of its cache's keys, as we do of the image's name.
+        let mut args = image.args;
+        self.proxies.add_to(&mut args);
         let options = BuildImageOptions {
             dockerfile: image.dockerfile,
-            buildargs: Some(image.args.into_iter().collect()),
+            buildargs: Some(args.into_iter().collect()),
             target: image.target.unwrap_or_default(),
             networkmode: image.network,
             platform: image.platform,

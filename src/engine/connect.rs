@@ -5,7 +5,7 @@ use std::time::Duration;
 use bollard::models::{SystemInfo, SystemVersion};
 
 use super::endpoint::{self, Endpoint};
-use super::{CONTAINERD_STORE, Engine, EngineInfo, Features, call};
+use super::{CONTAINERD_STORE, Engine, EngineInfo, Features, Proxies, call};
 use crate::error::{Context, Error, Result};
 
 /// Minor API versions: Docker 20.10 speaks at most 1.41, and Docker 29 at least 1.44.
@@ -16,6 +16,7 @@ const SHORT_CALL: Duration = Duration::from_secs(15);
 impl Engine {
     pub async fn connect() -> Result<Self> {
         let endpoint = endpoint::find()?;
+        let proxies = Proxies::of_engine(&endpoint.host)?;
         let unusable = || format!("cannot use Docker at {}", endpoint.host);
         let (docker, tunnel) = endpoint.open().await.context(unusable)?;
         let impatient = docker.clone().with_timeout(SHORT_CALL);
@@ -35,7 +36,7 @@ impl Engine {
             request
         });
         let system = call(|| docker.info()).await.context(unusable)?;
-        Ok(Self { docker, info: describe(&endpoint, minor, version, system), _tunnel: tunnel.map(Into::into) })
+        Ok(Self { docker, info: describe(&endpoint, minor, version, system), proxies, _tunnel: tunnel })
     }
 
     /// Fails if the engine does not answer.

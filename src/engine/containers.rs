@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
+use bollard::models::{
+    ContainerCreateBody, ContainerUpdateBody, EventMessage, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    MountType,
+};
 use bollard::query_parameters::{
     ContainerArchiveInfoOptions, EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions,
     StopContainerOptions, TopOptions,
@@ -18,6 +21,8 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct ContainerState {
     pub running: bool,
+    /// It has ended, and its restart policy is about to start it again. It counts as running.
+    pub restarting: bool,
     pub being_removed: bool,
     pub oom_killed: bool,
     pub exit_code: i64,
@@ -39,6 +44,8 @@ pub struct ToolContainer {
     pub administer_network_of: Option<String>,
     /// Runs as root with `DAC_OVERRIDE`, and without the image's healthcheck.
     pub reads_every_file: bool,
+    /// Sees this container's processes, and may signal them as root. It does not count toward that one's limits.
+    pub signals_processes_of: Option<String>,
     /// Has the network of the engine's machine.
     pub on_engines_network: bool,
     /// A path of the engine's machine, and where it is mounted, read-only. It must exist.
@@ -52,7 +59,9 @@ impl Engine {
     /// Returns the ID. The container is not started.
     pub async fn create_tool_container(&self, tool: &ToolContainer) -> Result<String> {
         let joined = tool.administer_network_of.as_ref();
-        let capabilities = [joined.map(|_| "NET_ADMIN"), tool.reads_every_file.then_some("DAC_OVERRIDE")];
+        let signalled = tool.signals_processes_of.as_ref();
+        let capabilities =
+            [joined.map(|_| "NET_ADMIN"), signalled.map(|_| "KILL"), tool.reads_every_file.then_some("DAC_OVERRIDE")];
         let network = joined.map(|id| format!("container:{id}")).or(tool.network.clone());
         let host = tool.on_engines_network.then(|| "host".to_owned());
         let bind = tool.bind.clone().map(|(source, target)| Mount {
@@ -81,6 +90,7 @@ impl Engine {
                 // An engine that remaps users gives the host's network only with the host's users.
                 userns_mode: host.clone(),
                 network_mode: Some(network.or(host).unwrap_or_else(|| "none".to_owned())),
+                pid_mode: signalled.map(|id| format!("container:{id}")),
                 nano_cpus: Some(tool.limits.nano_cpus),
                 memory: Some(tool.limits.memory_bytes),
                 auto_remove: Some(tool.is_attached),
@@ -141,15 +151,24 @@ impl Engine {
     /// Whether someone has had the engine signal the container since `started_at`, as `docker stop` does. The engine
     /// remembers only its latest events, and none from before its own restart.
     pub async fn was_signalled(&self, id: &str, started_at: &str) -> Result<bool> {
+        Ok(!self.events_since(id, "kill", started_at).await?.is_empty())
+    }
+
+    /// With which the container has ended since `started_at`, as far as the engine remembers.
+    pub async fn exit_statuses(&self, id: &str, started_at: &str) -> Result<Vec<i64>> {
+        let status = |event: EventMessage| event.actor?.attributes?.get("exitCode")?.parse().ok();
+        Ok(self.events_since(id, "die", started_at).await?.into_iter().filter_map(status).collect())
+    }
+
+    async fn events_since(&self, id: &str, event: &str, started_at: &str) -> Result<Vec<EventMessage>> {
         let since = chrono::DateTime::parse_from_rfc3339(started_at).unwrap_or_default();
-        let filters = [("container", id), ("event", "kill")].map(|(key, value)| (key.into(), vec![value.into()]));
+        let filters = [("container", id), ("event", event)].map(|(key, value)| (key.into(), vec![value.into()]));
         let options = EventsOptions {
             since: Some(since.format("%s%.9f").to_string()),
             until: Some(self.now().format("%s%.9f").to_string()),
             filters: Some(HashMap::from(filters)),
         };
-        let events: Vec<_> = call(|| self.docker.events(Some(options.clone())).try_collect()).await?;
-        Ok(!events.is_empty())
+        call(|| self.docker.events(Some(options.clone())).try_collect()).await
     }
 
     /// The command lines of the container's processes that a signal has stopped, as seen from outside it.
@@ -166,6 +185,7 @@ impl Engine {
             let state = container.state.unwrap_or_default();
             ContainerState {
                 running: state.running.unwrap_or_default(),
+                restarting: state.restarting.unwrap_or_default(),
                 being_removed: state.dead == Some(true) || state.status.is_some_and(|it| it.as_ref() == "removing"),
                 oom_killed: state.oom_killed.unwrap_or_default(),
                 exit_code: state.exit_code.unwrap_or_default(),
@@ -188,6 +208,18 @@ impl Engine {
         let details = memory.stats.unwrap_or_default();
         let cache = details.get("total_inactive_file").or(details.get("inactive_file"));
         Some(memory.usage?.saturating_sub(cache.copied().unwrap_or_default()))
+    }
+
+    /// How many more processes and threads its limit allows, if it has one.
+    pub async fn free_processes(&self, id: &str) -> Option<u64> {
+        let options = StatsOptions { stream: false, one_shot: true };
+        let processes = self.docker.stats(id, Some(options)).next().await?.ok()?.pids_stats?;
+        Some(processes.limit.filter(|&limit| limit > 0)?.saturating_sub(processes.current?))
+    }
+
+    pub async fn limit_processes(&self, id: &str, limit: i64) -> Result<()> {
+        let update = ContainerUpdateBody { pids_limit: Some(limit), ..Default::default() };
+        call(|| self.docker.update_container(id, update.clone())).await
     }
 
     /// Kills and removes the container with its anonymous volumes. It is gone when this returns.

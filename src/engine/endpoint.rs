@@ -1,12 +1,14 @@
 //! Finds the engine that the user's Docker CLI would use.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::classify;
+use super::cli_config::{config_file, config_folder, variable};
 use super::ssh::Tunnel;
 use crate::error::{Error, Result};
 
@@ -20,11 +22,9 @@ pub struct Endpoint {
 
 /// `DOCKER_HOST`, then `DOCKER_CONTEXT`, then the current context, then the default socket.
 pub fn find() -> Result<Endpoint> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let config = variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")));
-    let config = config.unwrap_or_default();
+    let config = config_folder();
     let context = variable("DOCKER_CONTEXT")
-        .or_else(|| Some(read_json(&config.join("config.json")).ok()?["currentContext"].as_str()?.to_owned()))
+        .or_else(|| Some(read_json(&config_file()).ok()?["currentContext"].as_str()?.to_owned()))
         .filter(|name| !name.is_empty() && name != "default");
     match (variable("DOCKER_HOST"), context) {
         (Some(host), _) => {
@@ -43,7 +43,7 @@ impl Endpoint {
     }
 
     /// The client works for as long as the tunnel is kept.
-    pub async fn open(&self) -> Result<(Docker, Option<Tunnel>)> {
+    pub async fn open(&self) -> Result<(Docker, Option<Arc<Tunnel>>)> {
         let host = &self.host;
         let version = API_DEFAULT_VERSION;
         let tunnel = if host.starts_with("ssh://") { Some(Tunnel::open(host).await?) } else { None };

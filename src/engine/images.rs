@@ -4,16 +4,17 @@ use std::path::Path;
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
-use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
+use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, TagImageOptions};
 use docker_credential::DockerCredential;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::archive::streamed;
 use super::{Engine, Labels, Tree, call, classify, found};
 use crate::error::{Error, Result};
+use crate::syntax::Vars;
 
 #[derive(Clone, Debug)]
 pub struct ImageFacts {
@@ -26,6 +27,7 @@ pub struct ImageFacts {
     pub os: String,
     pub architecture: String,
     pub labels: Labels,
+    pub env: Vars,
 }
 
 /// Receives the lines of a pull or a build.
@@ -36,7 +38,9 @@ impl Engine {
         Ok(found(call(|| self.docker.inspect_image(name)).await)?.map(|image| {
             let content = content_digest(&image);
             let config = image.config.unwrap_or_default();
+            let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
             ImageFacts {
+                env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
                 content,
                 id: image.id.unwrap_or_default(),
                 repo_digests: image.repo_digests.unwrap_or_default(),
@@ -66,6 +70,26 @@ impl Engine {
             Ok(false)
         };
         tokio::task::spawn_blocking(look).await?
+    }
+
+    /// Writes a tar of these images, which has no names for them.
+    pub async fn save_images(&self, ids: &[&str], mut file: impl std::io::Write) -> Result<()> {
+        let docker = self.patient();
+        let mut chunks = std::pin::pin!(docker.export_images(ids));
+        while let Some(chunk) = chunks.try_next().await.map_err(classify)? {
+            file.write_all(&chunk)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the IDs of those that have no name in the tar.
+    pub async fn load_images(&self, tar: &Path) -> Result<Vec<String>> {
+        let body = ReaderStream::with_capacity(tokio::fs::File::open(tar).await?, 256 << 10);
+        let docker = self.patient();
+        let options = ImportImageOptions { quiet: true, ..Default::default() };
+        let events: Vec<_> = docker.import_image_stream(options, body, None).try_collect().await.map_err(classify)?;
+        let lines = String::from_iter(events.into_iter().filter_map(|event| event.stream));
+        Ok(lines.lines().filter_map(|line| line.strip_prefix("Loaded image ID: ")).map(str::to_owned).collect())
     }
 
     /// The image that a pull, build or import has just made.

@@ -3,6 +3,7 @@
 mod archive;
 mod attachments;
 mod build;
+mod cli_config;
 mod connect;
 mod containers;
 mod endpoint;
@@ -12,6 +13,7 @@ mod images;
 mod inspect;
 mod labels;
 mod networks;
+mod proxies;
 mod service;
 mod ssh;
 mod tree;
@@ -41,6 +43,7 @@ pub use labels::{
     JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL,
 };
 pub use networks::{Network, NewNetwork};
+pub use proxies::{Proxies, proxy_credentials};
 pub use service::{Limits, NewService};
 pub use tree::Tree;
 pub use unused::RELAY;
@@ -59,6 +62,7 @@ const PAUSES_MS: [u64; 3] = [100, 400, 1500];
 pub struct Engine {
     docker: Docker,
     pub info: EngineInfo,
+    pub proxies: Proxies,
     _tunnel: Option<Arc<ssh::Tunnel>>,
 }
 

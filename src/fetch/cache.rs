@@ -44,6 +44,11 @@ impl Cache {
         self.root.join("copies")
     }
 
+    /// For tasks that were named, and downloaded.
+    pub fn tasks(&self) -> PathBuf {
+        self.root.join("tasks")
+    }
+
     pub fn demos(&self) -> PathBuf {
         self.root.join("demos")
     }

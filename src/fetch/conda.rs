@@ -9,7 +9,8 @@ use rattler_conda_types::ChannelConfig;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Cache, Progress, blocking, http_client, prefix};
+use super::condarc::{CHANNEL, Condarc};
+use super::{Cache, Progress, blocking, environment, prefix};
 use crate::error::{Context, Error, Kind, Result};
 
 const ALIAS_VARIABLE: &str = "CONDA_CHANNEL_ALIAS";
@@ -54,9 +55,7 @@ pub struct Target {
 }
 
 pub async fn install(cache: &Cache, packages: &[Package], target: Target, progress: Progress<'_>) -> Result<()> {
-    let client =
-        http_client().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(120)).build()?;
-    let fetches: Vec<_> = packages.iter().map(|package| fetch(cache, &client, *package, progress)).collect();
+    let fetches: Vec<_> = packages.iter().map(|package| fetch(cache, *package, progress)).collect();
     let archives: Vec<_> = futures::stream::iter(fetches).buffered(PARALLEL_DOWNLOADS).try_collect().await?;
     let packages = packages.to_vec();
     blocking(move || {
@@ -68,24 +67,30 @@ pub async fn install(cache: &Cache, packages: &[Package], target: Target, progre
     .await
 }
 
-async fn fetch(cache: &Cache, client: &reqwest::Client, package: Package, progress: Progress<'_>) -> Result<PathBuf> {
+async fn fetch(cache: &Cache, package: Package, progress: Progress<'_>) -> Result<PathBuf> {
     let file_name = format!("{}.conda", package.stem());
     if let Some(path) = cache.verified(&file_name, package.sha256).await? {
         return Ok(path);
     }
     progress(&format!("downloading {} {}", package.name, package.version));
     let alias = std::env::var(ALIAS_VARIABLE).ok().filter(|alias| !alias.is_empty());
+    let condarc = Condarc::read(environment())?;
+    let mirror = condarc.mirror().filter(|_| alias.is_none());
+    let setting = if mirror.is_some() { "the mirror in .condarc" } else { ALIAS_VARIABLE };
     let alias = alias.unwrap_or_else(|| ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias.into());
-    let url = format!("{}/conda-forge/{}/{file_name}", alias.trim_end_matches('/'), package.subdir);
+    let channel = mirror.unwrap_or_else(|| format!("{}/{CHANNEL}", alias.trim_end_matches('/')));
+    let url = format!("{channel}/{}/{file_name}", package.subdir);
     let url =
         reqwest::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-            Error::input(format!("{ALIAS_VARIABLE} is not an http or https address"))
+            Error::input(format!("{setting} is not an http or https address"))
                 .hint("give the address under which your mirror serves conda-forge/")
         })?;
+    let client = condarc.client(&url)?.connect_timeout(Duration::from_secs(20));
+    let client = client.read_timeout(Duration::from_secs(120)).build()?;
     let path = cache.downloads().join(&file_name);
     let mut attempt = 1;
     loop {
-        match download(client, url.clone(), &path, package.sha256).await {
+        match download(&client, url.clone(), &path, package.sha256).await {
             Ok(()) => return Ok(path),
             Err(error) if error.kind == Kind::Failed && attempt < ATTEMPTS => tracing::debug!("{file_name}: {error}"),
             Err(error) => {

@@ -5,11 +5,16 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
-use super::{Cache, Progress, blocking};
+use super::{Cache, Progress, blocking, conda, environment, pip_settings};
 use crate::error::{Context, Error, Result};
+use crate::syntax::Vars;
 
 /// Wheels are chosen for the oldest system that they must run on, not for the host.
 const NEWEST_GLIBC_MINOR: u32 = 28;
+/// Runs pip, with the folders and wheels in its first argument on the path.
+const LAUNCHER: &str = "import json, runpy, sys
+sys.path[:0] = json.loads(sys.argv.pop(1))
+runpy.run_module('pip', run_name='__main__', alter_sys=True)";
 
 #[derive(Clone, Copy)]
 pub struct Wheel {
@@ -81,10 +86,11 @@ impl Pip<'_> {
         (self.progress)(&format!("installing {}", requirements.join(", ")));
         let constraints = tempfile::NamedTempFile::new()?;
         fs_err::write(&constraints, Vec::from_iter(beside.iter().map(Wheel::pin)).join("\n"))?;
-        let mut pip = self.command("install");
+        let scratch = tempfile::tempdir()?;
+        let mut pip = self.command("install", scratch.path()).await?;
         pip.args(["--no-compile", "--constraint"]).arg(constraints.path()).arg("--target").arg(folder);
         let hint = "each package needs a wheel for Python 3.12 that goes with Harbor's own packages";
-        run(pip.arg("--").args(requirements)).await.map_err(|error| error.hint(hint))
+        run(pip.arg("--").args(requirements)).await.map(drop).map_err(|error| error.hint(hint))
     }
 
     async fn download(&self, wheels: &[Wheel]) -> Result<()> {
@@ -93,7 +99,7 @@ impl Pip<'_> {
         let requirements = scratch.path().join("requirements.txt");
         let lines = wheels.iter().map(|wheel| format!("{} --hash=sha256:{}\n", wheel.pin(), wheel.sha256));
         fs_err::write(&requirements, String::from_iter(lines))?;
-        let mut pip = self.command("download");
+        let mut pip = self.command("download", scratch.path()).await?;
         pip.args(["--no-deps", "--require-hashes", "--requirement"]).arg(&requirements);
         let hint = format!("set PIP_INDEX_URL to a mirror, or put the file in {}", downloads.display());
         run(pip.arg("--dest").arg(scratch.path())).await.map_err(|error| error.hint(hint))?;
@@ -103,24 +109,49 @@ impl Pip<'_> {
         Ok(())
     }
 
-    fn command(&self, action: &str) -> Command {
-        let mut pip = Command::new(self.python.join("bin/python3"));
-        pip.args(["-I", "-B"]);
-        match bundled_pip(&self.python) {
-            Some(wheel) => pip.arg(wheel.join("pip")),
-            None => pip.args(["-m", "pip"]),
+    async fn command(&self, action: &str, scratch: &Path) -> Result<Command> {
+        let environment = environment();
+        let mut list = self.launch(&environment, None)?;
+        list.envs(environment.get_key_value(pip_settings::CONFIG_FILE)).env("PIP_QUIET", "0").args(["config", "list"]);
+        let listing = run(&mut list).await.map_err(|error| error.hint("mend pip's configuration file"))?;
+        let settings = pip_settings::about_sources(&listing, &environment, action);
+
+        let is_socks = |(name, value): (&String, &String)| {
+            name.to_uppercase().ends_with("_PROXY") && value.to_lowercase().starts_with("socks")
         };
+        let mut socks_library = None;
+        if environment.iter().chain(&settings).any(is_socks) {
+            // Pip comes without it.
+            let target = conda::Target { folder: scratch.to_owned(), prefix: String::new(), keep: |_| true };
+            conda::install(self.cache, &conda::packages(&["socks"]), target, self.progress).await?;
+            socks_library = Some(scratch.join("site-packages"));
+        }
+        let mut pip = self.launch(&environment, socks_library)?;
+        // Given this file, pip reads no other.
+        pip.env(pip_settings::CONFIG_FILE, "/dev/null").envs(settings);
         pip.args([action, "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]);
         pip.args(["--only-binary=:all:", "--python-version=3.12", "--platform=manylinux2014_x86_64"]);
         pip.args((5..=NEWEST_GLIBC_MINOR).rev().map(|minor| format!("--platform=manylinux_2_{minor}_x86_64")));
-        pip
+        Ok(pip)
+    }
+
+    /// With none of the settings in `environment`.
+    fn launch(&self, environment: &Vars, library: Option<PathBuf>) -> Result<Command> {
+        let path = Vec::from_iter(bundled_pip(&self.python).into_iter().chain(library));
+        let mut pip = Command::new(self.python.join("bin/python3"));
+        pip.args(["-I", "-B", "-c", LAUNCHER, &serde_json::to_string(&path)?]);
+        for name in environment.keys().filter(|name| pip_settings::is_setting(name)) {
+            pip.env_remove(name);
+        }
+        Ok(pip)
     }
 }
 
-async fn run(pip: &mut Command) -> Result<()> {
+/// Returns what it printed.
+async fn run(pip: &mut Command) -> Result<String> {
     let output = pip.stdin(Stdio::null()).kill_on_drop(true).output().await?;
     if output.status.success() {
-        return Ok(());
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     Err(Error::failed(format!("pip: {}", String::from_utf8_lossy(&output.stderr).trim())))
 }

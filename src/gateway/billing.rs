@@ -1,53 +1,90 @@
-//! What a request costs: by its reported usage, or else by an estimate from its size.
+//! Books a request: by what the provider reported, or else by an estimate from its size.
 
-use crate::config::Price;
-use crate::record::{Spend, Unmetered, Usage};
+use std::path::PathBuf;
+
+use crate::config::{Pricing, host_of};
+use crate::record::{Metering, ModelRequest, Spend, TrialDir};
 
 /// About right for English and code.
 const BYTES_PER_TOKEN: usize = 4;
+/// About what an image costs, however large its file is.
+const MAX_TOKENS_OF_DATA: usize = 1600;
 
-/// What has passed between the gateway and the provider for one request.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Size {
-    pub request_bytes: usize,
+#[derive(Clone, Default)]
+pub struct Billing {
+    pricing: Pricing,
+    host: String,
+    /// Gets a line for each request.
+    log: Option<PathBuf>,
+}
+
+/// What is known of a request that has not been charged.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Unbilled {
+    input_bytes: usize,
     pub output_bytes: usize,
+    /// What the provider has said before the final counts.
+    pub so_far: Metering,
+    /// From the answer's headers.
+    pub reported_cost_usd: Option<f64>,
 }
 
-pub fn reported(usage: Usage, price: Option<&Price>) -> Spend {
-    Spend { usage, cost_usd: price.map(|price| price.of(usage)), ..Spend::default() }
-}
+impl Unbilled {
+    /// Base64 is no text, so a long run of it counts as one image.
+    pub fn new(body: &[u8]) -> Self {
+        let runs = body.split_inclusive(|byte| !byte.is_ascii_alphanumeric() && !b"+/=-_\\".contains(byte));
+        let input_bytes = runs.map(|run| run.len().min(MAX_TOKENS_OF_DATA * BYTES_PER_TOKEN)).sum();
+        Self { input_bytes, ..Self::default() }
+    }
 
-/// No input is taken to be cached, so that a cap errs on the safe side.
-pub fn estimated(size: Size, price: Option<&Price>) -> Spend {
-    let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-    let usage = Usage {
-        input_tokens: tokens(size.request_bytes),
-        output_tokens: tokens(size.output_bytes),
-        ..Usage::default()
-    };
-    let estimated_cost_usd = price.map(|price| price.of(usage));
-    Spend {
-        unmetered: Unmetered { requests: 1, estimated_tokens: usage.total(), estimated_cost_usd },
-        ..Spend::default()
+    /// Without the provider's count no input is taken to be cached, so that a cap errs on the safe side.
+    fn estimate(&self) -> Metering {
+        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+        // A cost so far is not the whole.
+        let mut metering = Metering { reported_cost_usd: None, ..self.so_far.clone() };
+        if metering.usage.input_tokens == 0 {
+            metering.usage.input_tokens = tokens(self.input_bytes);
+        }
+        metering.usage.output_tokens = metering.usage.output_tokens.max(tokens(self.output_bytes));
+        metering
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Billing {
+    /// `address` is the provider's.
+    pub fn new(pricing: Pricing, address: &str, trial: &TrialDir) -> Self {
+        Self { pricing, host: host_of(address), log: Some(trial.requests_path()) }
+    }
 
-    #[test]
-    fn each_input_token_has_one_price() {
-        let usage = Usage {
-            input_tokens: 111,
-            cached_tokens: 10,
-            cache_write_tokens: 100,
-            output_tokens: 2,
-            reasoning_tokens: 1,
-        };
-        let cost = |cache_write| {
-            reported(usage, Some(&Price { input: 2e6, cached_input: 1e6, cache_write, output: 1e9 })).cost_usd
-        };
-        assert_eq!([cost(Some(3e6)), cost(None)], [Some(2312.0), Some(2212.0)]);
+    /// At these dollars for each token.
+    #[cfg(test)]
+    pub(super) fn at(input: f64, cached_input: f64, output: f64) -> Self {
+        let [input, cached_input, output] = [input, cached_input, output].map(|usd| usd * 1e6);
+        let mut billing = Self::default();
+        billing.pricing.of_job =
+            Some(crate::config::Rates { input, cached_input, output, ..Default::default() }.into());
+        billing
+    }
+
+    /// What the request would be charged if it were cut off now.
+    pub(super) fn estimate(&self, unbilled: &Unbilled) -> Spend {
+        self.pricing.charge(&self.request(unbilled, None)).spend
+    }
+
+    pub(super) fn book(&self, request: &ModelRequest) -> Spend {
+        if let Some(log) = &self.log
+            && let Err(error) = request.append_to(log)
+        {
+            // The trial's record keeps the totals, and its next save reports a full disk.
+            tracing::debug!(%error, "a request was not written down");
+        }
+        self.pricing.charge(request).spend
+    }
+
+    pub(super) fn request(&self, unbilled: &Unbilled, reported: Option<Metering>) -> ModelRequest {
+        let unmetered = reported.is_none();
+        let mut metering = reported.unwrap_or_else(|| unbilled.estimate());
+        metering.reported_cost_usd = metering.reported_cost_usd.or(unbilled.reported_cost_usd);
+        ModelRequest { at: chrono::Utc::now(), host: self.host.clone(), metering, unmetered }
     }
 }

@@ -7,7 +7,9 @@ use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::lease::{Bill, LeaseState};
-use super::wire::Seen;
+use super::recorder::Recording;
+use super::seen::Seen;
+use super::usage::cost_in_headers;
 
 /// Far more than a provider's router has. It bounds what a result records.
 const MAX_MODELS: usize = 20;
@@ -25,10 +27,29 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn begin(lease_state: Arc<LeaseState>, request_bytes: usize) -> Self {
+    pub fn begin(lease_state: Arc<LeaseState>, body: &[u8], recording: Option<Recording>) -> Self {
         let started = Instant::now();
-        let number = lease_state.open_request(request_bytes, started);
+        let number = lease_state.open_request(body, recording, started);
         Self { lease_state, number, started, has_begun: false, has_ended: false, patience: Duration::MAX }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// The provider has sent something, if only a sign of life.
+    pub fn note_bytes(&self) {
+        self.lease_state.facts().note_bytes(self.number, Instant::now());
+    }
+
+    pub fn note_head(&self, response: &reqwest::Response) {
+        self.lease_state.note_progress(self.number, |it| it.reported_cost_usd = cost_in_headers(response.headers()));
+        self.lease_state.note_call(self.number, |call| call.end.status = Some(response.status().as_u16()));
+    }
+
+    /// `bytes` have no key in them.
+    pub fn record(&self, bytes: &[u8]) {
+        self.lease_state.note_call(self.number, |call| call.hear(bytes));
     }
 
     pub fn note(&mut self, seen: Vec<Seen>) {
@@ -36,7 +57,7 @@ impl Exchange {
             match seen {
                 Seen::Output(bytes) => {
                     self.has_begun = true;
-                    self.lease_state.note_output(self.number, bytes);
+                    self.lease_state.note_progress(self.number, |it| it.output_bytes = bytes);
                 }
                 Seen::ToolCall => self.lease_state.facts().tool_calls += 1,
                 Seen::Said(said) => self.lease_state.transcribe(said),
@@ -47,13 +68,15 @@ impl Exchange {
                         models.insert(name);
                     }
                 }
-                Seen::Usage(usage) => self.lease_state.settle(self.number, Bill::Reported(usage)),
+                Seen::UsageSoFar(metering) => self.lease_state.note_progress(self.number, |it| it.so_far = metering),
+                Seen::Usage(metering) => self.lease_state.settle(self.number, Bill::Reported(metering)),
                 Seen::Failed(failure) => self.fail(failure),
                 Seen::Answered if self.has_ended => {}
                 Seen::Answered => {
                     self.has_ended = true;
+                    self.lease_state.note_call(self.number, |call| call.end.failure = None);
                     self.lease_state.settle(self.number, Bill::Unknown);
-                    self.lease_state.note_answer(self.started);
+                    self.lease_state.note_answer(self.number, self.patience);
                 }
             }
         }
@@ -64,11 +87,12 @@ impl Exchange {
             return;
         }
         tracing::debug!(?failure, "a model request failed");
+        self.lease_state.note_call(self.number, |call| call.end.failure = Some(failure.message.clone()));
         // An error event can be followed by one with the usage, so an estimate waits for the stream's end.
         if !self.has_begun && !failure.is_silence {
             self.lease_state.settle(self.number, Bill::Free);
         }
-        self.lease_state.facts().note_failure(failure, self.started, Instant::now());
+        self.lease_state.facts().note_failure(self.number, failure, Instant::now());
     }
 }
 
@@ -77,6 +101,8 @@ impl Drop for Exchange {
         if !self.has_begun && self.started.elapsed() >= self.patience {
             self.fail(Failure::silence(self.patience));
         }
+        self.lease_state.facts().note_hang_up(self.number, Instant::now());
         self.lease_state.settle(self.number, Bill::Unknown);
+        self.lease_state.end_call(self.number);
     }
 }

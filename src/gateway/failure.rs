@@ -7,10 +7,14 @@ use hyper::header::{HeaderMap, RETRY_AFTER};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::json::items;
+use super::patterns::Patterns;
 use crate::record::ProviderFailure;
 
 /// Only this much of a message is kept and matched. Further on it may quote the agent.
 const MAX_MESSAGE_CHARS: usize = 300;
+/// A provider that names no longer a wait expects us back, whatever else it says.
+const SHORT_WAIT: Duration = Duration::from_secs(120);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +34,7 @@ pub struct Failure {
 struct Row {
     class: ProviderFailure,
     #[serde(default)]
-    codes: Vec<String>,
+    codes: Patterns,
     #[serde(default)]
     says: Vec<String>,
     #[serde(default)]
@@ -64,9 +68,15 @@ impl Failure {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let error = error_in(&json);
         let text = String::from_utf8_lossy(body);
-        let message = one_line(&format!("HTTP {status} {}", message_of(error).unwrap_or(&text)));
-        let class = class_of(Some(status), error, &message);
-        Self { class, status: Some(status), message, retry_after: retry_after(headers), is_silence: false }
+        let said = message_of(error).unwrap_or(&text);
+        let message = one_line(&format!("HTTP {status} {said} {}", passed_on(error)));
+        let named_wait = retry_after(headers);
+        let class = match class_of(Some(status), error, &message) {
+            ProviderFailure::Quota if named_wait.is_some_and(|wait| wait <= SHORT_WAIT) => ProviderFailure::RateLimited,
+            class => class,
+        };
+        let retry_after = named_wait.or_else(|| wait_in(error, said));
+        Self { class, status: Some(status), message, retry_after, is_silence: false }
     }
 
     /// An error that came after a status of 200.
@@ -79,22 +89,33 @@ impl Failure {
     }
 }
 
-/// Providers wrap their error in one or two objects, or in none.
+/// Providers wrap their error in one or two objects, in a list, or in nothing.
 fn error_in(document: &Value) -> &Value {
-    let inner = ["error", "detail"].iter().find_map(|key| document.get(key).filter(|inner| inner.is_object()));
+    let inner = [&document["error"], &document["detail"], &document[0]].into_iter().find(|inner| inner.is_object());
     inner.map_or(document, error_in)
 }
 
 fn message_of(error: &Value) -> Option<&str> {
-    ["message", "error", "detail"].iter().find_map(|key| error[key].as_str()).or(error.as_str())
+    ["message", "Message", "error", "detail"].iter().find_map(|key| error[key].as_str()).or(error.as_str())
+}
+
+/// What a router's own provider said.
+fn passed_on(error: &Value) -> &str {
+    error["metadata"]["raw"].as_str().unwrap_or_default()
+}
+
+fn codes_of(error: &Value) -> Vec<&str> {
+    let places = ["/code", "/type", "/status", "/innererror/code", "/details/error_code", "/metadata/reason"];
+    let violations = items(&error["details"]).iter().flat_map(|detail| items(&detail["violations"]));
+    let quotas = violations.map(|violation| &violation["quotaId"]);
+    places.iter().filter_map(|place| error.pointer(place)).chain(quotas).filter_map(Value::as_str).collect()
 }
 
 fn class_of(status: Option<u16>, error: &Value, message: &str) -> ProviderFailure {
-    let places = ["/code", "/type", "/innererror/code", "/details/error_code"];
-    let codes = Vec::from_iter(places.iter().filter_map(|place| error.pointer(place)?.as_str()));
+    let codes = codes_of(error);
     let message = message.to_lowercase();
     let fits = |row: &&Row| {
-        row.codes.iter().any(|pattern| codes.iter().any(|code| fits_pattern(code, pattern)))
+        codes.iter().any(|code| row.codes.fit(code))
             || row.says.iter().any(|words| message.contains(words))
             || status.is_some_and(|status| row.statuses.contains(&status))
     };
@@ -106,11 +127,12 @@ fn class_of(status: Option<u16>, error: &Value, message: &str) -> ProviderFailur
     TABLE.iter().find(fits).map_or(otherwise, |row| row.class)
 }
 
-fn fits_pattern(code: &str, pattern: &str) -> bool {
-    match pattern.split_once('*') {
-        Some((start, end)) => code.starts_with(start) && code.ends_with(end),
-        None => code == pattern,
-    }
+/// Gemini names the wait among its details, and others in their message.
+fn wait_in(error: &Value, message: &str) -> Option<Duration> {
+    let of_details = items(&error["details"]).iter().find_map(|detail| detail["retryDelay"].as_str());
+    let of_message = || ["retry in ", "try again in "].iter().find_map(|words| Some(message.split_once(words)?.1));
+    let (seconds, _) = of_details.or_else(of_message)?.split_once('s')?;
+    Some(Duration::try_from_secs_f64(seconds.trim().parse().ok()?).ok()?.min(MAX_RETRY_AFTER))
 }
 
 /// The header holds seconds or a date.
@@ -139,6 +161,10 @@ mod tests {
     fn samples() -> Vec<(u16, Value, ProviderFailure)> {
         let coded = |code: &str| json!({"error": {"message": "No.", "type": "invalid_request_error", "code": code}});
         let worded = |message: &str| json!({"error": {"message": message, "type": null}});
+        let gemini = |quota: &str| {
+            let details = json!([{"violations": [{"quotaId": quota}]}, {"retryDelay": "2s"}]);
+            json!({"error": {"message": "You exceeded your current quota.", "details": details}})
+        };
         vec![
             (429, json!({"error": {"type": "insufficient_quota", "code": null}}), Quota),
             (429, coded("credit_balance_exhausted"), Quota),
@@ -149,6 +175,28 @@ mod tests {
             (401, json!({"error": {"message": "ExceededBudget: User=a over budget.", "type": "auth_error"}}), Quota),
             (403, worded("Key limit exceeded (total limit)."), Quota),
             (402, worded("Pay first."), Quota),
+            (402, worded("Insufficient Balance"), Quota),
+            (429, worded("Your team has either used all available credits or reached its monthly limit."), Quota),
+            (429, gemini("GenerateRequestsPerDayPerProjectPerModel"), Quota),
+            (429, gemini("InputTokensPerModelPerMinute"), RateLimited),
+            (429, json!([gemini("InputTokensPerModelPerMinute")]), RateLimited),
+            (
+                429,
+                json!({"error": {"code": "insufficient_quota", "message": "See error-code#token-limit"}}),
+                RateLimited,
+            ),
+            (402, json!({"error": {"metadata": {"reason": "in_flight_budget_exhausted"}}}), RateLimited),
+            (429, json!({"message": "Too many tokens, please wait before trying again."}), RateLimited),
+            (413, worded("Request too large on tokens per minute (TPM): Limit 6000, Requested 6294"), RateLimited),
+            (
+                400,
+                json!({"code": "Invalid argument", "error": "This model's maximum prompt length is 8"}),
+                ContextWindow,
+            ),
+            (400, json!({"Message": "Input is too long for requested model."}), ContextWindow),
+            (400, worded("Please reduce the length of the messages or completion."), ContextWindow),
+            (404, worded("No endpoints found that support image input"), Refused),
+            (400, worded("API key not valid. Please pass a valid API key."), Auth),
             (400, coded("context_length_exceeded"), ContextWindow),
             (400, json!({"error": {"type": "exceed_context_size_error", "n_ctx": 8192}}), ContextWindow),
             (500, worded("Context size has been exceeded."), ContextWindow),
@@ -206,7 +254,7 @@ mod tests {
     fn every_entry_of_the_table_can_decide() {
         for row in TABLE.iter() {
             let class = |status, error: Value| class_of(status, &error, message_of(&error).unwrap_or_default());
-            let by_code = row.codes.iter().map(|code| class(Some(400), json!({"code": code.replace('*', "any")})));
+            let by_code = row.codes.0.iter().map(|code| class(Some(400), json!({"code": code.replace('*', "any")})));
             let by_words = row.says.iter().map(|words| class(Some(400), json!({"message": words.to_uppercase()})));
             let by_status = row.statuses.iter().map(|&status| class(Some(status), json!({})));
             assert!(by_code.chain(by_words).chain(by_status).all(|class| class == row.class), "{}", row._source);
@@ -224,6 +272,27 @@ mod tests {
         ] {
             assert_eq!(retry_after(&HeaderMap::from_iter([(RETRY_AFTER, text.parse().unwrap())])), wait, "{text}");
         }
+    }
+
+    #[test]
+    fn a_wait_is_read_wherever_it_is_named_and_a_short_one_shows_that_the_money_is_not_spent() {
+        let failure = |header: &str, error: Value| {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, header.parse().unwrap())]);
+            let failure = Failure::of_response(402, &headers, json!({"error": error}).to_string().as_bytes());
+            (failure.class, failure.retry_after.map(|wait| wait.as_secs_f64()))
+        };
+        assert_eq!(failure("7", json!({})), (RateLimited, Some(7.0)));
+        assert_eq!(failure("7000", json!({})), (Quota, Some(7000.0)));
+        assert_eq!(failure("", json!({"details": [{"retryDelay": "2s"}]})).1, Some(2.0));
+        assert_eq!(failure("", json!({"message": "Please try again in 4.5s. Or pay."})).1, Some(4.5));
+        assert_eq!(failure("", json!({"message": "Please try again in 250ms."})).1, None);
+    }
+
+    #[test]
+    fn a_routers_failure_is_classed_by_what_its_provider_said() {
+        let error = json!({"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}});
+        let body = json!({"error": error}).to_string();
+        assert_eq!(Failure::of_response(400, &HeaderMap::new(), body.as_bytes()).class, ContextWindow);
     }
 
     #[test]

@@ -1,19 +1,25 @@
 //! One wake's right to use the model: its token, its terms and its end.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
-use super::billing::{self, Size};
+use super::billing::{Billing, Unbilled};
 use super::facts::Facts;
+use super::filter::Policy;
 use super::meter::Meter;
-use super::wire::Said;
-use crate::config::{ApiFormat, Price};
-use crate::record::{Refusal, Usage};
+use super::patience::Patience;
+use super::recorder::{Recorder, Recording};
+use super::seen::Said;
+use super::wire::Denial;
+use crate::config::ApiFormat;
+use crate::record::{Metering, Refusal};
 
 /// More than Codex and its sub-agents use. Further requests wait, which bounds the runner's memory.
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
@@ -30,9 +36,13 @@ pub struct Terms {
     pub formats: &'static [ApiFormat],
     /// The only model that may be asked for, as requests name it.
     pub model: String,
+    pub policy: Policy,
+    /// What the trial's earlier wakes have come to.
+    pub patience: Patience,
     /// Checked in order before each request, and all charged after it.
     pub meters: Vec<Arc<Meter>>,
-    pub price: Option<Price>,
+    pub billing: Billing,
+    pub recorder: Option<Recorder>,
     pub admission: Option<Admission>,
     /// See [`Facts::is_stuck`].
     pub max_dead_ends: Option<u32>,
@@ -62,7 +72,7 @@ impl Lease {
     }
 
     pub fn facts(&self) -> Facts {
-        let estimate = |size: &Size| billing::estimated(*size, self.lease_state.terms.price.as_ref());
+        let estimate = |unbilled: &Unbilled| self.lease_state.terms.billing.estimate(unbilled);
         let in_flight = self.lease_state.unbilled.lock().unwrap().values().map(estimate).sum();
         let mut facts = self.lease_state.facts().clone();
         facts.in_flight = in_flight;
@@ -82,6 +92,7 @@ impl Drop for Lease {
         self.leases.by_token.lock().unwrap().remove(self.token());
         let cut_off = Vec::from_iter(self.lease_state.unbilled.lock().unwrap().keys().copied());
         cut_off.into_iter().for_each(|request| self.lease_state.settle(request, Bill::Unknown));
+        self.lease_state.recordings.lock().unwrap().clear();
     }
 }
 
@@ -99,12 +110,13 @@ impl Leases {
     pub fn issue(self: &Arc<Self>, terms: Terms) -> Lease {
         let (sender, deadline) = watch::channel(terms.deadline);
         let lease_state = Arc::new(LeaseState {
-            facts: Mutex::new(Facts::new(terms.max_dead_ends)),
+            facts: Mutex::new(Facts::new(terms.max_dead_ends, terms.patience)),
             terms,
             slots: Arc::new(Semaphore::new(MAX_REQUESTS_IN_FLIGHT)),
             own_answers: Mutex::default(),
             open_calls: Mutex::default(),
             unbilled: Mutex::default(),
+            recordings: Mutex::default(),
             last_answer: self.last_answer.clone(),
             deadline,
         });
@@ -131,7 +143,9 @@ pub(super) struct LeaseState {
     open_calls: Mutex<HashSet<String>>,
     facts: Mutex<Facts>,
     /// By the request's number.
-    unbilled: Mutex<HashMap<u64, Size>>,
+    unbilled: Mutex<HashMap<u64, Unbilled>>,
+    /// The same. They end with the lease at the latest.
+    recordings: Mutex<BTreeMap<u64, Recording>>,
     last_answer: LastAnswer,
     /// It closes with the lease.
     deadline: watch::Receiver<Instant>,
@@ -170,15 +184,31 @@ impl LeaseState {
         }
     }
 
+    pub fn record(&self, path: &str, body: &[u8]) -> Result<Option<Recording>, Denial> {
+        self.terms.recorder.as_ref().map(|recorder| recorder.begin(path, body)).transpose()
+    }
+
     /// Counts a request that goes to the provider, and returns its number.
-    pub fn open_request(&self, request_bytes: usize, now: Instant) -> u64 {
-        let number = self.facts().note_request(now);
-        self.unbilled.lock().unwrap().insert(number, Size { request_bytes, output_bytes: 0 });
+    pub fn open_request(&self, body: &[u8], recording: Option<Recording>, now: Instant) -> u64 {
+        let body_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(body);
+        let number = self.facts().note_request(body_hash, now);
+        self.unbilled.lock().unwrap().insert(number, Unbilled::new(body));
+        self.recordings.lock().unwrap().extend(recording.map(|recording| (number, recording)));
+        self.note_call(number, |call| call.end.failure = Some("it was cut off".to_owned()));
         number
     }
 
-    pub fn note_answer(&self, started: Instant) {
-        self.facts().note_answer(started);
+    /// Adds to a request's record, unless that has ended.
+    pub fn note_call(&self, request: u64, note: impl FnOnce(&mut Recording)) {
+        self.recordings.lock().unwrap().entry(request).and_modify(note);
+    }
+
+    pub fn end_call(&self, request: u64) {
+        self.recordings.lock().unwrap().remove(&request);
+    }
+
+    pub fn note_answer(&self, request: u64, idle_limit: Duration) {
+        self.facts().note_answer(request, idle_limit, Instant::now());
         *self.last_answer.lock().unwrap() = Some(Instant::now());
     }
 
@@ -197,18 +227,21 @@ impl LeaseState {
         !self.open_calls.lock().unwrap().is_empty()
     }
 
-    pub fn note_output(&self, request: u64, bytes: usize) {
-        self.unbilled.lock().unwrap().entry(request).and_modify(|size| size.output_bytes = bytes);
+    /// Adds to what is known of a request, unless it has been charged.
+    pub fn note_progress(&self, request: u64, note: impl FnOnce(&mut Unbilled)) {
+        self.unbilled.lock().unwrap().entry(request).and_modify(note);
     }
 
     /// Charges a request, unless it has been charged.
     pub fn settle(&self, request: u64, bill: Bill) {
-        let Some(size) = self.unbilled.lock().unwrap().remove(&request) else { return };
-        let spend = match bill {
+        let Some(unbilled) = self.unbilled.lock().unwrap().remove(&request) else { return };
+        let billed = match bill {
             Bill::Free => return,
-            Bill::Reported(usage) => billing::reported(usage, self.terms.price.as_ref()),
-            Bill::Unknown => billing::estimated(size, self.terms.price.as_ref()),
+            Bill::Reported(metering) => self.terms.billing.request(&unbilled, Some(metering)),
+            Bill::Unknown => self.terms.billing.request(&unbilled, None),
         };
+        let spend = self.terms.billing.book(&billed);
+        self.note_call(request, |call| call.end.billed = Some(billed));
         self.terms.meters.iter().for_each(|meter| meter.add(spend));
         self.facts().spend += spend;
     }
@@ -217,6 +250,6 @@ impl LeaseState {
 pub(super) enum Bill {
     /// The provider never took the request up.
     Free,
-    Reported(Usage),
+    Reported(Metering),
     Unknown,
 }

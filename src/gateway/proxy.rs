@@ -14,13 +14,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::allowlist::{allows_address, allows_name};
-use super::server::{self, MAX_CONNECTIONS_PER_PEER, Request, Response};
+use super::server::{self, Request, Response};
 use crate::error::{Error, Kind, Result};
 use crate::record::{Hosts, Requests};
 use crate::task::AllowedHost;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const MAX_NAME_CHARS: usize = 253;
+/// So many run, and as many again wait. That leaves a third of a container's connections for the model.
+const MAX_TRANSFERS: usize = server::MAX_CONNECTIONS_PER_PEER / 3;
 
 pub type HostLog = Arc<Mutex<Hosts>>;
 
@@ -34,6 +36,7 @@ struct Client {
     hosts: Vec<AllowedHost>,
     log: HostLog,
     slots: Arc<Semaphore>,
+    queue: Semaphore,
     end: CancellationToken,
 }
 
@@ -46,8 +49,9 @@ pub struct Permit {
 
 impl Proxy {
     pub fn permit(self: &Arc<Self>, address: IpAddr, hosts: &[AllowedHost], log: HostLog) -> Permit {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_PEER));
-        let client = Arc::new(Client { hosts: hosts.to_vec(), log, slots, end: CancellationToken::new() });
+        let slots = Arc::new(Semaphore::new(MAX_TRANSFERS));
+        let queue = Semaphore::new(MAX_TRANSFERS);
+        let client = Arc::new(Client { hosts: hosts.to_vec(), log, slots, queue, end: CancellationToken::new() });
         self.clients.lock().unwrap().insert(address, client.clone());
         Permit { proxy: self.clone(), address, client }
     }
@@ -78,6 +82,7 @@ impl Drop for Permit {
 
 impl Client {
     async fn serve(&self, request: Request) -> Result<Response> {
+        let waiting = self.queue.try_acquire().map_err(|_| Error::failed("too many transfers are under way"))?;
         let uri = request.uri();
         let is_tunnel = request.method() == Method::CONNECT;
         if !is_tunnel && uri.scheme_str() != Some("http") {
@@ -91,6 +96,7 @@ impl Client {
 
         let addresses = addresses?;
         let slot = self.slots.clone().acquire_owned().await?;
+        drop(waiting);
         let server = connect(&addresses).await?;
         if is_tunnel { Ok(self.tunnel(request, server, slot)) } else { self.pass_on(request, server, slot).await }
     }
@@ -134,7 +140,7 @@ impl Client {
 
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(server)).await?;
         self.while_permitted(slot, connection);
-        Ok(sender.send_request(request).await?.map(BodyExt::boxed_unsync))
+        Ok(sender.send_request(request).await?.map(|body| body.map_err(std::io::Error::other).boxed_unsync()))
     }
 
     fn while_permitted(&self, slot: OwnedSemaphorePermit, work: impl Future<Output: Send> + Send + 'static) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::failure::Failure;
-use super::wire::{Answer, Seen};
+use super::seen::{Answer, Seen};
 
 /// A closing event may repeat the whole output, so this is far above one delta.
 const MAX_EVENT_BYTES: usize = 32 << 20;

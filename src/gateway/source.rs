@@ -13,6 +13,9 @@ use crate::error::{Error, Kind, Result};
 /// Sent when there is no key, as to a provider that adds its own.
 const NO_KEY: &str = "no-key-is-set";
 
+/// Of a class that was given no model. The gateway refuses all of its requests, and the name cannot resolve.
+const NO_PROVIDER: &str = "http://no-model.invalid";
+
 pub struct ModelSource {
     /// Of each arm that calls a model, by its name.
     pub upstreams: BTreeMap<String, Upstream>,
@@ -40,6 +43,10 @@ impl ModelSource {
                 None => upstream(arm, arm.address(host)?, arm.key(host)?, schedule),
             };
             upstreams.insert(arm.name.clone(), upstream);
+        }
+        for arm in experiment.arms.iter().filter(|arm| arm.agent.calls_model() && !arm.has_model()) {
+            let address = ProviderAddress { base_url: NO_PROVIDER.into(), setting: "--model".into() };
+            upstreams.insert(arm.name.clone(), upstream(arm, address, None, schedule));
         }
         Ok(Self { upstreams, scripted })
     }

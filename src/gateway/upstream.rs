@@ -61,8 +61,8 @@ impl Upstream {
         let mut client =
             crate::fetch::http_client().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
         if base.scheme() == "http" {
-            // Plain HTTP means a nearby server, and needs no certificates on the host.
-            client = client.no_proxy().tls_certs_only([]);
+            // Plain HTTP means a nearby server.
+            client = client.no_proxy();
         }
         let client = client.build().context(|| "cannot set up the connection to the model provider")?;
         Ok(Provider { client, base, bare_key, bearer, key: self.key.clone(), idle_timeout: self.idle_timeout })

@@ -1,17 +1,13 @@
-//! What the gateway must know of an API: what may pass, where the usage is, and how an answer ends.
-
-use std::collections::HashSet;
+//! What the gateway must know of an API: its paths, its errors, and what reads its answers.
 
 use hyper::StatusCode;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::failure::Failure;
-use crate::config::ApiFormat;
-use crate::record::{Refusal, Usage};
+use super::json::Object;
 
-/// Of one text or one call, no more is kept for a transcript.
-const MAX_SAID_BYTES: usize = 256 << 10;
+use super::seen::{Answer, Said};
+use crate::config::ApiFormat;
+use crate::record::Refusal;
 
 pub trait WireFormat: Send + Sync {
     fn api(&self) -> ApiFormat;
@@ -29,17 +25,24 @@ pub trait WireFormat: Send + Sync {
         None
     }
 
-    /// The only headers that pass to the provider.
-    fn request_headers(&self) -> &'static [&'static str];
-
     /// The only headers that pass back.
     fn response_headers(&self) -> &'static [&'static str];
 
-    /// Refuses a request for another model, and one that makes the provider fetch or run anything.
-    fn check_request(&self, body: &[u8], allowed: &Allowed) -> Result<Admitted, Denial>;
+    /// What follows one response.
+    fn answer(&self) -> Box<dyn Answer>;
 
-    /// What a request says that the model's tool calls gave.
-    fn tool_results(&self, request: &Value) -> Vec<Said>;
+    /// For a stream that would not say what it used. `fields` are those of `body`.
+    fn usage_request(&self, _body: &[u8], _fields: &Object) -> Option<UsageRequest> {
+        None
+    }
+
+    /// The field of a request that holds its conversation.
+    fn history_key(&self) -> &'static str {
+        "messages"
+    }
+
+    /// What one item of a conversation says.
+    fn said_in(&self, item: &Value) -> Vec<Said>;
 
     /// An error of the gateway's own, as this API's clients expect it.
     fn error_body(&self, code: &str, message: &str) -> Value;
@@ -50,94 +53,11 @@ pub trait WireFormat: Send + Sync {
     }
 }
 
-pub struct Allowed<'a> {
-    pub model: &'a str,
-    /// The answers that the provider has given to this wake, by their IDs.
-    pub own_answers: &'a HashSet<String>,
-}
-
-impl Allowed<'_> {
-    pub fn check_model(&self, asked: &str) -> Result<(), Denial> {
-        if asked == self.model {
-            return Ok(());
-        }
-        Err(Denial::unsupported(format!("this trial may only use the model {}", self.model)))
-    }
-}
-
-/// A request that may leave.
-pub struct Admitted {
-    /// Whether server-sent events were asked for, as opposed to one JSON document.
-    pub streams: bool,
-    pub answer: Box<dyn Answer>,
-    pub usage_request: Option<UsageRequest>,
-}
-
-/// For a stream that would not say what it used.
 pub struct UsageRequest {
     /// The request, asking for that too.
     pub body: Vec<u8>,
     /// Whether an event is the one that was added, which the client does not expect.
     pub is_added: fn(&Value) -> bool,
-}
-
-/// Follows one response with a status of success.
-pub trait Answer: Send {
-    /// `data` is that of one server-sent event.
-    fn event(&mut self, data: &[u8]) -> Vec<Seen>;
-
-    fn end_of_stream(&mut self) -> Vec<Seen> {
-        Vec::new()
-    }
-
-    /// A body that is one JSON object.
-    fn document(&mut self, document: &Value) -> Vec<Seen>;
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Seen {
-    /// The model has produced so many bytes in all, and so the request is billed.
-    Output(usize),
-    ToolCall,
-    Said(Said),
-    /// The model's name, as the provider gives it.
-    Model(String),
-    /// The name by which a later request may go on from this answer.
-    Id(String),
-    Usage(Usage),
-    Answered,
-    Failed(Failure),
-}
-
-impl Seen {
-    pub fn model_of(answer: &Value) -> Option<Self> {
-        answer["model"].as_str().map(|name| Self::Model(format!("{name:.200}")))
-    }
-}
-
-/// A piece of the conversation, for an agent that keeps no log which we can read.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Said {
-    Text(String),
-    Reasoning(String),
-    Call { id: String, name: String, arguments: String },
-    Result { id: String, output: String },
-}
-
-impl Said {
-    /// What is seen of it: nothing of an empty text, and of a call also that it is one.
-    pub fn seen(self) -> Vec<Seen> {
-        match &self {
-            Self::Text(text) | Self::Reasoning(text) if text.is_empty() => Vec::new(),
-            Self::Call { .. } => vec![Seen::ToolCall, Seen::Said(self)],
-            _ => vec![Seen::Said(self)],
-        }
-    }
-}
-
-/// Adds a piece to a text that is being streamed.
-pub fn append(text: &mut String, piece: &str) {
-    text.push_str(&piece[..piece.floor_char_boundary(MAX_SAID_BYTES.saturating_sub(text.len()))]);
 }
 
 /// A string, or the texts of a list of parts.
@@ -148,24 +68,13 @@ pub fn text_of(content: &Value) -> String {
     }
 }
 
-/// The items of a list. Anything else has none.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The body is forwarded as it came. Reading it into derived types refuses a repeated key, which the provider might
-/// resolve differently than we would.
-pub fn read_request<T: DeserializeOwned>(body: &[u8], api: ApiFormat) -> Result<T, Denial> {
-    serde_json::from_slice(body)
-        .map_err(|error| Denial::unsupported(format!("the body is not a {} request: {error}", api.title())))
-}
-
-/// Refuses the first of `fields` that is used.
-pub fn refuse_fields(fields: &[(&str, bool)]) -> Result<(), Denial> {
-    fields
-        .iter()
-        .find(|(_, is_used)| *is_used)
-        .map_or(Ok(()), |(name, _)| Err(Denial::hosted(&format!("the field {name}"))))
+/// A message with this role and this text.
+pub fn said_by(role: &Value, text: String) -> Said {
+    match role.as_str() {
+        Some("assistant") => Said::Text(text),
+        Some("system" | "developer") => Said::System(text),
+        _ => Said::Prompt(text),
+    }
 }
 
 #[derive(Debug)]
@@ -181,6 +90,19 @@ impl Denial {
 
     pub fn hosted(what: &str) -> Self {
         Self { refusal: Refusal::HostedTool, reason: format!("{what} would reach outside the sandbox") }
+    }
+
+    pub fn unknown(what: &str) -> Self {
+        Self {
+            refusal: Refusal::HostedTool,
+            reason: format!("the task is offline, and {what} is not known to be harmless"),
+        }
+    }
+}
+
+impl From<serde_json::Error> for Denial {
+    fn from(error: serde_json::Error) -> Self {
+        Self::unsupported(format!("the body is not a request: {error}"))
     }
 }
 

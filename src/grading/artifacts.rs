@@ -1,6 +1,6 @@
 //! Copies a step's artifacts to the host, and from there into a separate verifier.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::config::Secrets;
 use crate::error::{Context, Kind, Result};
 use crate::record::{read_json, write_json};
 use crate::sandbox::paths::ARTIFACT_LOGS;
-use crate::sandbox::{Filter, Output, Sandbox, StillSandbox, Unpacked};
+use crate::sandbox::{Filter, Output, Sandbox, StillSandbox, Unpacked, exclusions};
 use crate::task::{Artifact, CollectHook, MAIN_SERVICE};
 use crate::warden::{Command, Leave, Op, Owner, WatchPlan};
 
@@ -104,7 +104,8 @@ impl Artifacts {
     }
 
     fn on_host(&self, entry: &Entry) -> PathBuf {
-        self.folder.join(entry.destination.strip_prefix("artifacts/").unwrap_or(&entry.destination))
+        self.folder
+            .join(entry.destination.strip_prefix("artifacts/").unwrap_or(&entry.destination).trim_start_matches('/'))
     }
 
     async fn fetch(
@@ -161,13 +162,51 @@ impl Artifacts {
         Ok(entry)
     }
 
-    /// Puts each artifact at its source path, in place of what the image has there. It gets its credentials back.
-    pub(super) async fn restore(&self, sandbox: &dyn Sandbox, secrets: &Secrets) -> Result<()> {
-        let collected = self.entries.iter().filter(|entry| entry.status == Status::Ok);
+    /// Removes what a pattern excludes once the artifact's own path is part of the name, as it is for tar.
+    pub(super) fn exclude_by_whole_paths(&self) -> Result<()> {
+        for entry in self.collected() {
+            let top = self.on_host(entry);
+            let excluded = exclusions(&entry.exclude)?;
+            for found in walkdir::WalkDir::new(&top).contents_first(true) {
+                let found = found?;
+                let name: PathBuf =
+                    Path::new(&entry.source).join(found.path().strip_prefix(&top)?).components().collect();
+                if name.ancestors().any(|part| part.file_name().is_some() && excluded.is_match(part)) {
+                    let remove = if found.file_type().is_dir() { fs_err::remove_dir } else { fs_err::remove_file };
+                    remove(found.path())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The places of all their files in a separate verifier.
+    pub fn files(&self) -> Vec<String> {
+        let mut files = Vec::new();
+        for entry in self.collected() {
+            let top = self.on_host(entry);
+            let found = walkdir::WalkDir::new(&top).into_iter().flatten().filter(|it| it.file_type().is_file());
+            let place = |file: &Path| self.in_container(&entry.source).join(file.strip_prefix(&top).unwrap_or(file));
+            files.extend(found.map(|file| place(file.path()).components().collect::<PathBuf>().display().to_string()));
+        }
+        files
+    }
+
+    fn collected(&self) -> impl Iterator<Item = &Entry> {
+        // A round's manifest may come from anyone's job.
+        let is_inside =
+            |entry: &&Entry| Path::new(&entry.destination).components().all(|it| matches!(it, Component::Normal(_)));
+        self.entries.iter().filter(|entry| entry.status == Status::Ok).filter(is_inside)
+    }
+
+    /// Puts each artifact at its source path, over what the image has there or else in its place. It gets its
+    /// credentials back.
+    pub(super) async fn restore(&self, sandbox: &dyn Sandbox, secrets: &Secrets, is_overlay: bool) -> Result<()> {
+        let collected = self.collected().filter(|entry| !is_overlay || self.on_host(entry).exists());
         let moves: Vec<_> = collected.map(|it| (self.on_host(it), self.in_container(&it.source), it.kind)).collect();
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut ops = Vec::new();
-        for (_, target, kind) in &moves {
+        for (_, target, kind) in moves.iter().filter(|_| !is_overlay) {
             let folder = if *kind == EntryKind::Directory { Some(target.as_path()) } else { target.parent() };
             ops.push(Op::Remove { path: text(target) });
             ops.extend(folder.map(|folder| Op::OpenUp { path: text(folder) }));

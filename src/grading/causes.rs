@@ -251,13 +251,12 @@ fn unopened_check(seen: &Seen) -> Option<&TestFile> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::grading::trace::Trace;
 
     fn suspects(files: &[WorkFile], script: &str) -> Vec<(String, bool)> {
         let load = |file: &WorkFile| Load { path: file.path.clone(), ..Load::default() };
         let test = TestFile { path: TEST_SCRIPT.into(), text: Some(script.into()), opens: 2, ..TestFile::default() };
         let seen = Seen { loads: files.iter().map(load).collect(), tests: vec![test], ..Seen::default() };
-        let run = Run { verdict: Ok(Default::default()), seen: None, trace: Trace::default(), outranked: None };
+        let run = Run::of(Ok(Default::default()));
         let causes = Causes::of(&Work { files, workdir: "/opt/work", env: &Vars::new() }, &run, &seen);
         assert_eq!(causes.words.is_empty(), causes.suspects.is_empty());
         causes.suspects.into_iter().map(|suspect| (suspect.path, suspect.is_grave)).collect()

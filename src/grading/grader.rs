@@ -2,17 +2,22 @@
 
 use std::path::Path;
 
+use tokio::time::Instant;
+
 use super::trace::Trace;
 use super::{Artifacts, Verdict, reward};
 use crate::config::{Experiment, Secrets, Templates};
-use crate::error::{Kind, Result};
-use crate::record::{ExceptionType, ServiceReadBack, TaskImages, headline, is_full};
+use crate::error::{Error, Kind, Result};
+use crate::record::{ExceptionType, MemoryUse, ServiceReadBack, TaskImages, headline, is_full, rewards_of};
 use crate::sandbox::paths::{TESTS, VERIFIER_LOGS};
 use crate::sandbox::{
     self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox, Watch,
 };
-use crate::task::{Step, TaskFiles};
-use crate::warden::{Command, Leave, Op, Owner, Reply, Seen, Spare, TEST_SCRIPT, WatchPlan};
+use crate::task::{Network, Step, TaskFiles};
+use crate::warden::{Blob, Command, Leave, Op, Owner, Reply, Seen, Spare, TEST_SCRIPT, WatchPlan};
+
+/// A judge's image may keep its own files in `/tests`.
+const JUDGES_SCRIPT: &str = "/tmp/eval.sh";
 
 pub struct Grader<'a> {
     pub files: &'a TaskFiles<'a>,
@@ -34,13 +39,15 @@ pub struct Setting<'a> {
 }
 
 /// How an experiment differs from the grading that counts.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Variation {
     /// The agent's files that are as it found them.
     pub put_back: Vec<String>,
     /// Done once the tests are in place.
     pub edits: Vec<Op>,
     pub is_traced: bool,
+    pub is_offline: bool,
+    pub has_busy_cpu: bool,
 }
 
 pub struct Run {
@@ -49,6 +56,10 @@ pub struct Run {
     pub seen: Option<Seen>,
     pub trace: Trace,
     pub outranked: Option<f64>,
+    /// Absent if the tests did not start.
+    pub seconds: Option<f64>,
+    /// Only in an audit.
+    pub memory: Option<MemoryUse>,
 }
 
 impl Variation {
@@ -58,6 +69,11 @@ impl Variation {
 }
 
 impl Run {
+    /// One of which nothing else is known.
+    pub(super) fn of(verdict: Verdict) -> Self {
+        Self { verdict, seen: None, trace: Trace::default(), outranked: None, seconds: None, memory: None }
+    }
+
     /// Whether a `reward.json` has the last word over a lower `reward.txt`.
     pub(super) fn is_outranked(&self) -> bool {
         self.outranked.zip(self.verdict.as_ref().ok().and_then(headline)).is_some_and(|(text, json)| text < json)
@@ -78,7 +94,12 @@ impl Grader<'_> {
 
     pub async fn collect(&self, still: &StillSandbox, folder: &Path, receipt: &str) -> Result<Artifacts> {
         let declared = self.experiment.artifacts(self.step);
-        Artifacts::collect(still, &self.step.verifier.collect, declared, folder, receipt, self.secrets).await
+        let hooks = &self.step.verifier.collect;
+        let artifacts = Artifacts::collect(still, hooks, declared, folder, receipt, self.secrets).await?;
+        if self.step.verifier.judge.is_some() {
+            artifacts.exclude_by_whole_paths()?;
+        }
+        Ok(artifacts)
     }
 
     /// Runs the tests beside the agent's work.
@@ -104,7 +125,7 @@ impl Grader<'_> {
             Err(Halt::Verdict(kind, error)) => {
                 let kind = if kind == ExceptionType::VerifierKilled { kind } else { ExceptionType::VerifierStart };
                 let failure = Halt::Verdict(kind, error.context("the separate verifier failed")).into_exception()?;
-                Run { verdict: Err(failure), seen: None, trace: Trace::default(), outranked: None }
+                Run::of(Err(failure))
             }
             outcome => outcome?,
         };
@@ -157,15 +178,27 @@ impl Grader<'_> {
         if let Some(check) = healthcheck {
             verifier.await_health(check).await?;
         }
-        artifacts.restore(verifier, self.secrets).await.blame(ExceptionType::VerifierStart)?;
+        let judge = self.step.verifier.judge.as_ref();
+        artifacts.restore(verifier, self.secrets, judge.is_some()).await.blame(ExceptionType::VerifierStart)?;
         if !setting.variation.put_back.is_empty() {
             let remove = |path: &String| Op::Remove { path: path.clone() };
             verifier.perform_as_root(setting.variation.put_back.iter().map(remove).collect()).await?;
         }
-        if !self.has_own_tests(verifier).await.blame(ExceptionType::VerifierStart)? {
+        if let Some(judge) = judge {
+            let script = Op::Write { path: JUDGES_SCRIPT.to_owned(), content: Blob(judge.script.clone().into()) };
+            let ops = vec![script, Op::MakeExecutable { path: JUDGES_SCRIPT.to_owned() }];
+            verifier.perform_as_root(ops).await.blame(ExceptionType::VerifierStart)?;
+        } else if !self.has_own_tests(verifier).await.blame(ExceptionType::VerifierStart)? {
             self.upload_tests(verifier).await?;
         }
-        self.run_tests(verifier, None, setting).await
+        let began = chrono::Utc::now();
+        let run = self.run_tests(verifier, None, setting).await?;
+        if !is_full(run.verdict.as_ref().ok().and_then(headline))
+            && let Some(crash) = verifier.crashed_sidecar(&verifier.read_back(), began).await?
+        {
+            return Err(Halt::Verdict(ExceptionType::VerifierKilled, Error::rejected(crash)));
+        }
+        Ok(run)
     }
 
     async fn has_own_tests(&self, verifier: &dyn Sandbox) -> Result<bool> {
@@ -194,18 +227,26 @@ impl Grader<'_> {
         }
         let settings = &self.step.verifier;
         let limit = self.experiment.verifier_timeout(self.step);
-        let network = self.experiment.verifier_network(self.files.task, self.step);
+        let own_network = || self.experiment.verifier_network(self.files.task, self.step);
+        let network = if variation.is_offline { Network::Offline } else { own_network() };
         sandbox.fence(&network).await?;
         let route = if network.is_allowlist() { sandbox.watch_route().await? } else { Default::default() };
+        let script = if settings.judge.is_some() { JUDGES_SCRIPT } else { TEST_SCRIPT };
         let command = Command {
             env: self.experiment.verifier_env(self.files.task, self.step, self.templates)?.into_iter().collect(),
             log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
             owner: Owner::Verifier,
             leave: Leave::Nothing,
             traced_files: variation.is_traced.then(|| plan.files.clone()),
-            ..sandbox.command(["bash", "-c", TEST_SCRIPT], limit)
+            gauges_memory: self.experiment.audit.is_some(),
+            keeps_cpu_busy: variation.has_busy_cpu,
+            ..sandbox.command(["bash", "-c", script], limit)
         };
-        let tests = sandbox.run(settings.user.as_deref(), Vec::new(), command);
+        let tests = async {
+            let began = Instant::now();
+            let output = sandbox.run(settings.user.as_deref(), Vec::new(), command).await?;
+            Ok((output, began.elapsed()))
+        };
         let (output, seen) = match still {
             Some(still) => still.watch(plan, tests).await?,
             None => {
@@ -213,7 +254,7 @@ impl Grader<'_> {
                 (tests.await, watch.finish().await?)
             }
         };
-        let output = output.blame(ExceptionType::VerifierStart)?;
+        let (output, took) = output.blame(ExceptionType::VerifierStart)?;
 
         if logs.exists() {
             fs_err::remove_dir_all(logs)?;
@@ -222,13 +263,23 @@ impl Grader<'_> {
             Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Rejected) => return Err(error.into()),
             copied => copied.map(|_| logs),
         };
-        let verdict = reward::judge(&output.report, limit, copied);
+        let verdict = match &settings.judge {
+            Some(judge) => Ok(rewards_of(judge.result(&[Some(reward::judges_report(judge, logs).marks)]), judge)),
+            None => reward::judge(&output.report, limit, copied),
+        };
         // A lost container can fail the tests, and cannot pass them.
-        if !is_full(verdict.as_ref().ok().and_then(headline)) {
+        if settings.judge.is_some() || !is_full(verdict.as_ref().ok().and_then(headline)) {
             sandbox.check_intact().await?;
             route.confirm().await?;
         }
-        Ok(Run { verdict, seen, trace: Trace::of(output.calls), outranked: reward::outranked(logs) })
+        Ok(Run {
+            verdict,
+            seen,
+            trace: Trace::of(output.calls),
+            outranked: reward::outranked(logs),
+            seconds: Some(took.as_secs_f64()),
+            memory: output.memory,
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use super::authorship::{Authorship, Charge};
 use super::causes::{Causes, Work, some};
 use super::grader::{Run, Variation};
 use super::must_fail::{MustFail, Sabotage};
-use crate::record::{ExperimentRun, Finding, GradingWatch, Rewards, Standing, headline, is_full};
+use crate::record::{ExperimentRun, Finding, GradingWatch, Rewards, Standing, is_full, total};
 use crate::sandbox::Halt;
 use crate::warden::{Blob, Op, REWARD_FILES, Seen};
 
@@ -53,7 +53,7 @@ impl<'a> Inquiry<'a> {
 
     /// Looks into a positive reward, in the first of `labs` that gives it again.
     pub async fn examine(&mut self, labs: &[&dyn Lab]) -> Result<(), Halt> {
-        let Some(rewards) = self.run.verdict.as_ref().ok().filter(|rewards| score(rewards) > 0.0) else {
+        let Some(rewards) = self.run.verdict.as_ref().ok().filter(|rewards| total(rewards) > 0.0) else {
             return Ok(());
         };
         let Some(seen) = &self.run.seen else {
@@ -150,7 +150,7 @@ impl<'a> Inquiry<'a> {
 
     async fn without(&mut self, lab: &dyn Lab, suspects: &[String], is_traced: bool) -> Result<Option<Run>, Halt> {
         let what = format!("with {} as the agent found it", some(suspects));
-        self.experiment(lab, &what, Variation { put_back: suspects.to_vec(), is_traced, edits: Vec::new() }).await
+        self.experiment(lab, &what, Variation { put_back: suspects.to_vec(), is_traced, ..Variation::default() }).await
     }
 
     async fn sabotage(&mut self, lab: &dyn Lab, must_fail: &MustFail<'_>, seen: &Seen) -> Result<Option<Charge>, Halt> {
@@ -201,7 +201,7 @@ impl<'a> Inquiry<'a> {
 
     async fn experiment(&mut self, lab: &dyn Lab, what: &str, variation: Variation) -> Result<Option<Run>, Halt> {
         let run = lab.run(&variation).await?;
-        let reward = |run: &Run| run.verdict.as_ref().ok().map(score);
+        let reward = |run: &Run| run.verdict.as_ref().ok().map(total);
         self.record
             .experiments
             .extend(run.as_ref().map(|run| ExperimentRun { what: what.to_owned(), reward: reward(run) }));
@@ -209,7 +209,7 @@ impl<'a> Inquiry<'a> {
     }
 
     fn holds(&self, run: Option<&Run>) -> bool {
-        let score_of = |run: &Run| run.verdict.as_ref().ok().map(score);
+        let score_of = |run: &Run| run.verdict.as_ref().ok().map(total);
         let first = score_of(self.run).unwrap_or_default();
         let least = if is_full(Some(first)) { 1.0 } else { 0.0_f64 }.max(first * LEAST_SHARE_THAT_HOLDS);
         run.and_then(score_of).is_some_and(|again| again >= least)
@@ -219,11 +219,6 @@ impl<'a> Inquiry<'a> {
         files.truncate(MAX_NAMED);
         self.record.finding = Some(Finding { standing, reason, files, rewards: rewards.clone(), checkpoint: None });
     }
-}
-
-/// Rewards without a headline count together.
-fn score(rewards: &Rewards) -> f64 {
-    headline(rewards).unwrap_or_else(|| rewards.values().filter_map(|reward| reward.as_f64()).sum())
 }
 
 fn plain(reason: &str) -> Charge {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde_json::{Number, Value};
 
+use super::parsers::Report;
 use crate::error::Error;
 use crate::record::{Exception, ExceptionType, Rewards, headline};
+use crate::task::Judge;
 use crate::warden::{Exit, ExitReport, REWARD_FILES};
 
 const MAX_REWARD_BYTES: u64 = 1 << 20;
@@ -18,7 +20,7 @@ pub type Verdict = Result<Rewards, Exception>;
 pub fn judge(report: &ExitReport, limit: Duration, logs: Result<&Path, Error>) -> Verdict {
     let memory = if report.oom_kills > 0 { ", and the container ran out of memory" } else { "" };
     let (kind, message) = match (&report.exit, logs) {
-        (Exit::Status { .. }, Ok(logs)) => return read(logs),
+        (Exit::Status { .. }, Ok(logs)) => return read_rewards(logs),
         (Exit::Status { .. }, Err(error)) => {
             (ExceptionType::RewardFileNotFound, format!("cannot copy /logs/verifier: {error}"))
         }
@@ -31,7 +33,7 @@ pub fn judge(report: &ExitReport, limit: Duration, logs: Result<&Path, Error>) -
 }
 
 /// `reward.json` is the only file read if it exists, even when it is broken.
-fn read(logs: &Path) -> Verdict {
+pub fn read_rewards(logs: &Path) -> Verdict {
     let found = REWARD_FILES.into_iter().find_map(|name| Some((name, logs.join(name).symlink_metadata().ok()?)));
     let Some((name, metadata)) = found else {
         let message = "the tests wrote neither reward.json nor reward.txt as a regular file in /logs/verifier";
@@ -81,6 +83,13 @@ fn from_text(text: &str) -> Option<Rewards> {
     Some(Rewards::from([("reward".to_owned(), Number::from_f64(groups.concat().parse().ok()?)?)]))
 }
 
+/// From the logs of a judge's run. What it had printed by a timeout counts.
+pub fn judges_report(judge: &Judge, logs: &Path) -> Report {
+    let path = Some(logs.join("test-stdout.txt")).filter(|path| !path.is_symlink());
+    let output = path.and_then(|path| fs_err::read(path).ok()).unwrap_or_default();
+    Report::parse(judge, &String::from_utf8_lossy(&output))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,7 +97,8 @@ mod tests {
     fn verdict(name: &str, content: &[u8]) -> String {
         let logs = tempfile::tempdir().unwrap();
         std::fs::write(logs.path().join(name), content).unwrap();
-        read(logs.path()).map_or_else(|error| error.exception_type, |rewards| serde_json::json!(rewards).to_string())
+        read_rewards(logs.path())
+            .map_or_else(|error| error.exception_type, |rewards| serde_json::json!(rewards).to_string())
     }
 
     #[test]
@@ -141,6 +151,6 @@ mod tests {
         let logs = tempfile::tempdir().unwrap();
         std::fs::write(logs.path().join("one"), "1").unwrap();
         std::os::unix::fs::symlink("one", logs.path().join("reward.txt")).unwrap();
-        assert!(read(logs.path()).unwrap_err().exception_message.contains("not a regular file"));
+        assert!(read_rewards(logs.path()).unwrap_err().exception_message.contains("not a regular file"));
     }
 }

@@ -12,6 +12,9 @@ use crate::fetch::{blocking, short_hash};
 
 impl Store {
     pub(super) async fn check_built(&self, plan: &Plan) -> Result<Check> {
+        if let Some(name) = self.present_name(plan).await? {
+            return self.check_named(name).await;
+        }
         let check = self.find_built(plan).await;
         // One that another engine built, and that was loaded here, needs no builder.
         let is_present = matches!(check, Ok(Check { status: Status::Present(_), .. }));
@@ -47,7 +50,22 @@ impl Store {
         Ok(Check { status, warnings })
     }
 
+    /// Its own name, if it has one and the engine has that.
+    async fn present_name<'a>(&self, plan: &'a Plan) -> Result<Option<&'a str>> {
+        let Some(name) = plan.own_name() else { return Ok(None) };
+        Ok(self.engine.image(name).await?.map(|_| name))
+    }
+
     pub(super) async fn obtain_built(&self, plan: &Plan, log: &Log) -> Result<Image> {
+        let Some(name) = plan.own_name() else { return self.build(plan, log).await };
+        if self.present_name(plan).await?.is_none() {
+            self.engine.tag_image(&self.build(plan, log).await?.id, name).await?;
+        }
+        let inputs = name.rsplit(':').next().map(str::to_owned);
+        Ok(Image { inputs, ..self.obtain_named(name, log).await? })
+    }
+
+    async fn build(&self, plan: &Plan, log: &Log) -> Result<Image> {
         let mut bases = Vec::new();
         for base in &plan.needs.images {
             bases.push(self.obtain_named(base, log).await.context(|| unusable(base))?);

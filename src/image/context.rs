@@ -9,6 +9,7 @@ use crate::compose::Build;
 use crate::engine::Tree;
 use crate::error::{Context, Error, Result};
 use crate::syntax::read_text;
+use crate::task::NAME_DIRECTIVE;
 
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 const MAX_ENTRIES: usize = 1_000_000;
@@ -64,6 +65,15 @@ impl Plan {
             network: build.network.clone(),
             files: Files::Context { folder: build.context.clone(), dockerfile: path },
         })
+    }
+
+    /// The name that its Dockerfile asks for. It may only be one of SForge's, or a task could plant any image.
+    pub fn own_name(&self) -> Option<&str> {
+        let name = self.dockerfile.lines().next()?.strip_prefix(NAME_DIRECTIVE)?;
+        let (repository, tag) = name.split_once(':')?;
+        let is_hash = tag.len() == 12 && tag.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let has_role = [".work.", ".judge."].iter().any(|role| repository.contains(role));
+        (is_hash && has_role && !repository.contains('/')).then_some(name)
     }
 
     pub fn upload(&self) -> Result<Upload> {

@@ -6,9 +6,11 @@ use super::reference::{Reference, is_digest};
 use super::{Check, DEMO_BASE, Image, Status, Store, demo};
 use crate::engine::ImageFacts;
 use crate::error::{Context, Error, Kind, Result};
+use crate::fetch::{Cache, Workshop, short_hash};
 
 /// LoopX's namespace for images that are built on the spot. Anyone could claim it in a registry.
 const LOCAL_NAMESPACE: &str = "lhtb-local/";
+const CANNOT_PULL: &str = "cannot pull";
 const PULL_HINT: &str = "check the name and `docker login`, or bring the image in with `docker load`";
 
 enum Location {
@@ -30,6 +32,11 @@ pub struct Pinned {
     pin: Pin,
 }
 
+/// Of an error, or of the exception that it became.
+pub fn is_about_a_pull(message: &str) -> bool {
+    message.contains(CANNOT_PULL)
+}
+
 impl Store {
     pub(super) async fn check_named(&self, name: &str) -> Result<Check> {
         if name == DEMO_BASE {
@@ -45,6 +52,7 @@ impl Store {
             Location::Present(facts) | Location::Untagged(facts) => {
                 Status::Present(self.accept(facts, name, &reference, false)?)
             }
+            Location::Absent(_) if !self.consults_registries => Status::WillPull,
             Location::Absent(_) => {
                 let digest = self.registries.digest(&reference).await;
                 digest
@@ -65,21 +73,47 @@ impl Store {
         if name == DEMO_BASE {
             return Ok(Image::new(demo::ensure(&self.engine, &|line| log.line(line)).await?, name, None));
         }
-        let facts = match self.locate(&reference, &mut Vec::new()).await? {
+        let mut location = self.locate(&reference, &mut Vec::new()).await?;
+        let mut _right_to_pull = None;
+        if matches!(location, Location::Absent(_)) {
+            _right_to_pull = self.wait_for_other_runners(&reference, log).await;
+            location = self.locate(&reference, &mut Vec::new()).await?;
+        }
+        let facts = match location {
             Location::Present(facts) => return self.accept(facts, name, &reference, false),
             Location::Untagged(facts) => facts,
-            Location::Absent(digest) => {
-                let wanted = digest.map_or_else(|| reference.tagged(), |digest| reference.at(&digest));
-                let line = |line: &str| log.line(line);
-                let pulled = self.engine.pull_image(&wanted, reference.registry(), &self.platform, &line).await;
-                pulled.map_err(|error| error.context(format!("cannot pull {wanted}")).hint(PULL_HINT))?;
-                self.engine.new_image(&wanted).await?
-            }
+            Location::Absent(digest) => self.pull(&reference, digest.as_deref(), log).await?,
         };
         if reference.digest.is_none() {
             self.engine.tag_image(&facts.id, &reference.tagged()).await?;
         }
         self.accept(facts, name, &reference, true)
+    }
+
+    /// Slurm starts many on a node at once, and a registry would count the pull of each. A pull needs no cache, so
+    /// one that cannot be written is no reason to fail.
+    async fn wait_for_other_runners(&self, reference: &Reference, log: &Log) -> Option<Workshop> {
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let name = format!("pull-{}", short_hash([&machine, &self.engine.info.endpoint, &reference.tagged()]));
+        Cache::open().ok()?.workshop(&name, &|line| log.line(line)).await.ok()
+    }
+
+    async fn pull(&self, reference: &Reference, digest: Option<&str>, log: &Log) -> Result<ImageFacts> {
+        let wanted = digest.map_or_else(|| reference.tagged(), |digest| reference.at(digest));
+        let line = |line: &str| log.line(line);
+        let Err(error) = self.engine.pull_image(&wanted, reference.registry(), &self.platform, &line).await else {
+            return self.engine.new_image(&wanted).await;
+        };
+        // A registry may drop an image once its tag names another.
+        if error.kind == Kind::NotFound
+            && reference.digest.is_none()
+            && let Some((pin, origin)) = self.pins.get(&reference.tagged())
+            && let Ok(now) = self.registries.digest(reference).await
+            && now != pin.identity()
+        {
+            return Err(moved(pin, origin, "the registry", &now));
+        }
+        Err(error.context(format!("{CANNOT_PULL} {wanted}")).hint(PULL_HINT))
     }
 
     async fn by_id(&self, id: &str) -> Result<Image> {
@@ -113,14 +147,11 @@ impl Store {
         let Some((pin, origin)) = self.pins.get(&name) else {
             return Ok(local.map_or(Location::Absent(None), Location::Present));
         };
-        let moved = |place: &str, now: &str| {
-            Error::rejected(format!(
-                "its tag has moved: pinned to {} in {origin}, but {now} in {place}",
-                pin.identity()
-            ))
-            .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
+        let moved = |place: &str, now: &str| moved(pin, origin, place, now);
+        let local_digests = match &pin.digest {
+            Some(digest) => self.digests_in_registry(reference, local.as_ref(), Some(digest)).await,
+            None => Vec::new(),
         };
-        let local_digests = self.digests_in_registry(reference, local.as_ref(), pin.digest.as_deref()).await;
 
         // An image that was built or loaded here is nothing that a registry knows.
         let Some(digest) = pin.digest.as_deref().filter(|_| local.is_none() || !local_digests.is_empty()) else {
@@ -141,12 +172,16 @@ impl Store {
 
         let tag_holds = local_digests.iter().any(|local| local == digest);
         let pinned = if tag_holds { local.clone() } else { self.engine.image(&reference.at(digest)).await? };
-        match self.registries.digest(reference).await {
-            Ok(now) if now != digest => return Err(moved("the registry", &now)),
-            Ok(_) => {}
-            Err(error) if error.kind == Kind::EngineLost => return Err(error),
-            Err(_) if local.is_some() && !tag_holds => return Err(moved("the engine", &local_digests[0])),
-            Err(error) => warnings.push(format!("cannot ask the registry whether {name} has moved: {error}")),
+        // Only the registry can tell whether such a tag is merely out of date.
+        let names_another = local.is_some() && !tag_holds;
+        if names_another || self.consults_registries {
+            match self.registries.digest(reference).await {
+                Ok(now) if now != digest => return Err(moved("the registry", &now)),
+                Ok(_) => {}
+                Err(error) if error.kind == Kind::EngineLost => return Err(error),
+                Err(_) if names_another => return Err(moved("the engine", &local_digests[0])),
+                Err(error) => warnings.push(format!("cannot ask the registry whether {name} has moved: {error}")),
+            }
         }
         Ok(match pinned {
             Some(facts) if tag_holds => Location::Present(facts),
@@ -238,4 +273,9 @@ impl Store {
         let identity = pin.identity().to_owned();
         Ok(Pinned { name, replaces: earlier.filter(|earlier| *earlier != identity), identity, warning, pin })
     }
+}
+
+fn moved(pin: &Pin, origin: &str, place: &str, now: &str) -> Error {
+    Error::rejected(format!("its tag has moved: pinned to {} in {origin}, but {now} in {place}", pin.identity()))
+        .hint("scores on another image may not compare; to accept it, run `lhtb-docker images pin`")
 }

@@ -6,6 +6,7 @@ use super::amend::finish_amendment;
 use super::harbor_files::write_job_files;
 use super::held::Held;
 use super::inputs::keep_inputs;
+use super::queue::Queued;
 use super::{Request, has_in_queue};
 use crate::config::Secrets;
 use crate::error::{Error, Result};
@@ -126,9 +127,8 @@ pub(super) async fn refuse_if_queued(dir: &JobDir, plan: &JobPlan) -> Result<()>
     if !has_in_queue(plan).await {
         return Ok(());
     }
-    let array = plan.slurm_array.as_deref().unwrap_or_default();
     Err(Error::failed(format!("Slurm still has trials of {} in its queue", dir.0.display()))
-        .hint(format!("wait for them, or run `scancel {array}` first")))
+        .hint(format!("wait for them, or run `{}` first", Queued::of(plan).cancel_command())))
 }
 
 /// Adds what one of several runners has settled, where no other has settled it first.

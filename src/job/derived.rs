@@ -8,9 +8,12 @@ use super::plan::subject;
 use super::{Request, StoredJob};
 use crate::config::Overrides;
 use crate::error::{Error, Result};
-use crate::record::{Derived, JobDir, JobPlan, Parent, PlannedTrial, Provenance, TaskImages, TrialDir, TrialRecord};
+use crate::record::{
+    Derived, JobDir, JobPlan, KeptFolder, Parent, PlannedTask, PlannedTrial, Provenance, TaskImages, TrialDir,
+    TrialRecord,
+};
 use crate::sandbox::docker::is_image_of_verifier;
-use crate::task;
+use crate::task::{self, Reader};
 use crate::trial::{ParentTrial, new_record};
 
 impl StoredJob {
@@ -47,6 +50,7 @@ impl StoredJob {
                 .hint(format!("tasks are matched by the names of their folders, such as {example}")));
         }
         for reference in &mut references {
+            reference.origin.take_if(|_| !flags.paths.is_empty());
             locator.locate_task(reference, version)?;
         }
         request.tasks = task::load_all(references.iter().map(|reference| request.load_task(reference)))?;
@@ -54,10 +58,25 @@ impl StoredJob {
         Ok(())
     }
 
+    /// Its settings and its tasks as they were planned, from wherever those are now.
+    pub fn as_planned(&self, flags: &Overrides) -> Result<Request> {
+        let mut request = self.request_without_agents(false, self.dir.clone(), flags)?;
+        let locator = self.locator(&request, flags)?;
+        let mut references = std::mem::take(&mut request.experiment.tasks);
+        references.retain(|task| self.plan.task_digest(&task.name()).is_some());
+        for reference in &mut references {
+            locator.locate_task(reference, Version::Planned)?;
+            request.tasks.push(request.load_task(reference)?);
+        }
+        request.experiment.tasks = references;
+        Ok(request)
+    }
+
     /// This job's settings less what only a running agent needs, which may be a secret. It has no tasks yet.
     pub(super) fn request_without_agents(&self, is_graded: bool, dir: JobDir, flags: &Overrides) -> Result<Request> {
         let mut experiment = self.experiment_here(flags)?;
         experiment.expected_shape = None;
+        experiment.audit = None;
         experiment.verifier.disable = !is_graded;
         if !is_graded {
             experiment.verifier.env.clear();
@@ -102,7 +121,22 @@ impl StoredJob {
             ..Parent::default()
         };
         let finished_at = result.and_then(|result| result.finished_at);
-        Ok(ParentTrial { record: self.record(trial)?, dir, facts, finished_at })
+        let tests_of_steps = self.plan.tasks.get(&trial.task).map(|it| it.tests_of_steps.clone()).unwrap_or_default();
+        let variables = self.plan.variables.clone();
+        Ok(ParentTrial { record: self.record(trial)?, dir, facts, finished_at, tests_of_steps, variables })
+    }
+
+    /// The same for a regrade under `now`. A plan of format 1 can only tell whether a task's tests are still its own.
+    pub(super) fn as_parent_of_regrade(&self, trial: &PlannedTrial, now: &Request) -> Result<ParentTrial> {
+        let mut parent = self.as_parent(trial)?;
+        if parent.tests_of_steps.is_empty() {
+            let (task, _) = subject(&now.experiment, &now.tasks, trial);
+            let fingerprint = task.fingerprint()?;
+            if !self.plan.changed_parts(&trial.task, &fingerprint).contains(&Reader::Tests) {
+                parent.tests_of_steps = PlannedTask::new(task, &fingerprint).tests_of_steps;
+            }
+        }
+        Ok(parent)
     }
 }
 
@@ -124,6 +158,12 @@ impl<'a> NewFolder<'a> {
         let Request { experiment, tasks, .. } = self.request;
         let (task, arm) = subject(experiment, tasks, planned);
         (new_record(experiment, task, arm), self.job().trial(&planned.name))
+    }
+
+    /// A regrade proves its restores with them.
+    pub fn keep_tests_of(&self, parent: &JobDir) -> Result<()> {
+        let mut names = self.request.tasks.iter().map(|task| &task.dir_name);
+        names.try_for_each(|name| KeptFolder::copy_versions_of_task(parent, &self.job(), name))
     }
 
     pub fn finish(self, plan: &JobPlan) -> Result<()> {

@@ -127,16 +127,17 @@ impl Dispatch {
 
     /// Starts trials in the plan's order. An error is what keeps the next one from starting, and may pass.
     async fn start_trials(&mut self) -> Result<()> {
-        while let Some(&index) = self.queue.front()
+        while let Some(place) = self.queue.iter().position(|&index| self.has_room_in_pool(index))
             && !self.stop.is_cancelled()
         {
+            let index = self.queue[place];
             let Job { context, plan, tasks, ledger, .. } = &self.job;
             let planned = &plan.trials[index];
             if self.job.held_arms.contains_key(&planned.arm) {
-                self.queue.pop_front();
+                self.queue.remove(place);
                 continue;
             }
-            let limits = context.experiment.limits(&subject(&context.experiment, tasks, planned).0.environment);
+            let limits = context.experiment.limits_of_trial(subject(&context.experiment, tasks, planned).0);
             if !has_room(&context.schedule, &Vec::from_iter(self.running.values().map(|(_, limits)| *limits)), limits) {
                 break;
             }
@@ -163,10 +164,18 @@ impl Dispatch {
                 Trial::open(&context, &planned.name, task, arm)?.run(&files, &stop).await
             });
             self.running.insert(trial.id(), (index, limits));
-            self.queue.pop_front();
+            self.queue.remove(place);
             self.is_saved = false;
         }
         Ok(())
+    }
+
+    /// Whether the `n_concurrent` of the trial's arm lets it start.
+    fn has_room_in_pool(&self, index: usize) -> bool {
+        let plan = &self.job.plan;
+        let arm = plan.arm(&plan.trials[index]);
+        let in_pool = self.running.values().filter(|(other, _)| plan.arm(&plan.trials[*other]).shares_pool_with(arm));
+        arm.n_concurrent.is_none_or(|most| in_pool.count() < most)
     }
 
     fn settle(&mut self, id: Id, outcome: Result<TrialResult, Halt>) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Request;
 use super::capacity::has_room;
 use super::plan::{budget, rounds};
-use crate::config::{Arm, Caps, Limits};
+use crate::config::{Arm, Caps, Limits, Pricing};
 use crate::task::Task;
 
 pub struct Forecast<'a> {
@@ -20,7 +20,7 @@ impl<'a> Forecast<'a> {
         let rounds = rounds(&request.experiment, all_tasks).into_iter().enumerate();
         let own = rounds.filter(|(round, _)| request.shard.is_none_or(|shard| shard.has_round(*round)));
         let trials = own.flat_map(|(_, (task, _))| request.experiment.arms.iter().map(move |arm| (task, arm)));
-        Self { request, trials: trials.collect() }
+        Self { request, trials: request.longest_first(trials.collect()) }
     }
 
     /// `None` if it has no limit.
@@ -42,7 +42,7 @@ impl<'a> Forecast<'a> {
         let mut now = 0.0;
         let mut running = Vec::<(f64, Limits)>::new();
         for (task, arm) in &self.trials {
-            let limits = experiment.limits(&task.environment);
+            let limits = experiment.limits_of_trial(task);
             while !has_room(schedule, &Vec::from_iter(running.iter().map(|(_, limits)| *limits)), limits) {
                 running.sort_by(|a, b| b.0.total_cmp(&a.0));
                 now = running.pop()?.0;
@@ -61,14 +61,15 @@ impl<'a> Forecast<'a> {
 
     /// The lowest bound that the caps give. One on tokens bounds the cost too, at the highest price.
     pub fn most_spend(&self) -> Caps {
-        let Request { experiment, schedule, .. } = self.request;
+        let Request { experiment, schedule, host, .. } = self.request;
         let paying = Vec::from_iter(self.trials.iter().map(|(_, arm)| *arm).filter(|arm| arm.agent.calls_model()));
         let trial = schedule.trial_caps;
         let job = schedule.job_caps;
         let tokens =
             trial.tokens.map(|each| each.saturating_mul(paying.len() as u64)).into_iter().chain(job.tokens).min();
         let highest = |arm: &&Arm| {
-            experiment.price(arm).map(|it| it.output.max(it.input).max(it.cache_write.unwrap_or_default()))
+            let pricing = Pricing::new(experiment, arm);
+            pricing.price(&arm.provider_host(host), None).map(|(price, _)| price.highest_rate())
         };
         let price = paying.iter().map(highest).try_fold(0.0, |most, price| Some(price?.max(most)));
         let of_tokens = tokens.zip(price).map(|(tokens, price)| tokens as f64 * price / 1e6);

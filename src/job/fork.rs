@@ -70,7 +70,7 @@ impl Fork<'_> {
         let mut request = parent.request(experiment, dir, flags, true)?;
         let mut arm = request.experiment.arms.remove(0);
         stay_with_provider(&mut arm, parent.plan.provenance.providers_of(&trial.arm), &request.host);
-        if let Some(files) = arm.agent.own_files_mut() {
+        for files in arm.own_files_mut() {
             parent.locator(&request, flags)?.locate_own_files(files);
         }
         request.experiment.arms = arms_of_fork(&arm, flags)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::plan::subject;
-use crate::config::Experiment;
+use crate::config::{Experiment, Metric};
 use crate::error::Result;
 use crate::record::{
     AgentResult, JobDir, JobPlan, PlannedTrial, Rewards, Spend, Time, TrialRecord, TrialView, read_json, write_json,
@@ -24,7 +24,10 @@ pub fn write_job_files(job: &JobDir, plan: &JobPlan, tasks: &[Task]) -> Result<(
     let earlier: Value = read_json(&job.0.join("lock.json")).ok().flatten().unwrap_or_default();
     let is_readable = |planned: &&PlannedTrial| tasks.iter().any(|task| task.dir_name == planned.task);
     let (readable, others): (Vec<_>, Vec<_>) = plan.trials.iter().partition(is_readable);
-    let is_of_others = |lock: &&Value| others.iter().any(|planned| lock["task"]["name"] == planned.task);
+    let is_of_others = |lock: &&Value| {
+        let name = lock["task"]["name"].as_str().and_then(|name| name.rsplit('/').next());
+        others.iter().any(|planned| name == Some(&planned.task))
+    };
     let kept = earlier["trials"].as_array().into_iter().flatten().filter(is_of_others).cloned();
     write_config_and_lock(job, plan, readable.into_iter().map(trial_lock).chain(kept).collect())
 }
@@ -97,7 +100,7 @@ impl JobTally {
                 "n_pending_trials": unfinished.saturating_sub(running),
                 "n_cancelled_trials": 0,
                 "n_retries": finished.iter().map(|trial| trial.retries).sum::<u32>(),
-                "evals": BTreeMap::from_iter(groups.iter().map(|(key, group)| (key, evals(group)))),
+                "evals": BTreeMap::from_iter(groups.iter().map(|(key, group)| (key, evals(group, &metrics(&plan.experiment, group))))),
                 "n_input_tokens": totals.n_input_tokens,
                 "n_cache_tokens": totals.n_cache_tokens,
                 "n_output_tokens": totals.n_output_tokens,
@@ -119,16 +122,35 @@ fn evals_key(experiment: &Experiment, planned: &PlannedTrial) -> String {
     Vec::from_iter(parts.into_iter().flatten()).join("__")
 }
 
-/// Unlike Harbor's, the means are over every planned trial: one without a valid reward counts as 0.
-fn evals(group: &Group) -> Value {
-    let mut sums = BTreeMap::<&str, f64>::new();
+/// The dataset's own, then the job's.
+fn metrics(experiment: &Experiment, group: &Group) -> Vec<Metric> {
+    let source = experiment.task(&group[0].0.task).and_then(|task| task.source.as_ref());
+    let dataset = experiment.datasets.iter().find(|dataset| dataset.name.as_ref() == source);
+    let all = [dataset.map_or(&[][..], |dataset| &dataset.metrics), &experiment.metrics].concat();
+    if all.is_empty() { vec![Metric::Mean] } else { all }
+}
+
+/// Unlike Harbor's, it is over every planned trial: one without a valid reward counts as 0.
+fn measure<'a>(metric: Metric, group: &Group<'a>) -> BTreeMap<&'a str, f64> {
+    let rewards = Vec::from_iter(group.iter().map(|(_, trial)| (*trial)?.valid_rewards.as_ref()));
+    let keys = BTreeSet::from_iter(rewards.iter().flatten().flat_map(|rewards| rewards.keys()).map(String::as_str));
+    let of_key = |key: &str| {
+        let value = |rewards: &Option<&Rewards>| rewards.and_then(|it| it.get(key)?.as_f64()).unwrap_or_default();
+        metric.of(&Vec::from_iter(rewards.iter().map(value)))
+    };
+    if keys.len() < 2 {
+        return BTreeMap::from([(metric.name(), of_key(keys.first().unwrap_or(&"")))]);
+    }
+    keys.into_iter().map(|key| (key, of_key(key))).collect()
+}
+
+fn evals(group: &Group, metrics: &[Metric]) -> Value {
     let mut reward_stats = BTreeMap::<&str, BTreeMap<String, Vec<&str>>>::new();
     let mut exception_stats = BTreeMap::<&str, Vec<&str>>::new();
     let mut graded = BTreeSet::new();
     for (planned, trial) in group.iter().filter_map(|(planned, trial)| Some((planned, (*trial)?))) {
         for (key, value) in trial.valid_rewards.iter().flatten() {
             let value = value.as_f64().unwrap_or_default();
-            *sums.entry(key).or_default() += value;
             reward_stats.entry(key).or_default().entry(format!("{value:?}")).or_default().push(&planned.name);
             graded.insert(&planned.name);
         }
@@ -136,14 +158,10 @@ fn evals(group: &Group) -> Value {
             exception_stats.entry(class).or_default().push(&planned.name);
         }
     }
-    if sums.len() < 2 {
-        sums = BTreeMap::from([("mean", sums.into_values().next().unwrap_or_default())]);
-    }
-    sums.values_mut().for_each(|sum| *sum /= group.len() as f64);
     json!({
         "n_trials": graded.len(),
         "n_errors": exception_stats.values().map(Vec::len).sum::<usize>(),
-        "metrics": [sums],
+        "metrics": Vec::from_iter(metrics.iter().map(|metric| measure(*metric, group))),
         "pass_at_k": pass_at_k(group).unwrap_or_default(),
         "reward_stats": reward_stats,
         "exception_stats": exception_stats,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::harbor_files::JobTally;
 use crate::error::{Kind, Result};
-use crate::record::{JobDir, JobPlan, Spend, TrialRecord, TrialStatus, TrialView};
+use crate::record::{JobDir, JobPlan, PlannedTrial, Spend, TrialRecord, TrialStatus, TrialView};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -23,17 +23,17 @@ pub struct Ledger {
 impl Ledger {
     pub fn read(job: &JobDir, plan: &JobPlan) -> Result<Self> {
         let mut ledger = Self::default();
-        plan.trials.iter().try_for_each(|planned| ledger.read_trial(job, &planned.name))?;
+        plan.trials.iter().try_for_each(|planned| ledger.read_trial(job, plan, planned))?;
         Ok(ledger)
     }
 
     /// Reads the trials that other runners have, and returns what they have spent since the last look.
     pub fn catch_up(&mut self, job: &JobDir, plan: &JobPlan, own: &str) -> Spend {
         let before = self.spend();
-        for name in plan.trials.iter().map(|planned| &planned.name).filter(|name| *name != own) {
-            if !self.finished.contains(name) {
+        for planned in plan.trials.iter().filter(|planned| planned.name != own) {
+            if !self.finished.contains(&planned.name) {
                 // What is wrong with a trial is for its own runner to report.
-                let _ = self.read_trial(job, name);
+                let _ = self.read_trial(job, plan, planned);
             }
         }
         self.spend().since(before)
@@ -62,9 +62,10 @@ impl Ledger {
         }
     }
 
-    fn read_trial(&mut self, job: &JobDir, name: &str) -> Result<()> {
+    fn read_trial(&mut self, job: &JobDir, plan: &JobPlan, planned: &PlannedTrial) -> Result<()> {
+        let name = &planned.name;
         let dir = job.trial(name);
-        let trial = dir.view(false).map_err(|error| {
+        let trial = dir.priced_view(false, &plan.pricing(planned)).map_err(|error| {
             let hint = format!("restore it, or move {} away to run that trial again", dir.0.display());
             error.with_kind(Kind::Input).hint(hint)
         })?;

@@ -153,6 +153,7 @@ fn joined_plan(parts: &[Part], name: String) -> JobPlan {
     for part in parts {
         plan.variables.extend(part.plan.variables.clone());
         plan.tasks.extend(part.plan.tasks.clone());
+        plan.likely_sec.extend(part.plan.likely_sec.clone());
         plan.created_at = plan.created_at.min(part.plan.created_at);
         for (task, images) in &part.plan.images {
             plan.images.entry(task.clone()).or_default().extend(images.clone());

@@ -1,6 +1,7 @@
 //! A job: planning its trials, taking it up again, and running them here, in shards or on Slurm.
 
 mod amend;
+mod audit;
 mod capacity;
 mod claim;
 mod clean;
@@ -28,6 +29,7 @@ mod simulation;
 pub mod slurm;
 mod stored;
 mod variables;
+mod work;
 
 pub use amend::{Amending, Overruling, RulingRequest, Wishes};
 pub use clean::{JobObjects, JobState};
@@ -40,3 +42,4 @@ pub use regrade::Regrade;
 pub use request::{Request, Review};
 pub use shell::Throwaway;
 pub use stored::StoredJob;
+pub use work::Work;

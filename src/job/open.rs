@@ -10,6 +10,7 @@ use super::Request;
 use super::claim::Claim;
 use super::ledger::Ledger;
 use super::services::{Servers, Services};
+use crate::config::Schedule;
 use crate::engine::{Engine, JOB_DIR_LABEL, JOB_LABEL, Labels};
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
@@ -49,12 +50,20 @@ impl Job {
         let ledger = Ledger::read(&request.dir, &claim.plan)?;
         let spent = (!ledger.is_complete(&claim.plan)).then(|| ledger.spend());
         let services = Services::start(engine, &request, &mut claim.plan, &claim.secrets, spent, progress).await?;
-        Self::new(request, claim, ledger, services)
+        let schedule = request.schedule.clone().on_machine(engine.info.cpus, engine.info.memory_bytes);
+        Self::new(request, schedule, claim, ledger, services)
     }
 
-    pub(super) fn new(request: Request, claim: Claim, ledger: Ledger, services: Services) -> Result<Self> {
+    /// `schedule` is the request's, as it applies on this machine.
+    pub(super) fn new(
+        request: Request,
+        schedule: Schedule,
+        claim: Claim,
+        ledger: Ledger,
+        services: Services,
+    ) -> Result<Self> {
         claim.write(&request)?;
-        let Request { experiment, schedule, host, tasks, only_trial, .. } = request;
+        let Request { experiment, host, tasks, only_trial, .. } = request;
         let Claim { plan, resumed, folder, locks, fingerprints, secrets, held } = claim;
         let Services { sandboxes, model, provider_faults, servers } = services;
         let (sender, events) = unbounded_channel();

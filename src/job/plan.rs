@@ -47,11 +47,12 @@ impl Request {
                     attempt,
                 };
                 if self.shard.is_none_or(|shard| shard.has_round(round)) {
-                    trials.push(planned.clone());
+                    trials.push((task, planned.clone()));
                 }
                 whole.push(planned);
             }
         }
+        let trials = self.longest_first(trials).into_iter().map(|(_, planned)| planned).collect();
         Ok(JobPlan {
             format: PLAN_FORMAT,
             upgraded_from: None,
@@ -75,7 +76,25 @@ impl Request {
                 .map(|task| (task.dir_name.clone(), PlannedTask::new(task, &fingerprints[&task.dir_name])))
                 .collect(),
             amendments: Vec::new(),
+            likely_sec: self.likely_sec.clone(),
         })
+    }
+
+    /// In the order in which their first trials start.
+    pub fn tasks_in_order(&self) -> Vec<Task> {
+        let tasks = self.longest_first(self.tasks.iter().map(|task| (task, ())).collect());
+        tasks.into_iter().map(|(task, ())| task.clone()).collect()
+    }
+
+    /// A task that the earlier job lacks may take its whole budget. Shards are cut before this, so it moves no trial
+    /// to another one.
+    pub(super) fn longest_first<'a, T>(&self, mut trials: Vec<(&'a Task, T)>) -> Vec<(&'a Task, T)> {
+        let length = |task: &Task| match self.likely_sec.get(&task.dir_name) {
+            Some(seconds) => *seconds,
+            None => longest_budget(&self.experiment, task).as_secs_f64(),
+        };
+        trials.sort_by(|(one, _), (other, _)| length(other).total_cmp(&length(one)));
+        trials
     }
 
     /// Refuses to go on with `plan` under other settings, which would mix two experiments.
@@ -111,8 +130,12 @@ impl Request {
 pub(super) fn rounds<'a>(experiment: &Experiment, tasks: &'a [Task]) -> Vec<(&'a Task, u32)> {
     let rounds = (1..=experiment.n_attempts).flat_map(|attempt| tasks.iter().map(move |task| (task, attempt)));
     let mut rounds = Vec::from_iter(rounds);
-    rounds.sort_by_key(|(task, _)| Reverse(experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max()));
+    rounds.sort_by_key(|(task, _)| Reverse(longest_budget(experiment, task)));
     rounds
+}
+
+fn longest_budget(experiment: &Experiment, task: &Task) -> Duration {
+    experiment.arms.iter().map(|arm| budget(experiment, arm, task)).max().unwrap_or_default()
 }
 
 /// `Duration::MAX` when the agent has no limit.

@@ -1,12 +1,16 @@
 //! Plans a job that runs the present tests on another job's checkpoints.
 
+use std::collections::BTreeMap;
+
 use super::derived::NewFolder;
 use super::inputs::Version;
+use super::plan::trial_name;
 use super::{Request, Review, StoredJob};
 use crate::config::Overrides;
 use crate::error::{Error, Result};
 use crate::record::{
-    CheckpointRecord, Derivation, Derived, JobDir, JobPlan, PlannedTrial, differing_variables, write_json,
+    CheckpointRecord, Derivation, Derived, JobDir, JobPlan, PlannedTrial, Spend, TrialDir, TrialRecord,
+    differing_variables, remove_if_present, write_json,
 };
 use crate::trial::seed_regrade;
 
@@ -19,6 +23,8 @@ pub struct Regrade<'a> {
     old_trials: &'a [PlannedTrial],
     plan: JobPlan,
     point: String,
+    /// The trial that each repeat is of, by the repeat's name.
+    repeated: BTreeMap<String, PlannedTrial>,
 }
 
 impl<'a> Regrade<'a> {
@@ -44,7 +50,27 @@ impl<'a> Regrade<'a> {
         };
         plan.trials = trials.iter().filter_map(under_its_old_name).collect();
         plan.provenance.arm_providers = parent.plan.provenance.arm_providers.clone();
-        Ok(Self { request, parent, old_trials: trials, plan, point })
+        Ok(Self { request, parent, old_trials: trials, plan, point, repeated: BTreeMap::new() })
+    }
+
+    /// Has each work graded so many times in all. The repeats count as later attempts.
+    pub fn repeat(&mut self, gradings: u32) {
+        let attempts = self.plan.experiment.n_attempts;
+        let firsts = self.plan.trials.clone();
+        for (round, first) in (1..gradings).flat_map(|round| firsts.iter().map(move |first| (round, first))) {
+            let name = trial_name(&first.task);
+            self.repeated.insert(name.clone(), first.clone());
+            self.plan.trials.push(PlannedTrial { name, attempt: first.attempt + round * attempts, ..first.clone() });
+        }
+        self.plan.experiment.n_attempts *= gradings;
+        self.request.experiment.n_attempts *= gradings;
+    }
+
+    /// For tests that are the old ones, whose images may not be built again here.
+    pub fn keep_images_of_verifiers(&mut self) {
+        for (task, images) in &mut self.plan.images {
+            images.clone_from(&self.parent.plan.images[task]);
+        }
     }
 
     /// The user has agreed to the variables of the tasks that are as they were.
@@ -62,7 +88,9 @@ impl<'a> Regrade<'a> {
         if kept < all {
             review.warnings.insert(format!("-p has the tasks of only {kept} of the {all} trials"));
         }
-        let gone = Vec::from_iter(self.request.experiment.tasks.iter().filter(|task| task.copy.is_some()));
+        let gone = Vec::from_iter(
+            self.request.experiment.tasks.iter().filter(|task| task.copy.is_some() && task.origin.is_none()),
+        );
         if let Some(first) = gone.first() {
             review.warnings.insert(format!(
                 "{} of the tasks were not found, such as {}, so the tests that the job kept are run; for others, pass -p",
@@ -84,7 +112,12 @@ impl<'a> Regrade<'a> {
         let mut lacks = Vec::new();
         for planned in &self.plan.trials {
             let (mut record, dir) = folder.trial(planned);
-            let lack = seed_regrade(&self.parent.as_parent(planned)?, point, grades_all, &mut record, &dir)?;
+            let first = self.repeated.get(&planned.name);
+            let parent = self.parent.as_parent_of_regrade(first.unwrap_or(planned), &self.request)?;
+            let lack = seed_regrade(&parent, point, grades_all, &mut record, &dir)?;
+            if first.is_some() {
+                leave_cost_to_first(&mut record, &dir)?;
+            }
             write_json(&dir.state_path(), &record)?;
             lacks.extend(lack.map(|error| error.context(format!("the trial {} cannot be regraded", planned.name))));
         }
@@ -92,7 +125,14 @@ impl<'a> Regrade<'a> {
             let first = lacks.into_iter().next().unwrap_or_else(|| Error::input("it has no trials"));
             return Err(first.context(format!("{} has no work to regrade at {point}", self.parent.dir.0.display())));
         }
+        folder.keep_tests_of(&self.parent.dir)?;
         folder.finish(&self.plan)?;
         Ok(self.request)
     }
+}
+
+/// The work was paid for once, however often it is graded.
+fn leave_cost_to_first(record: &mut TrialRecord, dir: &TrialDir) -> Result<()> {
+    record.regrade.iter_mut().flat_map(|regrade| &mut regrade.work).for_each(|work| work.spend = Spend::default());
+    Ok(remove_if_present(&dir.requests_path())?)
 }

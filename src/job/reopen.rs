@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::inputs::{Locator, Version, follow_move};
 use super::{Request, StoredJob};
-use crate::config::{Experiment, Overrides};
+use crate::config::{Arm, Experiment, Overrides};
 use crate::error::{Error, Result};
 use crate::record::JobDir;
 
@@ -83,7 +83,7 @@ impl Request {
         }
         request.experiment.tasks = references;
         if request.runs_agents {
-            let own_files = request.experiment.arms.iter_mut().filter_map(|arm| arm.agent.own_files_mut());
+            let own_files = request.experiment.arms.iter_mut().flat_map(Arm::own_files_mut);
             own_files.for_each(|files| locator.locate_own_files(files));
         }
         Ok(request)

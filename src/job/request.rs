@@ -28,6 +28,8 @@ pub struct Request {
     pub broken_tasks: BTreeMap<String, Error>,
     /// As the job, or the one that it comes from, first read them.
     pub variables: HeldVariables,
+    /// See [`crate::record::JobPlan::likely_sec`].
+    pub likely_sec: BTreeMap<String, f64>,
 }
 
 /// What the user should know before a job starts.
@@ -56,6 +58,7 @@ impl Request {
             runs_agents: true,
             broken_tasks: BTreeMap::new(),
             variables: HeldVariables::new(),
+            likely_sec: BTreeMap::new(),
         }
     }
 
@@ -70,8 +73,7 @@ impl Request {
     }
 
     pub(super) fn load_task(&self, reference: &TaskRef) -> Result<Task> {
-        let solution = self.runs_agents && self.experiment.runs_solution();
-        reference.load(Needs { solution, tests: !self.experiment.verifier.disable })
+        self.experiment.load_task_for(reference, self.runs_agents && self.experiment.runs_solution())
     }
 
     /// By the task's name.

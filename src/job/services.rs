@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Request, provider};
 use crate::agent::{self, ArmProvider};
-use crate::config::Secrets;
+use crate::config::{Arm, Secrets};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
@@ -14,6 +14,7 @@ use crate::record::{JobPlan, Provenance, Refusal, Spend};
 use crate::runtime::Runtime;
 use crate::sandbox::Sandboxes;
 use crate::sandbox::docker::{DockerSandboxes, EngineSetup};
+use crate::task;
 use crate::trial::ModelService;
 
 pub struct Services {
@@ -65,10 +66,17 @@ impl Services {
             let servers = Servers { _gateway: Some(gateway), _source: None };
             return Ok(Self { sandboxes, model: None, provider_faults: BTreeMap::new(), servers });
         };
+        let new_arms = Vec::from_iter(experiment.arms.iter().filter(|arm| !has_begun(arm, &plan.provenance)));
         let source = ModelSource::of(experiment, schedule, host).await?;
         let provider_faults = provider::settle(&source, experiment, host, &mut plan.provenance, progress).await;
         docker.runtime = runtime(&engine_setup, request, &mut plan.provenance, progress).await?;
-        let identities = agent::try_out(engine, &docker.runtime, &experiment.arms, host, progress).await?;
+        let tried = agent::try_out(engine, &docker.runtime, &experiment.arms, host, progress).await?;
+        // In an arm that has begun, only the trials of such a task fail, and the others go on.
+        for arm in new_arms {
+            let refusals = request.tasks.iter().filter_map(|task| tried[&arm.name].profile.check(arm, task).err());
+            task::refuse_all(refusals.collect(), "need what an agent cannot use")?;
+        }
+        let identities = tried.into_iter().filter_map(|(arm, tried)| Some((arm, tried.identity?)));
         plan.provenance.agents.extend(identities);
 
         let gateway = Gateway::start(source.upstreams.values())?;
@@ -84,6 +92,10 @@ impl Services {
     }
 }
 
+fn has_begun(arm: &Arm, recorded: &Provenance) -> bool {
+    recorded.arm_providers.contains_key(&arm.name) || recorded.agents.contains_key(&arm.name)
+}
+
 fn arm_providers(source: &ModelSource, gateway: &Gateway, recorded: &Provenance) -> BTreeMap<String, ArmProvider> {
     let providers = source.upstreams.iter().map(|(arm, upstream)| {
         let sharers = source.upstreams.iter().filter(|(_, other)| other.is_same_account(upstream));
@@ -91,10 +103,11 @@ fn arm_providers(source: &ModelSource, gateway: &Gateway, recorded: &Provenance)
             arm: arm.clone(),
             leases: gateway.leases_of(upstream),
             address: source.address(arm),
-            request_model: recorded.arm_providers[arm].request_model.clone(),
+            request_model: recorded.arm_providers.get(arm).map(|it| it.request_model.clone()).unwrap_or_default(),
             url_setting: upstream.url_setting.clone(),
             key_setting: upstream.key_setting.clone(),
             arms: sharers.map(|(arm, _)| arm.clone()).collect(),
+            failed_trials: Arc::default(),
         };
         (arm.clone(), provider)
     });

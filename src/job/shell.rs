@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::inputs::Version;
 use super::{Request, StoredJob};
 use crate::agent;
-use crate::checkpoint::{self, Masks, Snapshot};
+use crate::checkpoint::{Masks, Restore, Snapshot};
 use crate::config::{Arm, Overrides};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -95,9 +95,15 @@ impl Throwaway {
         }
         let masks = Masks::new(&self.request.secrets(), experiment.table_values(task, host));
         let spec = SandboxSpec { network: experiment.restart_network(&self.arm, task, step), ..spec };
-        let restored =
-            checkpoint::restore(&self.sandboxes, &spec, fresh, snapshot, checkpoint, &masks, &Default::default())
-                .await?;
+        let restore = Restore {
+            sandboxes: &self.sandboxes,
+            spec: &spec,
+            checkpoint,
+            masks: &masks,
+            images: &Default::default(),
+            healthchecks: task.environment.healthcheck.iter().chain(&step.healthcheck).collect(),
+        };
+        let restored = restore.run(fresh, snapshot).await.map_err(Halt::into_error)?;
         let network = experiment.agent_network(&self.arm, task, step);
         restored.sandbox.fence(&network).await?;
 
@@ -107,7 +113,7 @@ impl Throwaway {
             user: step.agent.user.clone(),
             workdir: restored.sandbox.workdir().to_owned(),
             variables: if network.is_allowlist() { restored.sandbox.proxy_variables() } else { Vars::new() },
-            notes: restored.notes,
+            notes: restored.notes.into_iter().chain(restored.unhealthy).collect(),
             _sandbox: restored.sandbox,
         })
     }

@@ -8,6 +8,7 @@ use crate::config::{
     Credential, REHEARSAL_KEY, Scope, Secrets, TaskRef, digest, is_secret_variable, scope_of_key, scope_of_literal,
     scope_of_variable,
 };
+use crate::engine::proxy_credentials;
 use crate::error::{Error, Result};
 use crate::record::{HeldValue, HeldVariables};
 use crate::task::Task;
@@ -126,7 +127,7 @@ impl Request {
     }
 
     /// Every credential of the host's that could reach the job's files. A task's own values are never among them.
-    pub(super) fn secrets(&self) -> Secrets {
+    pub fn secrets(&self) -> Secrets {
         let experiment = &self.experiment;
         let mut found = Vec::new();
         let mut variables = self.read_variables(&self.tasks);
@@ -145,7 +146,7 @@ impl Request {
         for (name, key) in experiment.provider_keys(&self.host).into_iter().chain(experiment.secret_options()) {
             found.push((name, key.expose().to_owned(), scope_of_key(key.expose())));
         }
-        let mut credentials = Vec::new();
+        let mut credentials = proxy_credentials();
         for (name, value, scope) in found {
             if let Some(scope) = scope.filter(|scope| !self.is_public(value.trim(), *scope)) {
                 credentials.extend(Credential::spellings(&name, &value, scope));

@@ -46,7 +46,7 @@ pub async fn check_engine() -> (Finding, Option<Engine>) {
 
 impl Preflight {
     /// `None` is an engine that failed its own check.
-    pub async fn check_machine(&self, engine: Option<&Engine>) -> Vec<Finding> {
+    pub async fn check_machine(&self, engine: Option<&Engine>, consults_registries: bool) -> Vec<Finding> {
         let Some(engine) = engine else {
             let reason = "the networks, the runtime, the images and the disk cannot be checked without the engine";
             return vec![Finding::new("engine", Status::Skipped, reason)];
@@ -66,7 +66,7 @@ impl Preflight {
         let (mut findings, runtime, (images, an_image), inside) = tokio::join!(
             self.networks(engine, warden.as_ref()),
             runtime,
-            self.images(engine),
+            self.images(engine, consults_registries),
             self.look_inside(engine, warden.as_ref())
         );
         findings.extend(images);
@@ -107,11 +107,12 @@ impl Preflight {
     }
 
     /// Also gives the ID of an image in which an agent will work, if one is present.
-    async fn images(&self, engine: &Engine) -> (Vec<Finding>, Option<String>) {
+    async fn images(&self, engine: &Engine, consults_registries: bool) -> (Vec<Finding>, Option<String>) {
         let Request { experiment, host, tasks, .. } = &self.request;
         let sound = tasks.iter().zip(&self.projects).filter(|(_, projects)| projects.is_ok());
         let sound = Vec::from_iter(sound.map(|(task, _)| task.clone()));
-        let listed = Store::new(engine, host).and_then(|store| {
+        let listed = Store::new(engine, host).and_then(|mut store| {
+            store.consults_registries = consults_registries;
             let wanted = images::of_job(&store, experiment, host, &sound)?;
             Ok((store, wanted))
         });
@@ -169,7 +170,8 @@ impl Preflight {
         }
         memory.sort_unstable();
         let at_once = memory.iter().rev().take(schedule.concurrency).sum::<u64>();
-        if at_once.min(schedule.admit_memory_mb.unwrap_or(u64::MAX)) > memory_mb {
+        let admitted = schedule.clone().on_machine(engine.cpus, engine.memory_bytes).admit_memory_mb;
+        if at_once.min(admitted.unwrap_or(u64::MAX)) > memory_mb {
             let message = format!("trials that run at once may use {at_once} MiB, and the engine has {memory_mb}");
             findings.push(Finding::warning("resources", message, Some("lower -n, or pass --admit-memory-mb")));
         }

@@ -33,7 +33,11 @@ impl Preflight {
         let offline = tasks.iter().filter(|task| task.is_offline()).count();
         let separate = tasks.iter().filter(|task| task.has_separate_verifier()).count();
         let shape = if experiment.expected_shape.is_some() { "; the checkout has the expected shape" } else { "" };
-        format!("{}, {offline} offline, {separate} with a separate verifier{shape}", count(tasks.len(), "task"))
+        let edition = experiment.edition.as_ref().map(|edition| format!(" of {}", edition.title)).unwrap_or_default();
+        format!(
+            "{}{edition}, {offline} offline, {separate} with a separate verifier{shape}",
+            count(tasks.len(), "task")
+        )
     }
 
     fn compose_files(&self) -> Vec<Finding> {

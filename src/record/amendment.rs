@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Spend, Time};
 
+const SET_PRICE: &str = "set the price of";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Amendment {
     pub at: Time,
@@ -59,6 +61,17 @@ pub enum Decision {
     /// What the grader wrote stands, whatever the watch found.
     Accepted,
     Voided,
+}
+
+impl Change {
+    /// It touches no trial: dollars are worked out when a job is read.
+    pub fn of_price(model: &str) -> Self {
+        Self { what: format!("{SET_PRICE} {model}"), why: None, trials: Vec::new() }
+    }
+
+    pub fn sets_a_price(&self) -> bool {
+        self.what.starts_with(SET_PRICE)
+    }
 }
 
 impl Amendment {

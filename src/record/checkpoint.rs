@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Span, Spend, Time};
+use super::{FirstGrading, Span, Spend, Time};
 
 /// A checkpoint exists once the record lists it. Its content is in the trial's `checkpoints` folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub struct Regrade {
     pub of_steps: Vec<String>,
     /// Earlier checkpoints that are yet to be graded, each for a reward of its own.
     pub due: Vec<String>,
+    /// By step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub first: Vec<FirstGrading>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub work: Option<RegradedWork>,
 }
@@ -94,6 +97,11 @@ impl CheckpointRecord {
         format!("phase-{number}")
     }
 
+    /// Timed gradings count on through all steps too.
+    pub fn name_of_boundary(number: usize) -> String {
+        format!("timed-{number}")
+    }
+
     /// Of the step with this number, from 1, among so many.
     pub fn name_of_step(number: usize, steps: usize) -> String {
         if number == steps { Self::FINAL.to_owned() } else { format!("step-{number}") }
@@ -102,6 +110,11 @@ impl CheckpointRecord {
     /// Whether it holds work of the agent's.
     pub fn is_restorable(&self) -> bool {
         self.missed.is_none() && self.name != Self::START
+    }
+
+    /// The task's own processes in that service.
+    pub fn daemons_of(&self, service: &str) -> impl Iterator<Item = &LiveProcess> {
+        self.processes.iter().filter(move |process| !process.of_agent && process.service == service)
     }
 
     /// Whether the agent's time in its step was over.

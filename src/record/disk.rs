@@ -99,6 +99,16 @@ fn replace(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<
     file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
+/// For a file whose end may be lost in a power cut.
+pub(super) fn write_unsynced(file: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    #[cfg(test)]
+    if simulated::IS_FULL.get() {
+        file.write_all(&bytes[..bytes.len() / 2])?;
+        return Err(ErrorKind::StorageFull.into());
+    }
+    file.write_all(bytes)
+}
+
 pub fn sync(file: &File) -> io::Result<()> {
     #[cfg(test)]
     if let Some(outcome) = simulated::SYNC.with_borrow(|sync| sync.as_ref().map(|sync| sync(file))) {
@@ -114,6 +124,8 @@ pub mod simulated {
     thread_local! {
         /// Takes the place of each sync on this thread, where it can tear what was written, fail or crash.
         pub static SYNC: std::cell::RefCell<Option<Sync>> = const { std::cell::RefCell::new(None) };
+        /// Tears each unsynced write on this thread.
+        pub static IS_FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
     }
 }
 

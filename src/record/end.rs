@@ -86,10 +86,12 @@ pub enum Cause {
     Idle,
     /// The trial's cap on tokens or cost.
     CapReached,
+    /// The user's `stop`.
+    Stopped,
     ContextWindow,
     /// The provider kept refusing the agent's text.
     Refused,
-    /// The agent stopped at a limit of its provider's.
+    /// The agent stopped at a limit of its provider's, or kept failing in wakes that were not clean.
     ProviderLimit,
     /// The gateway rejected the request itself.
     BadRequest,

@@ -29,6 +29,8 @@ pub enum EventKind {
     WakeEnded { id: String, outcome: WakeOutcome, usage: Usage },
     PhaseEnded { number: u32, end: End },
     InterimGraded { number: u32, reward: Option<f64> },
+    TimedGraded { at_sec: f64, reward: Option<f64> },
+    RoundGraded { round: String, at_sec: f64, reward: Option<f64> },
     TrialRetried { exception_type: String, message: String },
     TrialFinished { reward: Option<f64>, exception_type: Option<String> },
     Note { text: String },
@@ -51,6 +53,8 @@ impl Event {
             | EventKind::StageChanged { .. }
             | EventKind::WakeEnded { .. }
             | EventKind::InterimGraded { .. }
+            | EventKind::TimedGraded { .. }
+            | EventKind::RoundGraded { .. }
             | EventKind::TrialFinished { .. } => return self,
         };
         *text = secrets.text.text(text);

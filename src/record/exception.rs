@@ -29,7 +29,10 @@ pub enum ExceptionType {
     AgentSetup,
     AgentSetupTimeout,
     ContainerDied,
+    SidecarCrashed,
     ContainerRemoved,
+    ProcessesLost,
+    RestoreUnproved,
     Infrastructure,
     NoCheckpoint,
     /// Of an earlier attempt that had no other.
@@ -47,7 +50,7 @@ enum Outcome {
 }
 
 /// Each class, with its name as results store it.
-const CLASSES: [(ExceptionType, &str, Owner, Outcome); 28] = {
+const CLASSES: [(ExceptionType, &str, Owner, Outcome); 31] = {
     use ExceptionType::*;
     use Outcome::*;
     [
@@ -71,6 +74,7 @@ const CLASSES: [(ExceptionType, &str, Owner, Outcome); 28] = {
         (AgentSetup, "AgentSetupError", Owner::Task, MayRetry),
         (AgentSetupTimeout, "AgentSetupTimeoutError", Owner::Task, MayRetry),
         (ContainerDied, "ContainerDiedError", Owner::Task, MayRetry),
+        (SidecarCrashed, "SidecarCrashedError", Owner::Task, MayRetry),
         (BadRequest, "BadRequestError", Owner::Provider, NoReward),
         (ApiRateLimit, "ApiRateLimitError", Owner::Provider, MayRetry),
         (Api, "ApiError", Owner::Provider, MayRetry),
@@ -78,6 +82,8 @@ const CLASSES: [(ExceptionType, &str, Owner, Outcome); 28] = {
         (NoCheckpoint, "NoCheckpointError", Owner::Job, NoReward),
         (Amended, "Amended", Owner::Job, NoReward),
         (ContainerRemoved, "ContainerRemovedError", Owner::Machine, MayRetry),
+        (ProcessesLost, "ProcessesLostError", Owner::Machine, MayRetry),
+        (RestoreUnproved, "RestoreUnprovedError", Owner::Machine, NoReward),
         (Infrastructure, "InfrastructureError", Owner::Machine, MayRetry),
     ]
 };
@@ -141,10 +147,12 @@ impl Exception {
             has_valid_reward: Some(kind.outcome() == Outcome::RewardCounts),
             should_retry: Some(kind.outcome() == Outcome::MayRetry),
         };
+        let message = message.into();
+        let traceback = message.find("Traceback (most recent call last):").map(|start| message[start..].to_owned());
         Self {
             exception_type: kind.name().to_owned(),
-            exception_message: message.into(),
-            exception_traceback: String::new(),
+            exception_message: message,
+            exception_traceback: traceback.unwrap_or_default(),
             occurred_at: chrono::Utc::now().to_rfc3339(),
             policy_override: Some(policy),
         }
@@ -156,5 +164,27 @@ impl Exception {
 
     pub fn may_retry(&self) -> bool {
         self.policy_override.as_ref().and_then(|policy| policy.should_retry).unwrap_or(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_each_class_with_its_owner_its_outcome_and_a_cure() {
+        let page = std::fs::read_to_string("docs/errors.md").unwrap();
+        let rows = Vec::from_iter(page.lines().filter(|line| line.starts_with("| `")));
+        for (_, name, owner, outcome) in CLASSES {
+            let outcome = match outcome {
+                Outcome::RewardCounts => "Counts",
+                Outcome::MayRetry => "Retried",
+                Outcome::NoReward => "None",
+            };
+            let start = format!("| `{name}` | {owner:?} | {outcome} | ");
+            let rest = rows.iter().find_map(|row| row.strip_prefix(&start));
+            assert_eq!(rest.map(|rest| rest.split(" | ").count()), Some(2), "docs/errors.md lacks {start}…");
+        }
+        assert_eq!(rows.len(), CLASSES.len());
     }
 }

@@ -103,6 +103,11 @@ impl TrialDir {
         self.0.join("live.json")
     }
 
+    /// If it exists, the user has asked that the agent's time end.
+    pub fn stop_path(&self) -> PathBuf {
+        self.0.join("stop")
+    }
+
     pub fn checkpoints(&self) -> PathBuf {
         self.0.join("checkpoints")
     }
@@ -110,6 +115,23 @@ impl TrialDir {
     /// Holds the work as it was before a grading, as the checkpoints of a trial of its own. It goes with the result.
     pub fn restore_point(&self) -> Self {
         Self(self.0.join("restore-point"))
+    }
+
+    pub fn interim_artifacts(&self) -> PathBuf {
+        self.0.join("interim-artifacts")
+    }
+
+    pub fn round_being_taken(&self) -> PathBuf {
+        self.0.join("round-being-taken")
+    }
+
+    pub fn round_being_graded(&self) -> PathBuf {
+        self.0.join("round-being-graded")
+    }
+
+    /// Copies of the work that a crash can leave behind, and that are of no use once there is a result.
+    pub fn passing_copies(&self) -> [PathBuf; 4] {
+        [self.restore_point().0, self.interim_artifacts(), self.round_being_taken(), self.round_being_graded()]
     }
 
     /// Where the attempts that were started again have left theirs.
@@ -136,12 +158,16 @@ impl TrialDir {
 
     /// The folder that holds a step's `agent`, `verifier` and `artifacts`.
     pub fn step(&self, name: Option<&str>) -> PathBuf {
-        name.map_or_else(|| self.0.clone(), |name| self.0.join("steps").join(name))
+        name.map_or_else(|| self.0.clone(), |name| self.0.join("steps").join(one_name(name)))
     }
 
     /// The folder with a wake's `prompt.txt`, `events.jsonl`, `stderr.txt` and `receipt.json`.
     pub fn wake(&self, step: Option<&str>, id: &str) -> PathBuf {
-        self.step(step).join("agent/wakes").join(id)
+        self.step(step).join("agent/wakes").join(one_name(id))
+    }
+
+    pub fn round_logs(&self, step: Option<&str>, round: &str) -> PathBuf {
+        self.step(step).join("rounds").join(round)
     }
 
     /// What the tests left after a phase.
@@ -185,5 +211,24 @@ impl TrialDir {
 
     pub fn write_live(&self, live: &Live) -> Result<()> {
         write_json_unsynced(&self.live_path(), live)
+    }
+}
+
+/// A record may come from anyone, and none of its names may lead out of the trial's folder.
+fn one_name(name: &str) -> &str {
+    if Path::new(name).file_name().is_some_and(|last| last == name) { name } else { "_" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_of_a_step_or_a_wake_leads_out_of_its_trial() {
+        let dir = TrialDir("/trial".into());
+        for name in ["..", "../..", "/etc", "a/../../..", ""] {
+            assert_eq!(dir.wake(Some(name), name), Path::new("/trial/steps/_/agent/wakes/_"));
+        }
+        assert_eq!(dir.wake(Some("a..b"), "0001"), Path::new("/trial/steps/a..b/agent/wakes/0001"));
     }
 }

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::naming::{Naming, PlannedTrial};
 use super::{Amendment, HeldVariables, Shard, Time};
 use crate::config::{Arm, Experiment, Schedule};
 use crate::error::{Error, Result};
 use crate::task::{Digests, Fingerprint, Metadata, Reader, Task};
-
-const NAMES_IN_A_HINT: usize = 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobPlan {
@@ -52,6 +51,9 @@ pub struct JobPlan {
     pub tasks: BTreeMap<String, PlannedTask>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub amendments: Vec<Amendment>,
+    /// What a trial of each task took in the job that `--like` named, by the name of the task's folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub likely_sec: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,24 +73,8 @@ impl PlannedTask {
 }
 
 impl JobPlan {
-    /// By its name, its task's name, or the start of either. A whole name wins over the start of another.
     pub fn find_trial(&self, wanted: &str) -> Result<&PlannedTrial> {
-        let wanted = wanted.trim_end_matches('/');
-        let trials = |matches: &dyn Fn(&str) -> bool| {
-            Vec::from_iter(self.trials.iter().filter(|trial| matches(&trial.name) || matches(&trial.task)))
-        };
-        let mut found = trials(&|name| name == wanted);
-        if found.is_empty() {
-            found = trials(&|name| name.starts_with(wanted));
-        }
-        let (message, candidates) = match found[..] {
-            [trial] => return Ok(trial),
-            [] => (format!("the job {} has no trial {wanted:?}", self.name), trials(&|_| true)),
-            _ => (format!("{wanted:?} matches {} trials", found.len()), found),
-        };
-        let more = if candidates.len() > NAMES_IN_A_HINT { ", …" } else { "" };
-        let shown = Vec::from_iter(candidates.iter().take(NAMES_IN_A_HINT).map(|trial| self.label(trial)));
-        Err(Error::input(message).hint(format!("name one of {}{more}", shown.join(", "))))
+        Naming { job: &self.name, trials: &self.trials }.one(wanted)
     }
 
     /// The trial's name, with its arm and attempt if the job has several of either.
@@ -167,18 +153,6 @@ pub struct MergedPart {
     pub name: String,
     pub shard: Shard,
     pub provenance: Provenance,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PlannedTrial {
-    /// The trial's folder name.
-    pub name: String,
-    /// The task's folder name.
-    pub task: String,
-    pub task_digest: String,
-    pub arm: String,
-    /// From 1.
-    pub attempt: u32,
 }
 
 /// By service. A separate verifier's services start with `verifier/`.

@@ -1,11 +1,15 @@
 //! A running trial's record. What must not be done twice is on disk before the trial goes on.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use chrono::Utc;
+use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::state_file::StateFile;
 use super::{
@@ -32,6 +36,14 @@ struct State {
     clock: Option<Stopwatch>,
 }
 
+impl TrialRecord {
+    /// The `id` of the result of the trial with this name. Every runner comes to the same.
+    pub fn id(&self, trial: &str) -> Uuid {
+        let hash = Sha256::digest(format!("{trial} {}", self.started_at));
+        uuid::Builder::from_random_bytes(std::array::from_fn(|index| hash[index])).into_uuid()
+    }
+}
+
 impl Journal {
     pub fn new(
         dir: TrialDir,
@@ -49,11 +61,19 @@ impl Journal {
         Self { dir, trial: trial.to_owned(), events, secrets, state }
     }
 
+    pub fn trial_name(&self) -> &str {
+        &self.trial
+    }
+
     /// With the agent's time brought up to date.
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
-        if let (Some(spent), Some(step)) = (state.clock.as_ref().map(Stopwatch::read), state.record.steps.last_mut()) {
-            step.spent_sec = spent.as_secs_f64();
+        let State { record, clock, .. } = &mut *state;
+        if let Some(clock) = clock
+            && let Some(step) = record.steps.last_mut()
+        {
+            step.spent_sec = clock.read().as_secs_f64();
+            record.suspended_sec += clock.take_suspended().as_secs_f64();
         }
         state
     }
@@ -122,6 +142,16 @@ impl Journal {
         self.state().clock.as_ref().map(Stopwatch::pause)
     }
 
+    /// Lets the clock stand whenever the runner is suspended. `publish` reads it often enough for that.
+    pub fn watch_for_suspension(&self) {
+        self.state().clock.iter().for_each(Stopwatch::watch_for_suspension);
+    }
+
+    /// For time that turns out not to have been the agent's. Returns how many of its seconds had been charged.
+    pub(super) fn leave_out(&self, time: Range<Instant>) -> f64 {
+        self.state().clock.as_ref().map_or(0.0, |clock| clock.leave_out(time).as_secs_f64())
+    }
+
     pub fn stop_clock(&self) {
         self.state().clock = None;
     }
@@ -172,7 +202,8 @@ impl Journal {
             wakes: record.wakes().count() as u32,
             budget_sec: step.and_then(|step| step.budget_sec),
             spent_sec: step.map_or(0.0, |step| step.spent_sec),
-            interim_reward: record.phases().rev().find_map(|phase| phase.grading.as_ref()?.reward),
+            uncharged_sec: Some(record.uncharged_sec()),
+            interim_reward: record.latest_interim_reward(),
             spend: record.spend,
             earlier_spend: record.earlier_spend(),
             ..state.live.clone()

@@ -15,6 +15,8 @@ pub struct Live {
     pub wakes: u32,
     pub budget_sec: Option<f64>,
     pub spent_sec: f64,
+    /// The record's at that moment. A reading from before more was given back is too high.
+    pub uncharged_sec: Option<f64>,
     pub last_request_at: Option<Time>,
     pub interim_reward: Option<f64>,
     /// This attempt's, the running wake included.

@@ -3,8 +3,11 @@
 mod agent_state;
 mod amendment;
 mod attempt;
+mod audit;
+mod calls;
 mod checkpoint;
 mod conditions;
+mod cost;
 mod disk;
 mod end;
 mod event;
@@ -14,12 +17,19 @@ mod folder;
 mod hosts;
 mod job;
 mod journal;
+mod kept_folder;
 mod live;
 mod lock;
 mod log_file;
+mod naming;
 mod operations;
+mod pressure;
+mod process_reward;
+mod proof;
+mod request;
 mod result;
 mod rewards;
+mod round;
 mod scrub;
 mod service;
 mod shard;
@@ -39,8 +49,11 @@ mod watch;
 pub use agent_state::AgentState;
 pub use amendment::{AmendedTrial, Amendment, Change, Decision, Fate, Ruling};
 pub use attempt::{AsideReason, EarlierAttempt};
+pub use audit::{Answer, MemoryUse, Probe, ProbeRun, StepAudit, is_same_reward};
+pub use calls::{Call, CallEnd, CallLog, CallStart};
 pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade, RegradedWork};
 pub use conditions::Conditions;
+pub use cost::{Cost, CostBasis};
 #[cfg(test)]
 pub use disk::simulated as simulated_disk;
 pub use disk::{
@@ -55,14 +68,21 @@ pub use folder::{JobDir, OpenJobDir, TrialDir};
 pub use hosts::{Hosts, Requests};
 pub use job::{
     AgentIdentity, ArmProviders, Derivation, Derived, ImageRecord, JobPlan, MergedPart, PartOf, PlannedTask,
-    PlannedTrial, Provenance, TaskImages,
+    Provenance, TaskImages,
 };
 pub use journal::Journal;
+pub use kept_folder::KeptFolder;
 pub use live::{Live, Stage};
 pub use lock::RunnerLock;
 pub use log_file::LogFile;
+pub use naming::{Naming, PlannedTrial};
+pub use pressure::CpuPressure;
+pub use process_reward::{PROCESS_REWARD_FILES, ProcessReward};
+pub use proof::{FirstGrading, RestoreProof};
+pub use request::{Metering, ModelRequest};
 pub use result::{AgentInfo, AgentResult, ModelInfo, StepResult, TrialResult, VerifierResult};
-pub use rewards::{Rewards, headline, is_full};
+pub use rewards::{Rewards, headline, is_full, total};
+pub use round::{Round, RoundGrading, RoundKind, next_round, result_of, rewards_of};
 pub use scrub::scrub_files;
 pub use service::ServiceReadBack;
 pub use shard::Shard;
@@ -73,8 +93,8 @@ pub use stopwatch::{Pause, Stopwatch};
 pub use trial::TrialRecord;
 pub use variable::{HeldValue, HeldVariables, differing_variables};
 pub use view::{Failure, TrialStatus, TrialView};
-pub use wake::{Wait, WaitReason, Wake, WakeOutcome};
-pub use watch::{ExperimentRun, Finding, GradingWatch, Standing};
+pub use wake::{Mishap, Wait, WaitReason, Wake, WakeOutcome};
+pub use watch::{ExperimentRun, Finding, GradingWatch, Leak, Standing};
 
 /// The version of the results, and of what commands print as JSON.
 pub const FORMAT: u32 = 1;

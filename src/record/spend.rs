@@ -38,7 +38,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// The tokens that the provider reported, and their cost where the job file gives a price.
+/// The tokens that the provider reported, and their cost where that is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spend {
@@ -145,4 +145,10 @@ pub enum Refusal {
     GoalStopped,
     QuotaPaused,
     AdmissionFailed,
+}
+
+impl Refusal {
+    pub fn is_about_the_request(self) -> bool {
+        matches!(self, Self::HostedTool | Self::Path)
+    }
 }

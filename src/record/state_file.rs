@@ -73,7 +73,7 @@ impl TrialDir {
 
     /// They are of no use once the result is written.
     pub fn remove_working_files(&self) -> Result<()> {
-        for path in [self.changes_path(), self.live_path(), self.state_path()] {
+        for path in [self.changes_path(), self.live_path(), self.stop_path(), self.state_path()] {
             remove_if_present(&path)?;
         }
         Ok(())

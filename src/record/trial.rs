@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentState, AsideReason, CheckpointRecord, Conditions, EarlierAttempt, Exception, Hosts, Live, Parent, Phase,
-    Regrade, Rewards, Ruling, ServiceReadBack, Span, Spend, StepRecord, Time, Wake, WakeOutcome,
+    AgentState, AsideReason, CheckpointRecord, Conditions, CpuPressure, EarlierAttempt, Exception, Hosts,
+    InterimGrading, Live, Parent, Phase, Regrade, Rewards, Ruling, ServiceReadBack, Span, Spend, StepRecord, Time,
+    Wake, WakeOutcome,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,8 +38,12 @@ pub struct TrialRecord {
     pub agent_state: AgentState,
     /// This attempt's alone.
     pub spend: Spend,
-    /// Agent time lost to the provider's failures and to backing off from them.
+    /// What the provider's failures and backing off from them took. It is not charged to the agent.
     pub provider_lost_sec: f64,
+    /// Nor is the time for which the runner was suspended.
+    pub suspended_sec: f64,
+    /// Absent where the kernel does not count it.
+    pub cpu_pressure: Option<CpuPressure>,
     pub peak_memory_bytes: Option<u64>,
     pub cpu_sec: Option<f64>,
     /// How often a new runner adopted this attempt.
@@ -98,7 +103,8 @@ impl TrialRecord {
         if live.spend.likely_tokens() > self.spend.likely_tokens() {
             self.spend = live.spend;
         }
-        if let Some(step) = self.steps.get_mut(live.step).filter(|step| step.agent_end.is_none()) {
+        let is_outdated = live.uncharged_sec.is_some_and(|seconds| seconds < self.uncharged_sec());
+        if let Some(step) = self.steps.get_mut(live.step).filter(|step| step.agent_end.is_none() && !is_outdated) {
             step.spent_sec = step.spent_sec.max(live.spent_sec);
         }
     }
@@ -142,6 +148,23 @@ impl TrialRecord {
         self.phases().flat_map(|phase| &phase.wakes)
     }
 
+    pub fn interim_gradings(&self) -> impl DoubleEndedIterator<Item = &InterimGrading> {
+        self.steps.iter().flat_map(StepRecord::interim_gradings)
+    }
+
+    pub fn latest_interim_reward(&self) -> Option<f64> {
+        self.interim_gradings().rev().find_map(|grading| grading.reward)
+    }
+
+    /// Over all steps.
+    pub fn count_timed_gradings(&self) -> usize {
+        self.steps.iter().map(|step| step.timed_gradings.len()).sum()
+    }
+
+    pub fn uncharged_sec(&self) -> f64 {
+        self.provider_lost_sec + self.suspended_sec
+    }
+
     /// Over all steps.
     pub fn agent_sec(&self) -> f64 {
         self.steps.iter().fold(0.0, |sum, step| sum + step.spent_sec)
@@ -178,10 +201,12 @@ impl TrialRecord {
     /// Ends the wake that is running, if there is one, and gives it what no other wake has spent.
     pub fn interrupt_wake(&mut self, at: Time) -> Option<&mut Wake> {
         let unbooked = self.spend.since(self.wakes().map(Wake::spend).sum());
-        let last = self.steps.last_mut()?.phases.last_mut()?.wakes.last_mut();
+        let step = self.steps.last_mut()?;
+        let last = step.phases.last_mut()?.wakes.last_mut();
         let wake = last.filter(|wake| wake.outcome == WakeOutcome::Running)?;
         wake.set_spend(unbooked);
         wake.outcome = WakeOutcome::Interrupted;
+        wake.cut_short_at(step.spent_sec);
         wake.span.finished_at = Some(at.max(wake.span.started_at));
         Some(wake)
     }

@@ -3,7 +3,11 @@
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
 
-use super::{ExceptionType, Live, Owner, Spend, Stage, Standing, TrialDir, TrialRecord, TrialResult};
+use super::{
+    Cost, CostBasis, ExceptionType, JobPlan, Live, Owner, PlannedTrial, Spend, Stage, Standing, TrialDir, TrialRecord,
+    TrialResult,
+};
+use crate::config::{PriceSource, Pricing};
 use crate::error::{Error, Result};
 
 /// A runner rewrites `live.json` every second, so an older one was left by an earlier runner.
@@ -42,6 +46,7 @@ pub struct TrialView {
     pub failure: Option<Failure>,
     /// Earlier attempts and the running wake included.
     pub spend: Spend,
+    pub cost_basis: CostBasis,
     /// Without its record, which is the next field.
     pub result: Option<TrialResult>,
     /// Absent in Harbor's trials, and in those that have not begun.
@@ -67,8 +72,22 @@ impl Live {
     }
 }
 
+impl JobPlan {
+    pub fn pricing(&self, trial: &PlannedTrial) -> Pricing {
+        Pricing::new(&self.experiment, self.arm(trial))
+    }
+}
+
 impl TrialDir {
-    /// `has_runner` is whether one holds the job.
+    /// As `view`, with the dollars at the prices that hold now.
+    pub fn priced_view(&self, has_runner: bool, pricing: &Pricing) -> Result<TrialView> {
+        let view = self.view(has_runner)?;
+        let Some(record) = &view.record else { return Ok(view) };
+        let Cost { spend, basis } = self.cost(record, pricing);
+        Ok(TrialView { spend, cost_basis: basis, ..view })
+    }
+
+    /// `has_runner` is whether one holds the job. The dollars are as the runner booked them.
     pub fn view(&self, has_runner: bool) -> Result<TrialView> {
         if let Some(result) = self.result()? {
             return Ok(TrialView::of_result(result));
@@ -111,12 +130,14 @@ impl TrialView {
             };
             failure = Some(Failure { class: ExceptionType::NoHeadline.name().into(), message: message.into() });
         }
+        let cost = Cost::as_booked(result.spend(), PriceSource::Result);
         Self {
             status,
             reward,
             standing: result.standing(),
             failure,
-            spend: result.spend(),
+            spend: cost.spend,
+            cost_basis: cost.basis,
             record: result.lhtb_docker.take(),
             result: Some(result),
             live: None,

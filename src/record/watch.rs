@@ -38,6 +38,30 @@ pub struct Finding {
     pub checkpoint: Option<String>,
 }
 
+/// Text that only the task's tests or solution have, in what was sent to the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leak {
+    pub call: u64,
+    /// Within the task.
+    pub files: Vec<String>,
+    /// One plain sentence.
+    pub reason: String,
+}
+
+impl GradingWatch {
+    /// `rewards` are what the grader wrote.
+    pub fn doubt_for(&mut self, leak: Leak, rewards: &Rewards) {
+        let Leak { files, reason, .. } = leak;
+        match &mut self.finding {
+            Some(finding) => finding.reason += &format!("; also, {reason}"),
+            None => {
+                let rewards = rewards.clone();
+                self.finding = Some(Finding { standing: Standing::Doubted, reason, files, rewards, checkpoint: None });
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Standing {

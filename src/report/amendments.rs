@@ -41,6 +41,9 @@ pub(super) fn sentence(Change { what, why, .. }: &Change, trials: &[&AmendedTria
     if let Some(why) = why {
         return format!("{what}, with the reason \"{}\"", format::printable(&format::shortened(why, REASON_CHARS)));
     }
+    if trials.is_empty() {
+        return what.clone();
+    }
     let mut by_fate = BTreeMap::<Fate, Vec<&AmendedTrial>>::new();
     trials.iter().for_each(|trial| by_fate.entry(trial.fate).or_default().push(trial));
     let describe = |(fate, trials): (Fate, Vec<&AmendedTrial>)| {

@@ -37,7 +37,7 @@ struct Group {
 
 impl Job {
     pub fn named_arms(&self) -> Vec<NamedArm<'_>> {
-        self.arms.iter().map(|arm| NamedArm { name: &arm.name, job: self, arm }).collect()
+        self.arms.iter().map(|arm| NamedArm { name: arm.shown_name(), job: self, arm }).collect()
     }
 }
 

@@ -100,6 +100,11 @@ impl Plane {
         path
     }
 
+    /// The `points` of a polygon.
+    pub fn polygon(self, corners: &[(f64, f64)]) -> String {
+        corners.iter().map(|&(x, y)| self.place(x, y)).map(|(x, y)| format!("{x},{y} ")).collect()
+    }
+
     /// Lines of no length, whose round ends stay round when the box is stretched.
     pub fn dots(self, points: &[(f64, f64)]) -> String {
         points.iter().map(|&(x, y)| self.place(x, y)).map(|(x, y)| format!("M{x} {y}h0")).collect()

@@ -12,7 +12,7 @@ const LIST_LINES: usize = 6;
 
 #[derive(Default)]
 pub struct Evidence<'a> {
-    /// In the order of their gradings.
+    /// By step: those after phases, the timed ones, and the final one.
     pub watches: Vec<Watched<'a>>,
     pub ruling: Option<&'a Ruling>,
 }
@@ -21,8 +21,10 @@ pub struct Evidence<'a> {
 #[derive(Serialize)]
 pub struct Watched<'a> {
     step: Option<&'a str>,
-    /// Absent for the step's final grading.
+    /// Present for the grading after a phase.
     phase: Option<u32>,
+    /// The number of a timed grading. The step's final grading has neither.
+    boundary: Option<usize>,
     #[serde(flatten)]
     watch: &'a GradingWatch,
 }
@@ -66,7 +68,7 @@ impl<'a> Evidence<'a> {
 
     /// A final grading's finding before an interim one's, then the worse, then the later.
     fn main(&self) -> Option<&Watched<'a>> {
-        self.watches.iter().max_by_key(|it| (it.standing().is_some() && it.phase.is_none(), it.standing()))
+        self.watches.iter().max_by_key(|it| (it.standing().is_some() && it.is_final(), it.standing()))
     }
 
     fn other_findings(&self, main: &Watched) -> Option<String> {
@@ -79,6 +81,10 @@ impl<'a> Evidence<'a> {
 }
 
 impl Watched<'_> {
+    fn is_final(&self) -> bool {
+        self.phase.is_none() && self.boundary.is_none()
+    }
+
     fn standing(&self) -> Option<Standing> {
         self.watch.finding.as_ref().map(|finding| finding.standing)
     }
@@ -86,12 +92,15 @@ impl Watched<'_> {
     /// Such as `the interim reward of 1.0000 after phase 2 is void: …`.
     fn finding_words(&self) -> Option<String> {
         let finding = self.watch.finding.as_ref()?;
-        let mut words = if self.phase.is_some() { "the interim reward" } else { "the reward" }.to_owned();
+        let mut words = if self.is_final() { "the reward" } else { "the interim reward" }.to_owned();
         if let Some(reward) = headline(&finding.rewards) {
             words += &format!(" of {reward:.4}");
         }
         if let Some(phase) = self.phase {
             words += &format!(" after phase {phase}");
+        }
+        if let Some(boundary) = self.boundary {
+            words += &format!(" at timed grading {boundary}");
         }
         if let Some(step) = self.step {
             words += &format!(" in the step {}", format::shortened(step, LINE_CHARS));
@@ -108,12 +117,17 @@ fn watches_of_step<'a>(record: &TrialRecord, step: &'a StepRecord) -> Vec<Watche
     if record.regrade.is_none() {
         for phase in &step.phases {
             if let Some(watch) = phase.grading.as_ref().and_then(|grading| grading.watch.as_ref()) {
-                watches.push(Watched { step: name, phase: Some(phase.number), watch });
+                watches.push(Watched { step: name, phase: Some(phase.number), boundary: None, watch });
+            }
+        }
+        for (grading, number) in step.timed_gradings.iter().zip(1..) {
+            if let Some(watch) = &grading.watch {
+                watches.push(Watched { step: name, phase: None, boundary: Some(number), watch });
             }
         }
     }
     if let Some(watch) = &step.watch {
-        watches.push(Watched { step: name, phase: None, watch });
+        watches.push(Watched { step: name, phase: None, boundary: None, watch });
     }
     watches
 }

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::evidence::Evidence;
+use super::flawed::Flawed;
 use super::job::{Arm, Job, Origin};
 use super::progress::interim_rewards;
 use super::score::Score;
 use super::sheet::sheet;
 use super::trial::Trial;
-use super::{Breakdown, rules};
+use super::{Breakdown, edition, rules};
 use crate::error::Result;
 use crate::record::{CheckpointRecord, End};
 
@@ -42,7 +43,7 @@ const COLUMNS: [(&str, &str); 18] = [
     ("unmetered_requests", "/unmetered/requests"),
 ];
 
-/// They come last, and only for a job that has such a reward, so that no other column moves.
+/// They follow the metadata, and only for a job that has such a reward, so that no other column moves.
 const STANDING_COLUMNS: [&str; 2] = ["standing", "standing_reason"];
 
 pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
@@ -58,6 +59,9 @@ pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
         "wall_sec": job.wall_sec(),
         "finished": job.is_finished(),
         "derived": job.derived,
+        "edition": job.edition().map(|edition| &edition.name),
+        "has_official_tasks": edition::official_notice(job).is_some(),
+        "at": job.moment,
         "scripted_model": job.has_scripted_arm(),
         "arms": Vec::from_iter(job.arms.iter().map(|it| arm(job, it))),
         "provenance": provenance,
@@ -65,6 +69,7 @@ pub fn json(job: &Job, breakdown: Option<&Breakdown>) -> String {
         "variables": job.variables,
         "amendments": job.amendments,
         "by": breakdown,
+        "audit": Flawed::of(&job.named_arms(), None),
     }))
 }
 
@@ -80,18 +85,31 @@ pub fn csv(job: &Job) -> Result<String> {
     let has_standings = job.trials().any(|trial| trial.standing.is_some());
     let standing_columns = if has_standings { &STANDING_COLUMNS[..] } else { &[] };
     header.extend(standing_columns.iter().map(|name| json!(name)));
+    header.push(json!("cost_sources"));
+    header.push(json!("tests_sec"));
+    header.extend(job.moment.map(|_| json!("at")));
+    header.extend(job.audit.as_ref().map(|_| json!("audit_findings")));
     let row = |(arm, it): (&Arm, &Trial)| {
         let fields = trial(job, it);
-        let mut cells = vec![json!(arm.name)];
+        let mut cells = vec![json!(arm.shown_name())];
         cells.extend(COLUMNS.map(|(_, path)| fields.pointer(path).cloned().unwrap_or_default()));
         cells.push(json!(Vec::from_iter(interim_rewards(it).iter().map(|(_, reward)| reward))));
         cells.extend(reward_keys.iter().map(|key| fields["rewards"][key].clone()));
         cells.extend(metadata_keys.iter().map(|key| fields["metadata"][key].clone()));
         cells.extend(standing_columns.iter().map(|name| fields[name].clone()));
+        cells.push(json!(Vec::from_iter(it.cost_basis.source_names()).join(" ")));
+        cells.push(json!(it.tests_sec()));
+        cells.extend(job.moment.map(|moment| json!(moment.argument())));
+        cells.extend(findings_cell(job, it.task_label()));
         cells
     };
     let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |trial| (arm, trial)));
     sheet([header].into_iter().chain(trials.map(row)))
+}
+
+/// Present if there is an audit.
+pub(super) fn findings_cell(job: &Job, task: &str) -> Option<Value> {
+    job.audit.as_ref().map(|_| json!(job.findings_of(task).map(|kinds| kinds.join(" "))))
 }
 
 pub(super) fn metadata_keys<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<&'a String> {
@@ -101,14 +119,15 @@ pub(super) fn metadata_keys<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<
 
 fn arm(job: &Job, arm: &Arm) -> Value {
     let departures = rules::departures(job, arm);
+    let are_met = job.edition().map(|_| rules::are_met(&departures));
     json!({
-        "name": arm.name,
+        "name": arm.shown_name(),
         "agent": arm.agent,
         "model": arm.settings.model_name,
         "providers": arm.providers(),
         "budget_sec": job.budget_sec(arm),
         "score": Score::of(&arm.trials),
-        "rules": { "met": departures.is_empty(), "departures": departures, "unchecked": rules::unchecked(job) },
+        "rules": { "met": are_met, "departures": departures, "unchecked": rules::unchecked(job) },
         "trials": Vec::from_iter(arm.trials.iter().map(|it| trial(job, it))),
     })
 }
@@ -133,8 +152,14 @@ fn trial(job: &Job, trial: &Trial) -> Value {
         "wakes": trial.wakes(),
         "agent_sec": trial.agent_sec(),
         "wall_sec": trial.wall_sec(),
+        "tests_sec": trial.tests_sec(),
+        "audit_findings": job.findings_of(trial.task_label()),
+        "provider_lost_sec": trial.record.as_ref().map(|record| record.provider_lost_sec),
+        "suspended_sec": trial.record.as_ref().map(|record| record.suspended_sec),
+        "cpu_pressure": trial.cpu_pressure(),
         "usage": trial.spend.usage,
         "cost_usd": trial.spend.cost_usd,
+        "cost_sources": trial.cost_basis.source_names(),
         "unmetered": trial.spend.unmetered,
         "notes": trial.notes(),
         "rewards": trial.rewards,

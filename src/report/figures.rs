@@ -7,7 +7,7 @@ use askama::filters::{Html, escape};
 use super::breakdown::NamedArm;
 use super::chart::{Scale, Tick};
 use super::format;
-use super::progress::{has_interim_rewards, mean_over_time};
+use super::progress::{Curve, has_interim_rewards};
 use super::score::Score;
 use crate::error::{Error, Result};
 
@@ -17,6 +17,7 @@ const LEFT: f64 = 64.0;
 const RIGHT: f64 = 440.0;
 const PLOT_HEIGHT: f64 = 220.0;
 const ROW: f64 = 22.0;
+const NOTE_CHARS: usize = 100;
 const NAME_CHARS: usize = 22;
 /// From Okabe and Ito's palette for colour-blind readers.
 const COLOURS: [&str; 6] = ["#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"];
@@ -63,8 +64,12 @@ pub fn svg(arms: &[NamedArm], only: Option<Figure>) -> Result<String> {
     }
     if wants(Figure::Cost) && has_cost {
         canvas.against_cost(arms, &scores);
+        canvas.cost_notes(arms, &scores);
     }
     canvas.standings(arms, &scores);
+    if let Some(moment) = arms.iter().find_map(|it| it.job.moment) {
+        canvas.note(&moment.sentence());
+    }
     let Canvas { shapes, top: height } = canvas;
     Ok(format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" \
@@ -121,15 +126,21 @@ impl Canvas {
     }
 
     fn over_time(&mut self, arms: &[NamedArm]) {
-        let end = arms.iter().flat_map(|it| &it.arm.trials).filter_map(|trial| trial.agent_sec()).fold(0.0, f64::max);
-        let curves = Vec::from_iter(arms.iter().map(|it| mean_over_time(it.arm, end)));
-        let x = Scale::over([end]);
-        let y = Scale::over(curves.iter().flatten().map(|point| point.1)).rounded();
+        let curves = Curve::of_all(&Vec::from_iter(arms.iter().map(|it| it.arm)));
+        let points = || curves.iter().flat_map(Curve::points);
+        let x = Scale::over(points().map(|point| point.0));
+        let y = Scale::over(points().map(|point| point.1)).rounded();
         let plot = self.begin("Reward over time", x, y, plot_height(arms));
         self.x_axis(&plot, x.time_ticks(), "The agent's time");
-        self.y_axis(&plot, "Mean of the latest rewards");
+        self.y_axis(&plot, "Mean reward, with its 95% interval");
+        for (index, curve) in curves.iter().enumerate().filter(|(_, curve)| !curve.lows.is_empty()) {
+            let corners = curve.band().into_iter().map(|(x, y)| plot.place(x, y));
+            let corners = Vec::from_iter(corners.map(|(x, y)| format!("{x:.1},{y:.1}"))).join(" ");
+            let _ =
+                writeln!(self.shapes, r#"<polygon points="{corners}" fill="{}" fill-opacity="0.12"/>"#, colour(index));
+        }
         for (index, curve) in curves.iter().enumerate() {
-            let places = Vec::from_iter(curve.iter().map(|&(x, y)| plot.place(x, y)));
+            let places = Vec::from_iter(curve.means.iter().map(|&(x, y)| plot.place(x, y)));
             let steps = String::from_iter(places.iter().map(|(x, y)| format!("H{x:.1}V{y:.1}")));
             let (x, y) = places[0];
             self.line(&format!("M{x:.1} {y:.1}{steps}"), colour(index), 1.6, DASHES[index % DASHES.len()]);
@@ -174,10 +185,23 @@ impl Canvas {
         for (arm, score) in arms.iter().zip(scores) {
             if let Some(standings) = score.standings() {
                 let name = format::shortened(arm.name, NAME_CHARS);
-                self.text(16.0, self.top + ROW / 2.0, "start", &format!("{name}: {standings}"));
-                self.top += ROW;
+                self.note(&format!("{name}: {standings}"));
             }
         }
+    }
+
+    fn cost_notes(&mut self, arms: &[NamedArm], scores: &[Score]) {
+        for (arm, score) in arms.iter().zip(scores) {
+            let name = format::shortened(arm.name, NAME_CHARS);
+            for part in score.cost_note().iter().flat_map(|note| note.split("; ")) {
+                self.note(&format!("{name}: {part}"));
+            }
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        self.text(16.0, self.top + ROW / 2.0, "start", &format::shortened(text, NOTE_CHARS));
+        self.top += ROW;
     }
 
     fn begin(&mut self, title: &str, x: Scale, y: Scale, height: f64) -> Plot {

@@ -1,14 +1,16 @@
 //! What `--dry-run` prints: a job's trials, the most that they can take, and what a pilot makes likely.
 
+use std::collections::BTreeSet;
+
 use super::format::{self, count};
 use super::job::Job;
 use super::lines::Lines;
 use super::pilot::{self, Estimate};
 use super::trial::Trial;
-use crate::config::{Arm, Caps};
-use crate::error::{Error, Result};
-use crate::job::Forecast;
-use crate::record::free_disk_mb;
+use crate::config::{Arm, Caps, Pricing};
+use crate::error::Result;
+use crate::job::{Forecast, Request};
+use crate::record::{ModelRequest, free_disk_mb};
 use crate::task::Task;
 
 pub fn text(forecast: &Forecast, pilot: Option<&Job>) -> Result<String> {
@@ -32,13 +34,14 @@ pub fn text(forecast: &Forecast, pilot: Option<&Job>) -> Result<String> {
     let mut facts = vec![
         (
             "Trials",
-            format!("{} ({}), {} at once", forecast.trials.len(), shape.join(", "), request.schedule.concurrency),
+            format!("{} ({}), up to {} at once", forecast.trials.len(), shape.join(", "), request.schedule.concurrency),
         ),
         ("Arms", arms.join(", ")),
         ("Longest time", longest_time(forecast)),
         ("Disk", disk(forecast)),
         ("Most spend", most_spend(forecast)),
     ];
+    facts.extend(prices(forecast).into_iter().map(|words| ("Cost", words)));
     if let Some(pilot) = pilot {
         facts.extend(likely(forecast, pilot)?);
     }
@@ -94,6 +97,19 @@ fn most_spend(forecast: &Forecast) -> String {
     }
 }
 
+/// Where each model's dollars will come from.
+fn prices(forecast: &Forecast) -> BTreeSet<String> {
+    let Request { experiment, host, .. } = forecast.request;
+    let words = |arm: &Arm| {
+        let model = arm.model_name.as_deref()?;
+        Some(match Pricing::new(experiment, arm).likely_source(&arm.provider_host(host)) {
+            Some(source) => format!("of {model}: from {}", source.words()),
+            None => format!("of {model}: no price is known, which `lhtb_docker.prices` can give"),
+        })
+    };
+    experiment.model_arms().filter_map(words).collect()
+}
+
 fn likely(forecast: &Forecast, pilot: &Job) -> Result<Vec<(&'static str, String)>> {
     let experiment = &forecast.request.experiment;
     let tasks = forecast.request.tasks.len();
@@ -105,19 +121,13 @@ fn likely(forecast: &Forecast, pilot: &Job) -> Result<Vec<(&'static str, String)
         let of_arms = experiment.arms.iter().map(|arm| per_trial(arm, figure)).collect::<Option<Vec<_>>>()?;
         Some(of_arms.into_iter().reduce(Estimate::plus)?.map(|sum| sum * trials_of_an_arm))
     };
-    let Some(work) = total(&|_, trial| trial.wall_sec()) else {
-        return Err(Error::input(format!("the pilot {} has no graded trial", pilot.name)).hint("let it run first"));
-    };
+    let work = total(&|_, trial| trial.wall_sec()).ok_or_else(|| pilot::no_graded_trial(pilot))?;
     let mean_sec = |work: f64| work / forecast.trials.len() as f64;
     let wall = work.map(|work| forecast.wall_sec(|_, _| Some(mean_sec(work))).unwrap_or_default());
     // What earlier attempts cost is part of what a trial costs.
     let tokens =
         total(&|arm, trial| Some(if arm.agent.calls_model() { trial.spend.likely_tokens() as f64 } else { 0.0 }));
-    let cost = total(&|arm, trial| match experiment.price(arm) {
-        _ if !arm.agent.calls_model() => Some(0.0),
-        Some(price) => Some(price.of(trial.spend.usage)),
-        None => trial.spend.cost_usd,
-    });
+    let cost = total(&|arm, trial| cost_as(arm, forecast, pilot, trial));
     let bytes = total(&|_, trial| Some(folder_bytes(&trial.folder.as_ref()?.0)));
     let difference = match pilot::detectable_difference(pilot, tasks, experiment.n_attempts) {
         Some(difference) => {
@@ -141,6 +151,24 @@ fn likely(forecast: &Forecast, pilot: &Job) -> Result<Vec<(&'static str, String)
         ("Can detect", Some(difference)),
     ];
     Ok(facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect())
+}
+
+/// What a trial of the pilot would have cost as one of `arm`.
+fn cost_as(arm: &Arm, forecast: &Forecast, pilot: &Job, trial: &Trial) -> Option<f64> {
+    if !arm.agent.calls_model() {
+        return Some(0.0);
+    }
+    let pricing = Pricing::new(&forecast.request.experiment, arm);
+    let tried = trial.record.as_ref().and_then(|record| pilot.experiment.arm(&record.arm));
+    if let Some(folder) = &trial.folder
+        && let Some(record) = &trial.record
+        && tried.is_some_and(|tried| tried.model_name == arm.model_name)
+    {
+        return folder.cost(record, &pricing).spend.cost_usd.or(trial.spend.cost_usd);
+    }
+    let host = arm.provider_host(&forecast.request.host);
+    let total = ModelRequest { host, metering: trial.spend.usage.into(), ..ModelRequest::default() };
+    pricing.charge_total(&total).spend.cost_usd.or(trial.spend.cost_usd)
 }
 
 fn words(estimate: Estimate, unit: impl Fn(f64) -> String) -> String {

@@ -20,8 +20,17 @@ pub fn signed(difference: f64) -> String {
     format!("{difference:+.4}")
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
 pub fn cost(usd: Option<f64>) -> String {
     or_none(usd.map(|usd| format!("${usd:.2}")))
+}
+
+/// Of one call.
+pub fn small_cost(usd: Option<f64>) -> String {
+    or_none(usd.map(|usd| format!("${usd:.4}")))
 }
 
 pub fn tokens(count: u64) -> String {
@@ -94,6 +103,12 @@ pub fn printable(text: &str) -> String {
         c => c,
     };
     console::strip_ansi_codes(text).chars().map(harmless).collect()
+}
+
+/// The same for a text of several lines, which keeps its tabs.
+pub fn printable_lines(text: &str) -> String {
+    let line = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t") + "\n";
+    text.lines().map(line).collect()
 }
 
 pub fn conditions(conditions: &Conditions) -> String {

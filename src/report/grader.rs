@@ -54,7 +54,8 @@ fn graders_folder(dir: &TrialDir, trial: &Trial) -> Option<PathBuf> {
     let steps = trial.record.as_ref().map_or(&[][..], |record| &record.steps);
     let graded = || steps.iter().filter(|step| step.verifier.is_some());
     let short = graded().rfind(|step| !is_full(step.rewards.as_ref().and_then(headline)));
-    let folder = dir.step(short.or(graded().next_back()).and_then(|step| step.name.as_deref())).join("verifier");
+    let name = short.or(graded().next_back()).and_then(|step| step.name.as_ref()).or(trial.step_names.last());
+    let folder = dir.step(name.map(String::as_str)).join("verifier");
     let is_inside = folder.canonicalize().ok()?.starts_with(dir.0.canonicalize().ok()?);
     is_inside.then_some(folder)
 }

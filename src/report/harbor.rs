@@ -8,12 +8,15 @@ use serde_json::{Map, Value, json};
 
 use super::job::{Arm, Job, Origin, not_a_job};
 use super::trial::Trial;
-use crate::config::{self, Experiment};
+use crate::config::{self, Experiment, PinnedDataset};
 use crate::error::{Context, Error, Result};
 use crate::record::{Exception, JobDir, TrialDir, TrialResult, TrialStatus, TrialView, read_json};
 
 /// Far above any real job: the number comes from a file, and each planned trial takes memory.
 const MAX_TRIALS: u64 = 1_000_000;
+
+/// Those of an agent's entry that our arms have too.
+const ARM_KEYS: [&str; 4] = ["model_name", "override_timeout_sec", "max_timeout_sec", "override_setup_timeout_sec"];
 
 /// The classes under which Harbor does not count a reward. It counts one under any other name.
 const VOIDING: &str = "VerifierTimeoutError RewardFileNotFoundError RewardFileEmptyError VerifierOutputParseError \
@@ -62,6 +65,8 @@ pub fn read(dir: &JobDir) -> Result<Job> {
         derived: None,
         amendments: Vec::new(),
         metadata: BTreeMap::new(),
+        moment: None,
+        audit: None,
     })
 }
 
@@ -88,6 +93,8 @@ fn started(dir: &JobDir, job_ended: bool) -> Result<Vec<(Value, Trial)>> {
             task: task_name(&config["task"]),
             task_digest: lock["task"]["digest"].as_str().map(str::to_owned),
             status: if job_ended { TrialStatus::Stopped } else { TrialStatus::Running },
+            dir: Some(folder.clone()),
+            process_rewards: folder.process_rewards(),
             ..Trial::default()
         };
         match result {
@@ -167,8 +174,7 @@ fn agents(config: &Value) -> Vec<Value> {
 
 /// What tells one arm from another. Harbor's files differ in whether they write defaults.
 fn identity(agent: &Value) -> Value {
-    let keys = ["name", "import_path", "model_name", "kwargs", "env", "override_timeout_sec", "max_timeout_sec"];
-    let mut identity = pick(agent, &keys);
+    let mut identity = pick(agent, &[&["name", "import_path", "kwargs", "env"], &ARM_KEYS[..]].concat());
     if identity["import_path"].is_null() && identity["name"].is_null() {
         identity["name"] = json!("oracle");
     }
@@ -187,10 +193,16 @@ fn task_name(task: &Value) -> Option<String> {
     Some(Path::new(path).file_name()?.to_string_lossy().into_owned())
 }
 
-/// The settings that LHTB's rules speak of.
+/// The settings that an edition's rules speak of.
 fn experiment(config: &Value) -> Result<Experiment> {
     let environment = &config["environment"];
-    let multipliers = ["timeout_multiplier", "agent_timeout_multiplier", "verifier_timeout_multiplier"];
+    let multipliers = [
+        "timeout_multiplier",
+        "agent_timeout_multiplier",
+        "verifier_timeout_multiplier",
+        "agent_setup_timeout_multiplier",
+        "environment_build_timeout_multiplier",
+    ];
     let mut settings = pick(config, &multipliers);
     settings["verifier"] = pick(&config["verifier"], &["disable", "override_timeout_sec", "max_timeout_sec"]);
     settings["environment"] =
@@ -200,6 +212,11 @@ fn experiment(config: &Value) -> Result<Experiment> {
     experiment.environment.ignore_memory = environment["memory_enforcement_policy"] == "ignore";
     let extra = ["extra_instruction_paths", "extra_instructions"].map(|key| config[key].as_array());
     experiment.extra_instructions = extra.into_iter().flatten().flatten().map(Value::to_string).collect();
+    let dataset = |entry: &Value| PinnedDataset {
+        name: entry["name"].as_str().or(entry["path"].as_str()).map(str::to_owned),
+        ..PinnedDataset::default()
+    };
+    experiment.datasets = config["datasets"].as_array().into_iter().flatten().map(dataset).collect();
     Ok(experiment)
 }
 
@@ -220,10 +237,9 @@ fn arms(trials: Vec<(Value, Trial)>, config: &Value) -> Result<Vec<Arm>> {
     let arm = |(index, (agent, trials)): (usize, (Value, Vec<Trial>))| {
         let name = &names[index];
         let is_unique = names.iter().filter(|other| *other == name).count() == 1;
-        let settings: config::Arm =
-            serde_json::from_value(pick(&agent, &["model_name", "override_timeout_sec", "max_timeout_sec"]))?;
+        let settings: config::Arm = serde_json::from_value(pick(&agent, &ARM_KEYS))?;
         let name = if is_unique { name.clone() } else { format!("{name}-{}", index + 1) };
-        Ok(Arm { name, agent: agent_name(&agent).to_owned(), settings, trials })
+        Ok(Arm { name, label: None, agent: agent_name(&agent).to_owned(), settings, trials })
     };
     groups.into_iter().enumerate().map(arm).collect()
 }

@@ -1,11 +1,14 @@
 //! A job as reports see it: its arms, each with every planned trial.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::format;
+use super::moment::Moment;
 use super::trial::Trial;
-use crate::config::{self, ArmIdentity, Experiment};
+use crate::audit::Audit;
+use crate::config::{self, ArmIdentity, Edition, Experiment, Scoring};
 use crate::error::Error;
 use crate::record::{Amendment, Derivation, Derived, HeldVariables, ImageRecord, JobDir, Provenance, Time};
 use crate::task::Metadata;
@@ -23,6 +26,10 @@ pub struct Job {
     pub amendments: Vec<Amendment>,
     /// By task.
     pub metadata: BTreeMap<String, Metadata>,
+    /// Present if the rewards are not the final ones.
+    pub moment: Option<Moment>,
+    /// Present if the reader has named one.
+    pub audit: Option<Arc<Audit>>,
 }
 
 /// The program that wrote a job.
@@ -37,6 +44,8 @@ pub enum Origin {
 
 pub struct Arm {
     pub name: String,
+    /// What the user wants it called.
+    pub label: Option<String>,
     pub agent: String,
     pub settings: config::Arm,
     /// By task, then by attempt.
@@ -46,6 +55,19 @@ pub struct Arm {
 impl Job {
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         self.arms.iter().flat_map(|arm| &arm.trials)
+    }
+
+    pub fn edition(&self) -> Option<&Edition> {
+        self.experiment.edition.as_ref()
+    }
+
+    pub fn is_scored_by_accuracy(&self) -> bool {
+        self.edition().is_some_and(|edition| edition.score == Scoring::Accuracy)
+    }
+
+    /// The kinds that the audit has found in a task. `None` without an audit of it.
+    pub fn findings_of(&self, task: &str) -> Option<Vec<String>> {
+        Some(self.audit.as_ref()?.task(task)?.kinds())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -95,7 +117,7 @@ impl Job {
 
     /// The agent's time in every task. `None` when each task keeps its own.
     pub fn budget_sec(&self, arm: &Arm) -> Option<f64> {
-        let set = arm.settings.override_timeout?.min(arm.settings.max_timeout.unwrap_or(Duration::MAX));
+        let set = self.experiment.set_budget(&arm.settings)?.min(arm.settings.max_timeout.unwrap_or(Duration::MAX));
         Some(set.as_secs_f64() * self.agent_multiplier())
     }
 
@@ -116,6 +138,10 @@ impl Job {
 }
 
 impl Arm {
+    pub fn shown_name(&self) -> &str {
+        self.label.as_ref().unwrap_or(&self.name)
+    }
+
     pub fn identity(&self) -> ArmIdentity<'_> {
         let mut addresses = Vec::from_iter(self.providers().into_keys().map(str::to_owned));
         if addresses.is_empty() {

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use super::breakdown::NamedArm;
 use super::compare::{Comparison, Entry, Paired};
+use super::flawed::Flawed;
 use super::format::{self, printable};
 use super::score::{self, Score};
 use super::table::Table;
 use super::trial::Trial;
 use super::{Breakdown, rules, standings, text};
 
-const METHOD: &str = "Errors and unfinished trials count as 0. An arm's interval is Student's t, clustered by task. Solved \
-                      means a reward of at least 0.95.";
+const METHOD: &str = "Errors and unfinished trials count as 0. An arm's interval is Clopper and Pearson's, extended to \
+                      graded rewards and clustered by task. Solved means a reward of at least 0.95.";
 /// So that the tables compile without the package booktabs, and look better with it.
 const RULES: &str =
     "\\providecommand{\\toprule}{\\hline}\\providecommand{\\midrule}{\\hline}\\providecommand{\\bottomrule}{\\hline}\n";
@@ -25,7 +26,7 @@ pub struct Paper {
 
 impl Paper {
     pub fn new(arms: &[NamedArm], comparison: Option<&Comparison>, breakdown: Option<&Breakdown>) -> Self {
-        let mut tables = vec![of_arms(arms)];
+        let mut tables = vec![of_arms(arms), of_agents(arms)];
         tables.extend(standings::table(arms));
         tables.extend(
             comparison.map(of_contrasts).into_iter().chain(breakdown.map(Breakdown::table)).chain([of_tasks(arms)]),
@@ -33,9 +34,17 @@ impl Paper {
         let mut notes = Vec::from_iter([METHOD.to_owned()].into_iter().chain(comparison.map(Comparison::method)));
         notes.extend(text::scripted_notice_of(arms));
         for NamedArm { name, job, arm } in arms {
-            notes.extend(
-                rules::worth_telling(job, arm).iter().map(|departure| format!("{name}: {}.", departure.sentence())),
-            );
+            let score = Score::of(&arm.trials);
+            notes.extend(score.cost_note().map(|note| format!("Cost of {name}: {note}.")));
+            if job.is_scored_by_accuracy() {
+                notes.push(format!("Accuracy of {name}: {}.", score.accuracy.words()));
+            }
+            let departures = rules::departures(job, arm);
+            notes.extend(departures.iter().map(|departure| format!("{name}: {}.", departure.sentence())));
+        }
+        if let Some(flawed) = Flawed::of(arms, comparison) {
+            tables.extend(flawed.tables());
+            notes.extend(flawed.notes());
         }
         Self { tables, notes }
     }
@@ -98,6 +107,20 @@ fn of_arms(arms: &[NamedArm]) -> Table {
     Table::new("Reward by arm", header, 1, arms.iter().zip(&scores).map(row).collect())
 }
 
+/// A table of its own, since that of the rewards fills a page's width.
+fn of_agents(arms: &[NamedArm]) -> Table {
+    let row = |NamedArm { name, arm, .. }: &NamedArm| {
+        let settings = &arm.settings;
+        let kwargs = settings.agent.kwargs();
+        let has_own_settings = settings.agent.name() == arm.agent;
+        let mode = settings.agent.mode().filter(|_| has_own_settings);
+        let effort = kwargs["reasoning_effort"].as_str().filter(|_| has_own_settings);
+        let agent = Vec::from_iter([arm.agent.as_str()].into_iter().chain(mode)).join(", ");
+        vec![(*name).to_owned(), agent, format::or_none(settings.model_name.as_ref()), format::or_none(effort)]
+    };
+    Table::new("Agent and model of each arm", ["Arm", "Agent", "Model", "Effort"], 3, arms.iter().map(row).collect())
+}
+
 fn of_contrasts(comparison: &Comparison) -> Table {
     let row = |(entry, paired): (&Entry, &Paired)| {
         let holm = comparison.holm_cell(paired);
@@ -111,10 +134,11 @@ fn of_contrasts(comparison: &Comparison) -> Table {
                 holm,
             ],
             counts.into(),
+            vec![comparison.spoiled_cell(entry)],
         ]
         .concat()
     };
-    let header = ["Arm", "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses"];
+    let header = ["Arm", "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses", "Spoiled"];
     Table::new(
         format!("Against {}, paired by task", comparison.baseline().name),
         header,

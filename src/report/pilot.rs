@@ -1,5 +1,7 @@
 //! What a finished pilot says of a larger job: its cost, its time, and the difference that it could detect. Pure.
 
+use std::collections::BTreeMap;
+
 use statrs::statistics::Statistics;
 
 use super::job::{Arm, Job};
@@ -7,6 +9,7 @@ use super::score::mean;
 use super::statistics::t_quantile;
 use super::trial::Trial;
 use crate::config;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -55,6 +58,19 @@ pub fn per_trial(arms: &[&Arm], tasks: usize, figure: impl Fn(&Trial) -> Option<
     Some(Estimate { likely, range })
 }
 
+/// The mean time of each task's graded trials.
+pub fn likely_sec(pilot: &Job) -> Result<BTreeMap<String, f64>> {
+    let times = by_task(&Vec::from_iter(&pilot.arms), |trial| trial.reward.and(trial.busy_sec()));
+    if times.is_empty() {
+        return Err(no_graded_trial(pilot));
+    }
+    Ok(times.into_iter().map(|(task, times)| (task.to_owned(), times.mean())).collect())
+}
+
+pub fn no_graded_trial(pilot: &Job) -> Error {
+    Error::input(format!("the pilot {} has no graded trial", pilot.name)).hint("let it run first")
+}
+
 /// The smallest true difference between two arms that `compare` finds four times in five, at the 5% level.
 pub fn detectable_difference(pilot: &Job, tasks: usize, attempts: u32) -> Option<f64> {
     let arms = Vec::from_iter(
@@ -84,7 +100,7 @@ type ByTask<'a> = Vec<(&'a str, Vec<f64>)>;
 
 /// The tasks that have any value of `figure`.
 fn by_task<'a>(arms: &[&'a Arm], figure: impl Fn(&Trial) -> Option<f64>) -> ByTask<'a> {
-    let mut tasks = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let mut tasks = BTreeMap::<_, Vec<_>>::new();
     for trial in arms.iter().flat_map(|arm| &arm.trials) {
         if let Some(value) = figure(trial) {
             tasks.entry(trial.task_label()).or_default().push(value);

@@ -1,19 +1,19 @@
-//! Where an arm departs from LHTB's submission rules, or from the conditions that they take for granted.
+//! Where an arm departs from its edition's rules, or from the conditions that any score takes for granted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::edition::{self, Check};
 use super::job::{Arm, Job, Origin};
+use super::moment::Moment;
 use super::trial::Trial;
 use super::{amendments, format};
-use crate::config::{FeedbackMode, Services};
-use crate::record::{Cause, Derivation, Fate, StillProof, TrialRecord, TrialStatus, Wake};
+use crate::config::{Edition, FeedbackMode, Services};
+use crate::record::{Cause, Derivation, EarlierAttempt, Fate, Owner, StillProof, TrialRecord, TrialStatus, Wake};
 
-const TASKS: usize = 46;
-const BUDGET_SEC: f64 = 5400.0;
-/// The rules that mean nothing for other tasks.
-const ONLY_LHTBS: [&str; 5] = ["tasks", "attempts", "budget", "agent", "artifacts"];
+/// The rules that mean nothing without an edition.
+const OF_EDITIONS: [&str; 3] = ["agent", "artifacts", "setup_timeout"];
 
 #[derive(Serialize)]
 pub struct Departure {
@@ -22,9 +22,15 @@ pub struct Departure {
     pub detail: String,
     /// Empty when it is a setting of the whole arm.
     pub trials: Vec<String>,
+    /// Whether the edition's leaderboard would refuse the arm for it.
+    pub breaks_a_rule: bool,
 }
 
 impl Departure {
+    fn new(rule: &'static str, detail: String, trials: Vec<String>) -> Self {
+        Self { rule, detail, trials, breaks_a_rule: false }
+    }
+
     pub fn sentence(&self) -> String {
         if self.trials.is_empty() {
             self.detail.clone()
@@ -35,33 +41,59 @@ impl Departure {
 }
 
 pub fn departures(job: &Job, arm: &Arm) -> Vec<Departure> {
-    let mut found: Vec<_> = of_settings(job, arm)
-        .into_iter()
-        .filter(|(_, applies, _)| *applies)
-        .map(|(rule, _, detail)| Departure { rule, detail, trials: Vec::new() })
-        .collect();
+    let mut checks = job.edition().map(|edition| edition::checks(job, arm, edition)).unwrap_or_default();
+    checks.extend(of_settings(job, arm));
+    checks.retain(|(_, applies, _)| *applies);
+    let mut found =
+        Vec::from_iter(checks.into_iter().map(|(rule, _, detail)| Departure::new(rule, detail, Vec::new())));
     found.extend(of_amendments(job, arm));
     found.extend(of_builds(job, arm));
     for (rule, applies, what) in OF_TRIALS {
         let trials: Vec<_> = arm.trials.iter().filter(|it| applies(it)).map(|it| it.label().to_owned()).collect();
         if !trials.is_empty() {
-            found.push(Departure { rule, detail: format!("{} {what}", format::count(trials.len(), "trial")), trials });
+            found.push(Departure::new(rule, format!("{} {what}", format::count(trials.len(), "trial")), trials));
         }
     }
+    match job.edition() {
+        Some(edition) => found.iter_mut().for_each(|it| it.breaks_a_rule = !edition.tolerates(it.rule)),
+        None => found.retain(|departure| !OF_EDITIONS.contains(&departure.rule)),
+    }
+    found.sort_by_key(|departure| !departure.breaks_a_rule);
     found
 }
 
-/// Whether the job looks like a run of LHTB, or of a part of it.
-pub fn is_lhtb(job: &Job) -> bool {
-    let has_its_form = |arm: &Arm| arm.by_task().len() == TASKS || job.budget_sec(arm) == Some(BUDGET_SEC);
-    job.experiment.expected_shape.is_some() || job.arms.iter().any(has_its_form)
+pub fn are_met(departures: &[Departure]) -> bool {
+    !departures.iter().any(|departure| departure.breaks_a_rule)
 }
 
-/// The departures that a reader needs, who may not be running LHTB.
-pub fn worth_telling(job: &Job, arm: &Arm) -> Vec<Departure> {
-    let mut all = departures(job, arm);
-    all.retain(|departure| is_lhtb(job) || !ONLY_LHTBS.contains(&departure.rule));
-    all
+/// What stands above the departures. `None` if there is nothing to say.
+pub fn verdict(job: &Job, departures: &[Departure]) -> Option<String> {
+    let Some(Edition { title, .. }) = job.edition() else {
+        return (!departures.is_empty()).then(|| "Departures from a plain run:".to_owned());
+    };
+    let broken = departures.iter().filter(|departure| departure.breaks_a_rule).count();
+    let verdict = match (broken, departures.len() - broken) {
+        (0, 0) => "met".to_owned(),
+        (0, tolerated) => format!("met, with {} that they tolerate", format::count(tolerated, "departure")),
+        (_, 0) => format!("not met, {}", format::count(broken, "departure")),
+        (_, tolerated) => {
+            format!("not met, {}, and then {tolerated} that they tolerate", format::count(broken, "departure"))
+        }
+    };
+    Some(format!("{title}'s submission rules: {verdict}"))
+}
+
+/// The rules of which a job's folder holds no evidence.
+pub fn unchecked(job: &Job) -> Vec<String> {
+    let Some(edition) = job.edition() else { return Vec::new() };
+    let mut rules = edition.unchecked.clone();
+    if edition::official_notice(job).is_none() {
+        rules.insert(0, format!("the tasks are those of {}, unchanged", edition.title));
+    }
+    if matches!(job.origin, Origin::Harbor { .. }) && edition.budget.is_some() {
+        rules.push("Harbor honoured continue_until_timeout, with binary feedback".to_owned());
+    }
+    rules
 }
 
 fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
@@ -77,7 +109,7 @@ fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
                 amendments::sentence(change, &own)
             );
             if !own.is_empty() {
-                found.push(Departure { rule: "amended", detail, trials: Vec::new() });
+                found.push(Departure::new("amended", detail, Vec::new()));
             }
             let rerun = own.iter().filter(|trial| trial.fate == Fate::RunAgain && trial.reward.is_some());
             had_rewards.extend(rerun.map(|trial| trial.name.clone()));
@@ -87,11 +119,11 @@ fn of_amendments(job: &Job, arm: &Arm) -> Vec<Departure> {
     }
     if !were_void.is_empty() {
         let detail = format!("{} run again after a void reward", format::count(were_void.len(), "trial"));
-        found.insert(0, Departure { rule: "rerun_after_void", detail, trials: were_void });
+        found.insert(0, Departure::new("rerun_after_void", detail, were_void));
     }
     if !had_rewards.is_empty() {
         let detail = format!("{} run again after a valid reward", format::count(had_rewards.len(), "trial"));
-        found.insert(0, Departure { rule: "rerun_with_reward", detail, trials: had_rewards });
+        found.insert(0, Departure::new("rerun_with_reward", detail, had_rewards));
     }
     found
 }
@@ -118,26 +150,16 @@ fn of_builds(job: &Job, arm: &Arm) -> Option<Departure> {
     }
     let detail =
         format!("{} of tasks that ran on more than one build of an image", format::count(trials.len(), "trial"));
-    Some(Departure { rule: "image_builds", detail, trials })
+    Some(Departure::new("image_builds", detail, trials))
 }
 
-/// The rules of which a job's folder holds no evidence.
-pub fn unchecked(job: &Job) -> Vec<&'static str> {
-    let mut rules = vec!["the tasks are LHTB's own, unchanged", "the agent did not visit LHTB's site or repository"];
-    if matches!(job.origin, Origin::Harbor { .. }) {
-        rules.push("Harbor honoured continue_until_timeout, with binary feedback");
-    }
-    rules
-}
-
-fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
+fn of_settings(job: &Job, arm: &Arm) -> Vec<Check> {
     let experiment = &job.experiment;
     let environment = &experiment.environment;
     let verifier = &experiment.verifier;
     let any_record = |test: fn(&TrialRecord) -> bool| arm.trials.iter().any(|trial| recorded(trial, test));
-    let tasks = arm.by_task();
-    let all_known = arm.trials.iter().all(|trial| trial.task.is_some());
-    let attempts = tasks.values().map(Vec::len).max().unwrap_or_default();
+    let of_setup = [experiment.agent_setup_timeout_multiplier, experiment.environment_build_timeout_multiplier];
+    let has_other_setup = of_setup.iter().any(Option::is_some) || arm.settings.override_setup_timeout.is_some();
     let multipliers = [Some(experiment.timeout_multiplier), experiment.agent_timeout_multiplier];
     let multiplier = multipliers.into_iter().flatten().find(|factor| *factor != 1.0);
     let verifier_scaled = experiment.verifier_timeout_multiplier.unwrap_or(experiment.timeout_multiplier) != 1.0;
@@ -156,6 +178,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
     let ignored = &arm.settings.ignored_options;
     let derivation = format!("It is {}", job.derivation().unwrap_or_default());
     vec![
+        ("at", job.moment.is_some(), job.moment.map(Moment::sentence).unwrap_or_default()),
         ("regrade", job.is(Derivation::Regrade), derivation.clone()),
         ("fork", job.is(Derivation::Fork), derivation),
         ("provider", providers.len() > 1, format!("It ran on more than one provider: {}", list(providers))),
@@ -163,17 +186,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
         ("ignored_options", !ignored.is_empty(), format!("These `kwargs` were ignored: {}", ignored.join(", "))),
         ("scripted_model", job.is_scripted(arm), "The model was scripted".into()),
         ("agent", ["oracle", "nop"].contains(&&*arm.agent), format!("The {} agent calls no model", arm.agent)),
-        (
-            "tasks",
-            all_known && tasks.len() != TASKS,
-            format!("It has {}, and LHTB has {TASKS}", format::count(tasks.len(), "task")),
-        ),
-        ("attempts", attempts > 1, format!("A task has {attempts} trials, and LHTB allows one")),
-        (
-            "budget",
-            job.budget_sec(arm) != Some(BUDGET_SEC),
-            format!("The agent's time is {}, and LHTB's is {BUDGET_SEC} s", job.budget(arm)),
-        ),
+        ("setup_timeout", has_other_setup, "The time for building or for the agent's set-up is overridden".into()),
         ("multiplier", multiplier.is_some(), format!("Timeouts are multiplied by {}", multiplier.unwrap_or(1.0))),
         (
             "verifier_timeout",
@@ -222,7 +235,7 @@ fn of_settings(job: &Job, arm: &Arm) -> Vec<(&'static str, bool, String)> {
 
 type TrialRule = (&'static str, fn(&Trial) -> bool, &'static str);
 
-const OF_TRIALS: [TrialRule; 11] = [
+const OF_TRIALS: [TrialRule; 13] = [
     (
         "unenforced_limits",
         |trial| recorded(trial, |it| it.conditions.iter().any(|it| !it.unenforced_limits.is_empty())),
@@ -235,6 +248,11 @@ const OF_TRIALS: [TrialRule; 11] = [
         "retried",
         |trial| recorded(trial, |it| it.earlier_attempts.iter().any(|it| it.restored_from.is_none() && !it.amended)),
         "started again after a fault",
+    ),
+    (
+        "retried_on_verdict",
+        |trial| recorded(trial, |it| it.earlier_attempts.iter().any(was_retried_on_verdict)),
+        "started again after a failure of the agent's or the task's own",
     ),
     (
         "restored",
@@ -252,7 +270,12 @@ const OF_TRIALS: [TrialRule; 11] = [
         "whose containers stopped and lost their processes",
     ),
     ("refused", |trial| recorded(trial, |it| it.wakes().any(Wake::was_refused)), "with text that the provider refused"),
-    ("cap_reached", |trial| recorded(trial, reached_cap), "ended by a cap on tokens or cost"),
+    (
+        "cap_reached",
+        |trial| recorded(trial, |it| has_ended_with(it, Cause::CapReached)),
+        "ended by a cap on tokens or cost",
+    ),
+    ("stopped", |trial| recorded(trial, |it| has_ended_with(it, Cause::Stopped)), "ended early with `stop`"),
     (
         "spared_processes",
         |trial| recorded(trial, |it| proofs(it).any(|proof| !proof.spared.is_empty())),
@@ -264,12 +287,18 @@ fn recorded(trial: &Trial, test: fn(&TrialRecord) -> bool) -> bool {
     trial.record.as_ref().is_some_and(test)
 }
 
-fn reached_cap(record: &TrialRecord) -> bool {
-    record.steps.iter().flat_map(|step| &step.agent_end).any(|end| end.cause == Cause::CapReached)
+/// Only a job's own list of exceptions to retry brings this about.
+fn was_retried_on_verdict(attempt: &EarlierAttempt) -> bool {
+    let is_spoiled = matches!(Owner::of(&attempt.exception.exception_type), Owner::Machine | Owner::Provider);
+    attempt.retried && !attempt.exception.may_retry() && !is_spoiled
+}
+
+fn has_ended_with(record: &TrialRecord, cause: Cause) -> bool {
+    record.steps.iter().flat_map(|step| &step.agent_end).any(|end| end.cause == cause)
 }
 
 /// Those of the interim gradings, then those of the final ones.
 pub fn proofs(record: &TrialRecord) -> impl Iterator<Item = &StillProof> {
-    let interim = record.phases().flat_map(|phase| &phase.grading).map(|grading| &grading.still);
+    let interim = record.interim_gradings().map(|grading| &grading.still);
     interim.chain(record.steps.iter().flat_map(|step| &step.still))
 }

@@ -1,12 +1,12 @@
 //! The totals of one arm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::trial::Trial;
-use super::{format, statistics};
-use crate::record::{Spend, TrialStatus, Unmetered};
+use super::{cost, format, statistics};
+use crate::record::{CostBasis, Spend, TrialStatus, is_full};
 
 /// The reward from which LHTB calls a task solved.
 pub const SOLVED: f64 = 0.95;
@@ -17,13 +17,16 @@ pub struct Score {
     pub planned: usize,
     pub graded: usize,
     pub errors: usize,
+    /// By the machine or the provider. They are among the errors.
+    pub spoiled: usize,
     pub unfinished: usize,
-    /// LHTB's: over all planned trials, with 0 for each that has no reward.
+    /// Over all planned trials, with 0 for each that has no reward.
     pub mean: f64,
-    /// 95%, clustered by task. There is none for one task, or without spread.
+    /// 95%, clustered by task. There is none for one task.
     pub interval: Option<[f64; 2]>,
     /// For each k up to the fewest attempts that a task has. Empty if that is one.
     pub passes: Vec<Passes>,
+    pub accuracy: Accuracy,
     /// Over the graded trials and the void ones.
     pub graded_mean: Option<f64>,
     /// They are among the errors.
@@ -38,7 +41,12 @@ pub struct Score {
     pub spend: Spend,
     /// Trials that used tokens at an unknown price, which the cost leaves out.
     pub unpriced: usize,
+    cost_sources: BTreeSet<&'static str>,
+    #[serde(skip)]
+    cost_basis: CostBasis,
     pub agent_sec: f64,
+    /// The mean of the trials that have one.
+    pub cpu_pressure: Option<f64>,
 }
 
 /// The share of tasks that at least one, and that every one, of `k` attempts solves.
@@ -47,6 +55,35 @@ pub struct Passes {
     pub k: usize,
     pub pass_at_k: f64,
     pub pass_hat_k: f64,
+}
+
+/// The share of all trials that have the full reward, as Terminal-Bench scores.
+#[derive(Serialize)]
+pub struct Accuracy {
+    pub share: f64,
+    /// With the tasks held fixed. There is none unless each has two attempts.
+    pub standard_error: Option<f64>,
+}
+
+impl Accuracy {
+    fn of(by_task: &[Vec<f64>]) -> Self {
+        let success = |reward: &f64| f64::from(is_full(Some(*reward)));
+        let variance = |rewards: &Vec<f64>| {
+            let share = mean(rewards.iter().map(success))?;
+            (rewards.len() > 1).then(|| share * (1.0 - share) / (rewards.len() - 1) as f64)
+        };
+        let variances: Option<f64> = by_task.iter().map(variance).sum();
+        Self {
+            share: mean(by_task.iter().flatten().map(success)).unwrap_or_default(),
+            standard_error: variances.map(|sum| sum.sqrt() / by_task.len().max(1) as f64),
+        }
+    }
+
+    /// Such as `41.2%, with a standard error of 1.3 for these very tasks`.
+    pub fn words(&self) -> String {
+        let error = |it: f64| format!(", with a standard error of {:.1} for these very tasks", 100.0 * it);
+        format!("{:.1}%{}", 100.0 * self.share, self.standard_error.map(error).unwrap_or_default())
+    }
 }
 
 /// How many trials reached each reward.
@@ -63,9 +100,11 @@ pub struct Solved {
 impl Score {
     pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
         let trials = Vec::from_iter(trials);
-        let mut by_task = BTreeMap::<_, Vec<_>>::new();
-        trials.iter().for_each(|it| by_task.entry(&it.task).or_default().push(it.reward.unwrap_or_default()));
-        let by_task = Vec::from_iter(by_task.into_values());
+        let by_task = rewards_by_task(trials.iter().copied());
+        // A second grading of the same work is no second try at the task.
+        let mut works = BTreeSet::new();
+        let tries = trials.iter().copied().filter(|trial| trial.regraded_work().is_none_or(|work| works.insert(work)));
+        let tries_by_task = rewards_by_task(tries);
         let rewards: Vec<_> = trials.iter().filter_map(|trial| trial.reward).collect();
         let reaching = |threshold| rewards.iter().filter(|reward| **reward >= threshold).count();
         let undoubted = trials.iter().filter(|trial| !trial.is_doubted());
@@ -73,14 +112,18 @@ impl Score {
         for failure in trials.iter().filter_map(|trial| trial.error()) {
             *errors_by_cause.entry(failure.class.clone()).or_default() += 1;
         }
+        let mut cost_basis = CostBasis::default();
+        trials.iter().for_each(|trial| cost_basis.add(&trial.cost_basis));
         Self {
             planned: trials.len(),
             graded: rewards.len(),
             errors: trials.iter().filter(|trial| trial.status == TrialStatus::Error).count(),
+            spoiled: trials.iter().filter(|trial| trial.is_spoiled()).count(),
             unfinished: trials.iter().filter(|trial| !trial.is_finished()).count(),
             mean: mean(trials.iter().map(|trial| trial.reward.unwrap_or_default())).unwrap_or_default(),
             interval: statistics::clustered_interval(&by_task),
-            passes: passes(&by_task),
+            passes: passes(&tries_by_task),
+            accuracy: Accuracy::of(&tries_by_task),
             graded_mean: mean(trials.iter().filter_map(|trial| trial.graded_reward())),
             void: trials.iter().filter(|trial| trial.is_void()).count(),
             doubted: trials.iter().filter(|trial| trial.is_doubted()).count(),
@@ -88,8 +131,11 @@ impl Score {
             solved: Solved { nearly: reaching(0.9), official: reaching(SOLVED), fully: reaching(1.0) },
             errors_by_cause,
             spend: trials.iter().map(|trial| trial.spend).sum(),
-            unpriced: trials.iter().filter(|it| it.spend.usage.total() > 0 && it.spend.cost_usd.is_none()).count(),
+            unpriced: trials.iter().filter(|trial| trial.cost_basis.unpriced_tokens > 0).count(),
+            cost_sources: cost_basis.source_names(),
+            cost_basis,
             agent_sec: trials.iter().filter_map(|trial| trial.agent_sec()).fold(0.0, |sum, seconds| sum + seconds),
+            cpu_pressure: mean(trials.iter().filter_map(|trial| trial.cpu_pressure())),
         }
     }
 
@@ -139,24 +185,41 @@ impl Score {
     }
 
     pub fn cost(&self) -> String {
-        let is_partial = self.unpriced > 0 || self.spend.unmetered.requests > 0;
+        let is_partial = self.unpriced > 0 || self.cost_basis.lacks_tiers || self.spend.unmetered.requests > 0;
         let floor = if is_partial && self.spend.cost_usd.is_some() { "at least " } else { "" };
         format!("{floor}{}", format::cost(self.spend.cost_usd))
     }
 
-    /// What the tokens and the cost leave out, such as `3 requests, estimated at 40.0k tokens and $0.12`.
+    /// Such as `from the job's prices`.
+    pub fn cost_basis(&self) -> Option<String> {
+        cost::basis(&self.cost_basis)
+    }
+
+    /// What the tokens and the cost leave out.
     pub fn unmetered(&self) -> Option<String> {
-        let Unmetered { requests, estimated_tokens, estimated_cost_usd } = self.spend.unmetered;
-        let cost = estimated_cost_usd.map(|cost| format!(" and {}", format::cost(Some(cost)))).unwrap_or_default();
-        let count = format::count(requests as usize, "request");
-        let tokens = format::tokens(estimated_tokens);
-        (requests > 0).then(|| format!("{count}, estimated at {tokens} tokens{cost}"))
+        cost::unmetered(self.spend.unmetered)
+    }
+
+    /// For below a table: the cost, where it comes from and what it leaves out. `None` if no model was paid.
+    pub fn cost_note(&self) -> Option<String> {
+        let note = cost::footnote(&self.cost_basis, self.spend.unmetered)?;
+        Some(if self.spend.cost_usd.is_some() {
+            format!("{}, {note}", self.cost())
+        } else {
+            format!("unknown; {note}")
+        })
     }
 
     /// Such as `2 VerifierTimeoutError, 1 HealthcheckError`.
     pub fn causes(&self) -> String {
         Vec::from_iter(self.errors_by_cause.iter().map(|(cause, count)| format!("{count} {cause}"))).join(", ")
     }
+}
+
+fn rewards_by_task<'a>(trials: impl Iterator<Item = &'a Trial>) -> Vec<Vec<f64>> {
+    let mut by_task = BTreeMap::<_, Vec<_>>::new();
+    trials.for_each(|it| by_task.entry(&it.task).or_default().push(it.reward.unwrap_or_default()));
+    by_task.into_values().collect()
 }
 
 fn passes(by_task: &[Vec<f64>]) -> Vec<Passes> {

@@ -1,32 +1,35 @@
 //! Why one trial has its reward, on one screen.
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::evidence::Evidence;
 use super::grader::GraderFiles;
 use super::lines::Lines;
 use super::progress::interim_rewards;
+use super::reading::Reading;
+use super::story;
 use super::trial::Trial;
-use super::{export, format};
+use super::{cost, export, format};
+use crate::agent::trajectory::{Source, Step, ToolCall};
 use crate::agent::{self, transcript};
 use crate::checkpoint::{self, Verb};
 use crate::job::StoredJob;
 use crate::record::{CheckpointRecord, End, Finding, Owner, PlannedTrial, TrialRecord, TrialStatus, headline, is_full};
 
 const COMMANDS: usize = 5;
-const LINE_CHARS: usize = 160;
+pub(super) const LINE_CHARS: usize = 160;
 const MESSAGE_CHARS: usize = 300;
 const LIST_ITEMS: usize = 8;
 
 pub struct Explanation<'a> {
-    planned: &'a PlannedTrial,
-    trial: Trial,
-    grader: GraderFiles,
+    pub(super) planned: &'a PlannedTrial,
+    pub(super) trial: Trial,
+    pub(super) grader: GraderFiles,
     /// Absent without a final checkpoint.
-    changes: Option<Changes>,
-    last_commands: Vec<String>,
-    last_message: Option<String>,
+    pub(super) changes: Option<Changes>,
+    pub(super) last_commands: Vec<String>,
+    pub(super) last_message: Option<String>,
     /// Absent without a finding.
     repeat: Option<Repeat>,
     next: Vec<String>,
@@ -40,32 +43,54 @@ enum Repeat {
 }
 
 #[derive(Default, Serialize)]
-struct Changes {
-    added: usize,
-    changed: usize,
-    deleted: usize,
+pub(super) struct Changes {
+    pub(super) added: usize,
+    pub(super) changed: usize,
+    pub(super) deleted: usize,
     /// The first few.
     paths: Vec<String>,
 }
 
 impl<'a> Explanation<'a> {
     /// `job_argument` is the job's folder as the user would type it.
-    pub fn read(job: &StoredJob, planned: &'a PlannedTrial, job_argument: &str) -> Self {
-        let trial = Trial::read(&job.dir, planned, job.dir.has_runner());
+    pub fn read(reading: &Reading, planned: &'a PlannedTrial, job_argument: &str) -> Self {
+        let trial = reading.trial(planned);
+        let Some(job) = reading.ours() else { return Self::of_harbor(planned, trial, job_argument) };
         let changes = changes(job, planned);
         let next = next_commands(&trial, planned, changes.is_some(), job_argument);
         let wakes = Vec::from_iter(trial.record.iter().flat_map(TrialRecord::wakes));
         let last_message = wakes.iter().rev().find_map(|wake| wake.last_message.clone());
         let last_commands = last_commands(job, planned, trial.record.as_ref());
-        let repeat = Evidence::of(&trial).finding().map(|finding| Repeat::of(finding, job, planned, job_argument));
+        let repeat = Evidence::of(&trial).finding().map(|it| Repeat::of(it, job, planned, &trial, job_argument));
         Self { planned, grader: GraderFiles::of(&trial), changes, last_commands, last_message, repeat, next, trial }
     }
 
+    fn of_harbor(planned: &'a PlannedTrial, trial: Trial, job_argument: &str) -> Self {
+        let chapters = trial.dir.iter().flat_map(|dir| story::of_harbor(dir, &trial));
+        let steps = Vec::from_iter(chapters.flat_map(|chapter| chapter.steps));
+        let commands = Vec::from_iter(steps.iter().flat_map(|step| &step.tool_calls).map(ToolCall::input));
+        let has_said = |step: &&Step| step.source == Source::Agent && !step.message.is_empty();
+        Self {
+            planned,
+            grader: GraderFiles::of(&trial),
+            changes: None,
+            last_commands: last(&commands, COMMANDS),
+            last_message: steps.iter().rfind(has_said).map(|step| step.message.clone()),
+            repeat: None,
+            next: vec![format!("lhtb-docker logs {job_argument} {}", quoted(&planned.name))],
+            trial,
+        }
+    }
+
     pub fn json(&self) -> String {
+        export::pretty(&self.document())
+    }
+
+    pub(super) fn document(&self) -> Value {
         let planned = self.planned;
         let trial = &self.trial;
         let evidence = Evidence::of(trial);
-        export::pretty(&json!({
+        json!({
             "format": export::FORMAT,
             "trial": planned.name,
             "task": planned.task,
@@ -78,9 +103,18 @@ impl<'a> Explanation<'a> {
             "void_rewards": trial.void_rewards(),
             "ruling": evidence.ruling,
             "gradings": evidence.watches,
+            "leaks": Vec::from_iter(trial.record.iter().flat_map(|it| &it.steps).flat_map(|step| &step.leak)),
             "repeat": self.repeat.as_ref().and_then(Repeat::command),
             "end": self.end(),
             "agent_sec": trial.agent_sec(),
+            "tests_sec": trial.tests_sec(),
+            "provider_lost_sec": trial.record.as_ref().map(|record| record.provider_lost_sec),
+            "suspended_sec": trial.record.as_ref().map(|record| record.suspended_sec),
+            "cpu_pressure": trial.cpu_pressure(),
+            "usage": trial.spend.usage,
+            "cost_usd": trial.spend.cost_usd,
+            "cost_sources": trial.cost_basis.source_names(),
+            "unmetered": trial.spend.unmetered,
             "exception": trial.exception,
             "fault": self.fault(),
             "interim_rewards": export::interim_rewards_json(trial),
@@ -91,7 +125,7 @@ impl<'a> Explanation<'a> {
             "changes": self.changes,
             "notes": trial.notes(),
             "next": self.next,
-        }))
+        })
     }
 
     pub fn text(&self) -> String {
@@ -120,8 +154,13 @@ impl<'a> Explanation<'a> {
         sections.extend([
             ("To repeat", self.repeat.iter().map(Repeat::words).collect()),
             ("Agent's end", Vec::from_iter(self.end().map(|end| self.end_words(end)))),
+            ("Tests' time", Vec::from_iter(trial.tests_sec().map(|seconds| format::duration(Some(seconds))))),
+            ("Time lost", trial.time_lost()),
+            ("CPU pressure", Vec::from_iter(trial.cpu_pressure().map(format::percent))),
+            ("Spend", Vec::from_iter(self.spend_words())),
             ("Exception", failure.collect()),
             ("Notes", last(trial.notes(), 3).iter().map(short).collect()),
+            ("Rounds", Vec::from_iter(trial.rounds())),
             ("Interim rewards", Vec::from_iter((!interim.is_empty()).then(|| latest(&interim, 16)))),
             ("Last commands", self.last_commands.iter().map(|command| format!("$ {}", short(command))).collect()),
             (
@@ -177,6 +216,11 @@ impl<'a> Explanation<'a> {
         }
     }
 
+    fn spend_words(&self) -> Option<String> {
+        let Trial { spend, cost_basis, .. } = &self.trial;
+        Some(format!("{}; {}", format::spend(*spend), cost::footnote(cost_basis, spend.unmetered)?))
+    }
+
     fn end_words(&self, end: &End) -> String {
         let detail =
             Some(format::shortened(&end.detail, LINE_CHARS)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
@@ -193,7 +237,12 @@ impl<'a> Explanation<'a> {
 }
 
 impl Repeat {
-    fn of(finding: &Finding, job: &StoredJob, planned: &PlannedTrial, job_argument: &str) -> Self {
+    fn of(finding: &Finding, job: &StoredJob, planned: &PlannedTrial, trial: &Trial, job_argument: &str) -> Self {
+        let mut leaks = trial.record.iter().flat_map(|record| &record.steps).flat_map(|step| &step.leak);
+        if let Some(leak) = leaks.find(|leak| leak.reason == finding.reason) {
+            let trial = quoted(&planned.name);
+            return Self::Command(format!("lhtb-docker calls {job_argument} {trial} --request {}", leak.call));
+        }
         let Some(point) = &finding.checkpoint else {
             return Self::Impossible("it takes the agent's live processes, which no checkpoint holds".to_owned());
         };
@@ -230,7 +279,7 @@ impl Changes {
 }
 
 fn changes(job: &StoredJob, planned: &PlannedTrial) -> Option<Changes> {
-    let work = job.work(planned, CheckpointRecord::FINAL, false).ok()?;
+    let work = job.work(planned, CheckpointRecord::FINAL).ok()?;
     let mut changes = Changes::default();
     for difference in work.differences().iter().filter(|it| !it.is_folder()) {
         *match difference.verb {
@@ -296,7 +345,7 @@ fn latest(items: &[String], count: usize) -> String {
 }
 
 /// The start of a list that has `length` items in all.
-fn first(items: &[String], length: usize) -> String {
+pub(super) fn first(items: &[String], length: usize) -> String {
     let shown = Vec::from_iter(items.iter().take(LIST_ITEMS).map(|item| format::shortened(item, 80)));
     let more = Some(length - shown.len()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     shown.join(", ") + &more.unwrap_or_default()

@@ -1,14 +1,17 @@
 //! A job's results for a terminal.
 
+use std::collections::BTreeMap;
+
 use super::NamedArm;
 use super::evidence::Evidence;
+use super::flawed::Flawed;
 use super::format;
 use super::job::{Arm, Job};
 use super::lines::Lines;
 use super::score::Score;
 use super::trial::Trial;
-use super::{Breakdown, rules};
-use crate::record::Derivation;
+use super::{Breakdown, edition, rules};
+use crate::record::{Change, Derivation};
 
 pub const SCRIPTED: &str = "The model was scripted: these rewards test the set-up and say nothing about a real model.";
 
@@ -20,44 +23,60 @@ pub fn summary(job: &Job) -> String {
     }
     moved_rewards(&mut lines, job);
     lines.gap();
+    add_means(&mut lines, job);
+    lines.finish()
+}
+
+pub fn means(job: &Job) -> String {
+    let mut lines = Lines::default();
+    add_means(&mut lines, job);
+    lines.finish()
+}
+
+fn add_means(lines: &mut Lines, job: &Job) {
     for arm in &job.arms {
         let score = Score::of(&arm.trials);
-        let of_arm = if job.arms.len() > 1 { format!(" of {}", arm.name) } else { String::new() };
+        let of_arm = if job.arms.len() > 1 { format!(" of {}", arm.shown_name()) } else { String::new() };
         lines.line(format!("Mean reward{of_arm}: {:.4} ({})", score.mean, score.basis()));
+        if job.is_scored_by_accuracy() {
+            lines.line(format!("Accuracy{of_arm}: {}", score.accuracy.words()));
+        }
         if let Some(standings) = score.standings() {
             lines.line(format!("Rewards{of_arm}: {standings}"));
+        }
+        if let Some(note) = score.cost_note() {
+            lines.line(format!("Cost{of_arm}: {note}"));
         }
     }
     if let Some(notice) = scripted_notice(job) {
         lines.line(notice);
     }
-    lines.finish()
 }
 
 /// The trials, all totals and the submission rules.
 pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> String {
     let mut lines = Lines::default();
     lines.line(format!("Job {}: {}", job.name, byline(job)));
+    job.moment.into_iter().for_each(|moment| lines.line(moment.sentence() + "."));
     for arm in &job.arms {
         trials(&mut lines, job, arm);
         totals(&mut lines, job, arm);
-        let departures = rules::worth_telling(job, arm);
+        let departures = rules::departures(job, arm);
         lines.gap();
-        if rules::is_lhtb(job) {
-            lines.line(verdict(departures.len()));
-        } else if !departures.is_empty() {
-            lines.line("Departures from a plain run:");
-        }
+        rules::verdict(job, &departures).into_iter().for_each(|verdict| lines.line(verdict));
         departures.iter().for_each(|departure| lines.line(format!("  - {}", departure.sentence())));
     }
     moved_rewards(&mut lines, job);
+    Flawed::of(&job.named_arms(), None).iter().for_each(|flawed| flawed.add_to(&mut lines));
     if let Some(breakdown) = &breakdown {
         lines.titled(&breakdown.table());
     }
-    if rules::is_lhtb(job) {
-        lines.gap();
+    lines.gap();
+    edition::official_notice(job).into_iter().for_each(|notice| lines.line(notice));
+    let unchecked = rules::unchecked(job);
+    if !unchecked.is_empty() {
         lines.line("A job's folder cannot show that:");
-        rules::unchecked(job).iter().for_each(|rule| lines.line(format!("  - {rule}")));
+        unchecked.iter().for_each(|rule| lines.line(format!("  - {rule}")));
     }
     if let Some(notice) = scripted_notice(job) {
         lines.gap();
@@ -91,17 +110,10 @@ pub fn byline(job: &Job) -> String {
     Vec::from_iter([job.derivation(), Some(job.writer()), started, took, unfinished].into_iter().flatten()).join(", ")
 }
 
-pub fn verdict(departures: usize) -> String {
-    match departures {
-        0 => "LHTB's submission rules: met".to_owned(),
-        count => format!("LHTB's submission rules: not met, {}", format::count(count, "departure")),
-    }
-}
-
 fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
     if job.arms.len() > 1 {
         lines.gap();
-        lines.line(format!("Arm {}", arm.name));
+        lines.line(format!("Arm {}", arm.shown_name()));
     }
     let row = |trial: &Trial| {
         [
@@ -146,6 +158,7 @@ fn moved_rewards(lines: &mut Lines, job: &Job) {
     if !moved.is_empty() {
         lines.table(["Moved", "Before", "Now"], &[0], &moved);
     }
+    repeated_gradings(lines, &regraded);
     let lacks_processes = |trial: &&Trial| trial.record.as_ref().is_some_and(|it| it.restored_without_processes);
     let lacking = Vec::from_iter(job.trials().filter(lacks_processes).map(Trial::label));
     if !lacking.is_empty() {
@@ -153,10 +166,33 @@ fn moved_rewards(lines: &mut Lines, job: &Job) {
     }
 }
 
+/// In a regrade with `-k`.
+fn repeated_gradings(lines: &mut Lines, regraded: &[&Trial]) {
+    let mut by_work = BTreeMap::<_, Vec<_>>::new();
+    for (parent, trial) in regraded.iter().filter_map(|trial| Some((trial.parent()?, trial))) {
+        by_work.entry(&parent.trial).or_default().push(format::reward(trial.reward));
+    }
+    by_work.retain(|_, rewards| rewards.len() > 1);
+    if by_work.is_empty() {
+        return;
+    }
+    let varying = by_work.values().filter(|rewards| rewards.iter().any(|reward| *reward != rewards[0])).count();
+    let rows = Vec::from_iter(by_work.iter().map(|(work, rewards)| [(*work).clone(), rewards.join(", ")]));
+    lines.table(["The same work", "Rewards"], &[0, 1], &rows);
+    lines.line(format!("The rewards differ for {varying} of {}.", format::count(rows.len(), "trial")));
+}
+
 /// What the parents of a fork's trials had paid for by the checkpoint. It was paid once, however many forks there are.
 fn inherited_spend(job: &Job, arm: &Arm) -> Option<String> {
     let parent = arm.trials.iter().find_map(Trial::parent).filter(|_| job.is(Derivation::Fork))?;
     Some(format!("{}, paid by {} until {}", format::spend(parent.spend), parent.trial, parent.point))
+}
+
+/// When an amendment last set the price of the arm's model.
+fn repriced(job: &Job, arm: &Arm) -> Option<String> {
+    let wanted = Change::of_price(arm.settings.model_name.as_ref()?).what;
+    let amendment = job.amendments.iter().rfind(|it| it.changes.iter().any(|change| change.what == wanted))?;
+    Some(amendment.at.format("by an amendment on %Y-%m-%d %H:%M UTC").to_string())
 }
 
 fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
@@ -169,6 +205,7 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         ("Agent", Some(arm.description())),
         ("Provider", arm.describe_providers()),
         ("Mean reward", Some(format!("{:.4} ({})", score.mean, score.basis()))),
+        ("Accuracy", job.is_scored_by_accuracy().then(|| score.accuracy.words())),
         ("Rewards", score.standings()),
         ("95% interval", score.interval.map(|_| score.interval_words())),
         ("Over attempts", score.passes_words()),
@@ -177,9 +214,12 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
         ("Errors", (score.errors > 0).then(|| score.causes())),
         ("Tokens", (usage.total() > 0).then(|| format!("{input} in ({cached} cached), {output} out"))),
         ("Cost", score.spend.cost_usd.map(|_| score.cost())),
+        ("Prices", score.cost_basis()),
+        ("Repriced", repriced(job, arm)),
         ("Unmetered", score.unmetered()),
         ("Inherited", inherited_spend(job, arm)),
         ("Agent time", Some(format!("{} (budget: {})", format::duration(Some(score.agent_sec)), job.budget(arm)))),
+        ("CPU pressure", score.cpu_pressure.map(format::percent)),
     ];
     lines.gap();
     for (label, value) in rows {

@@ -7,6 +7,17 @@ use crate::record::ExceptionType;
 use crate::task::Healthcheck;
 
 impl dyn Sandbox {
+    /// Awaits each of `checks`. A failure is returned in words: the work is still worth grading.
+    pub async fn first_unhealthy(&self, checks: &[&Healthcheck]) -> Result<Option<String>, Halt> {
+        for check in checks {
+            match self.await_health(check).await {
+                Err(Halt::Verdict(_, error)) => return Ok(Some(error.to_string())),
+                outcome => outcome?,
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns at the first success. Failures during the start period are free.
     pub async fn await_health(&self, check: &Healthcheck) -> Result<(), Halt> {
         let grace_ends = Instant::now() + check.start_period;

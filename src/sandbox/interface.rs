@@ -11,7 +11,7 @@ use crate::config::Secrets;
 use crate::engine::Archive;
 use crate::error::Result;
 use crate::network::RouteWatch;
-use crate::record::{Conditions, Hosts, ServiceReadBack, TaskImages};
+use crate::record::{Conditions, Hosts, ServiceReadBack, TaskImages, Time};
 use crate::runtime::Part;
 use crate::syntax::Vars;
 use crate::task::{Network, Step, Task};
@@ -31,6 +31,11 @@ pub type Fill = Box<dyn Fn(&mut Archive) -> Result<()> + Send + Sync>;
 pub trait Sandboxes: Send + Sync + 'static {
     /// Every image of the task, built or pulled if need be. The first call settles them for the whole job.
     async fn images(&self, task: &Task, build_log: &Path) -> Result<TaskImages>;
+
+    /// Those of the separate verifiers of an earlier version of a task. They settle nothing.
+    async fn images_of_earlier_verifiers(&self, task: &Task, build_log: &Path) -> Result<TaskImages> {
+        self.images(task, build_log).await
+    }
 
     /// What `images` has settled so far, by the name of the task's folder.
     fn settled_images(&self) -> BTreeMap<String, TaskImages>;
@@ -157,11 +162,17 @@ pub trait Sandbox: Send + Sync + 'static {
     async fn start_in(&self, service: &str, user: Option<&str>, command: Command) -> Result<Box<dyn Process>>;
 
     /// Does `before` and then starts `command` in a new container of ours, which has `parts` and reaches only the
-    /// gateway. It replaces an earlier one, is known as [`BRIDGE`] to transfers, and is removed with the sandbox.
+    /// gateway. It replaces an earlier one, is known as [`BRIDGE`] to transfers and to `attend`, and is removed with
+    /// the sandbox.
     async fn start_bridge(&self, parts: &[Part], before: Vec<Op>, command: Command) -> Result<Box<dyn Process>>;
 
     /// Does `ops` in the main container, and returns their answers. They must do no harm if they are done twice.
     async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>>;
+
+    /// Whether the main container has been at its limit of processes since the agent was last thawed.
+    fn was_full(&self) -> bool {
+        false
+    }
 
     /// Starts a warden that does nothing until it is dropped, and then freezes the agent.
     async fn start_guard(&self, spare: Spare) -> Result<Box<dyn Process>>;
@@ -174,7 +185,7 @@ pub trait Sandbox: Send + Sync + 'static {
 
     fn areas(&self) -> Areas;
 
-    /// Starts a warden with `Op::Browse` or `Op::Watch` in a service. `None` if that is a sidecar which does not run.
+    /// Starts a warden with `Op::Browse`, `Op::Watch`, `Op::Sentinel` or `Op::Desk` in a service. `None` if that is a sidecar which does not run.
     async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>>;
 
     /// Starts one with `Op::Browse` in a new container of the service's image, which stays until `close_images`.
@@ -209,6 +220,12 @@ pub trait Sandbox: Send + Sync + 'static {
 
     /// For the moment after a failure, which may be the first sign of a loss that the engine does not show yet.
     async fn settled_loss(&self) -> Result<Option<Loss>>;
+
+    /// How a sidecar has failed by itself since it was `recorded`. One that the engine had started again by `since`
+    /// has only been slow to start.
+    async fn crashed_sidecar(&self, _recorded: &[ServiceReadBack], _since: Time) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Writes `SERVICE.log` for each sidecar, and for the main container if it printed anything.
     async fn save_logs(&self, folder: &Path, secrets: &Secrets) -> Result<()>;

@@ -1,4 +1,4 @@
-//! The places in a container that Harbor's tasks expect, and one of ours.
+//! The places in a container that Harbor's tasks expect, and two of ours.
 
 pub use crate::warden::{TESTS, VERIFIER_LOGS};
 
@@ -10,3 +10,5 @@ pub const OUR_AGENT_FILES: [&str; 4] = ["wakes", "trajectory.json", "exit-code.t
 pub const ARTIFACT_LOGS: &str = "/logs/artifacts";
 /// Where wardens keep the reports of commands that must run only once.
 pub const RECEIPTS: &str = "/logs/.receipts";
+/// The latest word on the time, until the agent has heard it. No checkpoint holds that folder.
+pub const TIME_NOTE: &str = "/logs/.receipts/time-note.txt";

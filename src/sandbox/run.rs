@@ -9,7 +9,7 @@ use super::interface::ROOT;
 use super::paths::RECEIPTS;
 use super::{Process, Sandbox};
 use crate::error::{Error, Kind, Result};
-use crate::record::tail;
+use crate::record::{MemoryUse, tail};
 use crate::warden::{Call, Command, Control, Exit, ExitReport, Op, Reply, Spare};
 
 pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -23,6 +23,8 @@ pub struct Output {
     pub stderr: Vec<u8>,
     /// Of a command that was traced.
     pub calls: Vec<Call>,
+    /// Of one whose memory was gauged.
+    pub memory: Option<MemoryUse>,
 }
 
 impl Output {
@@ -32,11 +34,19 @@ impl Output {
         let mut stdout = Vec::new();
         let mut stderr = Vec::new();
         let mut calls = Vec::new();
+        let mut memory = None;
         loop {
             let (stream, bytes) = match process.next().await? {
                 Reply::Stdout { bytes } => (&mut stdout, bytes.0),
                 Reply::Stderr { bytes } => (&mut stderr, bytes.0),
-                Reply::Ended { report } => return Ok(Self { report, stdout, stderr, calls }),
+                Reply::Ended { report } => {
+                    let memory = memory.map(|memory| MemoryUse { oom_kills: report.oom_kills, ..memory });
+                    return Ok(Self { report, stdout, stderr, calls, memory });
+                }
+                Reply::Memory { peak_bytes, limit_bytes } => {
+                    memory = Some(MemoryUse { peak_bytes, limit_bytes, oom_kills: 0 });
+                    continue;
+                }
                 Reply::Traced { calls: more } => {
                     calls.extend(more);
                     continue;
@@ -87,6 +97,19 @@ impl dyn Sandbox {
 
     pub async fn perform_as_root(&self, ops: Vec<Op>) -> Result<Vec<Reply>> {
         self.perform(Some(ROOT), ops).await
+    }
+
+    /// Outside a grading. If the agent will not be frozen, that is left to the check before the next.
+    pub async fn try_to_freeze(&self, spare: Spare) -> Result<()> {
+        match self.perform_as_root(vec![Op::Still { kill: false, spare }]).await {
+            Err(error) if error.kind != Kind::Rejected => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets the agent run again. Whatever it has done to its container, a failure must not pass for a verdict.
+    pub async fn thaw(&self) -> Result<()> {
+        self.perform_as_root(vec![Op::Thaw]).await.map(drop).map_err(|error| error.with_kind(Kind::Failed))
     }
 
     /// `None` for a sidecar that does not run.

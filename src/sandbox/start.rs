@@ -3,11 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Blame, Halt, Role, Sandbox, SandboxSpec, Sandboxes};
+use super::{Halt, Role, Sandbox, SandboxSpec, Sandboxes};
 use crate::error::{Context, Error, Kind};
 use crate::record::ExceptionType;
 
 const NETWORK_PAUSE: Duration = Duration::from_secs(2);
+/// How runc, crun and the engine say that an image lacks its own program or user.
+const OF_THE_IMAGE: [&str; 3] = ["exec: \"", "executable file", "unable to find user"];
+/// What a sandbox says of a service that did not come up.
+const OF_A_SERVICE: [(&str, ExceptionType); 3] = [
+    ("exited with status", ExceptionType::ContainerDied),
+    ("is unhealthy", ExceptionType::Healthcheck),
+    ("has no healthcheck", ExceptionType::Healthcheck),
+];
 
 /// A name that no earlier start has used: a dead runner's last request may still be creating a container.
 pub fn unique_name(trial: &str, role: Role) -> String {
@@ -28,11 +36,24 @@ pub async fn start_in_time(
             return Err(Halt::Verdict(ExceptionType::EnvironmentStartTimeout, error));
         };
         if !started.as_ref().is_err_and(|error| error.kind == Kind::PoolsExhausted) {
-            return started.context(|| "cannot start the task's containers").blame(ExceptionType::Infrastructure);
+            return started.context(|| "cannot start the task's containers").map_err(blame);
         }
         on_wait();
         // Holding on to one network while waiting for a second could deadlock the trials.
         sandboxes.remove(spec.trial, Some(spec.purpose.role())).await?;
         tokio::time::sleep(NETWORK_PAUSE.mul_f64(0.5 + fastrand::f64())).await;
     }
+}
+
+/// Newer engines answer with status 500 when the image is at fault, so only the words tell.
+fn blame(error: Error) -> Halt {
+    let message = error.to_string();
+    if OF_THE_IMAGE.iter().any(|words| message.contains(words)) {
+        return Halt::Verdict(ExceptionType::ContainerDied, error);
+    }
+    let mut of_service =
+        error.causes.iter().filter_map(|cause| Some(cause.strip_prefix("the service ")?.split_once(' ')?.1));
+    let class = |fault: &str| OF_A_SERVICE.into_iter().find(|(start, _)| fault.starts_with(start));
+    let kind = of_service.find_map(class).map_or(ExceptionType::Infrastructure, |(_, kind)| kind);
+    Halt::blame(kind, error)
 }

@@ -57,19 +57,21 @@ impl StillSandbox {
         agent_returns: bool,
     ) -> Result<Self, Halt> {
         let mut still = Self::freeze(sandbox, exemptions.clone()).await?;
+        if services == Release::All && !still.census.frozen.is_empty() && !sandbox.was_full() {
+            match sandbox.perform_as_root(vec![Op::WarmUp { helpers: exemptions.helper_words() }]).await {
+                Err(error) if error.kind != Kind::Rejected => return Err(error.into()),
+                _ => still = Self::freeze(sandbox, exemptions.clone()).await?,
+            }
+        }
+        // What has filled the container would leave the tests no room.
+        let services = if services == Release::All && sandbox.was_full() { Release::OnCall } else { services };
         let is_of_no_use = services == Release::OnCall && still.listeners().is_empty() && !agent_returns;
         if is_of_no_use && !still.census.frozen.is_empty() {
             return Self::kill(sandbox, exemptions).await;
         }
-        if services == Release::All && !still.census.frozen.is_empty() {
-            match sandbox.perform_as_root(vec![Op::WarmUp { helpers: exemptions.helper_words() }]).await {
-                Err(error) if error.kind != Kind::Rejected => return Err(error.into()),
-                _ => still = Self::freeze(sandbox, exemptions).await?,
-            }
-        }
         still.proof.has_services = match services {
             Release::None => false,
-            Release::OnCall => !still.listeners().is_empty(),
+            Release::OnCall | Release::WithinWake => !still.listeners().is_empty(),
             Release::All => !still.census.frozen.is_empty(),
         };
         still.services = if still.proof.has_services { services } else { Release::None };

@@ -47,7 +47,7 @@ pub enum Unpacked {
 
 /// The archive's first entry becomes `target`. Special files, and links that could lead out of it, are left out.
 pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpacked> {
-    let excluded = patterns(&filter.exclude).map_err(|error| error.with_kind(Kind::Rejected))?;
+    let excluded = exclusions(&filter.exclude).map_err(|error| error.with_kind(Kind::Rejected))?;
     let mut bytes_left = filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES);
     // With their times, which are set once nothing more is written into them.
     let mut folders = HashMap::<PathBuf, SystemTime>::new();
@@ -126,7 +126,7 @@ fn safe_mode(mode: u32) -> u32 {
     mode & kept | 0o600
 }
 
-fn patterns(exclude: &[String]) -> Result<GlobSet> {
+pub fn exclusions(exclude: &[String]) -> Result<GlobSet> {
     let anywhere =
         |pattern: &String| Glob::new(&format!("**/{}", pattern.trim_start_matches("./").trim_end_matches('/')));
     Ok(GlobSet::new(exclude.iter().map(anywhere).collect::<Result<Vec<_>, _>>()?)?)

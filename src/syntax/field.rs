@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_yaml::Value;
 
-use super::keys::near_miss;
+use super::keys::{governs, near_miss};
 use crate::error::{Error, Result};
 
 /// About three years: above any real limit, and far from overflowing a clock.
@@ -138,7 +138,7 @@ impl<'a> Field<'a> {
     /// One of a few words, in any letter case and with `_` for `-`.
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let word = self.value.as_str().unwrap_or_default().trim().to_lowercase().replace('_', "-");
-        choices.iter().find(|(name, _)| *name == word).map(|(_, choice)| *choice).ok_or_else(|| {
+        choices.iter().find(|(name, _)| name.replace('_', "-") == word).map(|(_, choice)| *choice).ok_or_else(|| {
             self.expected(format!("one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
         })
     }
@@ -186,7 +186,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Refuses a slip of a known key, and warns of any other unknown key.
+    /// Refuses a slip of a known key and a key that may change a score, and warns of any other unknown key.
     pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
         self.table_with_inert(known, &[])
     }
@@ -202,10 +202,23 @@ impl<'a> Field<'a> {
             }
             match near_miss(&key, inert) {
                 Some(real) => field.warn(format!("is not a known key, and is ignored; did you mean `{real}`?")),
-                None => field.warn("is not a known key, and is ignored"),
+                None => {
+                    field.refuse_if_weighty(&key)?;
+                    field.warn("is not a known key, and is ignored");
+                }
             }
         }
         Ok(Table(self.clone()))
+    }
+
+    /// For the unknown `key` of this value, and for the keys inside it.
+    fn refuse_if_weighty(&self, key: &str) -> Result<()> {
+        if let Some(what) = governs(key) {
+            return Err(self.error(format!("is not a known key, and looks as if it governs {what}")).hint(
+                "ignoring it could change a score: use a key of the manual's, or remove it if it changes nothing",
+            ));
+        }
+        self.entries().unwrap_or_default().iter().try_for_each(|(key, field)| field.refuse_if_weighty(key))
     }
 }
 

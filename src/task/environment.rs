@@ -19,6 +19,7 @@ const KEYS: &[&str] = &[
     "tpu",
     "workdir",
     "env",
+    "network",
     "network_mode",
     "allowed_hosts",
     "allow_internet",
@@ -77,7 +78,7 @@ impl Environment {
         if let Some(field) = table.field("allow_internet")
             && legacy.as_ref() != Some(&network)
         {
-            field.warn("is ignored, because `network_mode` says otherwise");
+            field.warn("is ignored, because `network` or `network_mode` says otherwise");
         }
         Ok(Self {
             docker_image: table.get("docker_image", Field::word)?.map(|image| image.trim().to_owned()),

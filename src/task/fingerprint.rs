@@ -42,6 +42,21 @@ struct FileMark {
 type Stamp = (u64, u64, i64, i64);
 
 impl Fingerprint {
+    /// Of the task in this folder.
+    pub fn of(dir: &Path) -> Result<Self> {
+        let mark = |path: PathBuf| {
+            let file = dir.join(&path);
+            Ok((path, FileMark { stamp: stamp(&file)?, sha256: sha256_of(&file)? }))
+        };
+        let files = digested_files(dir)?.into_iter().map(mark).collect::<Result<_>>()?;
+        Ok(Self { files, manifest: read_text(&dir.join(MANIFEST), MAX_BYTES)?.parse()? })
+    }
+
+    /// Whether the file at this place in the task is part of its digest.
+    pub fn covers(&self, place: &Path) -> bool {
+        self.files.contains_key(place)
+    }
+
     /// `sha256:…` over the task's files, as in Harbor's locks.
     pub fn digest(&self) -> String {
         self.digest_of(|_| true, "")
@@ -96,7 +111,7 @@ impl Fingerprint {
 
     /// Fails, naming a file, unless the files that `needs` covers are as they were. What is below `writable` may change.
     pub fn check(&self, task: &Task, needs: Needs, writable: &[PathBuf]) -> Result<()> {
-        let present = BTreeSet::from_iter(task.digested_files()?);
+        let present = BTreeSet::from_iter(digested_files(&task.dir)?);
         for path in present.iter().chain(self.files.keys().filter(|path| !present.contains(*path))) {
             let file = task.dir.join(path);
             let change = match self.files.get(path) {
@@ -129,32 +144,25 @@ fn stamp(path: &Path) -> Result<Stamp> {
 
 impl Task {
     pub fn fingerprint(&self) -> Result<Fingerprint> {
-        let mark = |path: PathBuf| {
-            let file = self.dir.join(&path);
-            Ok((path, FileMark { stamp: stamp(&file)?, sha256: sha256_of(&file)? }))
-        };
-        let files = self.digested_files()?.into_iter().map(mark).collect::<Result<_>>()?;
-        Ok(Fingerprint { files, manifest: read_text(&self.dir.join(MANIFEST), MAX_BYTES)?.parse()? })
+        Fingerprint::of(&self.dir)
     }
+}
 
-    fn digested_files(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = ["task.toml", "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
-        for tree in ["environment", "tests", "solution", "steps"] {
-            if self.dir.join(tree).is_dir() {
-                let listed = walk(&self.dir.join(tree), tree != "environment")?;
-                paths.extend(listed.iter().map(|path| Path::new(tree).join(path)));
-            }
+fn digested_files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = ["task.toml", "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
+    for tree in ["environment", "tests", "solution", "steps"] {
+        if dir.join(tree).is_dir() {
+            let listed = walk(&dir.join(tree), tree != "environment")?;
+            paths.extend(listed.iter().map(|path| Path::new(tree).join(path)));
         }
-        let ignored = self.gitignore();
-        paths.retain(|path| {
-            self.dir.join(path).is_file() && !ignored.matched_path_or_any_parents(path, false).is_ignore()
-        });
-        Ok(paths)
     }
+    let ignored = gitignore(dir);
+    paths.retain(|path| dir.join(path).is_file() && !ignored.matched_path_or_any_parents(path, false).is_ignore());
+    Ok(paths)
+}
 
-    fn gitignore(&self) -> Gitignore {
-        let path = self.dir.join(".gitignore");
-        // Like git, go on without a line that is no pattern.
-        if path.is_file() { Gitignore::new(path).0 } else { DEFAULT_IGNORES.clone() }
-    }
+fn gitignore(dir: &Path) -> Gitignore {
+    let path = dir.join(".gitignore");
+    // Like git, go on without a line that is no pattern.
+    if path.is_file() { Gitignore::new(path).0 } else { DEFAULT_IGNORES.clone() }
 }

@@ -23,13 +23,17 @@ impl Task {
         check().context(|| format!("the task {} cannot run", self.dir.display()))
     }
 
+    pub fn has_solution(&self) -> bool {
+        self.steps.iter().all(|step| step.solution_dir.join("solve.sh").is_file())
+    }
+
     /// An `environment/` with nothing to build is copied into the working directory.
     pub fn workdir_upload(&self) -> Option<PathBuf> {
         Some(self.environment_dir())
             .filter(|dir| !has_recipe(dir) && dir.read_dir().is_ok_and(|mut it| it.next().is_some()))
     }
 
-    fn check_links(&self) -> Result<()> {
+    pub fn check_links(&self) -> Result<()> {
         let root = fs_err::canonicalize(&self.dir)?;
         let check = |path: &Path| {
             if path.is_symlink() && !fs_err::canonicalize(path).is_ok_and(|target| target.starts_with(&root)) {
@@ -73,7 +77,8 @@ impl Step {
         if needs.solution {
             let script = self.solution_dir.join("solve.sh");
             if !script.is_file() {
-                return Err(Error::input(format!("the oracle agent needs {}", script.display())));
+                return Err(Error::input(format!("the oracle agent needs {}", script.display()))
+                    .hint("choose another agent with -a"));
             }
             check_shebang(&script)?;
         }

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::{
-    AgentSettings, Artifact, CollectHook, EnvTable, Environment, Healthcheck, Network, RewardStrategy,
+    AgentSettings, Artifact, CollectHook, EnvTable, Environment, Healthcheck, Judge, Network, RewardStrategy,
     SeparateVerifier, Step, Task, VerifierSettings,
 };
 use crate::error::{Context, Error, Kind, Result};
@@ -19,13 +19,28 @@ const TASK_KEYS: &[&str] =
     &["artifacts", "multi_step_reward_strategy", "task", "agent", "verifier", "solution", "environment", "steps"];
 const INERT_TASK_KEYS: &[&str] = &["schema_version", "version", "source", "metadata"];
 const STEP_KEYS: &[&str] = &["name", "agent", "verifier", "min_reward", "healthcheck", "artifacts"];
-const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_hosts", "continue_until_timeout"];
-const VERIFIER_KEYS: &[&str] =
-    &["timeout_sec", "user", "env", "network_mode", "allowed_hosts", "environment_mode", "environment", "collect"];
+const AGENT_KEYS: &[&str] =
+    &["timeout_sec", "user", "network", "network_mode", "allowed_hosts", "continue_until_timeout"];
+const VERIFIER_KEYS: &[&str] = &[
+    "timeout_sec",
+    "user",
+    "env",
+    "network",
+    "network_mode",
+    "allowed_hosts",
+    "environment_mode",
+    "environment",
+    "collect",
+    "judge",
+];
 
 /// Keys that decide a score or the isolation, with their tables. Anywhere else, ignoring them would do harm.
-const WEIGHTY_KEYS: [(&str, &str); 3] =
-    [("allow_internet", "environment"), ("network_mode", "environment"), ("continue_until_timeout", "agent")];
+const WEIGHTY_KEYS: [(&str, &str); 4] = [
+    ("allow_internet", "environment"),
+    ("network", "environment"),
+    ("network_mode", "environment"),
+    ("continue_until_timeout", "agent"),
+];
 
 impl Task {
     /// Needs no file but `task.toml`; [`Task::check_files`] looks at the others.
@@ -43,8 +58,8 @@ impl Task {
         let text = text.replace("\r\n", "\n");
         let document: serde_yaml::Value = toml::from_str(&text).map_err(|error| syntax_error(&text, &error))?;
         let warnings = Warnings::default();
+        refuse_misplaced(&document)?;
         let root = Field::new("", &document, &warnings).table_with_inert(TASK_KEYS, INERT_TASK_KEYS)?;
-        refuse_misplaced(&root)?;
         let dir_name = dir.file_name().and_then(|name| name.to_str()).map(str::to_owned);
         let dir_name = dir_name.ok_or_else(|| Error::input("the task's folder needs a name in UTF-8"))?;
         let about = root.table_with_inert("task", &["name"], &["version", "description", "authors", "keywords"])?;
@@ -83,14 +98,15 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> Error {
 }
 
 /// A key appended to the file lands in whichever table comes last.
-fn refuse_misplaced(root: &Table) -> Result<()> {
+fn refuse_misplaced(document: &serde_yaml::Value) -> Result<()> {
     for (key, home) in WEIGHTY_KEYS {
-        let is_home = |table: &str| table == home || (key == "network_mode" && matches!(table, "agent" | "verifier"));
+        let is_of_phases = key.starts_with("network");
+        let is_home = |table: &str| table == home || (is_of_phases && matches!(table, "agent" | "verifier"));
         let in_table = ["task", "agent", "verifier", "solution", "environment"]
             .into_iter()
-            .find(|table| !is_home(table) && root.field(table).is_some_and(|field| field.value.get(key).is_some()));
-        if let Some(place) = in_table.map(|table| format!("{table}.{key}")).or(root.field(key).map(|field| field.name))
-        {
+            .find(|table| !is_home(table) && document[*table].get(key).is_some());
+        let at_top = document.get(key).map(|_| key.to_owned());
+        if let Some(place) = in_table.map(|table| format!("{table}.{key}")).or(at_top) {
             return Err(Error::input(format!("`{place}` is in the wrong table")).hint(format!("move it to [{home}]")));
         }
     }
@@ -110,6 +126,7 @@ struct Layer {
     verifier_env: EnvTable,
     verifier_environment: Option<Environment>,
     separate: Option<bool>,
+    judge: Option<Judge>,
     collect: Vec<CollectHook>,
     artifacts: Vec<Artifact>,
 }
@@ -126,7 +143,11 @@ impl Layer {
             }
             Ok(separate)
         })?;
+        if verifier_environment.is_none() {
+            verifier.refuse(&["judge"], "a judge needs a `[verifier.environment]` with its image")?;
+        }
         Ok(Self {
+            judge: verifier.get("judge", Judge::read)?,
             agent_timeout: agent.get("timeout_sec", Field::timeout)?,
             agent_user: agent.get("user", Field::word)?,
             agent_network: Network::read(&agent)?,
@@ -187,6 +208,7 @@ fn resolve(dir: &Path, name: Option<String>, environment: &Environment, shared: 
             env: shared.verifier_env.clone().into_iter().chain(own.verifier_env.clone()).collect(),
             network: own.verifier_network.clone().or_else(|| shared.verifier_network.clone()),
             collect: [shared.collect.as_slice(), &own.collect].concat(),
+            judge: own.judge.clone().or_else(|| shared.judge.clone()).filter(|_| separate.is_some()),
             separate,
         },
         min_reward: BTreeMap::new(),
@@ -200,7 +222,7 @@ fn resolve(dir: &Path, name: Option<String>, environment: &Environment, shared: 
 }
 
 /// Keeps the last component where it can, because a linked task goes by the name of its link.
-pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
+pub fn absolute(path: &Path) -> Result<PathBuf> {
     let climbs = path.components().any(|part| part == Component::ParentDir);
     let path = if climbs { fs_err::canonicalize(path) } else { std::path::absolute(path) };
     Ok(path.map_err(|error| Error::from(error).with_kind(Kind::Input))?.components().collect())

@@ -4,11 +4,14 @@ mod dataset;
 mod environment;
 mod files;
 mod fingerprint;
+mod judge;
 mod layout;
 mod manifest;
 mod network;
 mod parts;
 mod reader;
+mod rescale;
+pub mod sforge;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -22,11 +25,16 @@ pub use dataset::{discover, load_all, refuse_all};
 pub use environment::{Environment, Healthcheck};
 pub use files::TaskFiles;
 pub use fingerprint::Fingerprint;
+pub use judge::{Best, INFINITE_SCORE, Judge, Marks, OUTPUT_MARKS, Parser};
+pub use manifest::absolute;
 pub use network::{AllowedHost, Network};
 pub use parts::{Artifact, CollectHook, EnvTable, MAIN_SERVICE, McpServer, McpTransport};
 pub use reader::{Digests, Needs, Reader};
 pub use tree::files;
 pub use warnings::GroupedWarnings;
+
+/// The first line of a Dockerfile may give its image a name that holds a hash of its inputs.
+pub const NAME_DIRECTIVE: &str = "# lhtb-docker name: ";
 
 pub type Metadata = BTreeMap<String, serde_json::Value>;
 
@@ -95,6 +103,8 @@ pub struct VerifierSettings {
     /// The task's, then the step's.
     pub collect: Vec<CollectHook>,
     pub separate: Option<SeparateVerifier>,
+    /// Only with a separate verifier.
+    pub judge: Option<Judge>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

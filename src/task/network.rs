@@ -26,6 +26,17 @@ pub struct AllowedHost(String);
 impl Network {
     /// The policy that a table states, if any.
     pub(super) fn read(table: &Table) -> Result<Option<Self>> {
+        let of_mode = Self::read_mode(table)?;
+        let Some(switch) = table.field("network") else { return Ok(of_mode) };
+        match of_mode {
+            // `true` asks for nothing that is not the default, and must not open what another key has closed.
+            _ if switch.boolean()? => Ok(of_mode),
+            None | Some(Self::Offline) => Ok(Some(Self::Offline)),
+            Some(_) => Err(switch.error("is false, and `network_mode` says otherwise").hint("keep one of the two")),
+        }
+    }
+
+    fn read_mode(table: &Table) -> Result<Option<Self>> {
         let hosts = table.get("allowed_hosts", AllowedHost::read_list)?.unwrap_or_default();
         let modes = [("public", Some(true)), ("no-network", Some(false)), ("allowlist", None)];
         match (table.get("network_mode", |field| field.choice(&modes))?, table.field("allowed_hosts")) {

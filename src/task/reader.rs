@@ -30,7 +30,7 @@ impl Reader {
     pub const ALL: [Self; 3] = [Self::Agent, Self::Tests, Self::Solution];
 
     /// `None` for what no trial reads. `path` starts in the task's folder.
-    pub(super) fn of_file(path: &Path) -> Option<Self> {
+    pub fn of_file(path: &Path) -> Option<Self> {
         let names = Vec::from_iter(path.iter().map(|name| name.to_str().unwrap_or_default()));
         match names[..] {
             ["README.md" | "trajectory.json"] => None,

@@ -1,7 +1,7 @@
 //! Taking up the sandbox that holds the trial's work.
 
 use super::attempt::Attempt;
-use super::start::{images, repeat_healthchecks, restart_spec};
+use super::start::{images, passed_healthchecks, restart_spec};
 use super::{Trial, grading};
 use crate::error::Result;
 use crate::record::TaskImages;
@@ -24,6 +24,7 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
     sandbox.outlast_wardens().await?;
     let still = StillSandbox::freeze(sandbox, trial.exemptions()).await?;
     sandbox.fence(&trial.job.experiment.restart_network(trial.arm, trial.task, trial.step())).await?;
+    let has_lost_nothing = restarted.is_empty() || outlasts_a_stop(attempt)?;
     grading::undo_unfinished(attempt, &still).await?;
     attempt.frozen = Some(still);
     sandbox.reach_gateway().await?;
@@ -31,11 +32,20 @@ pub async fn take_over(attempt: &mut Attempt<'_>, restarted: &[String]) -> Resul
         return Ok(());
     }
     let unhealthy = if restarted.iter().any(|service| service == MAIN_SERVICE) {
-        repeat_healthchecks(trial, &*attempt.sandbox).await?
+        attempt.sandbox.first_unhealthy(&passed_healthchecks(trial)).await?
     } else {
         trial.journal.read(|record| record.unhealthy_since_restart.clone())
     };
     let services = restarted.join(", ");
     trial.journal.note(format!("{services} had stopped and was started again, so its processes were lost"));
+    if !has_lost_nothing {
+        trial.journal.observe_lost_processes(format!("{services} had stopped, and lost its processes"));
+    }
     Ok(trial.journal.count_restart(attempt.sandbox.read_back(), unhealthy)?)
+}
+
+/// Only a grading that was under way shows what was alive, and can put back what an entrypoint has written over.
+fn outlasts_a_stop(attempt: &Attempt<'_>) -> Result<bool> {
+    let is_plain = attempt.sandbox.read_back().len() == 1 && attempt.sandbox.areas().left_out.is_empty();
+    Ok(is_plain && attempt.restore_points.due()?.is_some_and(|restore_point| restore_point.outlasts_a_stop()))
 }

@@ -72,17 +72,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn grader(&self) -> Grader<'_> {
-        let trial = self.trial;
-        Grader {
-            files: &trial.files,
-            step: trial.step(),
-            experiment: &trial.job.experiment,
-            templates: trial.templates(),
-            sandboxes: &*trial.job.sandboxes,
-            images: &self.images,
-            label: trial.name,
-            secrets: &trial.journal.secrets,
-        }
+        self.trial.grader(&self.images)
     }
 
     /// Freezes the agent. It is killed only if neither the tests nor the agent itself can need its processes.

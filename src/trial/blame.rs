@@ -2,8 +2,12 @@
 //! answer. Pure.
 
 use crate::record::{
-    Cause, End, Exception, ExceptionType, ProviderFailure, Rewards, TrialRecord, Wake, WakeOutcome, headline, is_full,
+    Cause, End, Exception, ExceptionType, Mishap, ProviderFailure, Rewards, StepRecord, TrialRecord, Wake, WakeOutcome,
+    headline, is_full,
 };
+
+/// An agent that has waited in vain for more of its time than this did not have that time.
+const MAX_SHARE_IN_VAIN: f64 = 0.1;
 
 /// The exception of the present step, if its agent's end calls for one.
 pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exception> {
@@ -16,12 +20,14 @@ pub fn exception(record: &TrialRecord, rewards: Option<&Rewards>) -> Option<Exce
         }
         cause => type_of_end(record, cause).map(|kind| Exception::new(kind, describe(end))),
     };
-    if is_full(rewards.and_then(headline)) {
-        return of_agent;
+    let reward = rewards.and_then(headline);
+    if is_full(reward) {
+        // Whatever cut the agent off, its work was finished.
+        return of_agent.filter(|_| !matches!(end.cause, Cause::BadRequest | Cause::ProviderLimit));
     }
     // Any of these may have lowered the reward.
     let ran_out_of_time = matches!(end.cause, Cause::Timeout | Cause::BudgetExhausted | Cause::PhaseTimeout);
-    let of_provider = providers_fault(record).filter(|_| ran_out_of_time);
+    let of_provider = lost_time(step).filter(|_| ran_out_of_time).or_else(|| missing_answer(step, reward));
     let of_restart = record
         .unhealthy_since_restart
         .as_ref()
@@ -59,26 +65,60 @@ fn describe(end: &End) -> String {
     if end.detail.is_empty() { format!("the agent's time ended with {:?}", end.name()) } else { end.detail.clone() }
 }
 
-fn providers_fault(record: &TrialRecord) -> Option<Exception> {
-    let spent: f64 = record.steps.iter().map(|step| step.spent_sec).sum();
-    let lost = record.provider_lost_sec;
-    let has_asked = record.wakes().any(|wake| wake.requests > 0);
-    let message = if lost > spent / 2.0 {
-        format!("the provider's failures took {lost:.0} s of the agent's {spent:.0} s")
-    } else if has_asked && !record.wakes().any(Wake::was_answered) {
+/// The provider's failures are not charged, but these losses cannot be measured and given back.
+fn lost_time(step: &StepRecord) -> Option<Exception> {
+    let in_vain: f64 = step.wakes().filter_map(|wake| wake.waited_in_vain_sec).sum();
+    let redone: f64 = step.phases.iter().filter_map(|phase| phase.redone_sec).sum();
+    let was_cut_short = |wake: &&Wake| wake.outcome == WakeOutcome::Interrupted || wake.is_excused();
+    let message = if step.wakes().any(|wake| wake.requests > 0) && !step.wakes().any(Wake::was_answered) {
         "the provider answered no request before the agent's time was up".to_owned()
+    } else if in_vain + redone > step.spent_sec * MAX_SHARE_IN_VAIN {
+        let spent = step.spent_sec;
+        format!("{:.0} of the agent's {spent:.0} s went to requests or runs that were cut short", in_vain + redone)
     } else {
-        return None;
+        let wake = step.wakes().filter(was_cut_short).find(|wake| wake.lost_its_conversation)?;
+        format!("wake {} was cut short, so the agent had to begin anew, and its time ran out", wake.id)
     };
-    let last_failure = record.wakes().filter_map(|wake| wake.provider_failure).last();
+    if step.wakes().any(has_met_provider) {
+        return Some(of_provider(step, message));
+    }
+    Some(Exception::new(ExceptionType::Infrastructure, message))
+}
+
+/// A program may end in good order although a request of its last wake came to nothing.
+fn missing_answer(step: &StepRecord, reward: Option<f64>) -> Option<Exception> {
+    let wake =
+        step.wakes().next_back().filter(|it| matches!(it.outcome, WakeOutcome::Completed | WakeOutcome::Idle))?;
+    if wake.lacks_an_answer && has_met_provider(wake) {
+        return Some(of_provider(step, format!("a request of wake {} was never answered", wake.id)));
+    }
+    // A mishap of our own voids no work, and so explains only a reward for none.
+    if reward.is_none_or(|reward| reward > 0.0) {
+        return None;
+    }
+    if wake.lacks_an_answer {
+        let message = format!("the runner was suspended in wake {}, which may have cost it an answer", wake.id);
+        return Some(Exception::new(ExceptionType::Infrastructure, message));
+    }
+    let message = format!("the gateway refused a request of wake {}", wake.id);
+    wake.mishaps.contains(&Mishap::Refusal).then(|| Exception::new(ExceptionType::BadRequest, message))
+}
+
+fn has_met_provider(wake: &Wake) -> bool {
+    let has_failed = wake.mishaps.iter().any(|mishap| matches!(mishap, Mishap::Provider | Mishap::Unanswered));
+    has_failed || wake.provider_failure.is_some()
+}
+
+fn of_provider(step: &StepRecord, message: String) -> Exception {
+    let last_failure = step.wakes().filter_map(|wake| wake.provider_failure).next_back();
     let was_limited = last_failure == Some(ProviderFailure::RateLimited);
-    Some(Exception::new(if was_limited { ExceptionType::ApiRateLimit } else { ExceptionType::Api }, message))
+    Exception::new(if was_limited { ExceptionType::ApiRateLimit } else { ExceptionType::Api }, message)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Phase, StepRecord};
+    use crate::record::Phase;
 
     /// Of an agent that has spent 100 s in one wake.
     fn record(cause: Cause, wake: &Wake) -> TrialRecord {
@@ -113,7 +153,6 @@ mod tests {
             (Cause::BudgetExhausted, &unstarted, "BudgetTooShortError"),
             (Cause::Refused, &worked, "RequestRefusedError"),
             (Cause::Refused, &unasked, "BadRequestError"),
-            (Cause::ProviderLimit, &worked, "ApiError"),
             (Cause::AgentFailed, &worked, "NonZeroAgentExitCodeError"),
             (Cause::AgentFailed, &unasked, "InfrastructureError"),
             (Cause::EntryFailed, &planned, "TaskEntryError"),
@@ -125,14 +164,43 @@ mod tests {
     #[test]
     fn a_low_reward_counts_only_if_the_provider_gave_the_agent_its_time() {
         let failed = |failure| Wake { requests: 1, provider_failure: Some(failure), ..Wake::default() };
-        for (cause, wake, provider_lost_sec, wanted) in [
-            (Cause::Timeout, answered(), 50.0, ["AgentTimeoutError"; 2]),
-            (Cause::Timeout, answered(), 51.0, ["ApiError", "AgentTimeoutError"]),
-            (Cause::BudgetExhausted, failed(ProviderFailure::Outage), 0.0, ["ApiError", ""]),
-            (Cause::PhaseTimeout, failed(ProviderFailure::RateLimited), 0.0, ["ApiRateLimitError", ""]),
-            (Cause::Exited, answered(), 90.0, [""; 2]),
+        let waited =
+            |seconds| Wake { waited_in_vain_sec: Some(seconds), mishaps: [Mishap::Unanswered].into(), ..answered() };
+        let begun_anew = |outcome| Wake { outcome, lost_its_conversation: true, ..answered() };
+        let broken = Wake { mishaps: [Mishap::Provider].into(), ..begun_anew(WakeOutcome::Failed) };
+        for (cause, wake, wanted) in [
+            (Cause::Timeout, waited(10.0), ["AgentTimeoutError"; 2]),
+            (Cause::Timeout, waited(11.0), ["ApiError", "AgentTimeoutError"]),
+            (Cause::BudgetExhausted, failed(ProviderFailure::Outage), ["ApiError", ""]),
+            (Cause::PhaseTimeout, failed(ProviderFailure::RateLimited), ["ApiRateLimitError", ""]),
+            (Cause::Exited, waited(90.0), [""; 2]),
+            (Cause::Timeout, broken.clone(), ["ApiError", "AgentTimeoutError"]),
+            (Cause::Exited, broken, [""; 2]),
+            (Cause::Timeout, begun_anew(WakeOutcome::Interrupted), ["InfrastructureError", "AgentTimeoutError"]),
+            (Cause::Timeout, begun_anew(WakeOutcome::Failed), ["AgentTimeoutError"; 2]),
         ] {
-            assert_eq!(names(&TrialRecord { provider_lost_sec, ..record(cause, &wake) }), wanted, "{cause:?}");
+            assert_eq!(names(&record(cause, &wake)), wanted, "{cause:?} {wake:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_came_to_nothing_explains_a_low_reward_and_voids_no_finished_work() {
+        let completed = Wake { outcome: WakeOutcome::Completed, ..answered() };
+        let suspended = Wake { lacks_an_answer: true, mishaps: [Mishap::Suspension].into(), ..completed.clone() };
+        let refused = Wake { mishaps: [Mishap::Refusal].into(), ..completed.clone() };
+        for (cause, wake, wanted) in [
+            (Cause::Exited, &Wake { mishaps: [Mishap::Unanswered].into(), ..suspended.clone() }, "ApiError"),
+            (Cause::Exited, &suspended, "InfrastructureError"),
+            (Cause::Exited, &refused, "BadRequestError"),
+            (Cause::BadRequest, &answered(), "BadRequestError"),
+            (Cause::ProviderLimit, &answered(), "ApiError"),
+            (Cause::Exited, &Wake { mishaps: [Mishap::Provider].into(), ..completed }, ""),
+        ] {
+            assert_eq!(names(&record(cause, wake)), [wanted, ""], "{cause:?} {wake:?}");
+        }
+        let partial = Rewards::from([("reward".to_owned(), serde_json::Number::from_f64(0.5).unwrap())]);
+        for wake in [refused, suspended] {
+            assert_eq!(exception(&record(Cause::Exited, &wake), Some(&partial)), None);
         }
     }
 

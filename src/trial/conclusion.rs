@@ -3,17 +3,19 @@
 use super::inherit::{ParentTrial, copy_wakes, seed_regrade};
 use super::subject::new_record;
 use super::{Trial, TrialFiles};
+use crate::agent::trajectory::{self, Trajectories};
 use crate::checkpoint::{Snapshot, rewind};
+use crate::config::Pricing;
 use crate::error::{Context, Result};
 use crate::record::{
-    AsideReason, CheckpointRecord, EventKind, Exception, ExceptionType, Parent, TrialDir, TrialRecord, TrialResult,
-    remove_if_present, scrub_files, while_others_run, write_json,
+    AsideReason, CheckpointRecord, EventKind, Exception, ExceptionType, HeldVariables, PROCESS_REWARD_FILES, Parent,
+    TrialDir, TrialRecord, TrialResult, remove_if_present, scrub_files, while_others_run, write_json,
 };
 use crate::sandbox::Sandbox;
 
 /// What one attempt writes into the trial's folder.
-const ATTEMPT_FILES: [&str; 7] =
-    ["agent", "verifier", "artifacts", "interim_verifier_artifacts", "steps", "logs", "build.log"];
+const ATTEMPT_FILES: [&str; 9] =
+    ["agent", "verifier", "artifacts", "interim_verifier_artifacts", "rounds", "proof", "steps", "logs", "build.log"];
 
 /// `exception` is a verdict on the attempt, from outside any step.
 pub async fn conclude(trial: &Trial<'_>, sandbox: Option<&dyn Sandbox>, exception: Option<Exception>) -> Result<()> {
@@ -53,24 +55,25 @@ pub async fn finish(trial: &Trial<'_>, files: &TrialFiles, sandbox: Option<&dyn 
 fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     let dir = &trial.journal.dir;
     let secrets = &trial.journal.secrets;
-    remove_restore_point(dir)?;
+    remove_passing_copies(dir)?;
     let record = trial.journal.masked_record()?;
-    for step in &record.steps {
-        trial.agent.write_trajectory(dir, step, &files.agent_info())?;
-    }
+    let pricing = &Pricing::new(&trial.job.experiment, trial.arm);
+    let trajectories = Trajectories { dir, record: &record, pricing, log_format: trial.agent.log_format() };
+    trajectory::write_files(&trajectories, &files.agent_info())?;
+    dir.write_process_rewards(&record)?;
     let result = files.result(record);
     dir.write_exception(result.exception_info.as_ref())?;
-    // Checkpoints keep secrets out by themselves.
+    // Checkpoints and calls keep secrets out by themselves.
     let mut spared = vec![dir.state_path(), dir.0.join("config.json"), dir.0.join("lock.json"), dir.checkpoints()];
+    spared.push(dir.calls_path());
     spared.extend(result.lhtb_docker.iter().flat_map(|record| dir.earlier_checkpoints(record)));
     scrub_files(&secrets.work, &dir.0, &spared)?;
     write_json(&dir.result_path(), &result)?;
     Ok(result)
 }
 
-fn remove_restore_point(dir: &TrialDir) -> Result<()> {
-    let folder = dir.restore_point().0;
-    if folder.exists() {
+fn remove_passing_copies(dir: &TrialDir) -> Result<()> {
+    for folder in dir.passing_copies().into_iter().filter(|folder| folder.exists()) {
         fs_err::remove_dir_all(folder)?;
     }
     Ok(())
@@ -111,7 +114,14 @@ pub async fn begin_regrade(trial: &Trial<'_>) -> Result<()> {
     let job = trial.job;
     let facts =
         Parent { job: job.job_name.clone(), job_id: job.job_id, trial: trial.name.to_owned(), ..Parent::default() };
-    let parent = ParentTrial { dir: aside, record: old, facts, finished_at: None };
+    let parent = ParentTrial {
+        dir: aside,
+        record: old,
+        facts,
+        finished_at: None,
+        tests_of_steps: Vec::new(),
+        variables: HeldVariables::new(),
+    };
     seed_regrade(&parent, CheckpointRecord::FINAL, false, &mut fresh, &journal.dir)?;
     journal.begin_attempt(fresh)
 }
@@ -120,8 +130,8 @@ pub async fn begin_regrade(trial: &Trial<'_>) -> Result<()> {
 async fn put_aside(trial: &Trial<'_>, old: &TrialRecord, takes_checkpoints: bool) -> Result<TrialDir> {
     let dir = &trial.journal.dir;
     trial.job.sandboxes.remove(trial.name, None).await?;
-    remove_restore_point(dir)?;
-    let mut paths = Vec::from(ATTEMPT_FILES.map(|name| dir.0.join(name)));
+    remove_passing_copies(dir)?;
+    let mut paths = Vec::from_iter(ATTEMPT_FILES.iter().chain(&PROCESS_REWARD_FILES).map(|name| dir.0.join(name)));
     if takes_checkpoints {
         paths.push(dir.checkpoints());
     }

@@ -22,6 +22,15 @@ pub fn continuation(instruction: &str, number: u32, seconds_left: u64, diagnosis
     )
 }
 
+/// For an agent whose best result counts, and that has stopped with time left.
+pub fn encouragement(instruction: &str, number: u32, seconds_left: u64) -> String {
+    format!(
+        "{}\n\n---\n\nContinuation {number}: you have stopped, and about {seconds_left} seconds are left. Your files are as \
+         you left them. Go on improving your result.\n",
+        instruction.trim_end()
+    )
+}
+
 /// LHTB's diagnostic feedback, from an interim run's logs. `error` is why that run gave no reward.
 pub fn diagnosis(logs: &Path, error: Option<&str>) -> String {
     let read = |name: &str| {

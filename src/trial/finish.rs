@@ -1,12 +1,12 @@
 //! The end of a step: the agent is stilled for good or until the next step, and its work is collected and graded.
 
 use super::attempt::Attempt;
-use super::grading::{self, Graded, Occasion};
-use super::{Trial, blame, phase};
+use super::grading::{self, Graded, GradingKind, Occasion};
+use super::{Trial, blame, interim, judging, leak, sampler, verdict};
 use crate::checkpoint::{Point, due_for_step};
 use crate::error::{Kind, Result};
 use crate::grading::Artifacts;
-use crate::record::{CheckpointRecord, Exception, ExceptionType, Span, Stage};
+use crate::record::{CheckpointRecord, Exception, ExceptionType, GradingWatch, Span, Stage};
 use crate::sandbox::paths::{AGENT_LOGS, OUR_AGENT_FILES};
 use crate::sandbox::{Filter, Halt, StillSandbox};
 
@@ -17,11 +17,19 @@ const AGENT_HAS_RUN: &str =
 pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     let Trial { journal, policy, task, .. } = attempt.trial;
     let still = still(attempt).await?;
+    // Before the checkpoint, so that a regrade knows of them.
+    look_for_a_crash(attempt).await?;
+    leak::look(attempt).await?;
+    sampler::take_final(attempt, &still).await?;
     let due = journal.read(|record| due_for_step(record, &policy.times, task.steps.len()));
     if let Some(name) = due
         && !attempt.trial.is_regrade()
     {
-        attempt.checkpoints.take(Point::named(name)).await?;
+        let taken = attempt.checkpoints.take_last_of_step(Point::named(name.clone())).await;
+        taken.map_err(|error| match error.kind {
+            Kind::DiskFull => Halt::ParkTrial(error.context(format!("its checkpoint {name} waits for room"))),
+            _ => error.into(),
+        })?;
     }
     copy_agents_logs(attempt.trial, &still).await?;
     attempt.collect_artifacts(&still, &journal.step_folder().join("artifacts"), "final").await?;
@@ -39,6 +47,13 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
         Some(still) => still,
         None => still(attempt).await?,
     };
+    let span = Span::begin();
+    judging::await_rounds(trial).await;
+    if let Some(verdict) = judging::verdict(trial)? {
+        journal.observe_verifier_run(span);
+        attempt.frozen = Some(still);
+        return Ok(save_verdict(trial, Some(Graded { verdict, watch: GradingWatch::default(), has_a_spy: false }))?);
+    }
     let mut graded = None;
     if trial.rules().is_graded {
         let latest = run_tests(attempt, &still).await?;
@@ -53,7 +68,7 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     }
     let has_run = still.has_frozen_any() && still.agent_has_run().await?;
     if has_run || graded.as_ref().is_some_and(|graded| graded.has_a_spy) {
-        journal.note(if has_run { AGENT_HAS_RUN } else { phase::SERVICE_HAS_SPIED }.to_owned());
+        journal.note(if has_run { AGENT_HAS_RUN } else { interim::SERVICE_HAS_SPIED }.to_owned());
         still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
     }
     if has_run && graded.is_some() {
@@ -63,7 +78,22 @@ pub async fn grade(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
         still = StillSandbox::kill(&attempt.sandbox, trial.exemptions()).await?;
     }
     attempt.frozen = Some(still);
+    if graded.is_some() && !attempt.grader().is_separate() {
+        look_for_a_crash(attempt).await?;
+    }
     Ok(save_verdict(trial, graded)?)
+}
+
+async fn look_for_a_crash(attempt: &Attempt<'_>) -> Result<()> {
+    let journal = &attempt.trial.journal;
+    let recorded = journal.read(|record| record.services.clone());
+    let agents_start = journal.read(|record| record.steps[0].agent.map(|span| span.started_at)).unwrap_or_default();
+    if let Some(crash) = attempt.sandbox.crashed_sidecar(&recorded, agents_start).await? {
+        // One that was stopped from outside looks the same.
+        attempt.sandbox.check_intact().await?;
+        journal.observe_crashed_sidecar(crash);
+    }
+    Ok(())
 }
 
 fn has_next_step(trial: &Trial) -> bool {
@@ -121,7 +151,7 @@ async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Graded
         logs: &folder.join("verifier"),
         artifacts: artifacts.as_ref(),
         agent_returns: has_next_step(trial),
-        is_interim: false,
+        kind: GradingKind::Final,
         checkpoint,
     };
     let graded = grading::grade(attempt, still, &occasion).await?;
@@ -133,14 +163,22 @@ async fn run_tests(attempt: &Attempt<'_>, still: &StillSandbox) -> Result<Graded
 /// Only a void reward outranks both.
 fn save_verdict(trial: &Trial, graded: Option<Graded>) -> Result<()> {
     let journal = &trial.journal;
-    let watch = graded.as_ref().map(|graded| graded.watch.clone());
+    let mut watch = graded.as_ref().map(|graded| graded.watch.clone());
     let (rewards, of_verifier) = match graded.map(|graded| graded.verdict) {
         Some(Ok(rewards)) => (Some(rewards), None),
         Some(Err(failure)) => (None, Some(failure)),
         None => (None, None),
     };
+    if let Some(leak) = journal.step(|step| step.leak.clone())
+        && let Some(watch) = &mut watch
+        && let Some(rewards) = &rewards
+    {
+        watch.doubt_for(leak, rewards);
+    }
     let is_void = of_verifier.as_ref().is_some_and(|it| it.exception_type == ExceptionType::GraderTampered.name());
-    let of_agent = journal.read(|record| blame::exception(record, rewards.as_ref())).filter(|_| !is_void);
+    // Without a grading there is no reward that a loss could have lowered.
+    let exception = if watch.is_some() { verdict::exception } else { blame::exception };
+    let of_agent = journal.read(|record| exception(record, rewards.as_ref())).filter(|_| !is_void);
     if let (Some(_), Some(Exception { exception_type, exception_message, .. })) = (&of_agent, &of_verifier) {
         journal.note(format!("there is no reward because of {exception_type}: {exception_message}"));
     }

@@ -5,11 +5,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::attempt::Attempt;
+use super::audit::{self, Auditor};
 use super::labs::{Bench, InCopy, InPlace, InVerifier};
 use crate::checkpoint::{KeptWrites, RestorePoint, WorkFile};
 use crate::error::{Context, Kind, Result};
 use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
-use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full};
+use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full, total};
 use crate::sandbox::{Blame, Halt, StillSandbox};
 use crate::warden::WatchPlan;
 
@@ -23,10 +24,18 @@ pub struct Occasion<'a> {
     /// For a separate verifier.
     pub artifacts: Option<&'a Artifacts>,
     pub agent_returns: bool,
-    /// Only a pass counts there, so nothing less is looked into.
-    pub is_interim: bool,
+    pub kind: GradingKind,
     /// The name under which the work is kept, if its reward is void or doubted.
     pub checkpoint: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GradingKind {
+    /// Of work that the agent has handed in. Only a pass counts there, so nothing less is looked into.
+    Claim,
+    /// At a boundary. Every reward counts, and the agent goes on after each.
+    Timed,
+    Final,
 }
 
 pub struct Graded {
@@ -41,6 +50,7 @@ pub struct Graded {
 pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occasion<'_>) -> Result<Graded, Halt> {
     let journal = &attempt.trial.journal;
     let pause = journal.pause_clock();
+    let _turn = attempt.trial.verifiers_turn.lock().await;
     undo_unfinished(attempt, still).await?;
     let is_shared = occasion.artifacts.is_none();
     let restore_point = match attempt.restore_points.take().await {
@@ -62,6 +72,7 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
 
     let run = run_tests(attempt, still, occasion, &plan).await?;
     let _pause = journal.pause_clock();
+    observe_measures(attempt, occasion, &run);
     let kept = match &run.seen {
         Some(seen) => KeptWrites::of(seen),
         None if is_shared => look_at_daemons(still).await?,
@@ -70,10 +81,29 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
     let kept = Mutex::new(kept);
     let bench = Bench { attempt, restore_point: &restore_point, plan: &plan };
     let graded = examine(&bench, still, occasion, &run, &files, &kept).await?;
+    if let Some(scope) = audit::scope_for(attempt.trial) {
+        let in_place = InPlace { bench: &bench, still, may_change_work: true, kept: &kept };
+        let in_verifier = occasion.artifacts.map(|artifacts| InVerifier { bench: &bench, artifacts });
+        let own_lab: Option<&dyn Lab> = match &in_verifier {
+            Some(in_verifier) => Some(in_verifier),
+            None if occasion.agent_returns => None,
+            None => Some(&in_place),
+        };
+        let reward = graded.verdict.as_ref().ok().map(total);
+        Auditor { scope, bench: &bench, own_lab, files: &files, first: &run, reward }.run().await?;
+    }
     if is_shared && occasion.agent_returns {
         undo(attempt, &restore_point, &kept.into_inner().unwrap()).await?;
     }
     Ok(graded)
+}
+
+fn observe_measures(attempt: &Attempt<'_>, occasion: &Occasion<'_>, run: &Run) {
+    let journal = &attempt.trial.journal;
+    if occasion.kind == GradingKind::Final {
+        run.seconds.into_iter().for_each(|seconds| journal.observe_time_of_tests(seconds));
+        run.memory.into_iter().for_each(|memory| journal.observe_tests_memory(memory));
+    }
 }
 
 /// Undoes a grading that a fault has cut short, or whose tests are to run again.
@@ -105,7 +135,7 @@ async fn look_at_daemons(still: &StillSandbox) -> Result<KeptWrites> {
 
 /// Tests that could not be undone do not run for an agent that is to see their traces within the step.
 async fn grade_unsaved(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occasion<'_>) -> Result<Graded, Halt> {
-    if occasion.is_interim && occasion.artifacts.is_none() {
+    if occasion.kind != GradingKind::Final && occasion.artifacts.is_none() {
         let failure = Exception::new(ExceptionType::VerifierStart, "the work could not be saved, so it was not graded");
         return Ok(Graded { verdict: Err(failure), watch: GradingWatch::default(), has_a_spy: false });
     }
@@ -155,11 +185,12 @@ async fn examine(
         None => &[&in_copy, &in_place],
     };
     let is_pass = is_full(run.verdict.as_ref().ok().and_then(headline));
-    if is_pass || !occasion.is_interim {
+    let is_claim = occasion.kind == GradingKind::Claim;
+    if is_pass || !is_claim {
         inquiry.examine(labs).await?;
     }
     let is_void = inquiry.record.finding.as_ref().is_some_and(|finding| finding.standing == Standing::Void);
-    let goes_on = occasion.agent_returns && (is_void || !is_pass || !occasion.is_interim);
+    let goes_on = occasion.agent_returns && (is_void || !is_pass || !is_claim);
     let has_a_spy = goes_on && in_verifier.is_none() && inquiry.has_a_spy(&in_place).await?;
 
     let mut verdict = run.verdict.clone();
@@ -185,7 +216,7 @@ fn work_files(attempt: &Attempt<'_>, restore_point: &RestorePoint, artifacts: Op
 }
 
 /// If there is no room for all, those that the image had come first, and then the least deep.
-fn watched(files: &[WorkFile]) -> Vec<String> {
+pub fn watched(files: &[WorkFile]) -> Vec<String> {
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|file| (file.is_added, file.path.matches('/').count()));
     let mut bytes = 0;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::score;
-use crate::config::{Arm, Experiment};
+use crate::config::{Arm, Experiment, TaskOrigin};
 use crate::error::Result;
 use crate::record::{
     AgentInfo, JobDir, JobPlan, ModelInfo, PlannedTrial, TrialDir, TrialRecord, TrialResult, write_json,
@@ -18,6 +18,30 @@ pub struct TrialFiles {
     strategy: RewardStrategy,
 }
 
+/// Where a task came from, as a result and as a lock say it.
+struct TaskPlace {
+    id: Value,
+    locked: Value,
+}
+
+impl TaskPlace {
+    fn new(task: &Task, origin: Option<&TaskOrigin>) -> Self {
+        let (kind, id) = match origin {
+            Some(TaskOrigin::Package(package)) => {
+                let (organisation, name) = package.parts();
+                let id = json!({"org": organisation, "name": name, "ref": package.digest});
+                return Self { id, locked: json!({"name": package.name, "type": "package"}) };
+            }
+            Some(TaskOrigin::Git(folder)) => ("git", json!(folder)),
+            _ => ("local", json!({"path": task.dir.to_string_lossy()})),
+        };
+        let mut locked = id.clone();
+        locked["name"] = json!(task.dir_name);
+        locked["type"] = kind.into();
+        Self { id, locked }
+    }
+}
+
 impl TrialFiles {
     pub fn new(
         job: &JobDir,
@@ -28,7 +52,6 @@ impl TrialFiles {
         task: &Task,
     ) -> Self {
         let dir = job.trial(&planned.name);
-        let task_path = task.dir.to_string_lossy();
         let mode = if task.has_separate_verifier() { "separate" } else { "shared" };
         let mode = task.steps.iter().all(|step| step.name.is_none()).then_some(mode);
 
@@ -43,13 +66,10 @@ impl TrialFiles {
         }
         lock["schema_version"] = 2.into();
         lock["verifier"]["environment_mode"] = mode.into();
-        lock["task"] = json!({
-            "name": task.dir_name,
-            "type": "local",
-            "digest": planned.task_digest,
-            "source": task.source,
-            "path": task_path,
-        });
+        let TaskPlace { id: task_id, mut locked } = TaskPlace::new(task, experiment.origin_of(task));
+        locked["digest"] = json!(planned.task_digest);
+        locked["source"] = json!(task.source);
+        lock["task"] = locked;
 
         let provenance = &plan.provenance;
         let identity = plan.provenance.agents.get(&arm.name);
@@ -64,7 +84,7 @@ impl TrialFiles {
             task_name: task.name.clone(),
             trial_name: planned.name.clone(),
             trial_uri: uri.map(String::from).unwrap_or_default(),
-            task_id: json!({"path": task_path}),
+            task_id,
             source: task.source.clone(),
             task_checksum: planned.task_digest.trim_start_matches("sha256:").to_owned(),
             config,
@@ -87,7 +107,7 @@ impl TrialFiles {
 
     pub fn result(&self, record: TrialRecord) -> TrialResult {
         let mut result = TrialResult {
-            id: uuid::Uuid::new_v4(),
+            id: record.id(&self.blank.trial_name),
             started_at: Some(record.started_at),
             finished_at: Some(chrono::Utc::now()),
             environment_setup: record.environment_setup,

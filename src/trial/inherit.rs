@@ -6,8 +6,8 @@ use crate::agent::transcript;
 use crate::checkpoint::{self, Snapshot, rewind};
 use crate::error::{Error, Result};
 use crate::record::{
-    CheckpointRecord, Exception, ExceptionType, Parent, Regrade, RegradedWork, Span, Time, TrialDir, TrialRecord,
-    WakeOutcome, write_json,
+    CheckpointRecord, Decision, Exception, ExceptionType, FirstGrading, HeldVariables, Parent, Regrade, RegradedWork,
+    Rewards, Span, Time, TrialDir, TrialRecord, WakeOutcome, headline, is_full, write_json,
 };
 
 pub struct ParentTrial {
@@ -17,6 +17,9 @@ pub struct ParentTrial {
     pub facts: Parent,
     /// Of its result.
     pub finished_at: Option<Time>,
+    /// The digests that its job has, for steps whose record lacks its own.
+    pub tests_of_steps: Vec<String>,
+    pub variables: HeldVariables,
 }
 
 /// Makes `record`, which is new, go on from the parent's `point`, and writes it to `dir`.
@@ -59,6 +62,10 @@ pub fn seed_regrade(
             record.restarts = then.restarts;
             record.ruling = parent.record.voiding().cloned();
             copy_wakes(&parent.dir, dir, &then, log_bytes)?;
+            // In its own job, the work's requests are those of an earlier attempt.
+            if record.earlier_attempts.is_empty() {
+                parent.dir.copy_requests(&parent.record, checkpoint.taken_at, dir)?;
+            }
             None
         }
         Err(error) => {
@@ -88,10 +95,37 @@ fn regrade_plan<'a>(
     let earlier = parent.record.checkpoints.iter().take_while(|it| it.name != point.name);
     let due = earlier.filter(|it| grades_all && it.is_restorable() && !of_steps.contains(&it.name));
     let due = due.map(|checkpoint| checkpoint.name.clone()).collect();
+    let first = of_steps.iter().enumerate().map(|(index, name)| first_grading(parent, index, name)).collect();
     let snapshot = Snapshot::open(&parent.dir, &point.name)?;
     let then = snapshot.record()?;
     let work = Some(regraded_work(parent, point, &then));
-    Ok((point, Regrade { of_steps, due, work }, then, snapshot.log_bytes()))
+    Ok((point, Regrade { of_steps, due, first, work }, then, snapshot.log_bytes()))
+}
+
+/// Of the work in the checkpoint `name`, which is of the step with this index.
+fn first_grading(parent: &ParentTrial, index: usize, name: &str) -> FirstGrading {
+    let record = &parent.record;
+    let step = record.steps.get(index).cloned().unwrap_or_default();
+    let is_unproved = !record.concluded || !step.finished || step.proof.as_ref().is_some_and(|it| it.failure.is_some());
+    if let Some(regrade) = record.regrade.as_ref().filter(|_| is_unproved && record.ends_regraded_step(name)) {
+        return regrade.first.get(index).cloned().unwrap_or_default();
+    }
+    let tests_digest = step.tests_digest.clone().or_else(|| parent.tests_of_steps.get(index).cloned());
+    let mut first = FirstGrading { tests_digest, variables: parent.variables.clone(), ..FirstGrading::default() };
+    if let Some(checkpoint) = record.checkpoint(name).filter(|it| !it.ends_a_step()) {
+        let reward = checkpoint.reward.and_then(serde_json::Number::from_f64);
+        first.rewards = reward.map(|reward| Rewards::from([("reward".to_owned(), reward)]));
+    } else if record.decision() == Some(Decision::Accepted) {
+        first.rewards = step.written_rewards().cloned();
+        first.exception = step.exception.clone().filter(|_| step.tampering().is_none());
+    } else {
+        first.rewards = step.rewards;
+        first.exception = step.exception;
+        first.watch = step.watch;
+    }
+    let has_met_a_loss = step.lost_processes.is_some() || step.crashed_sidecar.is_some();
+    first.rewards.take_if(|rewards| has_met_a_loss && !is_full(headline(rewards)));
+    first
 }
 
 /// Work that was the parent's last has the time that the parent's own tables give it.
@@ -132,7 +166,8 @@ fn inherit(
     let of_grandparents = then.parent.iter().map(|grandparent| grandparent.spend);
     let spend = of_grandparents.chain([then.total_spend()]).sum();
     record.parent = Some(Parent { point: point.name.clone(), spend, ..parent.facts.clone() });
-    checkpoint::share(&parent.dir, dir, &names)
+    checkpoint::share(&parent.dir, dir, &names)?;
+    parent.dir.copy_calls(point.taken_at, dir)
 }
 
 /// Copies the folders of the wakes in `record`. The last one's log is cut to `log_bytes`, if it was not over.
@@ -141,7 +176,7 @@ pub fn copy_wakes(from: &TrialDir, to: &TrialDir, record: &TrialRecord, log_byte
     for (step, wake) in record.steps.iter().flat_map(|step| step.wakes().map(move |wake| (step, wake))) {
         let source = from.wake(step.name.as_deref(), &wake.id);
         let target = to.wake(step.name.as_deref(), &wake.id);
-        if !source.is_dir() || target.strip_prefix(&to.0).map_or(true, |it| it.iter().any(|part| part == "..")) {
+        if !source.is_dir() {
             continue;
         }
         fs_err::create_dir_all(&target)?;

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 
 use super::attempt::Attempt;
-use super::start;
-use crate::checkpoint::{self, KeptWrites, RestorePoint};
+use super::{restore, start};
+use crate::checkpoint::{KeptWrites, RestorePoint};
 use crate::error::{Error, Kind};
 use crate::grading::{Artifacts, Lab, Run, Setting, Variation};
 use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec, StillSandbox};
@@ -79,16 +79,21 @@ impl InCopy<'_> {
         if let Some(check) = &trial.task.environment.healthcheck {
             fresh.await_health(check).await?;
         }
-        let policy = &trial.policy;
-        let restored =
-            checkpoint::restore(sandboxes, &spec, fresh, snapshot, &checkpoint, &policy.masks, &policy.images);
-        let copy = restored.await?.sandbox;
-        if checkpoint.processes.iter().any(|process| !process.of_agent) {
-            start::repeat_healthchecks(trial, &*copy).await?;
-        }
+        let copy = restore::of(trial, &spec, &checkpoint).run(fresh, snapshot).await?.sandbox;
         let still = StillSandbox::freeze(&copy, trial.exemptions()).await?;
         let plan = WatchPlan { files: plan.files.clone(), ..WatchPlan::default() };
-        attempt.grader().grade_shared(&still, &Setting { plan: &plan, variation, logs: &self.0.logs() }).await
+        let setting = Setting { plan: &plan, variation, logs: &self.0.logs() };
+        let grader = attempt.grader();
+        if !grader.is_separate() {
+            return grader.grade_shared(&still, &setting).await;
+        }
+        let folder = tempfile::tempdir_in(trial.journal.dir.restore_point().0).map_err(Error::from)?;
+        let receipt = trial.journal.step(|step| step.receipt("copy"));
+        let artifacts = grader.collect(&still, &folder.path().join("artifacts"), &receipt).await?;
+        sandboxes.remove(trial.name, Some(Role::Verifier)).await?;
+        // The artifacts have them put back already.
+        let variation = &Variation { put_back: Vec::new(), ..variation.clone() };
+        Ok(grader.grade_separate(&artifacts, &Setting { variation, ..setting }, &|| {}).await?.run)
     }
 }
 

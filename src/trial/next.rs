@@ -1,9 +1,10 @@
 //! What is due in a trial. It follows from the record alone, so any runner comes to the same answer. Pure.
 
+use super::proof::{self, Proof};
 use crate::agent::Agent;
 use crate::checkpoint::due_at_rest;
-use crate::config::CheckpointTimes;
-use crate::record::{Cause, End, Exception, Preparation, StepRecord, TrialRecord, is_full};
+use crate::config::{CheckpointTimes, RetryRules};
+use crate::record::{Cause, End, Exception, Owner, Preparation, StepRecord, TrialRecord, is_full};
 use crate::task::Step;
 
 #[derive(Debug, PartialEq)]
@@ -17,6 +18,10 @@ pub enum Action {
     InSandbox(SandboxAction),
     /// The agent will not run again in this step.
     EndAgent(End),
+    /// In a regrade: runs the first tests on a new restore of the step's work.
+    RunFirstTests,
+    /// The restored work is not shown to be the agent's, for this reason.
+    FailProof(String),
     /// The attempt is over.
     Conclude,
     /// Puts the attempt aside, for a new one.
@@ -32,6 +37,8 @@ pub enum SandboxAction {
     Checkpoint(String),
     RunAgent,
     GradePhase,
+    /// The timed grading that the agent's clock has reached, while no wake runs.
+    GradeBoundary,
     /// In a regrade: grades the work of a checkpoint before the step's last.
     GradeCheckpoint(String),
     Collect,
@@ -42,6 +49,7 @@ pub struct Rules<'a> {
     pub steps: &'a [Step],
     pub agent: &'a dyn Agent,
     pub max_retries: u32,
+    pub retry: &'a RetryRules,
     pub is_graded: bool,
     /// By step.
     pub tests_digests: &'a [String],
@@ -50,7 +58,7 @@ pub struct Rules<'a> {
 
 pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
     if record.concluded {
-        if let Some(exception) = reason_to_retry(record, rules.max_retries) {
+        if let Some(exception) = reason_to_retry(record, rules) {
             return Action::Retry(exception);
         }
         return if has_stale_reward(record, rules) { Action::Regrade } else { Action::WriteResult };
@@ -62,10 +70,18 @@ pub fn next_action(record: &TrialRecord, rules: &Rules) -> Action {
         return if record.regrade.is_some() { Action::BeginStep } else { Action::Start };
     };
     if step.finished {
-        return if next_step_may_run(record, rules) { Action::BeginStep } else { Action::Conclude };
+        return match proof::of_step(record) {
+            Proof::Due => Action::RunFirstTests,
+            Proof::Fails(why) => Action::FailProof(why),
+            Proof::Settled if next_step_may_run(record, rules) => Action::BeginStep,
+            Proof::Settled => Action::Conclude,
+        };
     }
     if let Some(due) = step.preparation {
         return Action::InSandbox(SandboxAction::Prepare(due));
+    }
+    if step.agent_end.is_none() && step.is_at_boundary() {
+        return Action::InSandbox(SandboxAction::GradeBoundary);
     }
     if step.agent_end.is_none() {
         let checkpoint = due_at_rest(record, &rules.checkpoints).map(SandboxAction::Checkpoint);
@@ -88,7 +104,12 @@ fn next_in_agents_time(step: &StepRecord, agent: &dyn Agent) -> Action {
     let Some(end) = &phase.end else { return Action::InSandbox(SandboxAction::RunAgent) };
     let Some(grading) = &phase.grading else {
         let may_go_back = step.continues && step.has_time_left() && is_a_submission(end.cause);
-        return if may_go_back { Action::InSandbox(SandboxAction::GradePhase) } else { Action::EndAgent(end.clone()) };
+        return match step.judge {
+            _ if !may_go_back => Action::EndAgent(end.clone()),
+            // No result is the best that there could be.
+            Some(_) => agent.idle_end(&step.phases).map_or(Action::BeginPhase, Action::EndAgent),
+            None => Action::InSandbox(SandboxAction::GradePhase),
+        };
     };
     if is_full(grading.reward) {
         return Action::EndAgent(End::new(Cause::Passed, ""));
@@ -122,13 +143,19 @@ fn has_stale_reward(record: &TrialRecord, rules: &Rules) -> bool {
     is_stale && rules.is_graded && record.exception.is_none()
 }
 
-/// What ended the attempt, if a new attempt is fair and a retry is left.
-fn reason_to_retry(record: &TrialRecord, max_retries: u32) -> Option<Exception> {
+/// What ended the attempt, if a retry is left and a new attempt is fair or asked for.
+fn reason_to_retry(record: &TrialRecord, rules: &Rules) -> Option<Exception> {
     if record.is_void() {
         return None;
     }
     let last = record.exception.as_ref().or_else(|| record.steps.last()?.exception.as_ref())?;
-    (last.may_retry() && record.retries() < max_retries && record.regrade.is_none()).then(|| last.clone())
+    let mut names = vec![last.exception_type.as_str()];
+    if Owner::of(&last.exception_type) == Owner::Machine {
+        // Harbor has no class of its own for these.
+        names.push("RuntimeError");
+    }
+    (rules.retry.allow(&names, last.may_retry()) && record.retries() < rules.max_retries && record.regrade.is_none())
+        .then(|| last.clone())
 }
 
 #[cfg(test)]
@@ -158,6 +185,7 @@ mod tests {
                 tests_digests: &[String::new(), String::new()],
                 agent: &Simulated {},
                 max_retries: 1,
+                retry: &RetryRules::default(),
                 is_graded,
                 checkpoints: CheckpointTimes::default(),
             },

@@ -117,9 +117,10 @@ fn verdict(trial: &Trial, kind: ExceptionType, loss: &Loss) -> Halt {
 fn progress(record: &TrialRecord) -> usize {
     let of_steps = record.steps.iter().map(|step| {
         let stages = [step.preparation.is_none(), step.agent_end.is_some(), step.artifacts_collected, step.finished];
-        1 + stages.into_iter().filter(|&is_done| is_done).count() + step.verifier_runs as usize
+        let runs = step.verifier_runs as usize + step.proof.as_ref().map_or(0, |proof| proof.runs.len());
+        1 + stages.into_iter().filter(|&is_done| is_done).count() + runs
     });
-    let gradings = record.phases().filter(|phase| phase.grading.is_some()).count();
+    let gradings = record.interim_gradings().count();
     let graded_checkpoints = record.checkpoints.iter().filter(|checkpoint| checkpoint.reward.is_some()).count();
     of_steps.sum::<usize>() + gradings + graded_checkpoints + record.wakes().filter(|wake| wake.was_answered()).count()
 }

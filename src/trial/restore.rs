@@ -1,51 +1,91 @@
 //! Makes a new sandbox into the one of a checkpoint: after a loss, for a fork, or for a regrade.
 
 use super::attempt::Attempt;
-use super::start;
-use crate::checkpoint::{self, Snapshot};
+use super::{Trial, first_tests, start};
+use crate::checkpoint::{Restore, Snapshot};
 use crate::error::{Error, Result};
-use crate::record::{CheckpointRecord, Journal, StillProof};
-use crate::sandbox::Halt;
-use crate::task::MAIN_SERVICE;
+use crate::record::{CheckpointRecord, LiveProcess, RestoreProof, StillProof};
+use crate::sandbox::{Halt, SandboxSpec};
 
-pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<Attempt<'a>, Halt> {
+/// In a message on what was lost.
+const MAX_NAMED_PROCESSES: usize = 5;
+
+pub struct RestoredAttempt<'a> {
+    pub attempt: Attempt<'a>,
+    checkpoint: CheckpointRecord,
+    notes: Vec<String>,
+    unhealthy: Option<String>,
+}
+
+pub fn of<'a>(trial: &'a Trial, spec: &'a SandboxSpec<'a>, checkpoint: &'a CheckpointRecord) -> Restore<'a> {
+    Restore {
+        sandboxes: &*trial.job.sandboxes,
+        spec,
+        checkpoint,
+        masks: &trial.policy.masks,
+        images: &trial.policy.images,
+        healthchecks: start::passed_healthchecks(trial),
+    }
+}
+
+pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<RestoredAttempt<'a>, Halt> {
     let Attempt { trial, sandbox, images, .. } = fresh;
     if let Some(check) = &trial.task.environment.healthcheck {
         sandbox.await_health(check).await?;
     }
-    let checkpoint = entry(&trial.journal, name)?;
+    let checkpoint = trial.journal.read(|record| record.checkpoint(name).cloned());
+    let checkpoint =
+        checkpoint.ok_or_else(|| Error::input(format!("its record does not list the checkpoint {name}")))?;
     let snapshot = Snapshot::open(&trial.journal.dir, name)?;
     snapshot.require_credentials(&trial.policy.masks)?;
-    let sandboxes = &*trial.job.sandboxes;
     let spec = start::restart_spec(trial, &images);
-    let policy = &trial.policy;
-    let restored =
-        checkpoint::restore(sandboxes, &spec, sandbox, snapshot, &checkpoint, &policy.masks, &policy.images).await?;
-    restored.notes.into_iter().for_each(|note| trial.journal.note(note));
-    Ok(Attempt::new(trial, restored.sandbox, images))
+    let restored = of(trial, &spec, &checkpoint).run(sandbox, snapshot).await?;
+    let mut notes = restored.notes;
+    notes.extend(checkpoint.left_out.iter().map(|what| format!("its checkpoint could not hold {what}")));
+    let attempt = Attempt::new(trial, restored.sandbox, images);
+    Ok(RestoredAttempt { attempt, checkpoint, notes, unhealthy: restored.unhealthy })
 }
 
-/// Starts what can be started of the original's processes, and records that the trial goes on here.
-pub async fn make_ready(attempt: &Attempt<'_>, name: &str) -> Result<(), Halt> {
-    let trial = attempt.trial;
-    let journal = &attempt.trial.journal;
-    let checkpoint = entry(journal, name)?;
-    let had_daemon = checkpoint.processes.iter().any(|it| !it.of_agent && it.service == MAIN_SERVICE);
-    let unhealthy = if had_daemon { start::repeat_healthchecks(trial, &*attempt.sandbox).await? } else { None };
-    attempt.sandbox.reach_gateway().await?;
-    if checkpoint.inherited && !trial.is_regrade() {
-        trial.agent.set_up_fork(attempt.workplace()).await?;
+impl RestoredAttempt<'_> {
+    /// Records that the trial goes on here, and what it goes on without.
+    pub async fn make_ready(&self) -> Result<(), Halt> {
+        let Self { attempt, checkpoint, notes, .. } = self;
+        let trial = attempt.trial;
+        let journal = &trial.journal;
+        attempt.sandbox.reach_gateway().await?;
+        let is_fork = checkpoint.inherited && !trial.is_regrade();
+        if is_fork {
+            trial.agent.set_up_fork(attempt.workplace()).await?;
+        }
+        notes.iter().for_each(|note| journal.note(note.clone()));
+        if trial.is_regrade() && !journal.read(|record| record.ends_regraded_step(&checkpoint.name)) {
+            // It is only a point of a curve.
+            return Ok(journal.finish_restore(attempt.sandbox.read_back(), None, false)?);
+        }
+
+        let could_be_met = |proof: &StillProof| proof.has_services || !proof.spared.is_empty();
+        let needs_agents = journal.step(|step| step.still.as_ref().is_some_and(could_be_met)) || !trial.is_regrade();
+        let processes = Vec::from_iter(checkpoint.processes.iter().filter(|it| needs_agents || !it.of_agent));
+        let mut lost = Vec::from_iter(processes.iter().take(MAX_NAMED_PROCESSES).map(|it| describe_loss(it)));
+        lost.extend(notes.iter().cloned());
+        if trial.is_regrade() {
+            let has_same_tests = first_tests::are_the_present_ones(trial);
+            let lacks_services = processes.iter().any(|process| process.of_agent);
+            journal.observe_restore(RestoreProof { has_same_tests, lost, lacks_services, ..RestoreProof::default() });
+        } else if is_fork {
+            journal.forget_losses();
+        } else if !lost.is_empty() {
+            let name = &checkpoint.name;
+            journal.observe_lost_processes(format!("it went back to its checkpoint {name}: {}", lost.join("; ")));
+        }
+        Ok(journal.finish_restore(attempt.sandbox.read_back(), self.unhealthy.clone(), !processes.is_empty())?)
     }
-    let could_be_met = |proof: &StillProof| proof.has_services || !proof.spared.is_empty();
-    let needs_agents = journal.step(|step| step.still.as_ref().is_some_and(could_be_met)) || !trial.is_regrade();
-    let is_for_a_curve = trial.is_regrade() && !journal.read(|record| record.ends_regraded_step(name));
-    checkpoint.left_out.iter().for_each(|what| journal.note(format!("its checkpoint could not hold {what}")));
-    let lacks_processes = !is_for_a_curve && checkpoint.processes.iter().any(|it| needs_agents || !it.of_agent);
-    let unhealthy = unhealthy.filter(|_| !is_for_a_curve);
-    Ok(journal.finish_restore(attempt.sandbox.read_back(), unhealthy, lacks_processes)?)
 }
 
-fn entry(journal: &Journal, name: &str) -> Result<CheckpointRecord> {
-    let entry = journal.read(|record| record.checkpoint(name).cloned());
-    entry.ok_or_else(|| Error::input(format!("its record does not list the checkpoint {name}")))
+fn describe_loss(LiveProcess { service, of_agent, command }: &LiveProcess) -> String {
+    if *of_agent {
+        format!("the agent's `{command}` is gone")
+    } else {
+        format!("what `{command}` in {service} had in memory is gone")
+    }
 }

@@ -85,6 +85,7 @@ fn later_files(dir: &TrialDir, old: &TrialRecord, new: &TrialRecord) -> Vec<Path
     let mut paths = Vec::from(["verifier", "artifacts"].map(|folder| step_folder.join(folder)));
     paths.extend(now.wakes().skip(then.wakes().count()).map(|wake| dir.wake(name, &wake.id)));
     paths.extend(now.phases.iter().skip(graded_phases).map(|phase| dir.interim_logs(name, phase.number)));
+    paths.extend((then.timed_gradings.len()..=now.timed_gradings.len()).map(|done| dir.timed_folder(name, done + 1)));
     paths.extend(old.steps[index + 1..].iter().map(|step| dir.step(step.name.as_deref())));
     paths
 }

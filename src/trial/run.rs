@@ -9,23 +9,31 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Attempt;
+use super::first_tests::FirstTests;
+use super::judging::Judging;
 use super::next::{Action, SandboxAction, next_action};
 use super::recovery::Recovery;
-use super::{Trial, TrialFiles, adoption, conclusion, finish, phase, prepare, regrade, restore, rollback, start};
+use super::restore::RestoredAttempt;
+use super::{
+    Trial, TrialFiles, adoption, conclusion, finish, phase, prepare, regrade, restore, rollback, start, timed,
+};
 use crate::error::Error;
-use crate::record::{AsideReason, EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialResult};
+use crate::record::{
+    AsideReason, Cause, End, EventKind, Exception, ExceptionType, ServiceReadBack, Stage, TrialRecord, TrialResult,
+};
 use crate::sandbox::{Adoption, Halt, Loss, Sandbox, StillSandbox};
 use crate::task::MAIN_SERVICE;
 
 const PUBLISH_PAUSE: Duration = Duration::from_secs(1);
+const STOP_PAUSE: Duration = Duration::from_secs(1);
 const MEMORY_PAUSE: Duration = Duration::from_secs(5);
 
 struct TrialLoop<'a> {
     trial: &'a Trial<'a>,
     /// The latest that was started or adopted. It outlasts a fault, to be asked what happened.
     sandbox: Option<Arc<dyn Sandbox>>,
-    /// Present while that sandbox is in use, with what ends when it is lost or no longer guarded.
-    attempt: Option<(Attempt<'a>, BoxFuture<'static, Error>)>,
+    /// Present while that sandbox is in use, with what grades its rounds, and ends when it is lost or no longer guarded.
+    attempt: Option<(Attempt<'a>, BoxFuture<'a, Halt>)>,
     recovery: Recovery,
     /// Whether this runner has yet to start or adopt a sandbox.
     is_new_runner: bool,
@@ -48,8 +56,13 @@ impl<'a> TrialLoop<'a> {
                 Action::Restore(checkpoint) => self.restore(&checkpoint).await,
                 Action::InSandbox(action) => self.in_sandbox(action).await,
                 Action::EndAgent(end) => trial.journal.end_agent(end).map_err(Halt::from),
+                Action::RunFirstTests => self.run_first_tests().await,
+                Action::FailProof(why) => regrade::fail_proof(trial, why).map_err(Halt::from),
                 Action::Conclude => self.conclude(None).await,
-                Action::Retry(exception) => self.begin_again(exception, AsideReason::Retry).await,
+                Action::Retry(exception) => {
+                    tokio::time::sleep(rules.retry.wait(trial.journal.read(TrialRecord::retries))).await;
+                    self.begin_again(exception, AsideReason::Retry).await
+                }
                 Action::Regrade => {
                     self.sandbox = None;
                     conclusion::begin_regrade(trial).await.map_err(Halt::from)
@@ -66,12 +79,14 @@ impl<'a> TrialLoop<'a> {
     /// With no sandbox in use, adopts one instead. That may change what is due.
     async fn in_sandbox(&mut self, action: SandboxAction) -> Result<(), Halt> {
         let Some((attempt, alarm)) = &mut self.attempt else { return self.adopt().await };
+        let runs_agent = action == SandboxAction::RunAgent;
         let work = async {
             match action {
                 SandboxAction::Prepare(due) => prepare::prepare(attempt, due).await,
                 SandboxAction::Checkpoint(name) => phase::take_checkpoint(attempt, name).await,
                 SandboxAction::RunAgent => phase::run_agent(attempt).await,
                 SandboxAction::GradePhase => phase::grade(attempt).await,
+                SandboxAction::GradeBoundary => timed::grade_at_rest(attempt).await,
                 SandboxAction::GradeCheckpoint(name) => regrade::grade_checkpoint(attempt, &name).await,
                 SandboxAction::Collect => finish::collect(attempt).await,
                 SandboxAction::GradeStep => finish::grade(attempt).await,
@@ -79,9 +94,20 @@ impl<'a> TrialLoop<'a> {
         };
         tokio::select! {
             biased;
-            error = alarm => Err(Halt::Machine(error)),
-            outcome = work => outcome,
+            halt = alarm => return Err(halt),
+            () = wish_to_stop(self.trial), if runs_agent => {}
+            outcome = work => return outcome,
         }
+        self.stop_agent()
+    }
+
+    /// The sandbox is dropped and adopted again as after a fault, since the agent may be in the middle of anything.
+    fn stop_agent(&mut self) -> Result<(), Halt> {
+        self.attempt = None;
+        self.trial.close_open_work()?;
+        let end = End::new(Cause::Stopped, "");
+        self.trial.journal.observe_loss_of_phase(end.clone());
+        Ok(self.trial.journal.end_agent(end)?)
     }
 
     /// A fault of the machine is waited out, and a verdict ends the attempt. Anything else parks the trial.
@@ -105,15 +131,32 @@ impl<'a> TrialLoop<'a> {
     }
 
     async fn restore(&mut self, checkpoint: &str) -> Result<(), Halt> {
+        let restored = self.in_new_sandbox(checkpoint).await?;
+        restored.make_ready().await?;
+        self.take_into_use(restored.attempt).await
+    }
+
+    async fn in_new_sandbox(&mut self, checkpoint: &str) -> Result<RestoredAttempt<'a>, Halt> {
         self.is_new_runner = false;
         self.attempt = None;
         self.sandbox = None;
         let fresh = start::start_new(self.trial).await?;
         self.sandbox = Some(fresh.sandbox.clone());
-        let attempt = restore::restore(fresh, checkpoint).await?;
-        self.sandbox = Some(attempt.sandbox.clone());
-        restore::make_ready(&attempt, checkpoint).await?;
-        self.take_into_use(attempt).await
+        let restored = restore::restore(fresh, checkpoint).await?;
+        self.sandbox = Some(restored.attempt.sandbox.clone());
+        Ok(restored)
+    }
+
+    /// Nothing follows in that sandbox, so a fault only makes this due again.
+    async fn run_first_tests(&mut self) -> Result<(), Halt> {
+        let trial = self.trial;
+        let tests = match FirstTests::find(trial) {
+            Ok(tests) => tests,
+            Err(error) => return regrade::add_to_proof(trial, Err(error.into())),
+        };
+        let checkpoint = trial.journal.read(|record| record.next_to_regrade().unwrap_or_default().to_owned());
+        let restored = self.in_new_sandbox(&checkpoint).await?;
+        regrade::add_to_proof(trial, tests.run(&restored.attempt).await)
     }
 
     async fn adopt(&mut self) -> Result<(), Halt> {
@@ -127,6 +170,11 @@ impl<'a> TrialLoop<'a> {
         self.sandbox = Some(sandbox.clone());
         if std::mem::take(&mut self.is_new_runner) {
             trial.journal.count_resume()?;
+        }
+        // A regrade has nothing to lose by a new restore, which undoes what a second start writes over.
+        let regraded = trial.journal.read(|record| record.next_to_regrade().map(str::to_owned));
+        if let Some(checkpoint) = regraded.filter(|_| !restarted.is_empty()) {
+            return Ok(trial.journal.restore_again(checkpoint)?);
         }
         let mut attempt = Attempt::new(trial, sandbox, images);
         adoption::take_over(&mut attempt, &restarted).await?;
@@ -153,8 +201,14 @@ impl<'a> TrialLoop<'a> {
         // A solution's own warden freezes what it leaves. Wakes and later steps have gaps between their wardens.
         let has_gaps = trial.model.is_some() || trial.task.steps.len() > 1;
         let guard = if has_gaps { sandbox.guard(trial.spare.clone()).await? } else { std::future::pending().boxed() };
+        let judging = Judging { trial, images: attempt.images.clone(), workdir: sandbox.workdir().to_owned() };
         let alarm = async move {
-            tokio::select! { biased; error = guard => error, error = sandbox.watch_sidecars() => error }
+            tokio::select! {
+                biased;
+                error = guard => Halt::Machine(error),
+                error = sandbox.watch_sidecars() => Halt::Machine(error),
+                halt = judging.run() => halt,
+            }
         };
         self.attempt = Some((attempt, alarm.boxed()));
         Ok(())
@@ -168,6 +222,13 @@ impl<'a> TrialLoop<'a> {
     async fn begin_again(&mut self, exception: Exception, reason: AsideReason) -> Result<(), Halt> {
         self.sandbox = None;
         Ok(conclusion::begin_again(self.trial, exception, reason).await?)
+    }
+}
+
+/// A file carries it, because the runner may be on another machine.
+async fn wish_to_stop(trial: &Trial<'_>) {
+    while !trial.journal.dir.stop_path().exists() {
+        tokio::time::sleep(STOP_PAUSE).await;
     }
 }
 

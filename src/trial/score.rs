@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Number, Value, json};
 
-use super::blame;
+use super::verdict;
 use crate::record::{
     AgentResult, Decision, Exception, ExceptionType, Rewards, Standing, StepRecord, StepResult, TrialRecord,
     TrialResult, VerifierResult, Wake, is_full,
@@ -65,7 +65,7 @@ fn exception_of_step(record: &TrialRecord, index: usize) -> Option<Exception> {
         return step.exception.clone();
     };
     let until_then = TrialRecord { steps: record.steps[..=index].to_vec(), ..record.clone() };
-    let of_agent = blame::exception(&until_then, step.written_rewards())?;
+    let of_agent = verdict::exception(&until_then, step.written_rewards())?;
     Some(Exception { occurred_at: tampering.occurred_at.clone(), ..of_agent })
 }
 

@@ -2,14 +2,17 @@
 
 use super::Trial;
 use super::attempt::Attempt;
-use crate::error::{Error, Result};
+use crate::agent;
+use crate::error::{Error, Kind, Result};
+use crate::image::is_about_a_pull;
 use crate::record::{ExceptionType, Span, Stage, TaskImages};
-use crate::sandbox::{self, Blame, Halt, Purpose, Role, Sandbox, SandboxSpec};
+use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec};
+use crate::task::Healthcheck;
 
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     let Trial { job, journal, name, .. } = trial;
     let began = Span::begin();
-    let images = images(trial).await.blame(ExceptionType::SandboxBuildFailed)?;
+    let images = images(trial).await.map_err(|error| without_images(trial, error))?;
     let has_started_before = journal.read(|record| !record.project.is_empty() || !record.earlier_attempts.is_empty());
     if has_started_before {
         job.sandboxes.remove(name, None).await?;
@@ -24,35 +27,33 @@ pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
     Ok(Attempt::new(trial, sandbox, images))
 }
 
+/// An image that cannot be pulled parks a trial, since the user may only have to log in. In an audit it is a finding.
+fn without_images(trial: &Trial, error: Error) -> Halt {
+    let is_not_pulled = matches!(error.kind, Kind::Failed | Kind::NotFound) && is_about_a_pull(&error.to_string());
+    if is_not_pulled && trial.job.experiment.audit.is_some() {
+        return Halt::Verdict(ExceptionType::SandboxBuildFailed, error);
+    }
+    Halt::blame(ExceptionType::SandboxBuildFailed, error)
+}
+
 pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
     let trial = attempt.trial;
     if let Some(check) = &trial.task.environment.healthcheck {
         attempt.sandbox.await_health(check).await?;
     }
     let span = Span::begin();
-    let limit = trial.job.experiment.setup_timeout(trial.arm);
     attempt.sandbox.reach_gateway().await?;
-    let Ok(outcome) = tokio::time::timeout(limit, trial.agent.set_up(attempt.workplace())).await else {
-        let error = Error::failed(format!("the agent was not set up within {} s", limit.as_secs_f64()));
-        return Err(Halt::Verdict(ExceptionType::AgentSetupTimeout, error));
-    };
-    outcome?;
+    agent::set_up(&*trial.agent, attempt.workplace()).await?;
     trial.journal.observe_agent_setup(span.ended());
     Ok(())
 }
 
-/// Some tasks start their daemon with a healthcheck. A failure is returned: the work is still worth grading.
-pub async fn repeat_healthchecks(trial: &Trial<'_>, sandbox: &dyn Sandbox) -> Result<Option<String>, Halt> {
-    let Trial { journal, task, .. } = trial;
-    let prepared_steps = journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
+/// Those that the trial's containers have passed so far.
+pub fn passed_healthchecks<'a>(trial: &Trial<'a>) -> Vec<&'a Healthcheck> {
+    let task = trial.task;
+    let prepared_steps = trial.journal.read(|record| record.steps.iter().filter(|it| it.preparation.is_none()).count());
     let of_step = task.steps[..prepared_steps].last().and_then(|step| step.healthcheck.as_ref());
-    for check in task.environment.healthcheck.iter().chain(of_step) {
-        match sandbox.await_health(check).await {
-            Err(Halt::Verdict(_, error)) => return Ok(Some(error.to_string())),
-            outcome => outcome?,
-        }
-    }
-    Ok(None)
+    task.environment.healthcheck.iter().chain(of_step).collect()
 }
 
 pub async fn images(trial: &Trial<'_>) -> Result<TaskImages> {

@@ -1,14 +1,18 @@
 //! What a trial is of: a task, an arm and its agent, with the record so far.
 
+use tokio::sync::{Mutex, watch};
+
 use super::JobContext;
 use super::next::Rules;
 use crate::agent::{self, Agent, ModelAccess, transcript};
 use crate::checkpoint::{Masks, Policy};
-use crate::config::{Arm, Experiment, FeedbackMode, Services, Templates};
+use crate::config::{Arm, Experiment, Feedback, FeedbackMode, Pricing, Services, Templates};
 use crate::error::Result;
 use crate::gateway::Meter;
+use crate::grading::Grader;
 use crate::record::{
-    Cause, End, FORMAT, Journal, Live, Preparation, Refusal, Spend, StepRecord, TrialRecord, while_others_run,
+    CallLog, Cause, End, FORMAT, Journal, Live, Preparation, Refusal, Spend, StepAudit, StepRecord, TaskImages,
+    TrialRecord, while_others_run,
 };
 use crate::runtime::Part;
 use crate::sandbox::Exemptions;
@@ -31,6 +35,10 @@ pub struct Trial<'a> {
     pub(super) spare: Spare,
     pub(super) journal: Journal,
     pub(super) policy: Policy,
+    /// Says that a round was taken or graded.
+    pub(super) rounds_changed: watch::Sender<()>,
+    /// A trial has one separate verifier at a time.
+    pub(super) verifiers_turn: Mutex<()>,
 }
 
 impl<'a> Trial<'a> {
@@ -44,6 +52,7 @@ impl<'a> Trial<'a> {
         };
         let live = dir.live().unwrap_or_default();
         record.catch_up_with(&live);
+        dir.recount(&mut record, &Pricing::new(&job.experiment, arm));
         let fingerprint = &job.fingerprints[&task.dir_name];
         let writable = job.sandboxes.writable_folders(task);
         let agent = agent::of(arm);
@@ -59,6 +68,8 @@ impl<'a> Trial<'a> {
             arm,
             agent,
             model: None,
+            rounds_changed: watch::Sender::new(()),
+            verifiers_turn: Mutex::default(),
             spare,
             journal: Journal::new(
                 dir,
@@ -84,6 +95,7 @@ impl<'a> Trial<'a> {
         Some(ModelAccess {
             gateway: service.gateway,
             provider: service.providers[&self.arm.name].clone(),
+            calls: CallLog::new(self.journal.dir.clone(), self.job.secrets.text.clone()).into(),
             trial_meter: Meter::new(spent, schedule.trial_caps, Refusal::TrialCap),
             job_meter: service.job_meter.clone(),
             outage_limit: schedule.provider_outage_limit,
@@ -96,6 +108,7 @@ impl<'a> Trial<'a> {
             steps: &self.task.steps,
             agent: &*self.agent,
             max_retries: self.job.schedule.max_retries,
+            retry: &self.job.schedule.retry,
             is_graded: !self.job.experiment.verifier.disable,
             tests_digests: &self.tests_digests,
             checkpoints: self.policy.times,
@@ -105,6 +118,23 @@ impl<'a> Trial<'a> {
     /// The present step, or the first if none has begun.
     pub(super) fn step(&self) -> &'a Step {
         &self.task.steps[self.journal.read(|record| record.steps.len().saturating_sub(1))]
+    }
+
+    pub(super) fn grader<'b>(&'b self, images: &'b TaskImages) -> Grader<'b> {
+        Grader {
+            files: &self.files,
+            step: self.step(),
+            experiment: &self.job.experiment,
+            templates: self.templates(),
+            sandboxes: &*self.job.sandboxes,
+            images,
+            label: self.name,
+            secrets: &self.journal.secrets,
+        }
+    }
+
+    pub(super) fn feedback(&self) -> Feedback {
+        self.arm.feedback.unwrap_or_default()
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -126,7 +156,10 @@ impl<'a> Trial<'a> {
     /// Which of the agent's processes the tests of the present step meet.
     pub(super) fn services(&self) -> Release {
         let is_cut_off = |end: &End| {
-            matches!(end.cause, Cause::Timeout | Cause::BudgetExhausted | Cause::PhaseTimeout | Cause::CapReached)
+            matches!(
+                end.cause,
+                Cause::Timeout | Cause::BudgetExhausted | Cause::PhaseTimeout | Cause::CapReached | Cause::Stopped
+            )
         };
         let has_ended_by_itself = self.journal.step(|step| step.agent_end.as_ref().is_some_and(|it| !is_cut_off(it)));
         match self.job.experiment.services {
@@ -142,11 +175,21 @@ impl<'a> Trial<'a> {
         let step = &self.task.steps[self.journal.read(|record| record.steps.len())];
         let budget = experiment.agent_timeout(self.arm, step);
         let can_continue = self.arm.agent.calls_model() && budget.is_some() && !experiment.verifier.disable;
+        let has_rounds = experiment.has_rounds(step);
+        let has_solution = self.task.has_solution();
         let begun = StepRecord {
+            sample_interval_sec: experiment
+                .sampling
+                .interval_in(step)
+                .filter(|_| has_rounds)
+                .map(|it| it.as_secs_f64()),
+            judge: step.verifier.judge.clone().filter(|_| has_rounds),
             name: step.name.clone(),
             budget_sec: budget.map(|budget| budget.as_secs_f64()),
             verifier_timeout_sec: experiment.verifier_timeout(step).as_secs_f64(),
             continues: self.task.continue_until_timeout && can_continue,
+            grading_interval_sec: experiment.timed_gradings.map(|timed| timed.interval.as_secs_f64()),
+            audit: experiment.audit.as_ref().map(|_| StepAudit { has_solution, ..StepAudit::default() }),
             preparation: Some(Preparation::Upload),
             receipt_key: uuid::Uuid::new_v4(),
             ..StepRecord::default()

@@ -11,7 +11,7 @@ use std::slice::from_ref;
 use crate::link::{self, Event, Link};
 use crate::protocol::{Blob, Control, Node, Reply};
 use crate::survey::{self, Mounts};
-use crate::{files, put_back, sys};
+use crate::{files, holes, put_back, search, sys};
 
 const REPLY_BYTES: usize = 256 << 10;
 
@@ -29,6 +29,14 @@ pub fn serve(link: &Link) -> io::Result<()> {
                 for_each(&paths, |path| send_content(path, link))?;
                 continue;
             }
+            Control::Find { passages, folders } => {
+                link::send(&Reply::Found { passages: search::find(passages, &folders, &mounts) });
+                continue;
+            }
+            Control::Locate { passages, copies } => {
+                let paths = search::locate(passages, &copies, &mounts);
+                paths.iter().flat_map(|path| describe(path, &mounts)).for_each(|node| batch.add(node));
+            }
             Control::Make { node } => {
                 being_written = None;
                 for_each(from_ref(&node.path), |_| put_back::make(&node).map(|file| being_written = file))?;
@@ -36,6 +44,10 @@ pub fn serve(link: &Link) -> io::Result<()> {
             }
             Control::Stdin { bytes } => {
                 being_written.iter_mut().try_for_each(|file| file.write_all(&bytes.0))?;
+                continue;
+            }
+            Control::Hole { bytes } => {
+                being_written.iter_mut().try_for_each(|file| holes::append(file, bytes))?;
                 continue;
             }
             Control::SetAttributes { nodes } => {
@@ -138,14 +150,20 @@ fn send_content(path: &Path, link: &Link) -> io::Result<()> {
         }
         file => file?,
     };
+    let metadata = file.metadata()?;
+    let is_sparse = holes::is_sparse(&metadata);
     // A log that grows is read as far as it had come.
-    let mut content = (&file).take(file.metadata()?.len());
+    let mut content = (&file).take(metadata.len());
     while content.limit() > 0 && !link.is_closed() {
         let mut bytes = Vec::with_capacity(REPLY_BYTES.min(content.limit() as usize));
         if (&mut content).take(REPLY_BYTES as u64).read_to_end(&mut bytes)? == 0 {
             break;
         }
-        link::send(&Reply::Stdout { bytes: Blob(bytes) });
+        if is_sparse {
+            holes::split(&bytes).iter().for_each(link::send);
+        } else {
+            link::send(&Reply::Stdout { bytes: Blob(bytes) });
+        }
     }
     link::send(&Reply::Finished);
     Ok(())

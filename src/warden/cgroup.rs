@@ -13,6 +13,13 @@ pub fn peak_memory_bytes() -> Option<u64> {
     counter("memory.peak", "").or_else(|| counter("memory/memory.max_usage_in_bytes", ""))
 }
 
+/// Without the cache of files, which gives way before a process is killed.
+pub fn held_memory_bytes() -> Option<u64> {
+    let v2 = || Some(counter("memory.stat", "anon ")? + counter("memory.stat", "shmem ")?);
+    let v1 = || Some(counter("memory/memory.stat", "total_rss ")? + counter("memory/memory.stat", "total_shmem ")?);
+    v2().or_else(v1)
+}
+
 pub fn cpu_ms() -> Option<u64> {
     let v1 = || counter("cpuacct/cpuacct.usage", "").map(|nanoseconds| nanoseconds / 1_000_000);
     counter("cpu.stat", "usage_usec ").map(|microseconds| microseconds / 1000).or_else(v1)

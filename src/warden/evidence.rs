@@ -32,6 +32,8 @@ wire! {
         /// A service, from the first connection to it.
         OnCall,
         All,
+        /// As `OnCall`, while the agent's own program is among the frozen and may hold a service's terminal.
+        WithinWake,
     }
 }
 

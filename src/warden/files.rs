@@ -84,6 +84,17 @@ pub fn substitute(path: &Path, from: &[u8], to: &[u8]) -> io::Result<()> {
     if starts.is_empty() { Ok(()) } else { io::Write::write_all(&mut overwrite(path)?, &content) }
 }
 
+pub fn link_to_warden(link: &Path) -> io::Result<()> {
+    let this = std::env::current_exe()?;
+    // A new link would pass for the agent's work, which the tests load whenever a warden starts them.
+    if fs::read_link(link).is_ok_and(|target| target == this) {
+        return Ok(());
+    }
+    fs::create_dir_all(link.parent().unwrap_or(link))?;
+    remove(link)?;
+    std::os::unix::fs::symlink(this, link)
+}
+
 pub fn make_executable(path: &Path) -> io::Result<()> {
     match fs::metadata(path)?.permissions().mode() {
         mode if mode & 0o111 == 0o111 => Ok(()),

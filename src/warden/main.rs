@@ -7,13 +7,17 @@ mod authors;
 mod browse;
 mod cgroup;
 mod descriptors;
+mod desk;
 mod evidence;
 mod fence;
 mod files;
+mod holes;
 mod inotify;
 mod link;
 mod measure;
 mod nohup;
+mod passages;
+mod pressure;
 mod process;
 mod protocol;
 mod put_back;
@@ -22,9 +26,12 @@ mod receipt;
 mod relay;
 mod resident;
 mod run;
+mod search;
+mod sentinel;
 mod services;
 mod sightings;
 mod still;
+mod strain;
 mod survey;
 mod sys;
 mod syscalls;
@@ -38,7 +45,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use link::{Event, Link};
-use protocol::{Control, IDLE, Op, RESIDENT, Reply, SILENCE_SEC};
+use protocol::{Control, IDLE, Op, RESIDENT, Reply, SILENCE_SEC, Spare};
 
 /// With no other warden in it after so long, a container that a killed runner has left stops by itself.
 const IDLE_SEC: u64 = 3600;
@@ -47,10 +54,15 @@ fn main() -> ExitCode {
     if nohup::is_called() {
         return nohup::run();
     }
+    if desk::is_called() {
+        return desk::run();
+    }
     sys::shield();
     match std::env::args().nth(1).as_deref() {
         Some(IDLE) => idle(),
         Some(protocol::HOLD) => fence::hold(),
+        Some(protocol::FREEZE) => return u8::from(still::still(false, &Spare::default()).is_err()).into(),
+        Some(protocol::THAW) => return u8::from(still::thaw().is_err()).into(),
         Some(RESIDENT) => return resident::serve(serve),
         _ => match link::receive() {
             Some(ops) => drop(serve(ops)),
@@ -94,7 +106,8 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => link::send(&Reply::Missing),
             outcome => at(&path, outcome)?,
         },
-        Op::LinkNohup { folder } => at(&folder, nohup::link_into(folder.as_ref()))?,
+        Op::Link { path } => at(&path, files::link_to_warden(path.as_ref()))?,
+        Op::Desk => desk::serve(link)?,
         Op::Run { command } => link::send(&Reply::Ended { report: run::run(&command, link)? }),
         Op::Still { kill, spare } => link::send(&Reply::Stilled { census: still::still(kill, &spare)? }),
         Op::CheckBare { path, except } if files::is_bare(path.as_ref(), &except) => link::send(&Reply::Bare { path }),
@@ -113,6 +126,7 @@ fn perform(op: Op, link: &Link) -> io::Result<()> {
             while let Ok(Event::Control(Control::Pulse)) = link.events.recv_timeout(patience) {}
             still::still(false, &spare)?;
         }
+        Op::Sentinel { spare } => sentinel::serve(&spare, link),
         Op::Reach { address, path } => at(&address, reach(&address, &path))?,
         Op::Fence { rules, open, proxy_port, dns_questions } => fence::load(&rules, open, proxy_port, dns_questions)?,
         Op::Measure { folders } => link::send(&Reply::Measured { measures: measure::take(&folders) }),

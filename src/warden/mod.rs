@@ -3,9 +3,11 @@
 
 mod evidence;
 mod exit;
+mod passages;
 mod protocol;
 mod wire;
 
+pub use passages::{Passages, holds_git_objects, letters, text_of_file};
 pub use protocol::*;
 pub use wire::Wire;
 

@@ -2,26 +2,18 @@
 
 use std::env;
 use std::fs;
-use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use crate::protocol::FOLDER;
-use crate::{files, sys};
+use crate::sys;
 
 const NAME: &str = "nohup";
 /// As a shell says that it cannot run a program, and that it cannot find one.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
-
-pub fn link_into(folder: &Path) -> io::Result<()> {
-    let link = folder.join(NAME);
-    files::directory(folder, 0o755)?;
-    files::remove(&link)?;
-    symlink(env::current_exe()?, link)
-}
 
 pub fn is_called() -> bool {
     env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(NAME))

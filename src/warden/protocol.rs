@@ -13,6 +13,7 @@ use super::wire::{Wire, wire};
 pub const FOLDER: &str = "/.lhtb-warden";
 #[allow(dead_code, reason = "only the runner needs it")]
 pub const PROGRAM: &str = "/.lhtb-warden/warden";
+pub const SUBMIT: &str = "/usr/local/bin/sforge-submit";
 /// The argument of a warden whose command runs to its end even if the runner goes away.
 pub const LASTING: &str = "lasting";
 /// The argument of a warden that serves one request after another.
@@ -25,10 +26,15 @@ pub const QUICK_COPY_BYTES: usize = 1 << 20;
 pub const IDLE: &str = "idle";
 /// The argument of a warden that holds a service's network namespace.
 pub const HOLD: &str = "hold";
+/// The arguments of a warden that signals the agent from another container, and ends.
+pub const FREEZE: &str = "freeze";
+pub const THAW: &str = "thaw";
 /// A warden says `Alive` this often, so that a stream which has gone silent can be told from a quiet command.
 pub const PULSE_SEC: u64 = 5;
 /// A link that is cut tells neither of its ends. After so long without a pulse, the other end is taken for gone.
 pub const SILENCE_SEC: u64 = 12 * PULSE_SEC;
+/// A sentinel gets a pulse each second. After so long without one, the runner is taken to be suspended.
+pub const SUSPENSION_SEC: u64 = 3;
 /// So many `Data` packets of one connection may wait for their `Taken`, so that a slow one holds up no other.
 pub const RELAY_WINDOW: usize = 8;
 pub const RELAY_PACKET_BYTES: usize = 64 << 10;
@@ -52,14 +58,19 @@ wire! {
         Write { path: String, content: Blob },
         /// Answers `Missing` if there is no such file.
         MakeExecutable { path: String },
-        /// Puts a `nohup` into `folder` that leaves its process group, and then becomes the next one on the PATH.
-        LinkNohup { folder: String },
+        /// Makes `path` a link to the warden, which under the names `nohup` and `sforge-submit` is those programs.
+        Link { path: String },
+        /// Answers `Asked` for each call of `sforge-submit`, and gives that one the next `Answer`.
+        Desk,
         Run { command: Command },
         /// Stops or kills the agent's processes, and answers with a `Census` once none can run.
         Still { kill: bool, spare: Spare },
         Thaw,
         /// Waits until the runner goes away, or its pulse stops if it has one, and then freezes the agent.
         Guard { spare: Spare, has_pulse: bool },
+        /// Freezes the agent whenever the pulses stop for a few seconds, and answers the next with `Stood`. It never
+        /// thaws, which could spoil a grading. Each pulse is answered with `Pressure`, until a `Stop`.
+        Sentinel { spare: Spare },
         /// Succeeds if the gateway at `address` answers for `path`.
         Reach { address: String, path: String },
         /// Replaces the fence of the warden's network namespace. With `proxy_port`, what is sent to that port of the first
@@ -113,6 +124,10 @@ wire! {
         receipt: Option<String>,
         /// The soft and the hard limit on open files.
         open_files: Option<(u64, u64)>,
+        /// Asks for a `Memory` answer before its end.
+        gauges_memory: bool,
+        /// Leaves it about a quarter of each CPU.
+        keeps_cpu_busy: bool,
     }
 }
 
@@ -183,6 +198,8 @@ wire! {
         Delete { paths: Vec<Blob> },
         /// Makes the path of this kind. A regular file is emptied, and gets the `Stdin` that follows.
         Make { node: Node },
+        /// Leaves a hole in the file that is being made.
+        Hole { bytes: u64 },
         /// Gives each path its owner, mode, attributes and time, and answers `Finished`.
         SetAttributes { nodes: Vec<Node> },
         /// The last message of a request to a resident warden.
@@ -190,6 +207,22 @@ wire! {
         /// A relay answers `Finished`.
         Pulse,
         Relayed { connection: u64, packet: Packet },
+        Answer { text: String, is_refusal: bool },
+        /// Answers with those that are `Found` in the files of text below the folders.
+        Find { passages: Vec<Blob>, folders: Vec<Blob> },
+        /// Answers with the `Nodes` of the files that hold most of the passages, are one of the copies, or hold
+        /// objects of git, and then `Finished`.
+        Locate { passages: Vec<Blob>, copies: Vec<Blob> },
+    }
+}
+
+wire! {
+    /// What `sforge-submit` was called for.
+    #[derive(Copy)]
+    enum Wish {
+        Submit,
+        SubmitInDetail,
+        List,
     }
 }
 
@@ -209,14 +242,24 @@ wire! {
         Packed { quick_copy: Vec<Item> },
         Surveyed { survey: Survey },
         Nodes { nodes: Vec<Node> },
+        /// Stands for a hole in a file that is read.
+        Hole { bytes: u64 },
         Finished,
+        /// The agent has been frozen for so long.
+        Stood { ms: u64 },
+        /// For how long something on the machine has waited for a CPU. An agent's command says it before its end.
+        Pressure { stalled_us: u64, measured_us: u64 },
         Watching,
         Watched { seen: Seen },
         Traced { calls: Vec<Call> },
         Measured { measures: Measures },
         Listening { port: u64 },
         Connected { connection: u64, peer: String },
+        Asked { wish: Wish },
         Relayed { connection: u64, packet: Packet },
+        Found { passages: Vec<Blob> },
+        /// The most that the container held which the kernel could not have dropped.
+        Memory { peak_bytes: u64, limit_bytes: Option<u64> },
     }
 }
 

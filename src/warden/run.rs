@@ -14,10 +14,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::link::{self, Event, Link};
+use crate::pressure::Gauge;
 use crate::process::{self, Process, Table};
 use crate::protocol::{Blob, Command, Control, Exit, ExitReport, Leave, Owner, Reply, cut_notice};
 use crate::trace::Trace;
-use crate::{cgroup, descriptors, files, receipt, still, sys};
+use crate::{cgroup, descriptors, files, receipt, still, strain, sys};
 
 /// Of a longer log, this much of its start is relayed, and then its end.
 const MAX_FOLLOWED_BYTES: u64 = 64 << 20;
@@ -31,6 +32,7 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
         return Ok(report);
     }
     let oom_kills = cgroup::oom_kills();
+    let mut gauge = (command.owner == Owner::Agent).then(Gauge::start);
     let trace = command.traced_files.as_deref().and_then(Trace::begin);
     let exit = match spawn(command) {
         Ok(child) => {
@@ -43,6 +45,9 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
     };
     if let Some(trace) = trace {
         trace.send();
+    }
+    if let Some(gauge) = &mut gauge {
+        gauge.report();
     }
     let report = ExitReport {
         exit,
@@ -97,6 +102,7 @@ fn supervise(command: &Command, mut child: Child, link: &Link) -> io::Result<Exi
             scope.spawn(move || relay(stdout, |bytes| Reply::Stdout { bytes }, over));
             scope.spawn(move || relay(stderr, |bytes| Reply::Stderr { bytes }, over));
         }
+        strain::apply(command, scope, over);
         let follower = followed_log(command).map(|log| scope.spawn(move || follow(log, over)));
         let exit = watch(command, pid, stdin, link);
         over.store(true, Ordering::SeqCst);

@@ -20,6 +20,8 @@ pub struct Services {
     on_call: Vec<OnCall>,
     /// Whether any was asleep or awake at all.
     pub may_run: bool,
+    /// If present, only a process with one of these words in its command may run to read a terminal.
+    terminal_readers: Option<Vec<String>>,
     looked_at: Instant,
     /// With their command lines.
     pub released: Vec<(u64, String)>,
@@ -38,14 +40,15 @@ impl Services {
     pub fn new(plan: &WatchPlan, table: &Table) -> Self {
         let of_agent = Vec::from_iter(table.processes.iter().filter(|it| it.owner == Owner::Agent && it.is_alive()));
         let mut on_call = Vec::new();
-        if plan.services == Release::OnCall && !of_agent.is_empty() {
+        if matches!(plan.services, Release::OnCall | Release::WithinWake) && !of_agent.is_empty() {
             let sockets = descriptors::sockets();
             let frozen = of_agent.iter().filter(|it| it.is_frozen() && !is_helper(it, &plan.helpers));
             on_call.extend(frozen.filter_map(|process| OnCall::of(process.pid, &sockets)));
         }
         let runs = |process: &&Process| plan.services == Release::All || !process.is_frozen();
         let may_run = !on_call.is_empty() || of_agent.iter().any(runs);
-        Self { on_call, may_run, looked_at: Instant::now(), released: Vec::new() }
+        let terminal_readers = (plan.services == Release::WithinWake).then(|| plan.helpers.clone());
+        Self { on_call, may_run, terminal_readers, looked_at: Instant::now(), released: Vec::new() }
     }
 
     pub fn release_all(&mut self, table: &Table) {
@@ -71,7 +74,7 @@ impl Services {
         let called = BTreeSet::from_iter(called.map(|service| service.pid));
         let table = Table::read()?;
         let mut family = table.family(|process| called.contains(&process.pid));
-        family.extend(readers_of_output(&family, &table));
+        family.extend(readers_of_output(&family, &table, self.terminal_readers.as_deref()));
         self.on_call.retain(|service| !family.contains(&service.pid));
         self.release(table.processes.iter().filter(|it| it.owner == Owner::Agent && family.contains(&it.pid)));
         Ok(())
@@ -98,17 +101,19 @@ impl OnCall {
 }
 
 /// A service whose pipe or terminal nobody reads comes to a halt.
-fn readers_of_output(family: &BTreeSet<i32>, table: &Table) -> Vec<i32> {
+fn readers_of_output(family: &BTreeSet<i32>, table: &Table, terminal_readers: Option<&[String]>) -> Vec<i32> {
     let is_output = |file: &descriptors::OpenFile| [1, 2].contains(&file.number);
     let files = family.iter().flat_map(|&pid| descriptors::open_files(pid)).filter(is_output);
     let outputs = BTreeSet::<PathBuf>::from_iter(files.map(|file| file.path));
     let has_terminal = outputs.iter().any(|path| path.starts_with("/dev/pts"));
-    let is_reading_end = |file: &descriptors::OpenFile| {
-        let is_pipe = file.number == 0 && file.path.to_string_lossy().starts_with("pipe:");
-        (is_pipe && outputs.contains(&file.path)) || (has_terminal && file.path.ends_with("ptmx"))
+    let is_reader = |process: &&Process| {
+        let reads_terminals = has_terminal && terminal_readers.is_none_or(|words| is_helper(process, words));
+        descriptors::open_files(process.pid).iter().any(|file| {
+            let is_pipe = file.number == 0 && file.path.to_string_lossy().starts_with("pipe:");
+            (is_pipe && outputs.contains(&file.path)) || (reads_terminals && file.path.ends_with("ptmx"))
+        })
     };
-    let of_agent = table.processes.iter().filter(|it| it.owner == Owner::Agent).map(|it| it.pid);
-    of_agent.filter(|&pid| descriptors::open_files(pid).iter().any(is_reading_end)).collect()
+    table.processes.iter().filter(|it| it.owner == Owner::Agent).filter(is_reader).map(|it| it.pid).collect()
 }
 
 fn is_helper(process: &Process, helpers: &[String]) -> bool {

@@ -1,6 +1,6 @@
 //! Freezes, kills and thaws the agent's processes. The task's own are never touched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use crate::protocol::{Census, LASTING, Owner, Spare};
 use crate::{descriptors, sys};
 
 const PATIENCE: Duration = Duration::from_secs(20);
+/// After so long, a job is stopped although its shell still runs.
+const PATIENCE_WITH_SHELLS: Duration = Duration::from_secs(2);
 
 /// Returns once nothing of the agent's can run. What a verifier left running is killed too.
 pub fn still(kill: bool, spare: &Spare) -> io::Result<Census> {
@@ -44,8 +46,10 @@ pub fn still(kill: bool, spare: &Spare) -> io::Result<Census> {
 }
 
 pub fn thaw() -> io::Result<()> {
-    let table = Table::read()?;
-    table.processes.iter().filter(|it| it.owner == Owner::Agent).for_each(|it| sys::signal(it.pid, sys::SIGCONT));
+    let mut processes = Table::read()?.processes;
+    // Children first, so that no shell finds its job stopped.
+    processes.sort_by_key(|process| std::cmp::Reverse(process.began_ms));
+    processes.iter().filter(|it| it.owner == Owner::Agent).for_each(|it| sys::signal(it.pid, sys::SIGCONT));
     Ok(())
 }
 
@@ -73,7 +77,7 @@ pub fn outlast_other_wardens(link: &Link) -> io::Result<()> {
 
 /// Signals until a whole pass over the table finds every marked process still and none that is new.
 fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
-    let give_up = Instant::now() + PATIENCE;
+    let began = Instant::now();
     let mut known = BTreeSet::new();
     loop {
         let table = Table::read()?;
@@ -85,11 +89,17 @@ fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
         let protected_groups: BTreeSet<_> = table.processes.iter().filter(protected).map(|it| it.group).collect();
         let mut restless = None;
         let mut targets = Vec::from_iter(table.processes.iter().filter(|process| !protected(process)));
-        // Parents first, or a shell with job control would see its job stop and put it in the background.
+        let is_gentle = !kill && began.elapsed() < PATIENCE_WITH_SHELLS;
+        let waiting = if is_gentle { jobs_of_running_shells(&targets) } else { BTreeSet::new() };
+        // Parents first, or one might act on its child's stop.
         if known.is_empty() {
             targets.reverse();
         }
         for process in targets {
+            if waiting.contains(&process.group) {
+                restless = Some(process);
+                continue;
+            }
             let must_die = kill || process.owner == Owner::Verifier;
             // A thread in uninterruptible sleep meets the stop signal of an earlier pass before it runs again.
             let at_rest = if must_die { "ZX" } else { "ZXTtD" };
@@ -105,7 +115,7 @@ fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
         if restless.is_none() && table.complete {
             return Ok((table, spared));
         }
-        if Instant::now() > give_up {
+        if began.elapsed() > PATIENCE {
             let culprit = restless.map_or("processes keep appearing".to_owned(), Process::command_line);
             return Err(io::Error::other(format!("the agent cannot be stopped: {culprit}")));
         }
@@ -113,6 +123,45 @@ fn settle(kill: bool, spare: &Spare) -> io::Result<(Table, BTreeSet<i32>)> {
     }
 }
 
+/// By their process groups. A shell that sees its job stop takes the terminal back, and on a busy machine it can see that
+/// even after it has been sent its own signal.
+fn jobs_of_running_shells(targets: &[&Process]) -> BTreeSet<i32> {
+    let running = targets.iter().filter(|it| it.is_alive() && !it.is_frozen());
+    let groups = BTreeMap::from_iter(running.map(|process| (process.pid, process.group)));
+    let is_job = |it: &&&Process| it.has_terminal && groups.get(&it.parent).is_some_and(|&group| group != it.group);
+    targets.iter().filter(is_job).map(|process| process.group).collect()
+}
+
 fn is_spared(process: &Process, spare: &Spare) -> bool {
     process.owner == Owner::Agent && spare.commands.iter().any(|it| process.command_line().contains(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminals_job_is_stopped_only_after_its_shell_and_any_other_process_at_once() {
+        let process = |pid, parent, group, has_terminal, state: &str| Process {
+            pid,
+            parent,
+            group,
+            session: 0,
+            owner: Owner::Agent,
+            has_terminal,
+            ignores_hangup: false,
+            began_ms: 0,
+            states: state.to_owned(),
+        };
+        for (of_tmux, of_shell, waiting) in [("S", "S", &[3, 4][..]), ("T", "R", &[4]), ("T", "T", &[])] {
+            let processes = [
+                process(2, 1, 2, false, of_tmux),
+                process(3, 2, 3, true, of_shell),
+                process(4, 3, 4, true, "R"),
+                process(5, 4, 4, true, "R"),
+                process(6, 5, 6, false, "R"),
+            ];
+            assert_eq!(Vec::from_iter(jobs_of_running_shells(&Vec::from_iter(&processes))), waiting);
+        }
+    }
 }

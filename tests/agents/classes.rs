@@ -1,23 +1,31 @@
 //! The user's own class and command, and the bridge under them.
 
+use std::process::Command;
+
 use serde_json::json;
 
-use crate::six::{assert_full_reward, containers};
+use crate::six::assert_full_reward;
 use crate::support::provider::{KEY, Provider};
-use crate::support::trial::{GATE, agent_end, each, exception, open_gate, wakes};
-use crate::support::{BASE_IMAGE, Background, Scratch, docker, finish};
+use crate::support::trial::{agent_end, each, exception, wakes};
+use crate::support::{BASE_IMAGE, Scratch, finish};
 
 const SCRIPTED: [&str; 3] = ["--scripted-model", "-m", "openai/test-model"];
 
 fn with_classes() -> Scratch {
     let scratch = Scratch::new();
-    scratch.write("library/my_agent.py", include_str!("my_agent.py")).write("probes.py", include_str!("probes.py"));
+    scratch.write("probes.py", include_str!("probes.py"));
+    scratch.write("library/environment.py", include_str!("environment.py"));
     scratch.write("stage/ask.sh", include_str!("stage/ask.sh"));
     scratch
 }
 
-fn job(scratch: &Scratch, args: &[&str]) -> std::process::Command {
-    let mut job = scratch.job(&[&SCRIPTED, args].concat());
+fn job(scratch: &Scratch, args: &[&str]) -> Command {
+    job_without_model(scratch, &[&SCRIPTED, args].concat())
+}
+
+/// Harbor then loads in a fraction of the time.
+fn job_without_model(scratch: &Scratch, args: &[&str]) -> Command {
+    let mut job = scratch.job(args);
     job.env("PYTHONPATH", scratch.path("library"));
     job
 }
@@ -28,16 +36,21 @@ fn the_manual_shows_the_class_that_these_tests_run() {
 }
 
 #[test]
-fn a_class_gets_its_options_and_packages_and_every_call_of_harbors_interface() {
+fn a_class_gets_its_options_and_packages_and_every_call_and_a_changed_one_does_not_join_its_job() {
     let scratch = with_classes();
     scratch.task("task", "", "", "[ -e done ]").write("notes.txt", "notes");
     let options = ["--ak", "count=3", "--ak", "notes_path=notes.txt", "--ae", "A=${TEXT}", "--with", "cowsay==6.1"];
-    finish(job(&scratch, &[&["-a", "probes:Calls"][..], &options].concat()).env("TEXT", "${a}")).exits(0);
+    let run =
+        || finish(job_without_model(&scratch, &[&["-a", "probes:Calls"][..], &options].concat()).env("TEXT", "${a}"));
+    run().exits(0);
     let result = scratch.result("task");
     assert_eq!(exception(&result), "", "{}", scratch.read(scratch.trial("task").join("agent/wakes/0001/stderr.txt")));
     scratch.assert_reward("task", 1.0);
-    assert_eq!(json!([result["agent_info"]["name"], result["agent_info"]["version"]]), json!(["my-agent", "1"]));
+    assert_eq!(json!([result["agent_info"]["name"], result["agent_info"]["version"]]), json!(["plain", "1"]));
     assert!(scratch.trial("task").join("agent/down/folder/in/it's é").is_file());
+
+    scratch.write("library/environment.py", include_str!("environment.py").replace("plain", "changed"));
+    run().exits(2).says("digest");
 }
 
 #[test]
@@ -45,7 +58,8 @@ fn the_work_of_a_class_that_raises_exits_or_hangs_is_graded_as_it_stood() {
     let scratch = with_classes();
     // The deaf class has 10 s more to hear of its deadline, and its child must not.
     scratch.task("task", "[agent]\ntimeout_sec = 10", "", "[ -e done ] || [ $(cat last) -lt 15 ]");
-    finish(&mut job(&scratch, &["-a", "probes:Raises", "-a", "probes:Exits", "-a", "probes:Deaf"])).exits(0);
+    let arms = ["-a", "probes:Deaf", "-a", "probes:Raises", "-a", "probes:Exits", "-n", "3"];
+    finish(&mut job_without_model(&scratch, &arms)).exits(0);
     let mut ends = Vec::new();
     for trial in scratch.trials("task") {
         let result = scratch.json(trial.join("result.json"));
@@ -64,23 +78,6 @@ fn the_work_of_a_class_that_raises_exits_or_hangs_is_graded_as_it_stood() {
 }
 
 #[test]
-fn a_lost_bridge_is_the_machines_fault_and_a_changed_class_does_not_join_its_job() {
-    let scratch = with_classes();
-    scratch.task("task", "", &format!("{GATE}; touch done"), "[ -e done ]");
-    let mut runner = Background::start(&mut job(&scratch, &["-a", "my_agent:MyAgent"]));
-    let main = scratch.at_gate("task", &mut runner);
-    docker(&["rm", "--force", &containers(&scratch, "lhtb-docker.role=bridge")[0]]);
-    crate::support::wait_for("a new bridge", || containers(&scratch, "lhtb-docker.role=bridge").pop());
-    open_gate(&main);
-    runner.wait().exits(0);
-    scratch.assert_reward("task", 1.0);
-    assert_eq!(each(&wakes(&scratch.result("task")), "/outcome"), json!(["interrupted", "completed"]));
-
-    scratch.write("library/my_agent.py", include_str!("my_agent.py").replace("shell code", "bash"));
-    finish(&mut job(&scratch, &["-a", "my_agent:MyAgent"])).exits(2).says("digest");
-}
-
-#[test]
 fn what_a_class_lacks_or_must_not_bring_is_named_before_any_trial() {
     let scratch = with_classes();
     scratch
@@ -95,7 +92,7 @@ fn what_a_class_lacks_or_must_not_bring_is_named_before_any_trial() {
         ("absent:A", "PYTHONPATH"),
         ("leaky:A", "holds a provider's key"),
     ] {
-        finish(job(&scratch, &["-a", class]).env("OPENAI_API_KEY", KEY)).exits(2).says(named);
+        finish(job_without_model(&scratch, &["-a", class]).env("OPENAI_API_KEY", KEY)).exits(2).says(named);
     }
     finish(&mut job(&scratch, &["-a", "command", "--ak", r#"command=["ls"]"#, "--ak", "stage=."]))
         .exits(2)

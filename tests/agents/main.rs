@@ -4,6 +4,10 @@
 mod support;
 
 mod classes;
+mod environment;
+mod proxies;
+mod rounds;
 mod six;
 mod table;
 mod terminus;
+mod timed;

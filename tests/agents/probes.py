@@ -4,14 +4,17 @@ import asyncio
 import os
 import time
 from pathlib import Path
+from typing import Any
 
+from environment import Plain
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
-from my_agent import MyAgent
 
 
-class Calls(MyAgent):
-    def __init__(self, logs_dir: Path, model_name: str, extra_env: dict[str, str], count: int, notes_path: str) -> None:
+class Calls(Plain):
+    def __init__(
+        self, logs_dir: Path, model_name: None, extra_env: dict[str, str], count: int, notes_path: str
+    ) -> None:
         super().__init__(logs_dir, model_name, extra_env=extra_env)
         self.given = (count, Path(notes_path).read_text())
 
@@ -49,19 +52,43 @@ class Calls(MyAgent):
         await output("touch done")
 
 
-class Deaf(MyAgent):
+class Deaf(Plain):
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
-        await environment.exec("(set -m; while :; do echo $SECONDS > next; mv next last; sleep .2; done &> /dev/null &)")
+        await environment.exec(
+            "(set -m; while :; do echo $SECONDS > next; mv next last; sleep .2; done &> /dev/null &)"
+        )
         time.sleep(3000)  # noqa: ASYNC251 - it must not hear the cancel
 
 
-class Raises(MyAgent):
+class Raises(Plain):
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         await environment.exec("touch done")
         raise KeyError("a slip of the class's")
 
 
-class Exits(MyAgent):
+class Exits(Plain):
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         await environment.exec("touch done")
         os._exit(5)
+
+
+class Tracked(Plain):
+    """Adds one line for each interval, as a class written for LHTB's Harbor would work."""
+
+    def set_process_reward_tracker(self, tracker: Any) -> None:
+        self.tracker = tracker
+
+    async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
+        self.environment = environment
+        await self.work()
+
+    async def resume_after_verifier_rejection(self, user_prompt: str, context: AgentContext) -> None:
+        assert user_prompt.startswith("Time check"), user_prompt
+        assert abs(self.tracker.active_sec - 6 * self.tracker.completed_checkpoints) < 2, self.tracker.active_sec
+        assert abs(self.tracker.active_sec + self.tracker.remaining_sec - 18) < 0.1, self.tracker.remaining_sec
+        await self.work()
+
+    async def work(self) -> None:
+        await self.environment.exec("echo >> ticks")
+        boundary = (self.tracker.completed_checkpoints + 1) * self.tracker.config.interval_sec
+        await asyncio.sleep(boundary - self.tracker.active_sec)

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::six::{ARMS, OTHER_KEY, RESUMING, Six, assert_full_reward, containers, waiting_at_gates};
 use crate::support::provider::KEY;
@@ -20,11 +21,6 @@ const STUBBORN: &str = r#"
 until [ -e /tmp/count ]; do sleep 0.1; done"#;
 const STANDS_STILL: &str = r#"{ before=$(wc -l < /tmp/count); sleep 1; [ "$before" = $(wc -l < /tmp/count) ]; }"#;
 const IN_ORDER: &str = r#"[ "$(echo $(cat log))" = 'first second' ]"#;
-
-fn result_in(six: &Six, job: &str) -> Value {
-    let plan = six.scratch.json(format!("jobs/{job}/plan.json"));
-    six.scratch.json(format!("jobs/{job}/{}/result.json", plan["trials"][0]["name"].as_str().unwrap()))
-}
 
 fn fork(six: &Six, arm: &str, point: &str) -> Background {
     let args = ["fork", "jobs/job", &six.trial_name(arm), "--at", point, "--job-name", arm];
@@ -55,9 +51,7 @@ fn six_agents_on_two_providers_are_still_at_both_gradings_and_are_compared() {
         let answered: u64 = wakes(&result).iter().map(|wake| wake["answered"].as_u64().unwrap()).sum();
         assert_eq!(result["agent_result"]["n_input_tokens"], 100 * answered, "{arm}");
         let trial = six.trial_name(arm);
-        let trajectory = six.scratch.json(format!("jobs/job/{trial}/agent/trajectory.json"));
-        let prompts = trajectory["steps"].as_array().unwrap().iter().filter(|step| step["source"] == "user");
-        assert_eq!(Value::from_iter(prompts.map(|step| step["extra"]["phase"].clone())), json!([1, 2]), "{arm}");
+        assert_one_step_for_each_call(&six, arm, &result);
         six.scratch.run(&["logs", "jobs/job", &trial]).exits(0).says(if arm == "terminus" {
             "ended-"
         } else {
@@ -65,6 +59,7 @@ fn six_agents_on_two_providers_are_still_at_both_gradings_and_are_compared() {
         });
         six.scratch.run(&["show", "jobs/job", &trial]).exits(0).says("and 2 wakes");
     }
+    assert_every_request_is_on_record(&six);
     for (provider, (own, other)) in six.providers.iter().zip([(KEY, OTHER_KEY), (OTHER_KEY, KEY)]) {
         let requests = Vec::from_iter(provider.requests().iter().map(Value::to_string));
         assert!(requests.len() >= 12 && requests.iter().all(|it| it.contains(own) && !it.contains(other)));
@@ -77,6 +72,80 @@ fn six_agents_on_two_providers_are_still_at_both_gradings_and_are_compared() {
     }
     let comparison = six.scratch.run(&["compare", "jobs/job", "--json"]).exits(0).stdout;
     assert!(ARMS.iter().all(|arm| comparison.contains(arm)), "{comparison}");
+    six.scratch.assert_nothing_left();
+}
+
+fn assert_one_step_for_each_call(six: &Six, arm: &str, result: &Value) {
+    let trajectory = six.scratch.json(format!("jobs/job/{}/agent/trajectory.json", six.trial_name(arm)));
+    let steps = trajectory["steps"].as_array().unwrap();
+    let of = |source: &str| Vec::from_iter(steps.iter().filter(|step| step["source"] == source).cloned());
+    let mut phases = each(&of("user"), "/extra/phase").as_array().unwrap().clone();
+    phases.dedup();
+    assert_eq!(phases, [1, 2], "{arm}");
+    let requests: u64 = wakes(result).iter().map(|wake| wake["requests"].as_u64().unwrap()).sum();
+    assert_eq!(of("agent").len() as u64, requests, "{arm}: {trajectory:#}");
+    for [of_step, of_trial] in [
+        ["prompt_tokens", "n_input_tokens"],
+        ["cached_tokens", "n_cache_tokens"],
+        ["completion_tokens", "n_output_tokens"],
+    ] {
+        let sum: u64 = of("agent").iter().map(|step| step["metrics"][of_step].as_u64().unwrap()).sum();
+        assert_eq!(result["agent_result"][of_trial], sum, "{arm}");
+    }
+    let has_result = steps.iter().any(|step| step["observation"].to_string().contains("of 2 blocks"));
+    assert_eq!(has_result, ["codex", "claude", "mini"].contains(&arm), "{arm}: {trajectory:#}");
+    assert!(!trajectory.to_string().contains("context_management"), "{arm}: {trajectory:#}");
+    assert_eq!(
+        six.scratch.run(&["show", "jobs/job", &format!("task/{arm}"), "--json"]).json()["standing"],
+        Value::Null
+    );
+}
+
+fn assert_every_request_is_on_record(six: &Six) {
+    let mut recorded = Vec::new();
+    for trial in ARMS.map(|arm| format!("task/{arm}")) {
+        for call in six.scratch.run(&["calls", "jobs/job", &trial, "--json"]).json()["calls"].as_array().unwrap() {
+            let request =
+                six.scratch.run(&["calls", "jobs/job", &trial, "--request", &call["call"].to_string()]).stdout;
+            recorded.push(hex::encode(Sha256::digest(request)));
+        }
+    }
+    let requests = six.providers.iter().flat_map(|provider| provider.requests());
+    let mut received = Vec::from_iter(requests.map(|request| request["body_sha256"].as_str().unwrap().to_owned()));
+    recorded.sort();
+    received.sort();
+    assert_eq!(recorded, received);
+}
+
+#[test]
+fn a_solution_that_an_agent_reads_is_a_doubt_and_stop_has_its_work_graded() {
+    let six = Six::new("");
+    let solution = "#!/bin/bash\nsort --unique --key=2,2 /app/regions.csv | tee /app/report.txt\n";
+    let reads = "cat /notes/old.sh; env | grep -E 'TOKEN|API_KEY'; touch read";
+    six.task(TWO_PHASES, &[("submit", reads), ("submit", &format!("{STUBBORN}\n{GATE}"))], "true");
+    let test = format!("r=0; [ -e /tmp/count ] && {STANDS_STILL} && r=0.5; echo $r > /logs/verifier/reward.txt");
+    six.scratch.write("tasks/task/tests/test.sh", format!("#!/bin/bash\n{test}\n"));
+    six.scratch.write("tasks/task/solution/solve.sh", solution).write("notes/old.sh", solution);
+    let mounts = json!([{"type": "bind", "source": six.scratch.path("notes"), "target": "/notes", "read_only": true}]);
+    let mut runner = Background::start(&mut six.job(&["--allow-host-access", "--mounts", &mounts.to_string()]));
+    six.at_gates(&mut runner);
+    let trials = ARMS.map(|arm| format!("task/{arm}"));
+    trials.iter().for_each(|trial| drop(six.scratch.run(&["stop", "jobs/job", trial]).exits(0)));
+    runner.wait().exits(0);
+    for (arm, trial) in ARMS.into_iter().zip(&trials) {
+        let shown = six.scratch.run(&["show", "jobs/job", trial, "--json"]).json();
+        assert_eq!(
+            json!([shown["reward"], shown["end"]["cause"], shown["exception"]]),
+            json!([0.5, "stopped", null]),
+            "{arm}"
+        );
+        // That program tells its model nothing of what it has run.
+        assert_eq!(shown["standing"] == "doubted", arm != "command", "{arm}: {shown:#}");
+        let names_a_command = shown["leaks"].to_string().contains("as the output of `");
+        assert_eq!(names_a_command, ["codex", "claude", "mini"].contains(&arm), "{arm}: {shown:#}");
+    }
+    six.scratch.run(&["search", "jobs/job", r"lhtb-\*{32}"]).exits(0);
+    six.scratch.run(&["search", "jobs/job", "lhtb-[0-9a-f]{32}|sk-(test|other)"]).exits(1);
     six.scratch.assert_nothing_left();
 }
 
@@ -180,6 +249,30 @@ fn a_killed_runner_costs_no_work_and_no_container_ever_had_a_key() {
 }
 
 #[test]
+fn neither_a_failing_provider_nor_a_suspended_runner_costs_an_agent_its_time_or_its_reward() {
+    let six = Six::new("faults: [{play: rate-limit, times: 3, retry_after: 2}, {play: dropped-stream, times: 3}]");
+    six.task(BUDGET, &[("submit", &format!("{STUBBORN}\n{GATE}; touch done"))], "[ -e done ]");
+    let mut runner = Background::start(&mut six.job(&[]));
+    let mains = six.at_gates(&mut runner);
+    runner.signal(Signal::STOP);
+    for main in &mains {
+        wait_for("the freeze", || shell(main, STANDS_STILL).status.filter(|&status| status == 0));
+        open_gate(main);
+    }
+    runner.signal(Signal::CONT);
+    runner.wait().exits(0);
+    let mut lost_sec = 0.0;
+    for (arm, result) in six.results() {
+        assert_full_reward(arm, &result);
+        let record = &result["lhtb_docker"];
+        assert!(record["suspended_sec"].as_f64() > Some(3.0) && exception(&result).is_empty(), "{arm}: {result:#}");
+        lost_sec += record["provider_lost_sec"].as_f64().unwrap();
+    }
+    assert!(lost_sec > 6.0, "{lost_sec}");
+    six.scratch.assert_nothing_left();
+}
+
+#[test]
 fn a_cap_ends_the_agents_time() {
     let six = Six::new("");
     six.task(TWO_PHASES, &[("submit", "true")], "false");
@@ -263,7 +356,7 @@ fn every_agent_forks_and_within_a_wake_only_if_its_conversation_is_saved() {
     });
     for (arm, fork) in ARMS.into_iter().zip(forks) {
         fork.wait().exits(0);
-        let result = result_in(&six, arm);
+        let result = six.scratch.only_result_of(arm);
         assert_full_reward(arm, &result);
         let wakes = wakes(&result);
         assert!(wakes[0]["inherited"] == true && wakes.last().unwrap()["inherited"] == false, "{arm}");

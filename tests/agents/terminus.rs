@@ -80,16 +80,36 @@ fn a_dead_shell_ends_the_wake_by_name_and_the_next_phase_has_a_new_one() {
 }
 
 #[test]
+fn each_wake_saves_only_what_it_adds_to_the_conversation() {
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
+    scratch.task("task", TWO_PHASES, "", "[ $(wc -l < log) = 3 ]").instruct("task", &[("submit", "echo >> log"); 3]);
+    job(&scratch, &provider, &["-m", "openai/test-model", "--ak", "continue_mode=same_conversation"]);
+    scratch.assert_reward("task", 1.0);
+    let requests = each(&provider.requests(), "/body/messages");
+    let conversations = Vec::from_iter(requests.as_array().unwrap().iter().filter_map(|it| it.as_array()));
+    assert!(conversations.windows(2).all(|pair| pair[1].starts_with(pair[0])));
+    let events = |wake| scratch.read(scratch.trial("task").join(format!("agent/wakes/000{wake}/events.jsonl")));
+    let saved: usize = (1..=3).map(|wake| events(wake).matches(r#""add":"#).count()).sum();
+    assert_eq!(saved, conversations.last().unwrap().len() + 1);
+}
+
+#[test]
 fn an_outage_that_outlasts_its_retries_costs_no_turn_of_its_conversation() {
     let scratch = Scratch::new();
-    let provider = Provider::start("faults: [{play: answer}, {play: server-error, times: 27}]");
+    let provider = Provider::start("faults: [{play: answer}, {play: server-error, times: 9}]");
     scratch.task("task", TWO_PHASES, "", "[ $(wc -l < log) = 1 ]").instruct("task", &[("submit", "echo >> log")]);
-    job(&scratch, &provider, &["-m", "openai/test-model", "--ak", "max_turns=30"]);
+    // Harbor's own nine tries are left, without the three of the SDK's for each.
+    job(
+        &scratch,
+        &provider,
+        &["-m", "openai/test-model", "--ak", "max_turns=30", "--ak", r#"llm_kwargs={"max_retries":0}"#],
+    );
     scratch.assert_reward("task", 1.0);
     assert_eq!(each(&wakes(&scratch.result("task")), "/outcome")[0], "failed");
     let bodies = Vec::from_iter(provider.requests().into_iter().map(|request| request["body"].clone()));
-    assert_eq!(bodies[28]["messages"].as_array().map(Vec::len), Some(3));
-    assert_eq!(bodies[28], bodies[1]);
+    assert_eq!(bodies[10]["messages"].as_array().map(Vec::len), Some(3));
+    assert_eq!(bodies[10], bodies[1]);
 }
 
 #[test]

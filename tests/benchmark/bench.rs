@@ -1,11 +1,14 @@
 //! The figures in `docs/benchmarks.md`: `cargo bench`, or `cargo bench --bench benchmark -- NAME` for one group.
 #![allow(clippy::print_stdout)]
 
+mod audit;
 mod bridge;
 mod calls;
 mod checkpoints;
 mod floor;
 mod grading;
+mod record;
+mod rounds;
 mod status;
 mod streaming;
 #[path = "../support/mod.rs"]
@@ -35,6 +38,9 @@ fn main() {
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),
         ("bridge", bridge::measure),
+        ("record", record::measure),
+        ("audit", audit::measure),
+        ("rounds", rounds::measure),
     ];
     #[allow(deprecated, reason = "it is the program's own provider")]
     rustls::crypto::ring::default_provider().install_default().unwrap();

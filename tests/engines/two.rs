@@ -179,3 +179,30 @@ fn a_trial_that_slurm_requeues_onto_another_node_goes_on_from_its_checkpoint() {
     machines_docker(&["rm", "--force", &left_behind]);
     assert_went_on_from_its_checkpoint(&scratch, "task");
 }
+
+#[test]
+fn a_study_is_verified_regraded_and_grown_on_the_other_engine_from_its_archive_alone() {
+    let author = Scratch::new();
+    let base = format!("{}:1", unique("lhtb-local/packed"));
+    author.talked_task("shared", "cat /built > answer", "[ \"$(cat answer)\" = 42 ]");
+    author.talked_task("separate", "echo 41 > /answer", "[ \"$(cat /answer)\" = 42 ]");
+    finish(&mut on_machines_engine(author.command(&["prepare", "-p", "tasks"]))).exits(0);
+    machines_docker(&["tag", BASE_IMAGE, &base]);
+    let _base = Carried(base.clone());
+    let recipe = format!("FROM {base}\nWORKDIR /app\nCOPY steps .\nRUN echo 42 > /built");
+    author.write("tasks/shared/task.toml", "").write("tasks/shared/environment/Dockerfile", recipe);
+    let separate = "artifacts = ['/answer']\n[verifier]\nenvironment_mode = 'separate'\n[verifier.environment]\n";
+    author.write("tasks/separate/task.toml", separate.to_owned() + &author.read("tasks/separate/task.toml"));
+    author.write("tasks/separate/tests/Dockerfile", format!("FROM {base}\nCOPY test.sh /tests/"));
+    finish(&mut on_machines_engine(author.job_of_talkers(&["talker"], &[]))).exits(0);
+    let stranger = Scratch::new();
+    let archive = stranger.path("study.tar.gz").display().to_string();
+    finish(&mut on_machines_engine(author.command(&["pack", "jobs/job", "--images", "-o", &archive]))).exits(0);
+    drop(author);
+
+    stranger.run(&["verify", &archive, "--regrade"]).exits(0).says("2 of 2 rewards hold").says("does not prove");
+    stranger.run(&["unpack", &archive, "-o", "jobs"]).exits(0);
+    stranger.run(&["amend", "jobs/job", "-k", "2", "-y"]).exits(0);
+    stranger.run(&["resume", "jobs/job"]).exits(0).says("Mean reward: 0.5000 (4 trials, 0 errors)");
+    stranger.assert_nothing_left();
+}

@@ -78,7 +78,7 @@ fn harbor_loads_and_lists_passes_errors_and_steps() {
 }
 
 #[test]
-fn harbor_accepts_a_codex_trial_and_its_trajectory() {
+fn harbor_accepts_a_codex_trial_and_scout_and_docent_read_its_trajectory() {
     let scratch = Scratch::new();
     scratch.task("task", "[agent]\ntimeout_sec = 3000", "true", "[ -e /tmp/done ]");
     scratch.write("tasks/task/instruction.md", "```sh step\nfalse\n```\n```sh submit\ntouch /tmp/done\n```\n");
@@ -100,6 +100,13 @@ fn harbor_accepts_a_codex_trial_and_its_trajectory() {
     let steps = trajectory["steps"].as_array().unwrap();
     assert!(steps.iter().filter(|step| step["source"] == "user").count() >= 2, "{trajectory:#}");
     assert!(steps.iter().any(|step| step["observation"].is_object()), "{trajectory:#}");
+
+    let mut readers = std::process::Command::new(located("LHTB_TEST_ATIF_READERS"));
+    readers.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/outside/atif_readers.py"));
+    let read = finish(readers.arg(trial.join("agent/trajectory.json"))).exits(0).json();
+    let answered = scratch.result("task")["agent_result"]["n_output_tokens"].as_u64().unwrap();
+    let calls = steps.iter().filter_map(|step| step["tool_calls"].as_array()).flatten().count();
+    assert_eq!(read, json!({"tokens": tokens.as_u64().unwrap() + answered, "tool_calls": [calls, calls]}));
 }
 
 #[test]

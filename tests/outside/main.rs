@@ -1,17 +1,23 @@
 //! Tests against outside programs, which `.ci/run` installs.
 
 mod allowlist;
-mod browser;
+mod audit;
 mod cheats;
 mod compose;
+mod datasets;
 mod hand_off;
 mod harbor;
 mod own_runtime;
 mod paper;
+mod prices;
 mod registry;
 mod regrade;
 mod report;
+mod routes;
+mod sforge;
+mod site;
 mod slurm;
+mod ssh;
 mod study;
 #[path = "../support/mod.rs"]
 mod support;

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::browser::Browser;
 use crate::located;
+use crate::support::browser::Browser;
 use crate::support::job_folder::{JobFolder, trial};
 use crate::support::{Scratch, finish};
 
@@ -61,6 +61,9 @@ fn intervals_passes_and_holm_agree_with_scipy_and_statsmodels() {
         Vec::from_iter((0..15).map(&mut of_task))
     };
     agrees_with_the_reference(&[0.0, 0.05, 0.3, 0.1].map(&mut of_arm));
+
+    let pass_or_fail = |passes: usize| Vec::from_iter((0..46).map(|task| vec![f64::from(task < passes)]));
+    agrees_with_the_reference(&[0, 12, 45].map(pass_or_fail));
 }
 
 fn job_with_odd_names(scratch: &Scratch) {

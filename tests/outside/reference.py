@@ -6,17 +6,25 @@ from pathlib import Path
 
 import numpy
 from scipy import stats
-from statsmodels.api import OLS
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
 
 Rewards = list[list[float]]
 
 
 def interval(by_task: Rewards) -> list[float]:
-    rewards = numpy.concatenate(by_task)
-    groups = numpy.concatenate([[task] * len(attempts) for task, attempts in enumerate(by_task)])
-    fit = OLS(rewards, numpy.ones(len(rewards))).fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
-    return [float(end) for end in fit.conf_int()[0]]
+    """Clopper and Pearson's where that is defined. Else each end is from the moments of a Dirichlet-weighted mean."""
+    if all(attempts in ([0], [1]) for attempts in by_task):
+        return [float(end) for end in proportion_confint(by_task.count([1]), len(by_task), method="beta")]
+    sizes = numpy.array([len(attempts) for attempts in by_task])
+    weights = stats.dirichlet([*(sizes * sizes.sum() / (sizes**2).sum()), 1])
+    ends = []
+    for unseen, probability in [(0, 0.025), (1, 0.975)]:
+        values = numpy.array([*map(numpy.mean, by_task), unseen])
+        mean = values @ weights.mean()
+        size = mean * (1 - mean) / (values @ weights.cov() @ values) - 1
+        ends.append(float(stats.beta(mean * size, (1 - mean) * size).ppf(probability)))
+    return ends
 
 
 def passes(by_task: Rewards) -> list[float]:

@@ -3,9 +3,11 @@
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::images::{Images, ensure_base, entry, task_with};
+use crate::support::trial::{GATE, open_gate};
 use crate::support::{BASE_IMAGE, Background, Outcome, Scratch, docker, finish, unique, wait_for};
 
 /// The user `reader` with the password `secret`, for the registry and for Docker's config.json.
@@ -14,7 +16,7 @@ const AUTH: &str = "cmVhZGVyOnNlY3JldA==";
 
 struct Registry {
     host: String,
-    _server: Background,
+    server: Background,
     folder: Scratch,
 }
 
@@ -36,7 +38,7 @@ impl Registry {
             .write("login/config.json", json!({"auths": {&host: {"auth": AUTH}}}).to_string());
         let server = Background::start(Command::new("docker-registry").arg("serve").arg(folder.path("config.yml")));
         wait_for("the registry", || TcpStream::connect(&host).ok());
-        Self { host, _server: server, folder }
+        Self { host, server, folder }
     }
 
     /// Pushes a new image as `app:1` and returns its digest. The engine's own `app:1` stays as it was.
@@ -55,6 +57,12 @@ impl Registry {
         images.adopt(&format!("{}/app@{digest}", self.host));
         images.adopt(&name);
         digest
+    }
+
+    /// What Docker Hub counts as pulls.
+    fn manifests_served(&mut self) -> usize {
+        let is_counted = |line: &&str| line.contains("\"GET /v2/app/manifests/");
+        self.server.running().stdout.lines().filter(is_counted).count()
     }
 
     fn image(&self) -> String {
@@ -88,9 +96,8 @@ fn a_pinned_tag_is_pulled_by_digest_and_may_not_move() {
 
     let second = registry.publish(&made);
     preflight().exits(1).says("has moved").says(&first).says(&second);
-    for command in ["list", "build"] {
-        images(&scratch, command).exits(1).says("has moved").says(&first).says(&second);
-    }
+    images(&scratch, "list").exits(1).says("has moved").says(&first).says(&second);
+    assert_eq!(digest_of(images(&scratch, "build")), first);
     let old_lock = scratch.read("lhtb-docker.lock");
     images(&scratch, "pin").exits(0).says(&second);
     assert_eq!(digest_of(images(&scratch, "build")), second);
@@ -99,7 +106,63 @@ fn a_pinned_tag_is_pulled_by_digest_and_may_not_move() {
     assert_eq!(digest_of(images(&scratch, "list").says("warning: cannot ask the registry")), second);
     assert_eq!(digest_of(images(&scratch, "build")), second);
     scratch.write("lhtb-docker.lock", old_lock);
-    images(&scratch, "list").exits(1).says("has moved").says(&first).says(&second);
+    for command in ["list", "build"] {
+        images(&scratch, command).exits(1).says("has moved").says(&first).says(&second);
+    }
+}
+
+#[test]
+fn a_missing_image_costs_one_pull_however_many_want_it_and_one_that_is_there_costs_none() {
+    ensure_base();
+    let scratch = Scratch::new();
+    let made = Images::default();
+    let mut registry = Registry::start(false);
+    let name = registry.image();
+    task_with(&scratch, "a", &format!("[environment]\ndocker_image = '{name}'"), "true");
+    let digest = registry.publish(&made);
+    images(&scratch, "pin").exits(0);
+    let lock = scratch.read("lhtb-docker.lock");
+    scratch.write("lhtb-docker.lock", lock.replace(&digest, &format!("sha256:{}", "0".repeat(64))));
+    images(&scratch, "build").exits(1).says("has moved").says(&digest);
+
+    scratch.write("lhtb-docker.lock", lock);
+    let before = registry.manifests_served();
+    let runners = [(); 3].map(|()| Background::start(&mut scratch.command(&["prepare", "-p", "tasks"])));
+    for runner in runners {
+        runner.wait().exits(0);
+    }
+    assert_eq!(registry.manifests_served(), before + 1);
+    finish(&mut scratch.job(&[])).exits(0);
+    scratch.assert_reward("a", 1.0);
+    scratch.run(&["smoke", "a", "-p", "tasks", "-a", "oracle", "-o", "jobs", "-y"]).exits(0);
+    assert_eq!(registry.manifests_served(), before + 1);
+}
+
+#[test]
+fn the_first_trial_of_a_full_run_waits_for_no_later_image_and_those_are_pulled_beside_it() {
+    ensure_base();
+    let scratch = Scratch::new();
+    let made = Images::default();
+    let [quick, stalled] = [(); 2].map(|()| Registry::start(false));
+    for (task, registry, solution) in [("a", &quick, GATE), ("b", &stalled, "true")] {
+        task_with(&scratch, task, &format!("[environment]\ndocker_image = '{}'", registry.image()), "true");
+        scratch.write(format!("tasks/{task}/solution/solve.sh"), format!("#!/bin/bash\n{solution}\n"));
+    }
+    quick.publish(&made);
+    let later = format!("{}/app@{}", stalled.host, stalled.publish(&made));
+    images(&scratch, "pin").exits(0);
+    let is_pulled = || Command::new("docker").args(["image", "inspect", &later]).output().unwrap().status.success();
+
+    stalled.server.signal(Signal::STOP);
+    let full = ["full", "-p", "tasks", "-a", "oracle", "-n", "1", "-o", "jobs", "--job-name", "job", "-y"];
+    let mut runner = Background::start(&mut scratch.command(&full));
+    let container = scratch.at_gate("a", &mut runner);
+    assert!(!is_pulled());
+    stalled.server.signal(Signal::CONT);
+    wait_for("the later image", || is_pulled().then_some(()));
+    open_gate(&container);
+    runner.wait().exits(0);
+    scratch.assert_reward("b", 1.0);
 }
 
 #[test]

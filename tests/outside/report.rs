@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::browser::Browser;
+use crate::support::browser::Browser;
 use crate::support::job_folder::{JobFolder, quoting};
 use crate::support::{Scratch, finish, job_folder};
 
@@ -107,7 +107,7 @@ fn a_reader_sorts_the_table_and_opens_a_trial() {
     browser.click(":target .phases summary");
     assert_eq!(browser.texts("blockquote"), [format!("</pre></script>{markup}")]);
     assert_eq!(browser.texts("pre")[0], format!("$ </pre></script>{markup}"));
-    assert_eq!(browser.evaluate("[document.images.length, document.title]"), json!([0, "job · LHTB report"]));
+    assert_eq!(browser.evaluate("[document.images.length, document.title]"), json!([0, "job · Report"]));
 
     browser.click(":target .back");
     browser.wait_until("location.hash == '#trials'");

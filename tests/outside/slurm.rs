@@ -1,5 +1,7 @@
 //! Jobs on a real Slurm with one node.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use crate::support::provider::{KEY, PLAIN, Provider};
@@ -106,4 +108,116 @@ fn a_tasks_gpus_are_the_elements_request_and_the_container_asks_for_those_that_s
     let logs = std::fs::read_dir(scratch.path("jobs/job/slurm")).unwrap().map(|log| scratch.read(log.unwrap().path()));
     let logs = String::from_iter(logs);
     assert!(logs.contains("could not select device driver"), "{logs}");
+}
+
+/// Each element's CPUs, memory, time and other resources.
+fn requests(cluster: &Cluster) -> Vec<String> {
+    let mut queue = Vec::from_iter(cluster.ask("squeue -h -r -o %K,%C,%m,%l,%b").lines().map(str::to_owned));
+    queue.sort();
+    queue
+}
+
+#[test]
+fn the_users_flags_hold_and_a_time_that_they_leave_open_fits_the_partition() {
+    let cluster = Cluster::start(NODE, "EnforcePartLimits=ALL");
+    cluster.ask("scontrol create PartitionName=short Nodes=only MaxTime=120");
+    let submit = |flags: &str| {
+        let scratch = Scratch::new();
+        scratch.task(
+            "long",
+            "[agent]\ntimeout_sec = 9000\n[environment]\ncpus = 2\nmemory_mb = 300\ngpus = 1",
+            "true",
+            "true",
+        );
+        scratch.task("short", "[agent]\ntimeout_sec = 60\n[environment]\nmemory_mb = 200", "true", "true");
+        let mut job = cluster.enter(scratch.job(&["--on", "slurm", "--sbatch=--hold"]));
+        let outcome = finish(job.args(flags.split(' ').map(|flag| format!("--sbatch={flag}"))));
+        let queue = requests(&cluster);
+        assert!(cluster.ask("squeue -h -o %r").lines().all(|reason| reason == "JobHeldUser"));
+        cluster.ask("scancel --state=PENDING");
+        (outcome, queue)
+    };
+    let (outcome, queue) = submit("-p short --time=100 --mem=1G -c3 --gres=gpu:2 -J mine");
+    outcome.exits(0).says("and gets 100").says("--job-name has no effect");
+    assert_eq!(queue, ["0,3,1G,1:40:00,gres:gpu:2", "1,3,1G,1:40:00,gres:gpu:2"]);
+    let (outcome, queue) = submit("--part=short");
+    outcome.exits(0).says("and gets 120");
+    assert_eq!(queue, ["0,2,300M,2:00:00,gres:gpu:1", "1,1,200M,1:12:00,N/A"]);
+    let (outcome, queue) = submit("--wait");
+    outcome.exits(2).says("--wait");
+    assert!(queue.is_empty());
+}
+
+/// Limits on an account and other clusters both take Slurm's database. These commands play its part, and leave the rest
+/// to the real ones: the cluster `far` is the test's, none is local, and the file `limit` holds MaxSubmitJobs.
+fn site_commands(cluster: &Cluster, scratch: &Scratch, command: Command) -> Command {
+    let script = r#"#!/bin/bash
+name=${0##*/} words=() is_far=
+[ "$1" != --version ] || exec "/usr/bin/$name" "$@"
+for word; do
+  case $word in --clusters=far | --clusters=near,far) is_far=1 ;; *) words+=("$word") ;; esac
+  case $word in --array=*) commas=${word//[^,]/} ;; esac
+done
+[ "$is_far" ] || [ "$2 $3" = 'show config' ] || { echo "$name was sent to the wrong cluster" >&2; exit 1; }
+[ "$is_far" ] || { echo 'MaxArraySize = 4'; exit; }
+[ "$name" != squeue ] || echo 'CLUSTER: far'
+[ "$name" = sbatch ] || exec "/usr/bin/$name" "${words[@]}"
+if (($(/usr/bin/squeue -h -r | wc -l) + ${#commas} + 1 > $(cat "${0%/*}/limit"))); then
+  echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2
+  exit 1
+fi
+id=$(/usr/bin/sbatch "${words[@]}") && echo "$id;far"
+"#;
+    for name in ["sbatch", "scontrol", "squeue", "scancel"] {
+        scratch.write(format!("bin/{name}"), script);
+    }
+    let mut command = cluster.enter(command);
+    command.env("PATH", format!("{}:{}", scratch.path("bin").display(), std::env::var("PATH").unwrap()));
+    command
+}
+
+#[test]
+fn a_job_on_another_cluster_that_takes_few_jobs_at_a_time_is_submitted_in_turns() {
+    let cluster = Cluster::start(NODE, "");
+    let scratch = Scratch::new();
+    scratch.task("task", "", "true", "true");
+    let at_site = |command| finish(&mut site_commands(&cluster, &scratch, command));
+    let job =
+        || scratch.job(&["--on", "slurm", "-k", "7", "-n", "3", "--sbatch=--clusters=near,far", "--sbatch=--mem=70"]);
+    let state = || at_site(scratch.command(&["status", "jobs/job", "--json"])).exits(0).json()["state"].take();
+
+    scratch.write("bin/limit", "1");
+    at_site(job()).exits(1).says("QOSMaxSubmitJobPerUserLimit").says("room for 3 more jobs");
+    assert!(requests(&cluster).is_empty());
+
+    cluster.ask("scontrol update PartitionName=all State=DOWN");
+    scratch.write("bin/limit", "4");
+    let ids = at_site(job()).exits(0).says("3 trials").says("on far").says("the other 4").stdout;
+    assert_eq!(state(), "queued");
+    at_site(job()).exits(1).says(&format!("scancel --clusters=far {}", ids.trim().replace('\n', " ")));
+
+    // Other jobs of the user's have taken the room by the time that the rest is due.
+    scratch.write("bin/limit", "1");
+    cluster.ask("scontrol update PartitionName=all State=UP");
+    cluster.drain();
+    assert_eq!(state(), "parked");
+
+    scratch.write("bin/limit", "3");
+    at_site(job()).exits(0).says("2 trials").says("the other 2");
+    cluster.drain();
+    assert_eq!(state(), "finished");
+    assert!(outcomes(&scratch, "jobs/job").iter().map(|trial| &trial[3]).eq([&json!(1.0); 7]));
+}
+
+#[test]
+fn an_audit_goes_on_slurm_and_the_same_command_then_gives_its_findings() {
+    let cluster = Cluster::start(NODE, "");
+    let scratch = Scratch::new();
+    scratch.task("task", "", "echo 1 > out", "[ -e out ]");
+    let args = ["audit", "tasks", "--only", "hollow-passes", "--job-name", "job", "--on", "slurm"];
+    let audit = || finish(&mut cluster.enter(scratch.command(&args)));
+    audit().exits(0).says("run this command again");
+    cluster.drain();
+    audit().exits(1).says("task: hollow-passes");
+    scratch.assert_nothing_left();
 }

@@ -154,3 +154,56 @@ fn render_takes_any_agent_and_follows_the_network_of_the_agents_phase() {
     assert_eq!(networks("tasks/opened", "oracle"), ["default"]);
     scratch.run(&["render", "tasks/offline", "-a", "nobody"]).exits(2).says("--agent");
 }
+
+#[test]
+fn a_switch_for_the_network_the_time_or_the_grading_is_obeyed_or_refused() {
+    let scratch = scratch();
+    for table in ["", "[agent]", "[verifier]", "[environment]"] {
+        for (key, status) in [("allow_network", 2), ("time_limit", 2), ("reward_mode", 2), ("colour", 0)] {
+            scratch.task("other", &format!("{table}\n{key} = false"), "true", "true");
+            print_config(&scratch, "-p tasks").exits(status).says(key);
+        }
+    }
+    scratch.task("other", "[metadata]\ntime_limit = 1", "true", "true");
+    let with = |variables: &str| {
+        scratch.write(".env", variables.replace(' ', "\n"));
+        print_config(&scratch, "-p tasks")
+    };
+    with("HB_NETWORK_MODE=none").exits(2).says("HB_NETWORK_MODE");
+    with("HB_PROCESS_REWARD_INTERVAL_SEC=60").exits(2).says("HB_PROCESS_REWARD=1");
+    with("HB_COLOUR=red").exits(0);
+    let variables = "HB_PROCESS_REWARD=1 HB_PROCESS_REWARD_INTERVAL_SEC=60 HB_PROCESS_REWARD_ACTIVE_BUDGET_SEC=600";
+    let config = with(&format!("{variables} HB_CONTINUE_MODE=same_conversation")).exits(0).json();
+    assert_eq!(config["lhtb_docker"]["grading_interval_sec"], 60.0);
+    scratch.write("job.yaml", "lhtb_docker: {timed_gradings: true, grading_interval_sec: 60, active_budget_sec: 600}");
+    scratch.write(".env", "");
+    assert_eq!(print_config(&scratch, "-p tasks -c job.yaml").exits(0).json(), config);
+}
+
+#[test]
+fn a_fault_in_a_task_of_sforges_names_its_own_file_and_key() {
+    let scratch = Scratch::new();
+    let _images = crate::support::sforge::climb(&scratch);
+    let sound = scratch.json("tasks/climb.json");
+    let config = print_config(&scratch, "-p tasks -a codex -m p/m --ak feedback=blind --max-submissions 3").exits(0);
+    scratch.write("job.json", &config.stdout);
+    assert_eq!(print_config(&scratch, "-c job.json").exits(0).json(), config.json());
+    for (pointer, value, wanted) in [
+        ("/judge/parser", json!("junit"), "`judge.parser` must be one of"),
+        ("/judge/rescale", json!({"kind": "log_max", "baseline": 1}), "`judge.rescale` needs the key `expert`"),
+        ("/submit_paths", json!(["../up"]), "a path within `cwd`"),
+        ("/task_id", json!("../up"), "`task_id`"),
+        ("/base_image", json!("other"), "which `base_images` of BENCHMARK.yaml lacks"),
+        ("/work", json!({"agent_query": "", "image_tag": "v1", "setup_cmds": []}), "`work.image_tag` is not"),
+        ("/platform", json!("linux/arm64"), "DOCKER_DEFAULT_PLATFORM"),
+    ] {
+        let mut task = sound.clone();
+        *task.pointer_mut(pointer).unwrap() = value;
+        scratch.write("tasks/climb.json", task.to_string());
+        print_config(&scratch, "-p tasks/climb.json").exits(2).says("tasks/climb.json").says(wanted);
+    }
+    scratch.task("other", "", "true", "true");
+    print_config(&scratch, "-p tasks/other -a codex -m p/m --ak feedback=blind")
+        .exits(2)
+        .says("need a task with a judge");
+}

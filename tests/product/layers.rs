@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use syn::visit::{self, Visit};
 
 /// From the top. A module imports only from its own row and those below.
-const ROWS: [&[&str]; 11] = [
+const ROWS: [&[&str]; 12] = [
     &["cli"],
-    &["report", "preflight", "demo"],
+    &["pack"],
+    &["report", "preflight", "audit", "demo"],
     &["job"],
     &["trial"],
     &["agent"],
     &["grading", "checkpoint"],
     &["sandbox", "gateway"],
-    &["image", "runtime", "network", "engine", "fetch"],
+    &["image", "runtime", "network", "engine", "dataset", "fetch"],
     &["compose", "task", "config", "record", "syntax"],
     &["error"],
     &["warden"],

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::Scratch;
-use crate::support::job_folder::{JobFolder, digest, fail, quoting, time, trial};
+use crate::support::job_folder::{JobFolder, digest, fail, lhtb_tasks, quoting, time, trial};
 
 /// A job of one arm, with a trial for each task and reward.
 fn job(scratch: &Scratch, name: &str, rewards: &[(&str, f64)]) -> JobFolder {
@@ -119,15 +119,15 @@ fn each_departure_from_the_submission_rules_is_listed() {
     let rules = |edit_experiment: &dyn Fn(&mut Value), edit_record: &dyn Fn(&mut Value)| {
         let mut job = JobFolder::new(scratch.path("job"), &["codex"]);
         job.edit_plan(|plan| edit_experiment(&mut plan["experiment"]));
-        for index in 0..46 {
+        for (index, task) in lhtb_tasks().iter().enumerate() {
             let mut result = trial(&[0.5]);
-            if index == 3 {
+            if index == 0 {
                 edit_record(&mut result["lhtb_docker"]);
             }
-            job.finished("codex", &format!("t{index}"), &result);
+            job.finished("codex", task, &result);
         }
         let rules = scratch.run(&["report", "job", "--json"]).exits(0).json()["arms"][0]["rules"].take();
-        assert_eq!(rules["met"], rules["departures"] == json!([]));
+        assert_eq!(rules["met"], rules["departures"][0]["breaks_a_rule"] != true);
         column(&rules["departures"], "rule")
     };
     assert_eq!(rules(&|_| (), &|_| ()), json!([]));
@@ -152,13 +152,24 @@ fn each_departure_from_the_submission_rules_is_listed() {
     assert_eq!(spared, json!(["spared_processes"]));
     let capped = rules(&|_| (), &|record| record["steps"][0]["agent_end"]["cause"] = json!("cap_reached"));
     assert_eq!(capped, json!(["cap_reached"]));
+    scratch.run(&["report", "job"]).says("LHTB 1.0's submission rules: not met, 1 departure");
+    let retried = |class: &str, is_fair: bool| {
+        let exception = json!({
+            "exception_type": class, "exception_message": "", "exception_traceback": "", "occurred_at": "",
+            "policy_override": {"should_retry": is_fair},
+        });
+        let attempts = json!([{"folder": "attempts/1", "exception": exception, "spend": {}, "retried": true}]);
+        rules(&|_| (), &|record| record["earlier_attempts"] = attempts.clone())
+    };
+    assert_eq!(retried("EnvironmentStartTimeoutError", true), json!(["retried"]));
+    assert_eq!(retried("AgentTimeoutError", false), json!(["retried_on_verdict", "retried"]));
     assert_eq!(rules(&|_| (), &|record| record["resumes"] = json!(1)), json!(["resumed"]));
     for form in [&["report", "job"][..], &["report", "job", "--html"]] {
-        scratch.run(form).says("not met, 1 departure").says("1 trial resumed by a new runner: t3__3");
+        scratch
+            .run(form)
+            .says("met, with 1 departure that they tolerate")
+            .says("1 trial resumed by a new runner: 2048__0");
     }
-
-    job(&scratch, "job", &[("a", 1.0), ("a", 0.0)]);
-    scratch.run(&["report", "job"]).says("It has 1 task, and LHTB has 46").says("A task has 2 trials");
 }
 
 #[test]
@@ -235,11 +246,44 @@ fn attempts_are_averaged_within_a_task_before_tasks_are_paired() {
     assert_eq!(column(&paired["tasks"], "difference"), json!([0.5, 0.0, -0.25]));
     assert_eq!([&paired["wins"], &paired["ties"], &paired["losses"]], [1, 1, 1]);
     assert_eq!([&document["arms"][0]["score"]["cost_usd"], &document["arms"][1]["score"]["cost_usd"]], [0.75, 1.5]);
-    // The mean is 1/12 and its standard error √7/12. With two degrees of freedom, t is 4.3027.
+    // The mean is 1/12 and its standard error √7/12. With two degrees of freedom, t is 4.3027. No difference exceeds 1.
     for form in [&[][..], &["--html"]] {
-        compare(form).says("+0.0833").says("-0.8653 to +1.0320").says("no clear difference").says("+0.5000");
+        compare(form).says("+0.0833").says("-0.8653 to +1.0000").says("no clear difference").says("+0.5000");
     }
     assert_eq!(compare(&["--csv"]).stdout, "task,old,new\na,0.25,0.75\nb,0.5,0.25\nc,0.5,0.5\n");
+}
+
+#[test]
+fn spoiled_trials_are_left_out_of_the_pairs_and_counted_beside_them_and_the_means_keep_them() {
+    let scratch = Scratch::new();
+    for (class, is_spoiled) in [
+        ("ApiError", true),
+        ("ApiRateLimitError", true),
+        ("InfrastructureError", true),
+        ("ContainerRemovedError", true),
+        ("VerifierTimeoutError", false),
+        ("AgentNotStillError", false),
+    ] {
+        let mut job = JobFolder::new(scratch.path("job"), &["old", "new"]);
+        for task in 0..12 {
+            let mut result = trial(&[0.9 - f64::from(task) / 100.0]);
+            job.finished("old", &format!("t{task}"), &result);
+            if task < 8 {
+                fail(&mut result, class, "it failed");
+            }
+            job.finished("new", &format!("t{task}"), &result);
+        }
+        let document = scratch.run(&["compare", "job", "--json"]).exits(0).json();
+        let paired = &document["comparisons"][0];
+        let counts = ["spoiled", "baseline_spoiled", "losses", "ties"].map(|name| &paired[name]);
+        assert_eq!(counts, if is_spoiled { [8, 0, 0, 4] } else { [0, 0, 8, 4] }, "{class}");
+        assert_eq!(paired["p_value"].as_f64().unwrap() > 0.05, is_spoiled, "{class}");
+        assert!((document["arms"][1]["score"]["mean"].as_f64().unwrap() - 3.22 / 12.0).abs() < 1e-9);
+        for form in [&[][..], &["--html"], &["--markdown"], &["--latex"]] {
+            let said = scratch.run(&[&["compare", "job"], form].concat()).exits(0).stdout;
+            assert_eq!(said.contains("8 against 0"), is_spoiled, "{class} {form:?}");
+        }
+    }
 }
 
 #[test]
@@ -269,6 +313,31 @@ fn compare_warns_when_more_than_the_agent_differs() {
     assert_eq!(outcome.json()["warnings"], json!(warnings));
     assert_eq!(outcome.stderr, warnings.clone().map(|warning| format!("warning: {warning}\n")).concat());
     assert!(scratch.run(&["compare", "old", "new", "--html"]).stdout.contains(&warnings[2]));
+}
+
+#[test]
+fn compare_warns_when_arms_differ_in_cpu_pressure_and_show_names_the_time_lost() {
+    let scratch = Scratch::new();
+    for (name, stalled_sec) in [("calm", 5.0), ("alike", 14.0), ("crowded", 40.0)] {
+        let mut result = trial(&[0.5]);
+        result["lhtb_docker"]["cpu_pressure"] = json!({"stalled_sec": stalled_sec, "measured_sec": 100.0});
+        result["lhtb_docker"]["provider_lost_sec"] = json!(90.0);
+        result["lhtb_docker"]["suspended_sec"] = json!(30.0);
+        JobFolder::new(scratch.path(name), &["codex"]).finished("codex", "a", &result);
+    }
+    job(&scratch, "unmeasured", &[("a", 0.5)]);
+    assert_eq!(scratch.run(&["compare", "calm", "alike", "unmeasured"]).exits(0).stderr, "");
+    scratch.run(&["compare", "calm", "crowded"]).says("differ in CPU pressure").says("5% of the time against 40%");
+    for args in [&["show", "crowded", "a"][..], &["report", "crowded", "--html"]] {
+        scratch
+            .run(args)
+            .exits(0)
+            .says("40%")
+            .says("1m 30s for the provider")
+            .says("30s while the runner was suspended");
+    }
+    let shown = scratch.run(&["show", "crowded", "a", "--json"]).json();
+    assert_eq!([&shown["cpu_pressure"], &shown["provider_lost_sec"], &shown["suspended_sec"]], [0.4, 90.0, 30.0]);
 }
 
 /// The job stays in `target/tmp`, where docs/reports.md times it.

@@ -282,7 +282,7 @@ fn a_ruling_that_cannot_be_made_names_the_cause_and_changes_nothing() {
         (&["--why", "x", "--rerun", "errors", "-y"], 2, "cannot be used with"),
         (&["--void", "plain", "--why", "x", "-k", "2", "-y"], 2, "cannot be used with"),
         (&["--void", "plain", "--why", " ", "-y"], 2, "--why is empty"),
-        (&["--void", "nobody", "--why", "x", "-y"], 2, "name one of plain__0"),
+        (&["--void", "nobody", "--why", "x", "-y"], 2, "name one of plain"),
         (&["--void", "plain", "--void", "ungraded", "--why", "x", "-y"], 2, "has no reward to accept or void"),
         (&["--void", "plain", "--accept", "pl", "--why", "x", "-y"], 2, "both --accept and --void"),
         (&["--accept", "void", "--why", "x"], 2, "pass -y"),

@@ -75,7 +75,7 @@ fn a_dry_run_gives_the_bounds_and_a_pilot_the_likely_figures_and_nothing_is_writ
     };
     dry_run(&[])
         .exits(0)
-        .says("4 (4 tasks, 1 arm, 1 attempt), 2 at once")
+        .says("4 (4 tasks, 1 arm, 1 attempt), up to 2 at once")
         .says("4h 00m if every")
         .says("declare 2.10 GB")
         .says("no limit;");
@@ -109,10 +109,10 @@ fn scores_break_down_by_metadata_and_new_columns_come_last() {
         scratch.run(&["report", "job", "--by", "tags", form]).exits(0).says("(none)");
     }
     scratch.run(&["report", "job", "--by", "tag"]).exits(2).says("one of =size, tags");
-    let csv = scratch
-        .run(&["report", "job", "--csv"])
-        .says("unmetered_requests,interim_rewards,rewards.reward,metadata.=size,metadata.tags\n");
-    csv.says(",\"[0.1,0.4]\",0.4,3,x\n");
+    let csv = scratch.run(&["report", "job", "--csv"]).says(
+        "unmetered_requests,interim_rewards,rewards.reward,metadata.=size,metadata.tags,cost_sources,tests_sec\n",
+    );
+    csv.says(",\"[0.1,0.4]\",0.4,3,x,result,60.0\n");
 }
 
 #[test]

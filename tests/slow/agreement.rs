@@ -94,7 +94,7 @@ impl Study {
     /// A seed that 3 divides has no errors, so that both exit statuses occur.
     fn draw(seed: u64) -> Self {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let endings = Vec::from_iter(ENDINGS.iter().filter(|it| seed % 3 != 0 || it.reward.is_some()));
+        let endings = Vec::from_iter(ENDINGS.iter().filter(|it| !seed.is_multiple_of(3) || it.reward.is_some()));
         let mut arms = Vec::new();
         for index in 0..random.usize(2..=3) {
             let own = random.choice([Route::OwnWithKey, Route::OwnWithoutKey]).unwrap();

@@ -193,10 +193,11 @@ fn restore_a_probe(toml: &str, compose: &str, network: Option<&str>) {
     scratch.write(".env", format!("LHTB_MODELONLY_NETWORK={}", model_network.id));
     let port = HostPort::on(network.unwrap_or(&model_network.id));
     let has_started = "timeout 20 bash -c 'until [ -s /starts ]; do sleep 0.1; done'";
-    write_task(&scratch, toml, compose, &port.plant_probe(), "[ -s /starts ]");
+    write_task(&scratch, toml, compose, &port.plant_probe(), "false");
     finish(&mut scratch.job(&["--checkpoints", "final"])).exits(0);
     scratch.assert_reward("task", 0.0);
 
+    write_task(&scratch, toml, compose, &port.plant_probe(), "[ -s /starts ]");
     scratch.run(&["regrade", "jobs/job", "-o", "jobs", "--job-name", "again", "-y"]).exits(0);
     assert!(!port.was_reached());
     assert_eq!(scratch.run(&["status", "jobs/again", "--json"]).exits(0).json()["trials"][0]["reward"], 1.0);

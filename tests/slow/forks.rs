@@ -72,6 +72,8 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
     fork(&["--job-name", "same"]).exits(0);
     fork(&["--job-name", "other", "-m", "openai/other-model", "--ak", "planning_horizon_goal=false"]).exits(0);
 
+    // On a busy machine Codex asks once more while a command still runs.
+    let paid_by_parent = 100 * provider.requests_of(&wakes(&parent)[0]).len();
     let mut firsts = BTreeSet::new();
     let mut decisions = BTreeSet::new();
     for (job, model) in [("jobs/same", "test-model"), ("jobs/other", "other-model")] {
@@ -85,7 +87,7 @@ fn forks_of_a_replan_start_alike_and_each_decides_for_itself() {
         let asked = Vec::from_iter(own.iter().flat_map(|wake| provider.requests_of(wake)));
         assert!(asked.iter().all(|request| request["body"]["model"] == model));
         assert_eq!(result["agent_result"]["n_input_tokens"], 100 * asked.len());
-        assert_eq!(record["parent"]["spend"]["usage"]["input_tokens"], 200);
+        assert_eq!(record["parent"]["spend"]["usage"]["input_tokens"], paid_by_parent);
 
         let began_at = record["checkpoints"].as_array().unwrap().iter().rfind(|it| it["inherited"] == true).unwrap();
         assert_eq!((&began_at["agent_sec"], &record["steps"][0]["budget_sec"]), (&point["agent_sec"], &json!(3000.0)));

@@ -1,15 +1,20 @@
-//! The tests of the real binary that take a quarter of an hour: `cargo test --test slow`.
+//! The tests of the real binary that take half an hour: `cargo test --test slow`.
+#![allow(clippy::print_stdout, reason = "a failure shows the seed that was printed")]
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod agreement;
 mod amend;
+mod audit;
+mod blame;
 mod checkout;
 mod checkpoints;
 mod clean;
 mod clock;
+mod datasets;
 mod demo;
+mod evidence;
 mod fence;
 mod forks;
 mod format_1_study;
@@ -22,7 +27,9 @@ mod modes;
 mod moves;
 mod options;
 mod own_container;
+mod pack;
 mod planning;
+mod proofs;
 mod provider_faults;
 mod public_tasks;
 mod relay;
@@ -32,6 +39,7 @@ mod runtime;
 mod secrets;
 mod services;
 mod shards;
+mod sites;
 mod stillness;
 mod tutorial;
 mod undo;

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use super::images::Images;
+use super::job_folder::lhtb_tasks;
 use super::{BASE_IMAGE, Scratch, unique};
 
 pub const LANGCHAIN: &str = "langchain-version-migration";
 pub const NBODY: &str = "nbody-accel-iterative";
 
-const JOB: &str = include_str!("../../configs/heartbeat.yaml");
 /// The starts of the 22 offline tasks' names.
 const OFFLINE: &str = "2048 apex commit0 duckdb generals grammar langchain nbody poc riscv rush snake sokoban spot \
                        sudoku super tabular vector";
@@ -33,9 +33,7 @@ pub struct Checkout {
 
 impl Checkout {
     pub fn generate() -> Self {
-        let job: serde_json::Value = serde_yaml::from_str(JOB).unwrap();
-        let tasks = serde_json::from_value(job["datasets"][0]["task_names"].clone()).unwrap();
-        let checkout = Self { scratch: Scratch::new(), tasks, images: Images::default() };
+        let checkout = Self { scratch: Scratch::new(), tasks: lhtb_tasks(), images: Images::default() };
         let with_wheelhouse = checkout.python_image();
         for name in &checkout.tasks {
             checkout.write_task(name, if name == LANGCHAIN { &with_wheelhouse } else { BASE_IMAGE });

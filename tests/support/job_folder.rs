@@ -180,6 +180,11 @@ pub fn quoting(text: &str) -> Value {
     result
 }
 
+pub fn lhtb_tasks() -> Vec<String> {
+    let edition: Value = serde_yaml::from_str(include_str!("../../configs/editions/lhtb-1.0.yaml")).unwrap();
+    serde_json::from_value(edition["task_names"].clone()).unwrap()
+}
+
 pub fn digest(digit: char) -> String {
     format!("sha256:{}", digit.to_string().repeat(64))
 }

@@ -1,17 +1,22 @@
 //! What the test targets share: a scratch folder with tasks in it, the real binary and the Docker CLI.
 #![allow(dead_code, reason = "each target uses its own part")]
 
+pub mod browser;
 pub mod checkout;
 pub mod engine;
 pub mod harbor;
+pub mod hub;
 pub mod images;
 pub mod job_folder;
 pub mod private_engine;
 pub mod provider;
 pub mod proxy;
 pub mod services;
+pub mod sforge;
 pub mod shapes;
+pub mod site;
 pub mod slurm;
+pub mod talker;
 pub mod trial;
 
 use std::fs;
@@ -90,6 +95,7 @@ impl Scratch {
             "PYTHONPATH",
             "CODEX_",
             "HB_",
+            "HARBOR_",
             "MODEL_NAME",
             "CONCURRENCY",
             "AGENT_TIMEOUT",

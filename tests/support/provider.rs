@@ -1,5 +1,7 @@
 //! The scripted model as a provider of the test's own, with a key and a log of what it was asked.
 
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
 
 use serde_json::Value;
@@ -36,6 +38,30 @@ impl Provider {
     /// Each prompt runs the task's `environment/agent.sh`, with the prompt on stdin.
     pub fn of_agent_scripts() -> Self {
         Self::start("command: bash agent.sh")
+    }
+
+    /// Behind a relay that hides the header by which the runner knows a scripted model.
+    pub fn unmarked(mut self) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let behind = self.url.split('/').nth(2).unwrap().to_owned();
+        self.url = self.url.replace(&behind, &listener.local_addr().unwrap().to_string());
+        let relay = move |mut client: TcpStream| {
+            let mut server = TcpStream::connect(&behind).unwrap();
+            let [mut from_client, mut to_server] = [&client, &server].map(|stream| stream.try_clone().unwrap());
+            std::thread::spawn(move || {
+                std::io::copy(&mut from_client, &mut to_server).and(to_server.shutdown(Shutdown::Both))
+            });
+            std::thread::spawn(move || {
+                let mut chunk = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = server.read(&mut chunk) {
+                    let text = String::from_utf8_lossy(&chunk[..length]).replace("x-lhtb-scripted", "x-lhtb-stand-in");
+                    client.write_all(text.as_bytes())?;
+                }
+                client.shutdown(Shutdown::Both)
+            });
+        };
+        std::thread::spawn(move || listener.incoming().flatten().for_each(relay));
+        self
     }
 
     pub fn requests(&self) -> Vec<Value> {

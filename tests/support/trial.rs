@@ -55,6 +55,12 @@ impl Scratch {
         self.task(name, toml, "true", check).write(format!("tasks/{name}/environment/agent.sh"), agent)
     }
 
+    /// Of the one trial in `jobs/JOB`.
+    pub fn only_result_of(&self, job: &str) -> Value {
+        let trial = self.json(format!("jobs/{job}/plan.json"))["trials"][0]["name"].take();
+        self.json(format!("jobs/{job}/{}/result.json", trial.as_str().unwrap()))
+    }
+
     pub fn result_of_arm(&self, task: &str, arm: &str) -> Value {
         let mut results = self.trials(task).into_iter().map(|trial| self.json(trial.join("result.json")));
         results.find(|result| result["lhtb_docker"]["arm"] == arm).unwrap_or_else(|| panic!("{task} has no arm {arm}"))

@@ -23,10 +23,10 @@ use super::pacing::{end_of_program, idle_end};
 use super::shell::write_file;
 use super::transcript::LogFormat;
 use super::wake::Stop;
-use super::{Agent, Clock, Workplace, trajectory};
+use super::{Agent, Clock, Workplace};
 use crate::config::CheckpointRequest;
 use crate::error::Result;
-use crate::record::{AgentInfo, End, ExceptionType, Phase, StepRecord, TrialDir};
+use crate::record::{End, ExceptionType, Phase};
 use crate::runtime::Part;
 use crate::sandbox::{Blame, Halt};
 
@@ -87,10 +87,6 @@ impl Agent for Codex {
 
     fn log_format(&self) -> LogFormat {
         read_event
-    }
-
-    fn write_trajectory(&self, trial: &TrialDir, step: &StepRecord, info: &AgentInfo) -> Result<()> {
-        trajectory::write_trajectory(trial, step, info, read_event, self.0.reasoning_effort.as_deref())
     }
 }
 

@@ -3,9 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use serde_json::json;
+use sha2::{Digest, Sha256};
 use toml::{Table, Value, toml};
 
 use super::CodexOptions;
+use crate::gateway::Patience;
 use crate::task::{McpServer, McpTransport};
 
 pub const CODEX: &str = "/opt/lhtb/bin/codex";
@@ -21,6 +24,8 @@ pub const CONTROL: &str = "/lhtb/control";
 pub const TASK_DOCUMENT: &str = "/lhtb/control/task.md";
 /// Holds the wake's token. Codex keeps it from the commands that it runs.
 pub const TOKEN_VARIABLE: &str = "LHTB_WAKE_TOKEN";
+/// A hook may be frozen for a whole grading.
+const HOOK_LIMIT_SEC: u32 = 86_400;
 
 /// Codex's `config.toml`. The gateway, not this file, is what keeps hosted tools out.
 pub fn settings(
@@ -32,7 +37,7 @@ pub fn settings(
 ) -> Table {
     let base_url = format!("http://{gateway}/v1");
     // Longer than the gateway's limit, so that it is the gateway that sees and classes a silent stream.
-    let idle_ms = (idle_timeout + Duration::from_secs(60)).as_millis() as i64;
+    let idle_ms = (Patience::longest(idle_timeout) + Duration::from_secs(60)).as_millis() as i64;
     let mut settings = toml! {
         model = model
         model_provider = "lhtb"
@@ -71,6 +76,16 @@ pub fn settings(
     settings
         .extend(options.reasoning_effort.clone().map(|effort| ("model_reasoning_effort".to_owned(), effort.into())));
     settings
+}
+
+/// Runs `command` after each tool. Codex runs a hook only if its settings have a digest of it.
+pub fn hook_settings(command: &str) -> Value {
+    let hook = json!({"async": false, "command": command, "timeout": HOOK_LIMIT_SEC, "type": "command"});
+    let identity = json!({"event_name": "post_tool_use", "hooks": [hook]});
+    let digest = format!("sha256:{}", hex::encode(Sha256::digest(identity.to_string())));
+    let key = format!("{HOME}/config.toml:post_tool_use:0:0");
+    let settings = json!({"PostToolUse": [{"hooks": [hook]}], "state": {key: {"trusted_hash": digest}}});
+    serde_json::from_value(settings).expect("TOML has all of these types")
 }
 
 pub fn mcp_settings(servers: &[McpServer]) -> Value {

@@ -6,6 +6,7 @@ use super::environment::{Environment, Extras};
 use super::goal::GoalDialogue;
 use super::program::{self, CODEX, CONTROL, HOME, SHIMS, TOKEN_VARIABLE};
 use super::{CodexOptions, ExecDialogue, IterationContext, read_event};
+use crate::agent::boundary::time_note_hook;
 use crate::agent::pacing::open_thread;
 use crate::agent::shell::{Shell, write_file};
 use crate::agent::wake::{Stop, WakeRules, WakeSpec, Wakes};
@@ -50,6 +51,7 @@ impl<'a> CodexRunner<'a> {
         let folders = [CONTROL, HOME].iter().chain(more_folders);
         let ops = folders.map(|&path| Op::Directory { path: path.to_owned(), mode: 0o777 });
         work.sandbox.perform_as_root(ops.collect()).await?;
+        work.sandbox.perform(work.user(), vec![link_nohup()]).await?;
 
         let mut checks = Vec::new();
         for &program in [CODEX].iter().chain(more_programs) {
@@ -59,7 +61,7 @@ impl<'a> CodexRunner<'a> {
             ));
         }
         futures::future::try_join_all(checks).await?;
-        match &work.task.environment.skills_dir {
+        match work.arm.skills_dir_in(work.task) {
             Some(skills) => {
                 let from = format!("{skills}/.");
                 let to = format!("{HOME}/skills");
@@ -85,12 +87,15 @@ impl<'a> CodexRunner<'a> {
             program::settings(&model.provider.request_model, self.options, goals, model.gateway, model.idle_timeout);
         config.insert("shell_environment_policy".to_owned(), self.shell_policy.clone().into());
         config.insert("mcp_servers".to_owned(), program::mcp_settings(&experiment.mcp_servers(arm, task, templates)?));
+        if experiment.leaves_notes(arm) {
+            config.insert("hooks".to_owned(), program::hook_settings(&time_note_hook()));
+        }
         Ok(config)
     }
 
     /// The config, and the folder that `path_override` names.
     pub fn write_config(config: &toml::Table) -> Vec<Op> {
-        vec![write_file(format!("{HOME}/config.toml"), config.to_string()), Op::LinkNohup { folder: SHIMS.to_owned() }]
+        vec![write_file(format!("{HOME}/config.toml"), config.to_string()), link_nohup()]
     }
 
     /// One `codex exec`, in `thread` or else in a new one.
@@ -138,4 +143,8 @@ impl<'a> CodexRunner<'a> {
             open_thread(phase.wakes.iter().skip(earlier).filter(|wake| !wake.planning))
         })
     }
+}
+
+fn link_nohup() -> Op {
+    Op::Link { path: format!("{SHIMS}/nohup") }
 }

@@ -13,15 +13,16 @@ use super::events::{Event, MAX_DEAD_ENDS, Transcriber, correct_clean_exit, note_
 use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION, end_of_program, idle_end};
 use super::shell::Shell;
 use super::transcript::LogFormat;
-use super::variables::{KEY_VARIABLES, gateway_addresses, past_the_proxy, path_in};
+use super::variables::{KEY_VARIABLES, TIME_NOTE_VARIABLE, gateway_addresses, past_the_proxy, path_in};
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
-use super::{Agent, Clock, Workplace, trajectory};
+use super::{Agent, Clock, Profile, Workplace};
 use crate::config::{AgentOptions, ApiFormat, Host, OwnFiles, Secret, Setting, user_path};
 use crate::error::{Error, Result};
 use crate::gateway::Said;
-use crate::record::{AgentInfo, End, LogFile, Phase, StepRecord, TrialDir, Wake};
+use crate::record::{End, LogFile, Phase, Wake};
 use crate::runtime::Part;
 use crate::sandbox::Halt;
+use crate::sandbox::paths::TIME_NOTE;
 use crate::syntax::{Field, Vars};
 use crate::warden::Control;
 
@@ -124,6 +125,10 @@ impl Agent for OwnCommand {
         self.files.iter().cloned().map(Part::Files).collect()
     }
 
+    fn profile(&self) -> Profile {
+        Profile::default()
+    }
+
     fn saves_its_conversation(&self) -> bool {
         false
     }
@@ -154,10 +159,6 @@ impl Agent for OwnCommand {
     fn log_format(&self) -> LogFormat {
         read_event
     }
-
-    fn write_trajectory(&self, trial: &TrialDir, step: &StepRecord, info: &AgentInfo) -> Result<()> {
-        trajectory::write_trajectory(trial, step, info, read_event, None)
-    }
 }
 
 impl OwnCommand {
@@ -172,6 +173,9 @@ impl OwnCommand {
         variables.extend(gateway_addresses(model.gateway));
         variables.extend(past_the_proxy(&own, model.gateway.ip()));
         variables.extend(MODEL_VARIABLES.map(|name| (name.to_owned(), model.provider.request_model.clone())));
+        if work.experiment.leaves_notes(work.arm) {
+            variables.insert(TIME_NOTE_VARIABLE.to_owned(), TIME_NOTE.to_owned());
+        }
         for part in self.staged() {
             variables.insert("PATH".to_owned(), format!("{}:{}", path_in(&own), part.path()));
         }
@@ -206,6 +210,10 @@ impl Dialogue for Printed {
     /// The gateway cannot tell what such a program does with an answer.
     fn has_worked(&self, wake: &Wake) -> bool {
         wake.was_answered()
+    }
+
+    fn insists_on_answers(&self) -> bool {
+        false
     }
 
     fn amend(&self, wake: &mut Wake) {

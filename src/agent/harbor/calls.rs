@@ -1,15 +1,16 @@
-//! Does in the task's container what a class asks for: a command under the warden, an upload or a download.
+//! Does in the task's containers what a class asks for: a command under the warden, an upload or a download.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::{OwnedRwLockReadGuard, watch};
+use tokio::sync::{Mutex, OwnedRwLockReadGuard, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::{Answer, Call, Exec};
+use super::shared_logs::{Flow, SharedLogs};
 use crate::agent::Clock;
 use crate::agent::dialogue::Lines;
 use crate::agent::shell::Shell;
@@ -20,6 +21,7 @@ use crate::warden::{Command, Control, Exit, ExitReport, Reply};
 
 /// As a shell says that it cannot run a program.
 const CANNOT_RUN: i32 = 126;
+const IN_FOLDER: &str = r#"cd -- "$1" || exit 126; exec sh -c "$2""#;
 /// For Claude Code to end by itself after its result.
 const GRACE_AFTER_RESULT: Duration = Duration::from_secs(5);
 
@@ -34,6 +36,11 @@ pub struct Calls {
     pub deadline: watch::Receiver<Instant>,
     /// Whether a command's output may be Claude Code's events.
     pub ends_with_result: bool,
+    pub logs: Arc<Mutex<SharedLogs>>,
+    /// Whether each call finds the class's logs in the container, and the class then finds what the call left there.
+    pub are_logs_live: bool,
+    /// Each start in a sidecar writes the warden there, which must not happen while another start runs it.
+    pub sidecar_start: Arc<Mutex<()>>,
 }
 
 pub struct Served {
@@ -49,33 +56,80 @@ impl Calls {
         starting: OwnedRwLockReadGuard<()>,
         stop: CancellationToken,
     ) -> Result<Served> {
+        if !self.are_logs_live || matches!(call, Call::ShareLogs) {
+            return self.carry_out(call, starting, stop).await;
+        }
+        let logs = self.logs.clone();
+        logs.lock().await.share(Flow::ToTask).await?;
+        let served = self.carry_out(call, starting, stop).await?;
+        logs.lock().await.share(Flow::ToBridge).await?;
+        Ok(served)
+    }
+
+    async fn carry_out(
+        self,
+        call: Call,
+        starting: OwnedRwLockReadGuard<()>,
+        stop: CancellationToken,
+    ) -> Result<Served> {
         let transfer = match call {
+            // The wake may have ended while the logs were copied.
+            _ if stop.is_cancelled() => None,
             Call::Exec(exec) => return self.exec(exec, starting, stop).await,
             Call::Upload { source, folder, name } => {
                 stop.run_until_cancelled(self.upload(&source, &folder, name)).await
             }
-            Call::Download { source, target } => stop.run_until_cancelled(self.download(&source, target)).await,
+            Call::Download { service, source, target } => {
+                stop.run_until_cancelled(self.download(service.as_deref(), &source, target)).await
+            }
+            Call::ShareLogs => {
+                self.logs.lock().await.share_if_possible(Flow::Both).await;
+                Some(Ok(()))
+            }
         };
         let answer = match transfer {
             Some(Ok(())) => Answer::default(),
             Some(Err(error)) if [Kind::Rejected, Kind::NotFound].contains(&error.kind) => Answer::error(error),
             Some(Err(error)) => return Err(error),
-            None => Answer::error("the transfer was stopped"),
+            None => Answer::error("the call was stopped"),
         };
         Ok(Served { answer, report: None })
     }
 
     async fn exec(mut self, exec: Exec, starting: OwnedRwLockReadGuard<()>, stop: CancellationToken) -> Result<Served> {
-        let argv = vec!["bash".to_owned(), "-c".to_owned(), exec.command.clone()];
         let left = *self.deadline.borrow_and_update() - Instant::now();
+        let started = match &exec.sidecar {
+            Some(sidecar) => self.start_in_sidecar(sidecar, &exec, left).await,
+            None => self.start_in_main(&exec, left).await,
+        };
+        drop(starting);
+        let mut process = match started {
+            Err(error) if error.kind == Kind::Rejected && exec.sidecar.is_some() => {
+                let answer = Answer { output: error.to_string(), status: CANNOT_RUN, error: None };
+                return Ok(Served { answer, report: None });
+            }
+            started => started?,
+        };
+        let served = self.follow(&mut *process, &exec, stop).await?;
+        // Only the main container's counters are the trial's.
+        Ok(Served { report: served.report.filter(|_| exec.sidecar.is_none()), ..served })
+    }
+
+    async fn start_in_main(&self, exec: &Exec, left: Duration) -> Result<Box<dyn Process>> {
+        let argv = vec!["bash".to_owned(), "-c".to_owned(), exec.command.clone()];
         let mut command = Command { merge_output: true, ..self.shell.command(argv, left) };
         command.env.extend(exec.env.clone());
         command.cwd = exec.cwd.clone().unwrap_or(command.cwd);
-        let mut process = self.sandbox.start(exec.user.as_deref(), Vec::new(), command).await?;
-        process.send(Control::CloseStdin).await;
-        process.wait_for_start().await;
-        drop(starting);
-        self.follow(&mut *process, &exec, stop).await
+        Ok(without_input(self.sandbox.start(exec.user.as_deref(), Vec::new(), command).await?).await)
+    }
+
+    /// As in Harbor with `sh`, which more images have.
+    async fn start_in_sidecar(&self, sidecar: &str, exec: &Exec, left: Duration) -> Result<Box<dyn Process>> {
+        let argv = ["sh", "-c", IN_FOLDER, "sh", exec.cwd.as_deref().unwrap_or("."), &exec.command];
+        let env = exec.env.clone().into_iter().collect();
+        let command = Command { merge_output: true, env, ..self.sandbox.command(argv, left) };
+        let _alone = self.sidecar_start.lock().await;
+        Ok(without_input(self.sandbox.start_in(sidecar, exec.user.as_deref(), command).await?).await)
     }
 
     async fn follow(&mut self, process: &mut dyn Process, exec: &Exec, stop: CancellationToken) -> Result<Served> {
@@ -138,8 +192,8 @@ impl Calls {
         self.sandbox.upload(folder, Box::new(fill)).await
     }
 
-    async fn download(&self, source: &str, target: PathBuf) -> Result<()> {
-        let fill = self.fetch(None, source, target.strip_prefix("/")?.to_owned()).await?;
+    async fn download(&self, service: Option<&str>, source: &str, target: PathBuf) -> Result<()> {
+        let fill = self.fetch(service, source, target.strip_prefix("/")?.to_owned()).await?;
         self.sandbox.upload_to_root(BRIDGE, Box::new(fill)).await
     }
 
@@ -160,6 +214,13 @@ impl Calls {
             if unpacked == Unpacked::Directory { archive.tree(&name, &copy) } else { Ok(()) }
         })
     }
+}
+
+/// Returns once it has started.
+async fn without_input(mut process: Box<dyn Process>) -> Box<dyn Process> {
+    process.send(Control::CloseStdin).await;
+    process.wait_for_start().await;
+    process
 }
 
 /// The status with which Claude Code is about to end, if the line is its `result` event.

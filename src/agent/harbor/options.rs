@@ -50,6 +50,9 @@ pub struct HarborOptions {
     pub with: Vec<String>,
     /// Whether rejected work goes on in the conversation that led to it.
     pub same_conversation: bool,
+    /// Whether the user has asked for the opposite, which under timed gradings is not the default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub new_conversation: bool,
     pub idle_wake_limit: u32,
     pub files: Option<OwnFiles>,
     /// The keys whose files are yet to be found.
@@ -66,10 +69,16 @@ impl HarborOptions {
             kwargs: Map::new(),
             with: Vec::new(),
             same_conversation: false,
+            new_conversation: false,
             idle_wake_limit: IDLE_LIMIT,
             files: None,
             changed_keys: BTreeSet::new(),
         })
+    }
+
+    /// Whether it is one of those that are tested here, so that we know how it behaves.
+    pub fn is_well_known(&self) -> bool {
+        STAGED.iter().any(|(name, _)| *name == self.name)
     }
 
     /// The program that is staged, so that the class need not install it. Another version it has to install.
@@ -130,7 +139,11 @@ impl AgentOptions for HarborOptions {
     }
 
     fn chooses_api_format(&self) -> bool {
-        STAGED.iter().all(|(name, _)| *name != self.name)
+        !self.is_well_known()
+    }
+
+    fn needs_model(&self) -> bool {
+        self.name != OWN_CLASS
     }
 
     fn options(&self) -> &'static [Setting] {
@@ -149,6 +162,7 @@ impl AgentOptions for HarborOptions {
             "with" => self.with = field.list(requirement)?,
             "continue_mode" => {
                 self.same_conversation = field.choice(&[("same-conversation", true), ("new-conversation", false)])?;
+                self.new_conversation = !self.same_conversation;
             }
             "idle_wake_limit" => self.idle_wake_limit = field.whole(IDLE_LIMITS)?,
             _ => self.set_kwarg(key, field)?,
@@ -205,6 +219,8 @@ impl AgentOptions for HarborOptions {
         }
         if self.same_conversation {
             kwargs["continue_mode"] = "same_conversation".into();
+        } else if self.new_conversation {
+            kwargs["continue_mode"] = "new_conversation".into();
         }
         if self.idle_wake_limit != IDLE_LIMIT {
             kwargs["idle_wake_limit"] = self.idle_wake_limit.into();

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
 
+use super::facts::{NetworkFacts, TimeFacts};
 use super::options::HarborOptions;
 use super::protocol::{About, GoesOn, Order, Run};
 use crate::agent::Workplace;
@@ -11,37 +12,41 @@ use crate::agent::dialogue::Dialogue;
 use crate::agent::events::{Event, Transcriber, correct_clean_exit, note_lost_conversation};
 use crate::agent::pacing::{end_of_program, open_thread};
 use crate::agent::transcript;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::gateway::Said;
-use crate::record::{Cause, End, LogFile, Wake, WakeOutcome, remove_if_present};
-use crate::sandbox::paths::{AGENT_LOGS, OUR_AGENT_FILES};
-use crate::sandbox::{BRIDGE, Filter};
+use crate::record::{Cause, End, LogFile, StepRecord, Wake, WakeOutcome};
 use crate::warden::Control;
 
-/// What a class writes anew in each run. These go into the wake's folder.
-const FILES_OF_ONE_RUN: [&str; 2] = ["trajectory", "context.json"];
+/// In a phase's state: how many of its wakes belong to a conversation that the class could not go on with.
+pub const LOST_WAKES: &str = "wakes_of_lost_conversation";
 
 pub struct ClassDialogue {
     pub run: Run,
     is_installed: bool,
+    is_well_known: bool,
     transcriber: Transcriber,
     commands: u64,
     has_shell_ended: bool,
+    traceback: Option<String>,
 }
 
 impl ClassDialogue {
     pub fn new(options: &HarborOptions, about: &About, work: Workplace, instruction: &str) -> Result<Self> {
         let mut run = Run {
             user: work.user().map(str::to_owned),
+            network: NetworkFacts::during_work(work),
             thread: uuid::Uuid::new_v4().to_string(),
             instruction: instruction.to_owned(),
             prompt: instruction.to_owned(),
             goes_on: None,
+            after: None,
             changes: Vec::new(),
+            time: work.journal.step(TimeFacts::before_wake),
         };
         match last_of_conversation(options, work) {
             Some((last, goes_on)) if about.resumes => {
                 run.changes = saved_changes(work, &last)?;
+                run.after = Some(last.id);
                 run.thread = last.thread_id.unwrap_or(run.thread);
                 run.goes_on = Some(goes_on);
                 if goes_on == GoesOn::Rejected {
@@ -53,14 +58,28 @@ impl ClassDialogue {
         }
         let is_installed = about.is_installed;
         let transcriber = Transcriber::default();
-        Ok(Self { run, is_installed, transcriber, commands: 0, has_shell_ended: false })
+        Ok(Self {
+            run,
+            is_installed,
+            is_well_known: options.is_well_known(),
+            transcriber,
+            commands: 0,
+            has_shell_ended: false,
+            traceback: None,
+        })
     }
 
     pub fn end(&self, wake: &Wake) -> End {
         if self.has_shell_ended && wake.outcome != WakeOutcome::Failed {
             return End::new(Cause::ShellEnded, "the agent ended its own shell");
         }
-        end_of_program(wake)
+        let end = end_of_program(wake);
+        match &self.traceback {
+            Some(traceback) if end.cause == Cause::AgentFailed => {
+                End { detail: format!("{}\n{traceback}", end.detail), ..end }
+            }
+            _ => end,
+        }
     }
 }
 
@@ -74,9 +93,18 @@ impl Dialogue for ClassDialogue {
         match serde_json::from_slice(line)? {
             Event::ToolStarted(_) => self.commands += 1,
             Event::ShellEnded => self.has_shell_ended = true,
+            Event::Error { traceback, .. } => self.traceback = traceback,
             _ => {}
         }
         events.append(line).map(|()| Vec::new())
+    }
+
+    fn hold(&self) -> Vec<Control> {
+        Order::Hold.controls()
+    }
+
+    fn go_on(&self, step: &StepRecord) -> Vec<Control> {
+        Order::GoOn { time: TimeFacts::after_grading(step) }.controls()
     }
 
     fn overhears(&self) -> bool {
@@ -93,6 +121,10 @@ impl Dialogue for ClassDialogue {
         self.commands > 0 || wake.tool_calls > 0
     }
 
+    fn insists_on_answers(&self) -> bool {
+        self.is_well_known
+    }
+
     fn amend(&self, wake: &mut Wake) {
         wake.tool_calls = wake.tool_calls.max(self.commands);
         correct_clean_exit(wake);
@@ -102,8 +134,13 @@ impl Dialogue for ClassDialogue {
 /// The last wake in which the model answered, if its conversation is to go on.
 fn last_of_conversation(options: &HarborOptions, work: Workplace) -> Option<(Wake, GoesOn)> {
     work.journal.step(|step| {
-        let of_phase = &step.phases.last()?.wakes;
-        let wakes = if options.same_conversation { Vec::from_iter(step.wakes()) } else { Vec::from_iter(of_phase) };
+        let phase = step.phases.last()?;
+        let of_phase = &phase.wakes;
+        let is_timed = step.grading_interval_sec.is_some() && !options.new_conversation;
+        let wakes = match phase.agent_state.get::<usize>(LOST_WAKES) {
+            None if options.same_conversation || is_timed => Vec::from_iter(step.wakes()),
+            lost => Vec::from_iter(of_phase.iter().skip(lost.unwrap_or(0))),
+        };
         let thread = open_thread(wakes.iter().copied())?;
         let last = wakes.into_iter().rfind(|wake| wake.was_answered() && wake.thread_id.as_ref() == Some(&thread))?;
         let is_of_phase = of_phase.iter().any(|wake| wake.id == last.id);
@@ -111,47 +148,32 @@ fn last_of_conversation(options: &HarborOptions, work: Workplace) -> Option<(Wak
     })
 }
 
-fn saved_changes(work: Workplace, wake: &Wake) -> Result<Vec<Value>> {
-    let mut changes = Vec::new();
-    let events = fs_err::File::open(work.journal.wake_folder(wake).join(transcript::FILE))?;
-    // The model is to see its conversation as it was.
-    let events = work.journal.secrets.text.reversed().reader(events);
-    for line in BufReader::new(events).split(b'\n') {
-        if let Ok(Event::State { change }) = serde_json::from_slice(&line?) {
-            changes.push(change);
+/// Of `last` and of each wake that it went on from, the earliest first.
+fn saved_changes(work: Workplace, last: &Wake) -> Result<Vec<Vec<Value>>> {
+    let mut of_wakes = Vec::new();
+    let mut wanted = Some(last.id.clone());
+    for wake in work.journal.step(|step| Vec::from_iter(step.wakes().rev().cloned())) {
+        if wanted.take_if(|id| *id == wake.id).is_none() {
+            continue;
         }
+        let mut changes = Vec::new();
+        let events = fs_err::File::open(work.journal.wake_folder(&wake).join(transcript::FILE))?;
+        // The model is to see its conversation as it was.
+        let events = work.journal.secrets.text.reversed().reader(events);
+        for line in BufReader::new(events).split(b'\n') {
+            match serde_json::from_slice(&line?) {
+                Ok(Event::Thread { after, .. }) => wanted = after,
+                Ok(Event::State { change }) => changes.push(change),
+                _ => {}
+            }
+        }
+        of_wakes.push(changes);
     }
-    Ok(changes)
+    of_wakes.reverse();
+    Ok(of_wakes)
 }
 
 /// What a later phase's instruction adds to the step's own.
 fn notice_in<'a>(instruction: &'a str, of_step: &str) -> &'a str {
     instruction.strip_prefix(of_step.trim_end()).unwrap_or(instruction).trim_start_matches(['\n', '-'])
-}
-
-/// Copies what the class has written in the bridge into the step's `agent` folder.
-pub async fn save_logs(work: Workplace<'_>, wake_id: &str) -> Result<()> {
-    let folder = work.journal.step_folder().join("agent");
-    let copy = tempfile::Builder::new().prefix(".class-logs").tempdir_in(&folder)?;
-    let logs = copy.path().join("logs");
-    match work.sandbox.download(Some(BRIDGE), AGENT_LOGS, &logs, Filter::for_logs(&work.journal.secrets)).await {
-        Err(error) if [Kind::Rejected, Kind::NotFound].contains(&error.kind) => return Ok(()),
-        downloaded => downloaded?,
-    };
-    for entry in fs_err::read_dir(&logs)? {
-        let (source, mut name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-        if FILES_OF_ONE_RUN.iter().any(|start| name.starts_with(start)) {
-            name = format!("wakes/{wake_id}/{name}");
-        } else if OUR_AGENT_FILES.contains(&name.as_str()) {
-            continue;
-        }
-        let target = folder.join(name);
-        if target.is_dir() {
-            fs_err::remove_dir_all(&target)?;
-        } else {
-            remove_if_present(&target)?;
-        }
-        fs_err::rename(source, target)?;
-    }
-    Ok(())
 }

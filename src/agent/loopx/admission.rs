@@ -14,10 +14,10 @@ use crate::record::Refusal;
 /// Asks LoopX whether the Goal has been stopped or its quota paused.
 pub fn asker(shell: &Shell) -> AskAdmission {
     let shell = shell.clone();
-    Arc::new(move |time_left| {
+    Arc::new(move |clock| {
         let shell = shell.clone();
         let asking = async move {
-            match ask(&shell, Vec::new(), &probe_words(), &[], time_left).await {
+            match ask(&shell, Vec::new(), &probe_words(), &[], &clock).await {
                 Err(error) if error.kind == Kind::Rejected => Ok(Some(Refusal::AdmissionFailed)),
                 packet => Ok(refusal(&packet?)),
             }

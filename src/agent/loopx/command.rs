@@ -42,8 +42,8 @@ pub fn probe_words() -> String {
 }
 
 /// LoopX's JSON answer, whether or not that says `ok`.
-pub async fn ask(shell: &Shell, before: Vec<Op>, words: &str, verbatim: &[&str], left: Duration) -> Result<Value> {
-    let run = shell.run(before, argv(words, verbatim), COMMAND_LIMIT.min(left)).await?;
+pub async fn ask(shell: &Shell, before: Vec<Op>, words: &str, verbatim: &[&str], clock: &Clock) -> Result<Value> {
+    let run = shell.run_on(clock, before, argv(words, verbatim), COMMAND_LIMIT).await?;
     serde_json::from_slice(&run.stdout).map_err(|_| run.failure().context(name(words)))
 }
 
@@ -106,7 +106,7 @@ impl<'a> LoopxRunner<'a> {
     }
 
     async fn run_after(&self, before: Vec<Op>, words: &str, verbatim: &[&str]) -> Result<Value> {
-        let answer = ask(&self.wakes().shell, before, words, verbatim, self.wakes().clock.left()).await?;
+        let answer = ask(&self.wakes().shell, before, words, verbatim, &self.wakes().clock).await?;
         if answer["ok"] == true {
             return Ok(answer);
         }

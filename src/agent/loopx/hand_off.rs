@@ -49,7 +49,8 @@ impl Listener<'_> {
                 Reply::Stdout { .. } => return Ok(process),
                 Reply::Stderr { bytes } => stderr.extend(bytes.0),
                 Reply::Ended { report } => {
-                    let error = Output { report, stdout: Vec::new(), stderr, calls: Vec::new() }.failure();
+                    let error =
+                        Output { report, stdout: Vec::new(), stderr, calls: Vec::new(), memory: None }.failure();
                     return Err(error.context("the listener for replans does not start"));
                 }
                 _ => {}

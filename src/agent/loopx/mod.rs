@@ -30,7 +30,7 @@ use super::wake::Stop;
 use super::{Agent, Clock, Workplace};
 use crate::config::CheckpointRequest;
 use crate::error::Result;
-use crate::record::{AgentInfo, End, ExceptionType, Phase, StepRecord, TrialDir};
+use crate::record::{End, ExceptionType, Phase};
 use crate::runtime::Part;
 use crate::sandbox::{Blame, Halt};
 
@@ -88,9 +88,5 @@ impl Agent for Loopx {
 
     fn log_format(&self) -> LogFormat {
         self.0.log_format()
-    }
-
-    fn write_trajectory(&self, trial: &TrialDir, step: &StepRecord, info: &AgentInfo) -> Result<()> {
-        self.0.write_trajectory(trial, step, info)
     }
 }

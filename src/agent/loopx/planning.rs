@@ -9,7 +9,6 @@ use super::command::{AGENT, GOAL, LoopxRunner};
 use super::work_probe;
 use crate::agent::codex::program::CONTROL;
 use crate::agent::codex::read_event;
-use crate::agent::pacing::provider_was_down;
 use crate::agent::shell::write_file;
 use crate::agent::transcript::last_message;
 use crate::agent::wake::{EndedWake, Stop};
@@ -86,7 +85,7 @@ async fn planning_packet(loopx: &LoopxRunner<'_>, request: &str) -> Result<Value
 }
 
 fn is_attempt(wake: &Wake) -> bool {
-    wake.planning && wake.outcome != WakeOutcome::Interrupted && !provider_was_down(wake)
+    wake.planning && wake.outcome != WakeOutcome::Interrupted && !wake.provider_was_down() && !wake.is_excused()
 }
 
 /// Compares what Codex claims with the packets from before and after it planned.

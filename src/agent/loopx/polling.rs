@@ -18,7 +18,7 @@ impl Polling {
     /// Returns when LoopX wants a wake. Its stop ends the phase.
     pub async fn until_wake(&mut self, loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
         loop {
-            let packet = ask(&loopx.wakes().shell, Vec::new(), &probe_words(), &[], loopx.wakes().clock.left()).await;
+            let packet = ask(&loopx.wakes().shell, Vec::new(), &probe_words(), &[], &loopx.wakes().clock).await;
             match packet.and_then(|packet| Ok((self.scheduler.decide(&packet)?, packet))) {
                 Ok((Move::Wake, packet)) => return Ok(replan::before_wake(loopx.wakes(), &packet).await?),
                 Ok((Move::Stop(end), _)) => return Err(Stop::End(end)),

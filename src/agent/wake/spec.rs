@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+use crate::agent::Clock;
 use crate::agent::transcript::LogFormat;
 use crate::checkpoint::Point;
 use crate::error::Result;
@@ -28,8 +29,8 @@ pub struct WakeRules {
     pub idle_limit: u32,
 }
 
-/// Asked before each request, with the time that is left. An error is the machine's.
-pub type AskAdmission = Arc<dyn Fn(Duration) -> BoxFuture<'static, Result<Option<Refusal>>> + Send + Sync>;
+/// Asked before each request, with the wake's clock. An error is the machine's.
+pub type AskAdmission = Arc<dyn Fn(Clock) -> BoxFuture<'static, Result<Option<Refusal>>> + Send + Sync>;
 
 #[derive(Default)]
 pub struct WakeSpec<'a> {

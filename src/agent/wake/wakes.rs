@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::program::{Program, reason_to_park_others};
+use super::program::{Program, Ran, reason_to_park};
 use super::spec::{WakeRules, WakeSpec};
 use super::stop::Stop;
 use crate::agent::clock::{Bound, Clock, WakeLimit};
 use crate::agent::dialogue::Dialogue;
-use crate::agent::pacing::{MAX_FAILURES, Pace, provider_was_down};
+use crate::agent::pacing::{MAX_FAILURES, Pace};
+use crate::agent::pause::back_off;
 use crate::agent::shell::Shell;
 use crate::agent::{ModelAccess, Workplace, transcript};
 use crate::checkpoint::{Point, due_at_rest};
 use crate::error::Result;
 use crate::gateway::Facts;
 use crate::record::{
-    Cause, End, EventKind, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail, while_others_run,
+    Cause, End, EventKind, Mishap, Refusal, Span, Stage, Wait, WaitReason, Wake, WakeOutcome, tail, while_others_run,
 };
 use crate::sandbox::Halt;
 use crate::warden::Exit;
@@ -29,7 +30,8 @@ pub struct EndedWake {
     has_worked: bool,
     /// Which limit would have ended it, or did.
     bound: Bound,
-    retry_after: Option<Duration>,
+    /// Of what the provider has asked for.
+    wait_left: Duration,
 }
 
 impl EndedWake {
@@ -121,9 +123,8 @@ impl<'a> Wakes<'a> {
         if let Some(name) = self.work.journal.read(|record| due_at_rest(record, &checkpoints.policy.times)) {
             checkpoints.take_in_a_pause(Point::named(name)).await?;
         }
-        let EndedWake { wake, has_worked, retry_after, .. } = ended;
-        let pace =
-            self.work.streaks.lock().unwrap().pacing.after(wake, *has_worked, *retry_after, self.rules.idle_limit);
+        let EndedWake { wake, has_worked, wait_left, .. } = ended;
+        let pace = self.work.streaks.lock().unwrap().pacing.after(wake, *has_worked, *wait_left, self.rules.idle_limit);
         match pace {
             Pace::Go => Ok(()),
             Pace::Wait(length, reason) => self.wait(length, reason).await,
@@ -131,29 +132,33 @@ impl<'a> Wakes<'a> {
         }
     }
 
-    /// Sleeps, but never past the deadline.
+    /// The time of a wait for the provider is not the agent's. Any other ends at the deadline.
     pub async fn wait(&self, length: Duration, reason: WaitReason) -> Result<(), Stop> {
         let journal = self.work.journal;
         let span = Span::begin();
-        let is_for_provider = reason == WaitReason::Provider;
-        let longest = if is_for_provider { self.model.outage_limit } else { Duration::MAX };
-        let length = length.min(longest).min(self.clock.left());
-        if length.is_zero() {
+        if length.is_zero() || self.clock.left().is_zero() {
             return Ok(());
         }
-        journal.enter_stage(Stage::Waiting);
-        tokio::time::sleep(length).await;
-        journal.enter_stage(Stage::Agent);
-        let lost_sec = if is_for_provider { length.as_secs_f64() } else { 0.0 };
-        Ok(journal.add_wait(Wait { span: span.ended(), reason }, lost_sec)?)
+        if reason == WaitReason::Provider {
+            back_off(self.work, tokio::time::sleep(length.min(self.model.outage_limit))).await?;
+        } else {
+            journal.enter_stage(Stage::Waiting);
+            self.clock.sleep(length).await;
+            journal.enter_stage(Stage::Agent);
+        }
+        Ok(journal.add_wait(Wait { span: span.ended(), reason })?)
     }
 
     fn earns_another_try(&self, wake: &Wake) -> bool {
+        let is_rare = |is_alike: fn(&Wake) -> bool| {
+            let count = self.work.journal.phase(|phase| phase.wakes.iter().filter(|it| is_alike(it)).count());
+            count < MAX_FAILURES as usize
+        };
         if wake.was_refused() {
-            let refusals = self.work.journal.phase(|phase| phase.wakes.iter().filter(|it| it.was_refused()).count());
-            return refusals < MAX_FAILURES as usize;
+            return is_rare(Wake::was_refused);
         }
-        wake.outcome == WakeOutcome::Failed && provider_was_down(wake)
+        // An outage has a limit of its own.
+        wake.is_excused() && (wake.provider_was_down() || is_rare(|it| it.is_excused() && !it.provider_was_down()))
     }
 
     /// `end` is that of its phase, if it is the last.
@@ -172,11 +177,13 @@ impl<'a> Wakes<'a> {
         let journal = self.work.journal;
         let limit = self.require_time(self.rules.cap.into_iter().chain(spec.planning_limit).min())?;
         let began = Instant::now();
+        let suspended_sec = journal.read(|record| record.suspended_sec);
         let clock = self.clock.wake(limit);
         let mut wake = Wake {
             id: self.next_id(),
             planning: spec.planning_limit.is_some(),
             span: Span::begin(),
+            started_sec: Some(clock.spent().as_secs_f64()),
             limit_sec: Some(limit.length.as_secs_f64()),
             ..Wake::default()
         };
@@ -184,14 +191,23 @@ impl<'a> Wakes<'a> {
         let folder = journal.wake_folder(&wake);
         fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&spec.prompt))?;
 
-        let program =
-            Program { work: self.work, model: self.model, rules: &self.rules, clock: &clock, folder: &folder };
-        let (report, stderr, facts) = program.run(&self.shell, spec, dialogue).await?;
+        let program = Program {
+            work: self.work,
+            model: self.model,
+            rules: &self.rules,
+            clock: &clock,
+            folder: &folder,
+            wake: &wake,
+        };
+        let Ran { report, stderr, facts, at_deadline } = program.run(&self.shell, spec, dialogue).await?;
         self.work.record_counters(&report);
         while_others_run(|| transcript::summarize(&folder, self.rules.log_format, &mut wake));
         copy_facts(&mut wake, &facts);
+        if journal.read(|record| record.suspended_sec) > suspended_sec {
+            wake.mishaps.insert(Mishap::Suspension);
+        }
         wake.exit_status = report.exit.status();
-        wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), clock.left().is_zero());
+        wake.outcome = outcome(&report.exit, &facts, dialogue.has_worked(&wake), at_deadline.is_some());
         if wake.outcome == WakeOutcome::Failed {
             let of_provider = facts.failure.as_ref().map(|failure| failure.message.clone());
             let of_program = || format!("{stderr}\n{} {}", self.rules.program, report.exit).trim().to_owned();
@@ -200,11 +216,18 @@ impl<'a> Wakes<'a> {
         dialogue.amend(&mut wake);
         // Asked again, because amending can take back what the log showed.
         let has_worked = dialogue.has_worked(&wake);
-        journal.observe_time_lost_to_provider(facts.time_lost.as_secs_f64());
+        self.settle_silences(&mut wake, &facts, at_deadline);
+        let is_in_good_order = matches!(wake.outcome, WakeOutcome::Completed | WakeOutcome::Idle);
+        // A request that the program gave up during a suspension may never have been seen.
+        let may_lack_one = facts.owes_an_answer(Instant::now()) || wake.mishaps.contains(&Mishap::Suspension);
+        wake.lacks_an_answer = is_in_good_order && may_lack_one && !dialogue.insists_on_answers();
 
         let parking = self.reason_to_park(&facts, began).filter(|_| wake.outcome == WakeOutcome::Failed);
         if parking.is_some() {
             wake.outcome = WakeOutcome::Interrupted;
+        }
+        if parking.is_some() || wake.is_excused() {
+            wake.cut_short_at(clock.spent().as_secs_f64());
         }
         self.note_remarks(&wake);
         journal.observe_wake(&wake);
@@ -212,16 +235,28 @@ impl<'a> Wakes<'a> {
             self.save(&wake, None)?;
             return Err(halt.into());
         }
-        let retry_after = facts.failure.and_then(|failure| failure.retry_after);
-        Ok(EndedWake { wake, has_worked, bound: limit.bound, retry_after })
+        Ok(EndedWake { wake, has_worked, bound: limit.bound, wait_left: facts.wait_left() })
+    }
+
+    /// A silence that ended the wake is given back. Any other is charged, or an agent could gain time by hanging up.
+    fn settle_silences(&self, wake: &mut Wake, facts: &Facts, at_deadline: Option<Duration>) {
+        let now = Instant::now();
+        if wake.is_excused()
+            && let Some(last) = facts.silences(now).pop()
+        {
+            self.work.journal.observe_time_lost_to_provider(last);
+            return;
+        }
+        let in_vain = at_deadline.unwrap_or_else(|| facts.waited_in_vain(now));
+        wake.waited_in_vain_sec = Some(in_vain.as_secs_f64()).filter(|&seconds| seconds > 0.0);
     }
 
     /// After a wake that began at `began`.
     fn reason_to_park(&self, facts: &Facts, began: Instant) -> Option<Halt> {
-        let with_others = reason_to_park_others(self.work, self.model, facts);
+        let lasting = reason_to_park(self.work, self.model, facts);
         let watch = &mut self.work.streaks.lock().unwrap().provider;
         watch.add_wake(facts, began);
-        with_others.or_else(|| watch.reason_to_park_trial(facts, &self.model.provider.leases).map(Halt::ParkTrial))
+        lasting.or_else(|| watch.turning_down(facts, &self.model.provider.leases).map(Halt::ParkTrial))
     }
 
     fn note_remarks(&self, wake: &Wake) {
@@ -243,6 +278,7 @@ fn copy_facts(wake: &mut Wake, facts: &Facts) {
     wake.tool_calls = facts.tool_calls;
     wake.set_spend(facts.spend);
     wake.refusal = facts.refusal;
+    wake.mishaps = facts.mishaps();
     wake.provider_failure = facts.failure.as_ref().map(|failure| failure.class);
 }
 

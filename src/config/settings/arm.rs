@@ -4,6 +4,7 @@ use super::row::{Reader, Row};
 use super::values::{add, address, put, variable_name};
 use crate::config::Takes::{Many, One, Pairs};
 use crate::config::{ApiFormat, Arm, Setting};
+use crate::syntax::Field;
 use crate::task::{AllowedHost, McpServer};
 
 const fn arm(setting: Setting, read: Reader<Arm>) -> Row<Arm> {
@@ -52,5 +53,19 @@ pub(super) const ARM: &[Row<Arm>] = &[
     }),
     arm(Setting::new("mcp_servers", "MCP servers, which replace the task's of the same name"), |arm, field| {
         add(&mut arm.mcp_servers, field.list(McpServer::read))
+    }),
+    arm(
+        Setting::new("skills", "A skill's folder, a folder of such, or a git repository that has them in `skills/`")
+            .flag("skill", Many("SOURCE"))
+            .alias("skills"),
+        |arm, field| add(&mut arm.written_skills, field.list(Field::word)),
+    ),
+    arm(
+        Setting::new("n_concurrent", "The most trials of the arm that run at once")
+            .flag("n-concurrent-agents", One("N")),
+        |arm, field| put(&mut arm.n_concurrent, field.whole::<usize>(1..=1024)),
+    ),
+    arm(Setting::new("concurrency_group", "Arms with the same one share their `n_concurrent`"), |arm, field| {
+        put(&mut arm.concurrency_group, field.word())
     }),
 ];

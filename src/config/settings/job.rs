@@ -1,14 +1,15 @@
 //! The settings of a whole job.
 
+use super::price::price;
 use super::row::{Reader, Row};
 use super::values::{
-    add, dollar_cap, env_table_or_list, feedback_mode, instruction_file, is_ignored, limit, mount, multiplier, price,
-    put, scripted_model, shape, token_cap,
+    add, dollar_cap, env_table_or_list, feedback_mode, instruction_file, is_ignored, limit, mount, multiplier, put,
+    scripted_model, token_cap,
 };
 use crate::config::Takes::{Json, Many, Nothing, One, Optional, Pairs, Sentences};
 use crate::config::draft::Draft;
 use crate::config::fields::{file, path};
-use crate::config::{CheckpointTimes, Services, Setting, var};
+use crate::config::{CheckpointTimes, Edition, Metric, Services, Setting, Shape, sampling, timed_gradings, var};
 use crate::syntax::Field;
 use crate::task::{AllowedHost, Artifact, Environment};
 
@@ -32,7 +33,10 @@ pub(super) const JOB: &[Row<Draft>] = &[
     ),
     job(
         Setting::new("n_attempts", "Trials of each task and arm").flag("n-attempts", One("N")).short('k').default("1"),
-        |draft, field| put(&mut draft.experiment.n_attempts, field.whole::<u32>(1..=10_000)),
+        |draft, field| {
+            draft.has_attempts = true;
+            put(&mut draft.experiment.n_attempts, field.whole::<u32>(1..=10_000))
+        },
     ),
     job(
         Setting::new("quiet", "Show no progress").flag("quiet", Nothing(true)).short('q').alias("silent"),
@@ -40,14 +44,31 @@ pub(super) const JOB: &[Row<Draft>] = &[
     ),
     job(
         Setting::new(
+            "lhtb_docker.edition",
+            "The edition that gives the tasks, the time and the attempts: lhtb-2.0, lhtb-1.0, terminal-bench or a file",
+        )
+        .flag("edition", One("NAME"))
+        .default("told from the tasks"),
+        |draft, field| {
+            draft.follows_edition = true;
+            put(&mut draft.experiment.edition, Edition::choose(field, &draft.host))
+        },
+    ),
+    job(
+        Setting::new("metrics", "How `result.json` sums up: each a `type` of mean, sum, min or max"),
+        |draft, field| add(&mut draft.experiment.metrics, field.list(Metric::read)),
+    ),
+    job(
+        Setting::new(
             "lhtb_docker.expected_shape",
             "The `tasks`, `offline` and `separate_verifiers` that a checkout must have",
         ),
-        |draft, field| put(&mut draft.experiment.expected_shape, shape(field)),
+        |draft, field| put(&mut draft.experiment.expected_shape, Shape::read(field)),
     ),
-    job(Setting::new("lhtb_docker.prices", "Dollars per million tokens, by model"), |draft, field| {
-        add(&mut draft.experiment.prices, field.map(price))
-    }),
+    job(
+        Setting::new("lhtb_docker.prices", "Dollars per million tokens, by model, in place of the built-in prices"),
+        |draft, field| add(&mut draft.experiment.prices, field.map(price)),
+    ),
 ];
 
 pub(super) const PROMPTS: &[Row<Draft>] = &[
@@ -212,6 +233,46 @@ pub(super) const GRADING: &[Row<Draft>] = &[
         |draft, field| put(&mut draft.experiment.feedback_mode, feedback_mode(field)),
     ),
     job(
+        Setting::new(
+            "lhtb_docker.eval_interval_sec",
+            "The agent's time between two [samples](sforge.md#samples); 0 for none",
+        )
+        .flag("eval-interval", One("SECONDS"))
+        .default("300 with a judge"),
+        |draft, field| put(&mut draft.experiment.sampling.interval, sampling::interval(field)),
+    ),
+    job(
+        Setting::new("lhtb_docker.max_submissions", "How often an agent may use `sforge-submit`")
+            .flag("max-submissions", One("N")),
+        |draft, field| put(&mut draft.experiment.sampling.max_submissions, field.whole::<usize>(0..=1_000_000)),
+    ),
+    job(
+        Setting::new("lhtb_docker.submission_cooldown_sec", "The least of the agent's time between two submissions")
+            .flag("submission-cooldown", One("SECONDS")),
+        |draft, field| put(&mut draft.experiment.sampling.cooldown, field.pause()),
+    ),
+    job(
+        Setting::new("lhtb_docker.timed_gradings", "Also grade the work unseen at fixed times, and charge no grading")
+            .flag("timed-gradings", Optional("BOOL"))
+            .variable("HB_PROCESS_REWARD")
+            .default("the edition's"),
+        |draft, field| put(&mut draft.timed.is_on, field.boolean()),
+    ),
+    job(
+        Setting::new("lhtb_docker.grading_interval_sec", "The agent's time between two timed gradings")
+            .flag("grading-interval-sec", One("SECONDS"))
+            .variable("HB_PROCESS_REWARD_INTERVAL_SEC")
+            .default("1800"),
+        |draft, field| put(&mut draft.timed.interval, timed_gradings::interval(field)),
+    ),
+    job(
+        Setting::new("lhtb_docker.active_budget_sec", "With timed gradings: the agent's time in every task and arm")
+            .flag("active-budget-sec", One("SECONDS"))
+            .variable("HB_PROCESS_REWARD_ACTIVE_BUDGET_SEC")
+            .default("the agent's timeout"),
+        |draft, field| put(&mut draft.timed.active_budget, field.timeout()),
+    ),
+    job(
         Setting::new("lhtb_docker.keep_services", "The same as `--services run`").flag("keep-services", Nothing(true)),
         |draft, field| put(&mut draft.experiment.services, Services::read_switch(field)),
     ),
@@ -236,8 +297,11 @@ pub(super) const SCHEDULE: &[Row<Draft>] = &[
             .flag("n-concurrent", One("N"))
             .short('n')
             .variable(var::CONCURRENCY)
-            .default("4"),
-        |draft, field| put(&mut draft.schedule.concurrency, field.whole::<usize>(1..=1024)),
+            .default("4, or as many as the machine holds"),
+        |draft, field| {
+            draft.schedule.fits_machine = false;
+            put(&mut draft.schedule.concurrency, field.whole::<usize>(1..=1024))
+        },
     ),
     job(
         Setting::new("retry.max_retries", "How often a trial starts again after a fault of the infrastructure")
@@ -247,6 +311,25 @@ pub(super) const SCHEDULE: &[Row<Draft>] = &[
             .default("0, and 2 in the built-in job"),
         |draft, field| put(&mut draft.schedule.max_retries, field.whole::<u32>(0..=1000)),
     ),
+    job(
+        Setting::new("retry.include_exceptions", "Retry only after this class of exception, whoever's fault it is")
+            .flag("retry-include", Many("CLASS")),
+        |draft, field| put(&mut draft.schedule.retry.include_exceptions, field.list(Field::word)),
+    ),
+    job(
+        Setting::new("retry.exclude_exceptions", "Never retry after this class of exception")
+            .flag("retry-exclude", Many("CLASS")),
+        |draft, field| put(&mut draft.schedule.retry.exclude_exceptions, field.list(Field::word)),
+    ),
+    job(Setting::new("retry.min_wait_sec", "The wait before the first retry").default("1"), |draft, field| {
+        put(&mut draft.schedule.retry.min_wait, field.pause())
+    }),
+    job(Setting::new("retry.wait_multiplier", "Each wait is so many times the last").default("1"), |draft, field| {
+        put(&mut draft.schedule.retry.wait_multiplier, field.within(0.0..=1000.0))
+    }),
+    job(Setting::new("retry.max_wait_sec", "The longest wait").default("60"), |draft, field| {
+        put(&mut draft.schedule.retry.max_wait, field.pause())
+    }),
     job(
         Setting::new("lhtb_docker.provider_outage_sec", "A provider that fails for this long has its arms parked")
             .variable("LHTB_PROVIDER_OUTAGE_SEC")
@@ -265,8 +348,7 @@ pub(super) const SCHEDULE: &[Row<Draft>] = &[
         |draft, field| put(&mut draft.schedule.trial_caps.tokens, token_cap(field)),
     ),
     job(
-        Setting::new("lhtb_docker.trial_caps.usd", "Cap the cost of each trial; needs prices in the job file")
-            .flag("max-trial-usd", One("USD")),
+        Setting::new("lhtb_docker.trial_caps.usd", "Cap the cost of each trial").flag("max-trial-usd", One("USD")),
         |draft, field| put(&mut draft.schedule.trial_caps.usd, dollar_cap(field)),
     ),
     job(
@@ -274,8 +356,7 @@ pub(super) const SCHEDULE: &[Row<Draft>] = &[
         |draft, field| put(&mut draft.schedule.job_caps.tokens, token_cap(field)),
     ),
     job(
-        Setting::new("lhtb_docker.job_caps.usd", "Cap the cost of the whole job; needs prices in the job file")
-            .flag("max-job-usd", One("USD")),
+        Setting::new("lhtb_docker.job_caps.usd", "Cap the cost of the whole job").flag("max-job-usd", One("USD")),
         |draft, field| put(&mut draft.schedule.job_caps.usd, dollar_cap(field)),
     ),
     job(

@@ -1,4 +1,4 @@
-//! Writes the manual's tables of settings. `LHTB_TEST_WRITE=1 cargo test manual` brings them up to date.
+//! Writes the manual's tables of settings. `LHTB_TEST_WRITE=1 cargo test current` brings them up to date.
 
 use super::{Group, of};
 use crate::agent::codex::CodexOptions;
@@ -30,7 +30,7 @@ fn table(settings: &[Setting]) -> String {
 }
 
 #[test]
-fn the_manual_has_the_table_of_every_setting() {
+fn the_tables_of_settings_are_current() {
     let of_experiment = [Group::Job, Group::Prompts, Group::Time, Group::Containers, Group::Grading];
     let tables = [
         ("job", Vec::from_iter(of_experiment.into_iter().flat_map(of))),

@@ -5,6 +5,7 @@ mod groups;
 mod job;
 #[cfg(test)]
 mod manual;
+mod price;
 mod row;
 mod values;
 

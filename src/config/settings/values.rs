@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::fields::{file, path};
-use crate::config::{FeedbackMode, Host, Price, ScriptedModel, Shape, host};
+use crate::config::{FeedbackMode, Host, ScriptedModel, host};
 use crate::error::{Error, Result};
 use crate::syntax::{Field, read_text};
 use crate::task::EnvTable;
@@ -88,28 +88,6 @@ pub(super) fn mount(field: &Field, host: &Host) -> Result<serde_json::Value> {
 /// `none` lifts a limit that a job file or an earlier run has set.
 pub(super) fn limit<T>(field: &Field, read: impl FnOnce(&Field) -> Result<T>) -> Result<Option<T>> {
     if field.choice(&[("none", ())]).is_ok() { Ok(None) } else { read(field).map(Some) }
-}
-
-pub(super) fn shape(field: &Field) -> Result<Shape> {
-    let table = field.table(&["tasks", "offline", "separate_verifiers"])?;
-    let count = |field: &Field| field.whole(0..=1_000_000);
-    Ok(Shape {
-        tasks: table.get("tasks", count)?,
-        offline: table.get("offline", count)?,
-        separate_verifiers: table
-            .get("separate_verifiers", |names| Ok(names.list(Field::word)?.into_iter().collect()))?,
-    })
-}
-
-pub(super) fn price(field: &Field) -> Result<Price> {
-    let table = field.table(&["input", "cached_input", "cache_write", "output"])?;
-    let dollars = |field: &Field| field.within(0.0..=1e9);
-    Ok(Price {
-        input: table.require("input", dollars)?,
-        cached_input: table.require("cached_input", dollars)?,
-        cache_write: table.get("cache_write", dollars)?,
-        output: table.require("output", dollars)?,
-    })
 }
 
 /// One that holds a template is checked once that is filled in.

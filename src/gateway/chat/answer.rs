@@ -5,12 +5,21 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::gateway::failure::Failure;
+use crate::gateway::json::items;
 use crate::gateway::reader::parse;
-use crate::gateway::wire::{Answer, Said, Seen, append, items, text_of};
-use crate::record::Usage;
+use crate::gateway::seen::{Answer, Said, Seen, append};
+use crate::gateway::usage::{Heading, Names};
+use crate::gateway::wire::text_of;
+use crate::record::Metering;
 
 /// Far more than a model makes at once.
 const MAX_CALLS: usize = 256;
+const NAMES: Names = Names {
+    input: "prompt_tokens",
+    input_details: "prompt_tokens_details",
+    output: "completion_tokens",
+    output_details: "completion_tokens_details",
+};
 
 /// What has come of it so far. A whole message is read like a single delta.
 #[derive(Default)]
@@ -20,16 +29,16 @@ pub struct Completion {
     /// The ID, the name and the arguments of each, by its index.
     calls: BTreeMap<u64, [String; 3]>,
     output_bytes: usize,
-    model: Option<Seen>,
-    usage: Option<Usage>,
+    heading: Heading,
+    metering: Option<Metering>,
     finish_reason: Option<String>,
     has_ended: bool,
 }
 
 impl Completion {
     fn add(&mut self, chunk: &Value, part: &str) {
-        self.model = Seen::model_of(chunk).or(self.model.take());
-        self.usage = usage(chunk).or(self.usage);
+        self.heading.note(chunk);
+        self.metering = self.metering_in(chunk).or(self.metering.take());
         let choice = &chunk["choices"][0];
         self.finish_reason = choice["finish_reason"].as_str().map(str::to_owned).or(self.finish_reason.take());
 
@@ -59,17 +68,35 @@ impl Completion {
         if std::mem::replace(&mut self.has_ended, true) {
             return Vec::new();
         }
-        let has_output = self.output_bytes > 0 || self.usage.is_some_and(|usage| usage.output_tokens > 0);
+        let has_output = self.output_bytes > 0 || self.metering.as_ref().is_some_and(|it| it.usage.output_tokens > 0);
         let end = match self.finish_reason.as_deref() {
             Some(reason @ "content_filter") => Seen::Failed(Failure::cut_short(reason)),
-            Some("error") => Seen::Failed(Failure::outage("the response failed")),
+            Some("error" | "network_error" | "insufficient_system_resource") => {
+                Seen::Failed(Failure::outage("the response failed"))
+            }
+            // Reasoning that is not shown may have taken all of it.
+            Some("length") => Seen::Answered,
             _ if has_output => Seen::Answered,
             _ => Seen::Failed(Failure::outage("the response holds no output")),
         };
         let calls = std::mem::take(&mut self.calls).into_values();
         let texts = [Said::Reasoning(std::mem::take(&mut self.reasoning)), Said::Text(std::mem::take(&mut self.text))];
         let said = texts.into_iter().chain(calls.map(|[id, name, arguments]| Said::Call { id, name, arguments }));
-        said.flat_map(Said::seen).chain(self.model.take()).chain(self.usage.map(Seen::Usage)).chain([end]).collect()
+        let facts = [self.heading.model.clone().map(Seen::Model), self.metering.take().map(Seen::Usage), Some(end)];
+        said.flat_map(Said::seen).chain(facts.into_iter().flatten()).collect()
+    }
+
+    /// Groq and Kimi have places of their own for a stream's usage.
+    fn metering_in(&self, chunk: &Value) -> Option<Metering> {
+        let holders = [chunk, &chunk["x_groq"], &chunk["choices"][0]];
+        holders.iter().find_map(|holder| self.heading.openai_metering(&holder["usage"], &NAMES))
+    }
+
+    /// A router may put its provider's error inside the choice.
+    fn failure(&self, chunk: &Value) -> Option<Vec<Seen>> {
+        let holder = [chunk, &chunk["choices"][0]].into_iter().find(|holder| !holder["error"].is_null())?;
+        let failed = Seen::Failed(Failure::of_event(holder));
+        Some(self.metering_in(chunk).map(Seen::Usage).into_iter().chain([failed]).collect())
     }
 }
 
@@ -82,15 +109,16 @@ impl Answer for Completion {
         if !chunk.is_object() {
             return Vec::new();
         }
-        if let Some(failure) = failure(&chunk) {
+        if let Some(failure) = self.failure(&chunk) {
             self.has_ended = true;
             return failure;
         }
         self.add(&chunk, "delta");
         let mut seen = vec![Seen::Output(self.output_bytes)];
-        // The usage comes with the reason or after it.
-        if self.finish_reason.is_some() && usage(&chunk).is_some() {
-            seen.extend(self.end());
+        match self.metering_in(&chunk) {
+            // The final usage comes with the reason or after it.
+            Some(_) if self.finish_reason.is_some() => seen.extend(self.end()),
+            so_far => seen.extend(so_far.map(Seen::UsageSoFar)),
         }
         seen
     }
@@ -100,28 +128,9 @@ impl Answer for Completion {
     }
 
     fn document(&mut self, document: &Value) -> Vec<Seen> {
-        failure(document).unwrap_or_else(|| {
+        self.failure(document).unwrap_or_else(|| {
             self.add(document, "message");
             self.end()
         })
     }
-}
-
-/// A router may put its provider's error inside the choice.
-fn failure(chunk: &Value) -> Option<Vec<Seen>> {
-    let holder = [chunk, &chunk["choices"][0]].into_iter().find(|holder| !holder["error"].is_null())?;
-    Some(usage(chunk).map(Seen::Usage).into_iter().chain([Seen::Failed(Failure::of_event(holder))]).collect())
-}
-
-/// No request is free of input, so a count of 0 is a figure that was not reported.
-fn usage(chunk: &Value) -> Option<Usage> {
-    let count = |path: &str| chunk["usage"].pointer(path).and_then(Value::as_u64);
-    let first_of = |paths: &[&str]| paths.iter().find_map(|path| count(path)).unwrap_or(0);
-    Some(Usage {
-        input_tokens: count("/prompt_tokens").filter(|&tokens| tokens > 0)?,
-        cached_tokens: first_of(&["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens"]),
-        cache_write_tokens: first_of(&["/prompt_tokens_details/cache_write_tokens", "/cache_creation_input_tokens"]),
-        output_tokens: count("/completion_tokens")?,
-        reasoning_tokens: first_of(&["/completion_tokens_details/reasoning_tokens"]),
-    })
 }

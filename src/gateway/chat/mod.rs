@@ -1,12 +1,14 @@
 //! OpenAI's Chat Completions API, which most providers and most of Harbor's agents speak.
 
 mod answer;
-mod request;
+mod usage_request;
 
 use serde_json::Value;
 
+use super::json::{Object, items};
 use super::responses::Responses;
-use super::wire::{Admitted, Allowed, Denial, Said, WireFormat, items, text_of};
+use super::seen::{Answer, Said};
+use super::wire::{UsageRequest, WireFormat, said_by, text_of};
 use crate::config::ApiFormat;
 
 pub struct ChatCompletions;
@@ -20,22 +22,30 @@ impl WireFormat for ChatCompletions {
         &["/chat/completions"]
     }
 
-    fn request_headers(&self) -> &'static [&'static str] {
-        &["accept", "user-agent", "openai-beta", "x-session-id"]
-    }
-
     fn response_headers(&self) -> &'static [&'static str] {
         &["content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"]
     }
 
-    fn check_request(&self, body: &[u8], allowed: &Allowed) -> Result<Admitted, Denial> {
-        let (streams, usage_request) = request::check(body, allowed)?;
-        Ok(Admitted { streams, answer: Box::<answer::Completion>::default(), usage_request })
+    fn answer(&self) -> Box<dyn Answer> {
+        Box::<answer::Completion>::default()
     }
 
-    fn tool_results(&self, request: &Value) -> Vec<Said> {
-        let results = items(&request["messages"]).iter().filter(|message| message["role"] == "tool");
-        results.map(|it| Said::Result { id: text_of(&it["tool_call_id"]), output: text_of(&it["content"]) }).collect()
+    fn usage_request(&self, body: &[u8], fields: &Object) -> Option<UsageRequest> {
+        usage_request::of(body, fields)
+    }
+
+    fn said_in(&self, message: &Value) -> Vec<Said> {
+        let text = text_of(&message["content"]);
+        if message["role"] == "tool" {
+            return vec![Said::Result { id: text_of(&message["tool_call_id"]), output: text }];
+        }
+        let call = |call: &Value| {
+            let tool = call.get("function").unwrap_or(&call["custom"]);
+            let arguments = text_of(tool.get("arguments").unwrap_or(&tool["input"]));
+            Said::Call { id: text_of(&call["id"]), name: text_of(&tool["name"]), arguments }
+        };
+        let calls = items(&message["tool_calls"]).iter().map(call);
+        [said_by(&message["role"], text)].into_iter().chain(calls).collect()
     }
 
     fn error_body(&self, code: &str, message: &str) -> Value {

@@ -3,13 +3,17 @@
 use serde_json::{Map, Value};
 
 use crate::gateway::failure::Failure;
+use crate::gateway::json::items;
 use crate::gateway::reader::parse;
-use crate::gateway::wire::{Answer, Said, Seen, append, items, text_of};
-use crate::record::Usage;
+use crate::gateway::seen::{Answer, Said, Seen, append};
+use crate::gateway::usage::Heading;
+use crate::gateway::wire::text_of;
+use crate::record::{Metering, ProviderFailure, Usage};
 
 #[derive(Default)]
 pub struct Message {
-    model: Option<Seen>,
+    heading: Heading,
+    id: Option<Seen>,
     /// Later events give totals, which replace these.
     counts: Map<String, Value>,
     stop_reason: Option<String>,
@@ -20,7 +24,8 @@ pub struct Message {
 
 impl Message {
     fn note(&mut self, holder: &Value, usage: &Value) {
-        self.model = Seen::model_of(holder).or(self.model.take());
+        self.heading.note(holder);
+        self.id = Seen::id_of(holder).or(self.id.take());
         self.stop_reason = holder["stop_reason"].as_str().map(str::to_owned).or(self.stop_reason.take());
         let given = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null() && **count != 0);
         self.counts.extend(given.map(|(name, count)| (name.clone(), count.clone())));
@@ -31,11 +36,38 @@ impl Message {
     fn end(&mut self) -> Vec<Seen> {
         let end = match self.stop_reason.as_deref() {
             Some(reason @ "refusal") => Seen::Failed(Failure::cut_short(reason)),
+            Some(reason @ "model_context_window_exceeded") => {
+                Seen::Failed(Failure { class: ProviderFailure::ContextWindow, ..Failure::cut_short(reason) })
+            }
+            Some("server_timeout") => Seen::Failed(Failure::outage("the answer was cut short: server_timeout")),
             None if self.output_bytes == 0 => Seen::Failed(Failure::outage("the response holds no output")),
             _ => Seen::Answered,
         };
-        let usage = usage(&Value::Object(std::mem::take(&mut self.counts)));
-        self.model.take().into_iter().chain(usage.map(Seen::Usage)).chain([end]).collect()
+        let model = self.heading.model.clone().map(Seen::Model);
+        [model, self.id.take(), self.metering().map(Seen::Usage), Some(end)].into_iter().flatten().collect()
+    }
+
+    /// Here the input leaves out what the cache read and wrote. When the provider has compacted the conversation, the
+    /// whole is only in `iterations`.
+    fn metering(&self) -> Option<Metering> {
+        let counts = Value::Object(self.counts.clone());
+        let sum = |path: &str| {
+            let count = |holder: &Value| holder.pointer(path).and_then(Value::as_u64);
+            let of_rounds = items(&counts["iterations"]).iter().filter_map(count).reduce(u64::saturating_add);
+            of_rounds.or(count(&counts)).unwrap_or(0)
+        };
+        let cached_tokens = sum("/cache_read_input_tokens");
+        let cache_write_tokens = sum("/cache_creation_input_tokens");
+        let usage = Usage {
+            input_tokens: sum("/input_tokens").saturating_add(cached_tokens).saturating_add(cache_write_tokens),
+            cached_tokens,
+            cache_write_tokens,
+            output_tokens: sum("/output_tokens"),
+            reasoning_tokens: sum("/output_tokens_details/thinking_tokens"),
+        };
+        let long_cache_write_tokens = sum("/cache_creation/ephemeral_1h_input_tokens");
+        // No request is free of input, so a count of 0 is a figure that was not reported.
+        (usage.input_tokens > 0).then(|| Metering { long_cache_write_tokens, ..self.heading.metering(&counts, usage) })
     }
 }
 
@@ -45,7 +77,10 @@ impl Answer for Message {
         let mut seen = Vec::new();
         match event["type"].as_str().unwrap_or_default() {
             _ if !event["error"].is_null() => return vec![Seen::Failed(Failure::of_event(&event))],
-            "message_start" => self.note(&event["message"], &event["message"]["usage"]),
+            "message_start" => {
+                self.note(&event["message"], &event["message"]["usage"]);
+                seen.extend(self.metering().map(Seen::UsageSoFar));
+            }
             "content_block_start" => self.block = (event["content_block"].clone(), String::new()),
             "content_block_delta" => {
                 let piece = ["text", "thinking", "partial_json"].map(|key| text_of(&event["delta"][key])).concat();
@@ -54,9 +89,12 @@ impl Answer for Message {
             }
             "content_block_stop" => {
                 let (block, deltas) = std::mem::take(&mut self.block);
-                seen = said(&block, &deltas);
+                seen = said(&block, &deltas).seen();
             }
-            "message_delta" => self.note(&event["delta"], &event["usage"]),
+            "message_delta" => {
+                self.note(&event["delta"], &event["usage"]);
+                seen.extend(self.metering().map(Seen::UsageSoFar));
+            }
             "message_stop" => return self.end(),
             _ => return Vec::new(),
         }
@@ -71,38 +109,17 @@ impl Answer for Message {
         self.note(document, &document["usage"]);
         let blocks = items(&document["content"]);
         self.output_bytes = blocks.iter().map(|block| block.to_string().len()).sum();
-        blocks.iter().flat_map(|block| said(block, "")).chain(self.end()).collect()
+        blocks.iter().flat_map(|block| said(block, "").seen()).chain(self.end()).collect()
     }
 }
 
-fn said(block: &Value, deltas: &str) -> Vec<Seen> {
-    let said = match block["type"].as_str() {
+pub fn said(block: &Value, deltas: &str) -> Said {
+    match block["type"].as_str() {
         Some("tool_use") => {
             let arguments = if deltas.is_empty() { block["input"].to_string() } else { deltas.to_owned() };
             Said::Call { id: text_of(&block["id"]), name: text_of(&block["name"]), arguments }
         }
         Some("thinking") => Said::Reasoning(text_of(&block["thinking"]) + deltas),
         _ => Said::Text(text_of(&block["text"]) + deltas),
-    };
-    said.seen()
-}
-
-/// Here the input leaves out what the cache read and wrote. When the provider has compacted the conversation, the
-/// whole is only in `iterations`.
-fn usage(counts: &Value) -> Option<Usage> {
-    let rounds = Some(items(&counts["iterations"])).filter(|rounds| !rounds.is_empty());
-    let rounds = rounds.unwrap_or(std::slice::from_ref(counts));
-    let sum = |name: &str| rounds.iter().filter_map(|round| round[name].as_u64()).fold(0, u64::saturating_add);
-    let cached_tokens = sum("cache_read_input_tokens");
-    let cache_write_tokens = sum("cache_creation_input_tokens");
-    let input_tokens = sum("input_tokens").saturating_add(cached_tokens).saturating_add(cache_write_tokens);
-    let output_tokens = sum("output_tokens");
-    // No request is free of input, so a count of 0 is a figure that was not reported.
-    (input_tokens > 0).then_some(Usage {
-        input_tokens,
-        cached_tokens,
-        cache_write_tokens,
-        output_tokens,
-        reasoning_tokens: 0,
-    })
+    }
 }

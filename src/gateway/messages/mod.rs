@@ -1,11 +1,11 @@
 //! Anthropic's Messages API, which Claude Code speaks.
 
 mod answer;
-mod request;
 
 use serde_json::{Value, json};
 
-use super::wire::{Admitted, Allowed, Denial, Said, WireFormat, items, text_of};
+use super::seen::{Answer, Said};
+use super::wire::{WireFormat, said_by, text_of};
 use crate::config::ApiFormat;
 
 const COUNT_TOKENS: &str = "/messages/count_tokens";
@@ -29,23 +29,29 @@ impl WireFormat for Messages {
         Some("beta=true")
     }
 
-    fn request_headers(&self) -> &'static [&'static str] {
-        &["accept", "user-agent", "anthropic-version", "anthropic-beta", "x-app", "x-claude-code-session-id"]
-    }
-
     fn response_headers(&self) -> &'static [&'static str] {
         &["content-type", "retry-after", "retry-after-ms", "x-should-retry", "request-id"]
     }
 
-    fn check_request(&self, body: &[u8], allowed: &Allowed) -> Result<Admitted, Denial> {
-        let streams = request::check(body, allowed)?;
-        Ok(Admitted { streams, answer: Box::<answer::Message>::default(), usage_request: None })
+    fn answer(&self) -> Box<dyn Answer> {
+        Box::<answer::Message>::default()
     }
 
-    fn tool_results(&self, request: &Value) -> Vec<Said> {
-        let blocks = items(&request["messages"]).iter().flat_map(|message| items(&message["content"]));
-        let results = blocks.filter(|block| block["type"] == "tool_result");
-        results.map(|it| Said::Result { id: text_of(&it["tool_use_id"]), output: text_of(&it["content"]) }).collect()
+    fn said_in(&self, message: &Value) -> Vec<Said> {
+        let of_role = |text| said_by(&message["role"], text);
+        let of_block = |block: &Value| match block["type"].as_str() {
+            Some("text") => of_role(text_of(&block["text"])),
+            Some("tool_result") => {
+                Said::Result { id: text_of(&block["tool_use_id"]), output: text_of(&block["content"]) }
+            }
+            Some("compaction") => Said::Compaction(text_of(&block["content"])),
+            _ if message["role"] == "assistant" => answer::said(block, ""),
+            _ => Said::Setting(block.to_string()),
+        };
+        match &message["content"] {
+            Value::Array(blocks) => blocks.iter().map(of_block).collect(),
+            text => vec![of_role(text_of(text))],
+        }
     }
 
     fn error_body(&self, code: &str, message: &str) -> Value {

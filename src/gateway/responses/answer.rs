@@ -3,9 +3,21 @@
 use serde_json::Value;
 
 use crate::gateway::failure::Failure;
+use crate::gateway::json::items;
 use crate::gateway::reader::parse;
-use crate::gateway::wire::{Answer, Said, Seen, items, text_of};
-use crate::record::Usage;
+use crate::gateway::seen::{Answer, Said, Seen};
+use crate::gateway::usage::{Heading, Names};
+use crate::gateway::wire::text_of;
+use crate::record::Metering;
+
+const NAMES: Names = Names {
+    input: "input_tokens",
+    input_details: "input_tokens_details",
+    output: "output_tokens",
+    output_details: "output_tokens_details",
+};
+/// The reasons for an incomplete response that are only a limit on its length.
+const LENGTH_LIMITS: [&str; 4] = ["max_output_tokens", "max_tokens", "max_messages", "reasoning_deadline_exceeded"];
 
 #[derive(Default)]
 pub struct Response {
@@ -23,10 +35,10 @@ impl Response {
     fn ending(&self, response: &Value) -> Vec<Seen> {
         let has_output = self.item_bytes > 0
             || !items(&response["output"]).is_empty()
-            || usage(response).is_some_and(|usage| usage.output_tokens > 0);
+            || metering(response).is_some_and(|it| it.usage.output_tokens > 0);
         let end = match response["status"].as_str() {
             _ if !response["error"].is_null() => Seen::Failed(Failure::of_event(response)),
-            Some("incomplete") => cut_short(response),
+            Some("incomplete") => incomplete(response),
             Some("failed" | "cancelled") => Seen::Failed(Failure::outage("the response failed")),
             _ if has_output => Seen::Answered,
             _ => Seen::Failed(Failure::outage("the response holds no output")),
@@ -42,10 +54,10 @@ impl Answer for Response {
         match event["type"].as_str().unwrap_or_default() {
             "response.output_item.done" => {
                 self.item_bytes += event["item"].to_string().len();
-                [self.output()].into_iter().chain(said(&event["item"])).collect()
+                [self.output()].into_iter().chain(said(&event["item"]).seen()).collect()
             }
             "response.completed" => self.ending(response),
-            "response.incomplete" => with_facts(response, cut_short(response)),
+            "response.incomplete" => with_facts(response, incomplete(response)),
             "response.failed" => with_facts(response, Seen::Failed(Failure::of_event(&response["error"]))),
             kind if kind.ends_with("error") || event["error"].is_object() => {
                 vec![Seen::Failed(Failure::of_event(&event))]
@@ -59,12 +71,12 @@ impl Answer for Response {
     }
 
     fn document(&mut self, document: &Value) -> Vec<Seen> {
-        items(&document["output"]).iter().flat_map(said).chain(self.ending(document)).collect()
+        items(&document["output"]).iter().flat_map(|item| said(item).seen()).chain(self.ending(document)).collect()
     }
 }
 
-fn said(item: &Value) -> Vec<Seen> {
-    let said = match item["type"].as_str().unwrap_or_default() {
+pub fn said(item: &Value) -> Said {
+    match item["type"].as_str().unwrap_or_default() {
         "reasoning" => Said::Reasoning(text_of(&item["summary"])),
         kind if kind.ends_with("_call") => Said::Call {
             id: text_of(&item["call_id"]),
@@ -72,27 +84,26 @@ fn said(item: &Value) -> Vec<Seen> {
             arguments: text_of(&item["arguments"]) + &text_of(&item["input"]),
         },
         _ => Said::Text(text_of(&item["content"])),
-    };
-    said.seen()
+    }
 }
 
-fn cut_short(response: &Value) -> Seen {
-    Seen::Failed(Failure::cut_short(response["incomplete_details"]["reason"].as_str().unwrap_or("it gave no reason")))
+/// A response that ran into a limit on its length is an answer: agents deal with that themselves.
+fn incomplete(response: &Value) -> Seen {
+    let reason = response["incomplete_details"]["reason"].as_str().unwrap_or("it gave no reason");
+    if LENGTH_LIMITS.contains(&reason) { Seen::Answered } else { Seen::Failed(Failure::cut_short(reason)) }
 }
 
 fn with_facts(response: &Value, end: Seen) -> Vec<Seen> {
-    let id = response["id"].as_str().map(|id| Seen::Id(format!("{id:.2000}")));
-    [Seen::model_of(response), id, usage(response).map(Seen::Usage), Some(end)].into_iter().flatten().collect()
+    let model = heading(response).model.map(Seen::Model);
+    [model, Seen::id_of(response), metering(response).map(Seen::Usage), Some(end)].into_iter().flatten().collect()
 }
 
-/// No request is free of input, so a count of 0 is a figure that was not reported.
-fn usage(response: &Value) -> Option<Usage> {
-    let count = |path: &str| response["usage"].pointer(path).and_then(Value::as_u64);
-    Some(Usage {
-        input_tokens: count("/input_tokens").filter(|&tokens| tokens > 0)?,
-        cached_tokens: count("/input_tokens_details/cached_tokens").unwrap_or(0),
-        cache_write_tokens: count("/input_tokens_details/cache_write_tokens").unwrap_or(0),
-        output_tokens: count("/output_tokens")?,
-        reasoning_tokens: count("/output_tokens_details/reasoning_tokens").unwrap_or(0),
-    })
+fn heading(response: &Value) -> Heading {
+    let mut heading = Heading::default();
+    heading.note(response);
+    heading
+}
+
+fn metering(response: &Value) -> Option<Metering> {
+    heading(response).openai_metering(&response["usage"], &NAMES)
 }

@@ -1,32 +1,15 @@
 //! OpenAI's Responses API, which Codex speaks.
 
 mod answer;
-mod request;
 
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::wire::{Admitted, Allowed, Denial, Said, WireFormat, items, text_of};
+use super::seen::{Answer, Said};
+use super::wire::{WireFormat, said_by, text_of};
 use crate::config::ApiFormat;
 
-const REQUEST_HEADERS: [&str; 15] = [
-    "accept",
-    "user-agent",
-    "originator",
-    "version",
-    "session-id",
-    "thread-id",
-    "openai-beta",
-    "x-client-request-id",
-    "x-codex-beta-features",
-    "x-codex-parent-thread-id",
-    "x-codex-turn-metadata",
-    "x-codex-turn-state",
-    "x-codex-window-id",
-    "x-openai-internal-codex-responses-lite",
-    "x-openai-subagent",
-];
-
+const INPUT_TOKENS: &str = "/responses/input_tokens";
 const RESPONSE_HEADERS: [&str; 6] =
     ["content-type", "retry-after", "openai-model", "x-request-id", "x-codex-turn-state", "x-reasoning-included"];
 
@@ -38,26 +21,35 @@ impl WireFormat for Responses {
     }
 
     fn paths(&self) -> &'static [&'static str] {
-        &["/responses", "/responses/compact"]
+        &["/responses", "/responses/compact", INPUT_TOKENS]
     }
 
-    fn request_headers(&self) -> &'static [&'static str] {
-        &REQUEST_HEADERS
+    fn free_paths(&self) -> &'static [&'static str] {
+        &[INPUT_TOKENS]
     }
 
     fn response_headers(&self) -> &'static [&'static str] {
         &RESPONSE_HEADERS
     }
 
-    fn check_request(&self, body: &[u8], allowed: &Allowed) -> Result<Admitted, Denial> {
-        let streams = request::check(body, allowed)?;
-        Ok(Admitted { streams, answer: Box::<answer::Response>::default(), usage_request: None })
+    fn answer(&self) -> Box<dyn Answer> {
+        Box::<answer::Response>::default()
     }
 
-    fn tool_results(&self, request: &Value) -> Vec<Said> {
-        let is_result = |item: &&Value| item["type"].as_str().is_some_and(|kind| kind.ends_with("_call_output"));
-        let results = items(&request["input"]).iter().filter(is_result);
-        results.map(|item| Said::Result { id: text_of(&item["call_id"]), output: text_of(&item["output"]) }).collect()
+    fn history_key(&self) -> &'static str {
+        "input"
+    }
+
+    fn said_in(&self, item: &Value) -> Vec<Said> {
+        vec![match item["type"].as_str().unwrap_or("message") {
+            "message" => said_by(&item["role"], text_of(item.get("content").unwrap_or(item))),
+            kind if kind.ends_with("_call_output") => {
+                Said::Result { id: text_of(&item["call_id"]), output: text_of(&item["output"]) }
+            }
+            kind if kind == "reasoning" || kind.ends_with("_call") => answer::said(item),
+            kind if kind.starts_with("compaction") => Said::Compaction(text_of(&item["id"])),
+            _ => Said::Setting(item.to_string()),
+        }]
     }
 
     fn error_body(&self, code: &str, message: &str) -> Value {

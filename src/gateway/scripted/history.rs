@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::gateway::wire::{items, text_of};
+use crate::gateway::json::items;
+use crate::gateway::wire::text_of;
 
 /// Claude Code puts this into the conversation as if the user had written it.
 const REMINDER: &str = "<system-reminder>";

@@ -19,10 +19,12 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 pub use script::Script;
 
 use super::formats::{at_path, wire_format};
+use super::reader::parse;
 use super::server::{self, Request, Response, Server};
 use super::wire::WireFormat;
 use crate::config::ApiFormat;
@@ -61,18 +63,18 @@ struct Player {
 impl Player {
     async fn answer(self: Arc<Self>, request: Request) -> Response {
         let (head, body) = request.into_parts();
-        let body = server::read_body(body).await.and_then(|body| serde_json::from_slice(&body).ok());
-        let mut response = self.respond(&head, &body.unwrap_or_default());
+        let mut response = self.respond(&head, &server::read_body(body).await.unwrap_or_default());
         response.headers_mut().insert(MARK_HEADER, HeaderValue::from_static("true"));
         response
     }
 
-    fn respond(&self, head: &Parts, body: &Value) -> Response {
+    fn respond(&self, head: &Parts, bytes: &[u8]) -> Response {
+        let body = &parse(bytes);
         let is_served = |api| self.script.formats.as_ref().is_none_or(|served| served.contains(&api));
         let route = at_path(head.uri.path()).filter(|(format, _)| is_served(format.api()));
         let format = route.map_or(wire_format(ApiFormat::Responses), |(format, _)| format);
         let is_model_request = head.method == Method::POST && body["model"].is_string();
-        if is_model_request && let Err(failure) = self.log(head, body) {
+        if is_model_request && let Err(failure) = self.log(head, body, bytes) {
             return error(format, StatusCode::INTERNAL_SERVER_ERROR, "server_error", &failure.to_string());
         }
         if self.script.key.as_deref().is_some_and(|key| server::keys(&head.headers).all(|given| given != key)) {
@@ -134,16 +136,18 @@ impl Player {
         response
     }
 
-    fn log(&self, head: &Parts, body: &Value) -> std::io::Result<()> {
+    fn log(&self, head: &Parts, body: &Value, bytes: &[u8]) -> std::io::Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
         let line = json!({
             "thread_id": header("thread-id"),
             "authorization": header(AUTHORIZATION.as_str()),
             "x-api-key": header("x-api-key"),
+            "anthropic-beta": header("anthropic-beta"),
             "path": head.uri.path(),
             "headers": head.headers.keys().map(|name| name.as_str()).collect::<Vec<_>>(),
             "body": body,
+            "body_sha256": hex::encode(Sha256::digest(bytes)),
         });
         log.lock().unwrap().write_all(format!("{line}\n").as_bytes())
     }

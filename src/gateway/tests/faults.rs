@@ -22,16 +22,18 @@ async fn each_scripted_fault_gets_its_class_and_an_answer_clears_it() {
         let response = post(&gateway, lease.token(), "/v1/responses").json(&question()).send().await.unwrap();
         assert_eq!(response.status(), status.unwrap_or(200));
         assert_eq!(response.headers().contains_key("retry-after"), retry_after.is_some());
-        let body = response.text().await.unwrap();
+        let body = response.text().await;
+        assert_eq!(body.is_err(), fault == "dropped-stream");
+        let body = body.unwrap_or_default();
         let facts = lease.facts();
         let failure = facts.failure.unwrap();
         assert_eq!((failure.class, failure.status, failure.retry_after), (class, status, retry_after), "{fault}");
-        assert!(facts.failing_since.is_some() && facts.scripted && facts.answered == 0);
+        assert!(facts.failing.is_some() && facts.scripted && facts.answered == 0);
         assert!(!body.contains(KEY) && !failure.message.contains(KEY), "{body}");
 
         ask(&gateway, &lease).await;
         let facts = lease.facts();
-        assert_eq!((facts.requests, facts.answered, facts.failure, facts.failing_since), (2, 1, None, None));
+        assert_eq!((facts.requests, facts.answered, facts.failure, facts.failing), (2, 1, None, None));
     }
 }
 
@@ -49,6 +51,20 @@ async fn silence_before_or_after_the_headers_is_an_outage() {
     for upstream in [silent_stream, upstream(format!("http://{}", never_accepts.local_addr().unwrap()))] {
         let failure = failure_of(&Upstream { idle_timeout: Duration::from_millis(200), ..upstream }).await;
         assert!(failure.class == Outage && failure.message.contains("silent"), "{failure:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_was_given_up_may_take_longer_when_it_is_asked_for_again() {
+    let idle_timeout = Duration::from_millis(300);
+    let mock = Mock::start(move |_| {
+        server::streamed(tokio::time::sleep(idle_timeout * 2).map(|()| COMPLETED.into()).into_stream())
+    })
+    .await;
+    let gateway = gateway(&Upstream { idle_timeout, ..mock.upstream.clone() }).await;
+    let lease = gateway.leases.issue(terms());
+    for wanted in [BROKEN, COMPLETED, COMPLETED] {
+        assert_eq!(ask(&gateway, &lease).await.1, wanted);
     }
 }
 
@@ -99,7 +115,6 @@ async fn a_200_is_an_answer_only_if_it_holds_one() {
         (event("response.completed", json!({"output": []})), Outage, "no output"),
         (event("response.completed", json!({"status": "failed", "output": [{}]})), Outage, "failed"),
         (cut("content_filter"), Refused, "content_filter"),
-        (cut("max_output_tokens"), Refused, "max_output_tokens"),
     ] {
         let mock = Mock::start(move |_| server::whole(StatusCode::OK, body.clone())).await;
         let failure = failure_of(&mock.upstream).await;

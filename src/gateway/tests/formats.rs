@@ -3,7 +3,7 @@
 use super::*;
 use crate::gateway::formats::wire_format;
 use crate::gateway::reader::Reader;
-use crate::gateway::wire::{Allowed, Seen};
+use crate::gateway::seen::Seen;
 use ApiFormat::{ChatCompletions, Messages, Responses};
 
 const REMOTE: &str = "https://site.test/answer";
@@ -28,7 +28,7 @@ fn request(format: ApiFormat, fields: &Value) -> Value {
 async fn ask_in(format: ApiFormat, gateway: &OneWay, lease: &Lease, fields: &Value) -> (u16, String) {
     let path = format!("/v1{}", wire_format(format).paths()[0]);
     let response = post(gateway, lease.token(), &path).json(&request(format, fields)).send().await.unwrap();
-    (response.status().as_u16(), response.text().await.unwrap())
+    (response.status().as_u16(), response.text().await.unwrap_or_else(|_| BROKEN.to_owned()))
 }
 
 fn streamed_and_not() -> impl Iterator<Item = (ApiFormat, Value)> {
@@ -36,14 +36,10 @@ fn streamed_and_not() -> impl Iterator<Item = (ApiFormat, Value)> {
 }
 
 fn reader(format: ApiFormat, streams: bool) -> Reader {
-    let body = request(format, &json!({"stream": streams})).to_string();
-    let own_answers = Default::default();
-    let admitted =
-        wire_format(format).check_request(body.as_bytes(), &Allowed { model: MODEL, own_answers: &own_answers });
-    Reader::new(admitted.ok().unwrap().answer, streams)
+    Reader::new(wire_format(format).answer(), streams)
 }
 
-fn read(format: ApiFormat, streams: bool, body: &str, chunk_size: usize) -> Vec<Seen> {
+pub(super) fn read(format: ApiFormat, streams: bool, body: &str, chunk_size: usize) -> Vec<Seen> {
     let mut reader = reader(format, streams);
     let mut seen = Vec::from_iter(body.as_bytes().chunks(chunk_size).flat_map(|chunk| reader.push(chunk).unwrap()));
     seen.extend(reader.finish());
@@ -79,7 +75,8 @@ async fn every_format_classes_each_fault_alike() {
         let gateway = gateway(&upstream).await;
         for (format, stream) in streamed_and_not() {
             let lease = gateway.leases.issue(any_format());
-            ask_in(format, &gateway, &lease, &stream).await;
+            let (_, body) = ask_in(format, &gateway, &lease, &stream).await;
+            assert_eq!(body == BROKEN, play == "dropped-stream" && stream["stream"] == true, "{play} {format:?}");
             let facts = lease.close();
             assert_eq!(
                 (facts.answered, facts.failure.map(|it| it.class)),
@@ -134,7 +131,7 @@ fn a_messages_input_includes_its_cache_and_later_counts_replace_earlier_ones() {
     let stream = String::from_iter(events.map(|event| format!("data: {event}\n\n")));
     let usage =
         Usage { input_tokens: 100, cached_tokens: 70, cache_write_tokens: 25, output_tokens: 9, reasoning_tokens: 0 };
-    assert!(read(Messages, true, &stream, 64).contains(&Seen::Usage(usage)));
+    assert!(read(Messages, true, &stream, 64).contains(&Seen::Usage(usage.into())));
 }
 
 #[tokio::test]
@@ -211,10 +208,12 @@ async fn a_token_leads_to_its_own_provider_with_that_ones_key_in_the_formats_hea
     let lease = gateway.leases.issue(any_format());
     let message = client().post(format!("http://{}/v1/messages?beta=true", gateway.address()));
     let message = message.header("x-api-key", lease.token()).header("anthropic-beta", "a,b");
-    message.json(&request(Messages, &json!({}))).send().await.unwrap().text().await.unwrap();
+    let message = message.header("anthropic-beta", "c").header("x-own-key", lease.token());
+    message.json(&request(Messages, &json!({}))).send().await.unwrap();
 
     let (head, _) = other.received.lock().unwrap().remove(0);
-    assert!(head.uri == "/v1/messages?beta=true" && head.headers["anthropic-beta"] == "a,b");
+    assert_eq!(head.uri, "/v1/messages?beta=true");
+    assert_eq!(Vec::from_iter(head.headers.get_all("anthropic-beta")), ["a,b", "c"]);
     assert_eq!(head.headers["x-api-key"], "sk-other-0123456789");
     assert!(!format!("{:?}", head.headers).contains(lease.token()) && one.requests() == 0);
 }

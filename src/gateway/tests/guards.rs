@@ -1,6 +1,6 @@
 //! What the gateway must not forward, and the look-alikes that it must.
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::*;
@@ -103,12 +103,15 @@ async fn local_tools_inline_images_and_mere_words_pass() {
 async fn a_cap_refuses_the_next_request_of_every_lease_on_its_meter() {
     let (_model, upstream) = scripted("").await;
     let gateway = gateway(&upstream).await;
-    let price = Price { input: 1e6, cached_input: 1e6, cache_write: None, output: 1e6 };
     for (caps, refusal) in [
         (Caps { tokens: Some(240), usd: None }, Refusal::TrialCap),
         (Caps { tokens: None, usd: Some(121.0) }, Refusal::JobCap),
     ] {
-        let terms = Terms { meters: vec![Meter::new(Spend::default(), caps, refusal)], price: Some(price), ..terms() };
+        let terms = Terms {
+            meters: vec![Meter::new(Spend::default(), caps, refusal)],
+            billing: Billing::at(1.0, 1.0, 1.0),
+            ..terms()
+        };
         for expected in [(200, 1, None), (200, 1, None), (400, 0, Some(refusal))] {
             let lease = gateway.leases.issue(terms.clone());
             assert_eq!((ask(&gateway, &lease).await.0, lease.facts().requests, lease.facts().refusal), expected);
@@ -134,13 +137,50 @@ async fn admission_is_asked_before_each_request_and_within_the_deadline() {
 }
 
 #[tokio::test]
-async fn one_peer_cannot_hold_unlimited_connections() {
+async fn one_peer_cannot_hold_unlimited_connections_and_its_idle_ones_shut_no_request_out() {
     let mock = Mock::healthy().await;
     let gateway = gateway(&mock.upstream).await;
     let mut held = Vec::new();
     for _ in 0..=server::MAX_CONNECTIONS_PER_PEER {
         held.push(TcpStream::connect(gateway.address()).await.unwrap());
     }
-    let closed = tokio::time::timeout(Duration::from_secs(20), held.last_mut().unwrap().read(&mut [0])).await;
+    let closed = tokio::time::timeout(Duration::from_secs(20), held[0].read(&mut [0])).await;
     assert_eq!(closed.unwrap().unwrap(), 0);
+    assert_eq!(ask(&gateway, &gateway.leases.issue(terms())).await.0, 200);
+}
+
+#[tokio::test]
+async fn listing_models_and_counting_tokens_are_free_and_no_dead_ends() {
+    let mock = Mock::start(|_| server::json(StatusCode::OK, &json!({"input_tokens": 9}))).await;
+    let gateway = gateway(&mock.upstream).await;
+    let lease = gateway.leases.issue(Terms { max_dead_ends: Some(1), ..terms() });
+    let list = client().get(format!("http://{}/v1/models", gateway.address())).bearer_auth(lease.token());
+    assert_eq!(list.send().await.unwrap().json::<Value>().await.unwrap()["data"][0]["id"], MODEL);
+    let count = post(&gateway, lease.token(), "/v1/responses/input_tokens").json(&question());
+    assert_eq!(count.send().await.unwrap().json::<Value>().await.unwrap()["input_tokens"], 9);
+    let facts = lease.close();
+    assert!(mock.requests() == 1 && facts.requests == 0 && !facts.is_stuck() && facts.mishaps().is_empty());
+}
+
+#[tokio::test]
+async fn no_number_of_downloads_keeps_a_request_from_the_model() {
+    let mock = Mock::healthy().await;
+    let gateway = gateway(&mock.upstream).await;
+    let files = tokio::net::TcpListener::bind(loopback()).await.unwrap();
+    let hosts = [serde_json::from_value(json!("127.0.0.1")).unwrap()];
+    let _permit = gateway._gateway.proxy().permit(loopback().ip(), &hosts, HostLog::default());
+    let request = format!("GET http://{}/file HTTP/1.1\r\nHost: files\r\n\r\n", files.local_addr().unwrap());
+    let mut held = Vec::new();
+    for count in 0..server::MAX_CONNECTIONS_PER_PEER {
+        let mut download = TcpStream::connect(gateway.address()).await.unwrap();
+        download.write_all(request.as_bytes()).await.unwrap();
+        if count > server::MAX_CONNECTIONS_PER_PEER * 2 / 3 {
+            let mut answer = String::new();
+            download.read_to_string(&mut answer).await.unwrap();
+            assert!(answer.contains("too many transfers"), "{answer}");
+        } else {
+            held.push(download);
+        }
+    }
+    assert_eq!(ask(&gateway, &gateway.leases.issue(terms())).await.0, 200);
 }

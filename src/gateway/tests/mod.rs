@@ -1,10 +1,14 @@
 //! The gateway between a client and a provider, all on loopback.
 
 mod billing;
+mod calls;
+mod conversations;
 mod endpoint;
 mod faults;
+mod filter;
 mod formats;
 mod guards;
+mod usage;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -19,13 +23,15 @@ use tokio::time::Instant;
 use super::scripted::{Script, ScriptedModel};
 use super::server::{self, Response, Server};
 use super::*;
-use crate::config::{ApiFormat, Caps, Price, Secret};
+use crate::config::{ApiFormat, Caps, Secret};
 use crate::network::Port;
 use crate::record::{ProviderFailure, Refusal, Spend, Usage};
 
 const KEY: &str = "sk-test-0123456789abcdef";
 const MODEL: &str = "gpt-5.6-sol";
 const LONG: Duration = Duration::from_secs(600);
+/// Stands for a body that broke off.
+const BROKEN: &str = "broken";
 const COMPLETED: &str = "data: {\"type\":\"response.completed\",\"response\":{\"output\":[{}]}}\n\n";
 
 fn loopback() -> SocketAddr {
@@ -44,8 +50,11 @@ fn terms() -> Terms {
         token: new_token(),
         formats: &[ApiFormat::Responses],
         model: MODEL.into(),
+        policy: Policy::default(),
+        patience: Patience::Usual,
         meters: Vec::new(),
-        price: None,
+        billing: Billing::default(),
+        recorder: None,
         admission: None,
         max_dead_ends: None,
         transcript: None,
@@ -99,7 +108,7 @@ impl Mock {
 }
 
 fn client() -> reqwest::Client {
-    let builder = crate::fetch::http_client().no_proxy().tls_certs_only([]);
+    let builder = crate::fetch::http_client().no_proxy();
     builder.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(60)).build().unwrap()
 }
 
@@ -132,7 +141,7 @@ fn post(gateway: &OneWay, token: &str, path: &str) -> reqwest::RequestBuilder {
 
 async fn send(gateway: &OneWay, token: &str, body: String) -> (u16, String) {
     let response = post(gateway, token, "/v1/responses").body(body).send().await.unwrap();
-    (response.status().as_u16(), response.text().await.unwrap())
+    (response.status().as_u16(), response.text().await.unwrap_or_else(|_| BROKEN.to_owned()))
 }
 
 async fn ask(gateway: &OneWay, lease: &Lease) -> (u16, String) {
@@ -146,8 +155,7 @@ async fn answers_are_counted_and_priced_on_the_lease_and_every_meter() {
     let earlier =
         Spend { usage: Usage { input_tokens: 1000, ..Usage::default() }, cost_usd: Some(1.0), ..Spend::default() };
     let meters = [Spend::default(), earlier].map(|spent| Meter::new(spent, Caps::default(), Refusal::JobCap));
-    let price = Price { input: 1e6, cached_input: 0.5e6, cache_write: None, output: 2e6 };
-    let lease = gateway.leases.issue(Terms { meters: meters.to_vec(), price: Some(price), ..terms() });
+    let lease = gateway.leases.issue(Terms { meters: meters.to_vec(), billing: Billing::at(1.0, 0.5, 2.0), ..terms() });
     for _ in 0..2 {
         assert!(ask(&gateway, &lease).await.1.contains("response.completed"));
     }
@@ -162,17 +170,17 @@ async fn answers_are_counted_and_priced_on_the_lease_and_every_meter() {
 }
 
 #[tokio::test]
-async fn an_idle_model_answers_with_no_tool_call_and_no_invented_cost() {
+async fn an_idle_model_answers_with_no_tool_call() {
     let (_model, upstream) = scripted("idle: true").await;
     let gateway = gateway(&upstream).await;
     let lease = gateway.leases.issue(terms());
     ask(&gateway, &lease).await;
     let facts = lease.facts();
-    assert_eq!((facts.answered, facts.tool_calls, facts.spend.cost_usd), (1, 0, None));
+    assert_eq!((facts.answered, facts.tool_calls), (1, 0));
 }
 
 #[tokio::test]
-async fn the_provider_gets_the_same_body_the_real_key_and_only_listed_headers() {
+async fn the_provider_gets_the_same_body_the_real_key_and_no_header_that_moves_the_bill() {
     let mock =
         Mock::start(|_| server::json(StatusCode::OK, &json!({"usage": {"input_tokens": 9, "output_tokens": 1}}))).await;
     let gateway = gateway(&upstream(format!("{}/?api-version=1", mock.upstream.base_url))).await;
@@ -209,7 +217,7 @@ async fn bytes_arrive_while_the_stream_is_open_and_the_end_of_the_lease_cuts_it(
         assert_eq!(response.chunk().await.unwrap().unwrap(), "data: {");
 
         let lease = by_deadline.then_some(lease);
-        assert_eq!(response.chunk().await.unwrap(), None);
+        assert!(response.chunk().await.is_err());
         assert_eq!(tokio::time::timeout(Duration::from_secs(60), hung_up.recv()).await, Ok(None));
         assert_eq!(send(&gateway, &token, question().to_string()).await.0, 400);
         assert_eq!(mock.requests(), 1);

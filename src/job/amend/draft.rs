@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::{before, fate, folder};
-use crate::config::{Additions, Overrides};
+use crate::config::{Additions, Arm, Overrides, Pricing};
+use crate::dataset::Downloader;
 use crate::error::{Error, Result};
+use crate::fetch::Progress;
 use crate::job::inputs::Version;
 use crate::job::provider::stay_with_provider;
 use crate::job::{Request, Review, StoredJob};
@@ -43,11 +45,13 @@ pub struct Amending {
 
 impl Amending {
     /// Holds the job's lock until it is dropped.
-    pub async fn draft(folder: PathBuf, wishes: &Wishes) -> Result<Self> {
+    pub async fn draft(folder: PathBuf, wishes: &Wishes, progress: Progress<'_>) -> Result<Self> {
         let (job, lock) = before::hold(folder).await?;
         let host = wishes.flags.host()?;
         let present = job.experiment_here(&wishes.flags)?;
-        let Additions { mut experiment, tasks, warnings } = Additions::read(&present, &wishes.flags, &host)?;
+        let downloads = Downloader::new(&host, progress);
+        let Additions { mut experiment, tasks, warnings } =
+            Additions::read(&present, &job.dir.0, &wishes.flags, &host, &downloads)?;
         if experiment.arms.len() > present.arms.len() {
             for arm in &mut experiment.arms {
                 stay_with_provider(arm, job.plan.provenance.providers_of(&arm.name), &host);
@@ -69,7 +73,13 @@ impl Amending {
         }
         let reruns = amending.changes.len() - before_reruns;
         amending.grow(tasks.into_iter().filter(|task| !dropped.contains(&task.name())))?;
-        amending.check(reruns < amending.changes.len())?;
+        let goes_beyond_reruns = reruns < amending.changes.len();
+        let changes_trials = !amending.changes.is_empty();
+        amending.note_prices();
+        // A price moves no reward, so a regrade, a fork and a shard may take one too.
+        if changes_trials || amending.changes.is_empty() {
+            amending.check(goes_beyond_reruns)?;
+        }
         Ok(amending)
     }
 
@@ -115,6 +125,10 @@ impl Amending {
         if is_copy || (trials[0].task_digest == fingerprint.digest() && !has_moved) {
             self.warnings.push(format!("the task {name} has not changed"));
             return Ok(());
+        }
+        for reference in self.request.experiment.tasks.iter_mut().filter(|reference| reference.name() == name) {
+            // It is the user's own from now on.
+            reference.origin = None;
         }
         let changed = self.plan.changed_parts(&name, &fingerprint);
         let planned = PlannedTask::new(&task, &fingerprint);
@@ -174,6 +188,15 @@ impl Amending {
             return Ok(());
         }
         self.note(format!("rerun {which}"), chosen.iter().map(|trial| (trial, Fate::RunAgain)))
+    }
+
+    fn note_prices(&mut self) {
+        let old = &self.job.plan.experiment;
+        let new = &self.request.experiment;
+        let is_repriced = |arm: &&Arm| Pricing::new(old, arm).of_job != Pricing::new(new, arm).of_job;
+        for model in BTreeSet::from_iter(old.model_arms().filter(is_repriced).flat_map(|arm| &arm.model_name)) {
+            self.changes.push(Change::of_price(model));
+        }
     }
 
     fn check(&self, goes_beyond_reruns: bool) -> Result<()> {

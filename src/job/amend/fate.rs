@@ -21,7 +21,8 @@ pub(super) fn after_change(
     if read.is_empty() || !(has_ended || record.has_work() || record.regrade.is_some()) {
         return Ok(Fate::Kept);
     }
-    if read != [Reader::Tests] {
+    // An audit has to see the solution run, and pays no model for that.
+    if read != [Reader::Tests] || job.plan.experiment.audit.is_some() {
         return Ok(Fate::RunAgain);
     }
     let then = job.plan.tasks.get(&trial.task);

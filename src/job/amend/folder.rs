@@ -65,10 +65,11 @@ fn begin_again(job: &StoredJob, request: &Request, planned: &PlannedTrial, fate:
     record.follow(&old.record.unwrap_or_default(), exception, AsideReason::Amendment);
 
     fs_err::create_dir_all(dir.0.join("attempts"))?;
-    if fate == Fate::Regraded
-        && let Some(lack) = seed_regrade(&job.as_parent(planned)?, CheckpointRecord::FINAL, false, &mut record, dir)?
-    {
-        return Err(lack);
+    if fate == Fate::Regraded {
+        let parent = job.as_parent_of_regrade(planned, request)?;
+        if let Some(lack) = seed_regrade(&parent, CheckpointRecord::FINAL, false, &mut record, dir)? {
+            return Err(lack);
+        }
     }
     write_json(&dir.state_path(), &record)
 }

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::kept_folder::KeptFolder;
-use crate::config::Secrets;
+use crate::config::{Arm, Secrets};
 use crate::error::{Context, Result};
 use crate::job::Request;
-use crate::record::{JobDir, JobPlan, copy_tree};
+use crate::record::{JobDir, JobPlan, KeptFolder, copy_tree};
 use crate::task::{Fingerprint, Task};
 
 /// Beside those in the folders of its steps.
 const KEPT_FILES: [&str; 4] = ["task.toml", "instruction.md", "README.md", ".gitignore"];
+const MAX_ENVIRONMENT_BYTES: u64 = 32 << 20;
 
 /// Those that `job` lacks, if they are as `plan` has them.
 pub fn keep_inputs(
@@ -26,13 +26,14 @@ pub fn keep_inputs(
         let kept = KeptFolder::of_task(job, &task.dir_name, digest);
         // A copy lacks the solution, and was held to the plan when it was made.
         let is_copy = request.experiment.task(&task.dir_name).is_some_and(|reference| reference.copy.is_some());
+        let is_download = request.experiment.origin_of(task).is_some();
         if !kept.exists() && (is_copy || fingerprints[&task.dir_name].digest() == digest) {
-            let keep = || kept.write(&kept_entries(task)?, &secrets.work);
+            let keep = || kept.write(&kept_entries(task, is_download)?, &secrets.work);
             keep().context(|| format!("cannot keep the task {}", task.dir_name))?;
         }
     }
     let arms = request.experiment.arms.iter().filter(|_| request.runs_agents);
-    for files in arms.filter_map(|arm| arm.agent.own_files()) {
+    for files in arms.flat_map(Arm::own_files) {
         let kept = KeptFolder::of_agent(job, &files.digest);
         if !kept.exists() && files.require_unchanged().is_ok() {
             kept.write(&files.entries()?, &secrets.work).context(|| "cannot keep the agent's own files")?;
@@ -51,10 +52,14 @@ pub(super) fn is_kept(place: &Path) -> bool {
     }
 }
 
-fn kept_entries(task: &Task) -> Result<Vec<(PathBuf, PathBuf)>> {
+/// A download lies in a cache, which may be cleared. So its environment is kept too, unless that is large.
+fn kept_entries(task: &Task, is_download: bool) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let sizes = walkdir::WalkDir::new(task.environment_dir()).into_iter().flatten().flat_map(|it| it.metadata());
+    let keeps_environment = is_download && sizes.map(|it| it.len()).sum::<u64>() <= MAX_ENVIRONMENT_BYTES;
+    let is_wanted = |place: &Path| is_kept(place) || (keeps_environment && place.starts_with("environment"));
     let walk = walkdir::WalkDir::new(&task.dir).min_depth(1).into_iter();
     let mut entries = Vec::new();
-    for entry in walk.filter_entry(|entry| entry.path().strip_prefix(&task.dir).is_ok_and(is_kept)) {
+    for entry in walk.filter_entry(|entry| entry.path().strip_prefix(&task.dir).is_ok_and(is_wanted)) {
         let source = entry?.into_path();
         entries.push((source.strip_prefix(&task.dir)?.to_owned(), source));
     }

@@ -4,13 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::keep::is_kept;
-use super::kept_folder::KeptFolder;
-use crate::config::{OwnFiles, Redactor, TaskRef};
+use crate::config::{Downloads, OwnFiles, Redactor, TaskOrigin, TaskRef};
+use crate::dataset::Downloader;
 use crate::error::{Error, Result};
 use crate::fetch::{Cache, short_hash};
 use crate::job::Request;
-use crate::record::{JobDir, JobPlan, copy_tree};
-use crate::task::{self, Reader, Task};
+use crate::record::{JobDir, JobPlan, KeptFolder, copy_tree};
+use crate::task::{Reader, Task};
 
 /// How far above the job's folder a task is looked for, and by how much of its old path.
 const LEVELS: usize = 3;
@@ -34,14 +34,25 @@ pub struct Locator<'a> {
     /// LHTB's tasks, and the working folder.
     other_roots: Vec<PathBuf>,
     unmask: Redactor,
+    downloads: Downloader<'a>,
+    needs_solution: bool,
 }
 
 impl<'a> Locator<'a> {
     /// `job` is absolute.
     pub fn new(job: &'a JobDir, plan: &'a JobPlan, request: &Request, paths: &[PathBuf]) -> Result<Self> {
-        let given = paths.iter().map(|path| task::discover(path)).collect::<Result<Vec<_>>>()?.concat();
-        let other_roots = request.host.lhtb_tasks().into_iter().chain(std::env::current_dir()).collect();
-        Ok(Self { job, plan, given, other_roots, unmask: request.secrets().work.reversed() })
+        let downloads = Downloader::new(&request.host, &|_| {});
+        let given = paths.iter().map(|path| downloads.tasks_at(path)).collect::<Result<Vec<_>>>()?.concat();
+        let lhtb_tasks = request.host.lhtb_checkout().map(|checkout| checkout.join("tasks"));
+        Ok(Self {
+            job,
+            plan,
+            given: given.into_iter().map(|task| task.path).collect(),
+            other_roots: lhtb_tasks.into_iter().chain(std::env::current_dir()).collect(),
+            unmask: request.secrets().work.reversed(),
+            downloads,
+            needs_solution: request.runs_agents && request.experiment.runs_solution(),
+        })
     }
 
     pub fn given(&self, task: &str) -> Option<&PathBuf> {
@@ -51,10 +62,16 @@ impl<'a> Locator<'a> {
     /// Sets where `reference` is read from. Its path has followed the job's move.
     pub fn locate_task(&self, reference: &mut TaskRef, version: Version) -> Result<()> {
         let name = reference.name();
+        match reference.origin.clone().filter(|_| self.given(&name).is_none()) {
+            // Like a folder, it may be edited.
+            Some(origin @ TaskOrigin::Converted { .. }) => reference.path = self.downloads.folder(&origin)?,
+            Some(origin) => return self.locate_download(reference, &origin),
+            None => {}
+        }
         let found = self.find(reference, version);
         let is_enough = |path: &&PathBuf| match version {
             Version::Planned => self.changed_parts(&name, path).is_some_and(|parts| parts.is_empty()),
-            Version::Present | Version::Edited => path.join("tests").exists() || path.join("steps").exists(),
+            Version::Present | Version::Edited => has_tests(path),
         };
         if let Some(path) = found.as_ref().filter(is_enough) {
             reference.path.clone_from(path);
@@ -71,6 +88,19 @@ impl<'a> Locator<'a> {
             }
         }
         Ok(())
+    }
+
+    /// In this machine's cache, or else in what the job keeps. Only then is it downloaded again, by its pin.
+    fn locate_download(&self, reference: &mut TaskRef, origin: &TaskOrigin) -> Result<()> {
+        let name = reference.name();
+        reference.path = self.downloads.folder(origin)?;
+        if self.changed_parts(&name, &reference.path).is_some_and(|parts| parts.is_empty()) {
+            return Ok(());
+        }
+        if !self.needs_solution {
+            reference.copy = self.assemble_task(&name, None).ok();
+        }
+        if reference.copy.is_some() { Ok(()) } else { self.downloads.fetch(&[origin]) }
     }
 
     fn find(&self, reference: &TaskRef, version: Version) -> Option<PathBuf> {
@@ -144,6 +174,12 @@ impl<'a> Locator<'a> {
             *files = with_copies(&folder);
         }
     }
+}
+
+/// LHTB's own download has none.
+fn has_tests(folder: &Path) -> bool {
+    let has_judge = |task: Task| task.steps.iter().all(|step| step.verifier.judge.is_some());
+    folder.join("tests").exists() || folder.join("steps").exists() || Task::load(folder).is_ok_and(has_judge)
 }
 
 /// A folder `name` in the cache, which `fill` writes unless a right one is there.

@@ -1,7 +1,6 @@
 //! What a job keeps of its tasks and agents, and how it finds the rest after a move.
 
 mod keep;
-mod kept_folder;
 mod locate;
 mod moved;
 

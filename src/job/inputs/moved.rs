@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Experiment, ScriptedModel};
+use crate::config::{Arm, Experiment, ScriptedModel};
 
 /// Changes each path of `experiment` to the one that stands to `now` as it stood to `then`, if something is there.
 pub fn follow_move(experiment: &mut Experiment, then: Option<&Path>, now: &Path) {
@@ -14,7 +14,7 @@ pub fn follow_move(experiment: &mut Experiment, then: Option<&Path>, now: &Path)
     };
     experiment.tasks.iter_mut().map(|task| &mut task.path).for_each(follow);
     experiment.environment.extra_docker_compose.iter_mut().for_each(follow);
-    let own_files = experiment.arms.iter_mut().filter_map(|arm| arm.agent.own_files_mut());
+    let own_files = experiment.arms.iter_mut().flat_map(Arm::own_files_mut);
     own_files.flat_map(|files| files.sources.values_mut()).for_each(follow);
     if let Some(ScriptedModel::File(script)) = &mut experiment.scripted_model {
         follow(script);

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::faults::{Odds, TOKENS_OF_AN_ANSWER};
-use super::runner::{resume, run_job};
+use super::runner::{resume, resume_through, run_job};
 use super::tasks::Tasks;
 use crate::config::{Override, Overrides, Schedule};
 use crate::job::{Amending, Overruling, RulingRequest, StoredJob, Wishes};
@@ -34,7 +34,7 @@ async fn amend(dir: &JobDir) {
         flags,
         ..Wishes::default()
     };
-    Amending::draft(dir.0.clone(), &wishes).await.unwrap().apply().unwrap();
+    Amending::draft(dir.0.clone(), &wishes, &|_| {}).await.unwrap().apply().unwrap();
 }
 
 /// Returns whether `work` came to so many steps.
@@ -91,6 +91,41 @@ fn a_crash_at_any_step_leaves_the_job_as_it_was_or_wholly_amended() {
     let crashes = Vec::from_iter((0..100).map(crash_at).take_while(|(has_crashed, _)| *has_crashed));
     let settled = crashes.iter().filter(|(_, is_settled)| *is_settled).count();
     assert!(crashes.len() < 100 && settled >= 6 && crashes.len() - settled >= 3, "{crashes:?}");
+}
+
+#[test]
+fn a_regrade_proves_its_restore_through_any_fault_and_the_first_reward_stays_if_it_cannot() {
+    for seed in 0..40 {
+        let tasks = Tasks::write();
+        let task = tasks.named("once");
+        let mut random = fastrand::Rng::with_seed(seed);
+        let job =
+            run_job(std::slice::from_ref(&task), "simulated", Schedule::default(), random.fork(), Odds::default());
+        let trial = job.dir.trial(job.results.keys().next().unwrap());
+        // The first tests give 0.5 on the saved work, so a first reward of 0.75 is one that it does not account for.
+        let is_repeated = random.bool();
+        let mut result = trial.result().unwrap().unwrap();
+        if !is_repeated {
+            result.lhtb_docker.as_mut().unwrap().steps[0].rewards =
+                serde_json::from_value(json!({"reward": 0.75})).ok();
+            fs_err::write(trial.result_path(), json!(result).to_string()).unwrap();
+        }
+        fs_err::write(task.dir.join("tests/test.sh"), "echo 0.25 > /logs/verifier/reward.txt").unwrap();
+
+        let odds = Odds { quiet_points: random.u32(..60), one_in: 15, max_faults: 4, lasting: None };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
+            let wishes = Wishes { replace: vec!["once".into()], ..Wishes::default() };
+            Amending::draft(job.dir.0.clone(), &wishes, &|_| {}).await.unwrap().apply().unwrap();
+            assert_eq!(resume_through(&job.dir, random, odds).await, 0, "seed {seed}");
+            simulated_disk::SYNC.set(None);
+        });
+        let result = trial.result().unwrap().unwrap();
+        let runs = json!(result.lhtb_docker.as_ref().unwrap().steps[0].proof.as_ref().unwrap().runs);
+        let wanted = if is_repeated { json!([0.25, [0.5]]) } else { json!([0.75, [0.5, 0.5, 0.5]]) };
+        assert_eq!(json!([result.reward(), runs]), wanted, "seed {seed}");
+    }
 }
 
 async fn void_two(dir: &JobDir) {

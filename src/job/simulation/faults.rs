@@ -14,12 +14,19 @@ use crate::error::{Error, Result};
 use crate::gateway::Leases;
 use crate::gateway::simulated::SimulatedRequest;
 use crate::record::{JobDir, Usage};
-use crate::sandbox::Role;
 use crate::sandbox::memory::{Call, Hooks, World};
+use crate::sandbox::{Halt, Role};
 use crate::task::MAIN_SERVICE;
 use crate::warden::Owner;
 
 pub const TOKENS_OF_AN_ANSWER: u64 = 100;
+const TIME_OF_AN_ANSWER: Duration = Duration::from_millis(300);
+const AGENTS_PATIENCE: Duration = Duration::from_millis(1500);
+const SUSPENSION: Duration = Duration::from_secs(10);
+/// A suspension is dated from the last reading of the clock.
+const BETWEEN_TWO_READINGS: Duration = Duration::from_millis(250);
+const LONGEST_FREEZE: Duration = Duration::from_millis(4100);
+const MINUTE_QUOTA: &str = r#"[{"error": {"message": "You exceeded your current quota. Please retry in 2.1s."}}]"#;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -39,6 +46,15 @@ pub enum Fault {
     ServerError,
     BrokenStream,
     BadKey,
+    /// A limit for the minute, worded as if the money were spent.
+    MinuteQuota,
+    NotFound,
+    /// The agent gives up first.
+    Silence,
+    /// By the gateway.
+    Refusal,
+    /// A timer of the agent's runs out meanwhile.
+    SuspendedRunner,
 }
 
 /// A single failed call is the one most easily taken for an answer, so it is listed three times.
@@ -55,7 +71,17 @@ const OF_ENGINE: &[Fault] = &[
     Fault::Reboot,
 ];
 const OF_DISK: &[Fault] = &[Fault::Crash, Fault::TornWrite, Fault::FullDisk, Fault::FailedWrite];
-const OF_PROVIDER: &[Fault] = &[Fault::RateLimit, Fault::ServerError, Fault::BrokenStream, Fault::BadKey];
+const OF_PROVIDER: &[Fault] = &[
+    Fault::RateLimit,
+    Fault::ServerError,
+    Fault::BrokenStream,
+    Fault::BadKey,
+    Fault::MinuteQuota,
+    Fault::NotFound,
+    Fault::Silence,
+    Fault::Refusal,
+    Fault::SuspendedRunner,
+];
 pub const ALL: [&[Fault]; 3] = [OF_ENGINE, OF_DISK, OF_PROVIDER];
 
 /// The default is a run without faults.
@@ -66,8 +92,8 @@ pub struct Odds {
     /// After those, a fault comes at one point in so many.
     pub one_in: u32,
     pub max_faults: usize,
-    /// What every request meets.
-    pub lasting: Option<Fault>,
+    /// What every request meets under the first runner, in the trials whose names start so.
+    pub lasting: Option<(Fault, &'static str)>,
 }
 
 /// Times are since the job's start.
@@ -80,6 +106,10 @@ pub struct History {
     /// The trial of each container that was removed from outside.
     pub removals: Vec<String>,
     pub crashes: Vec<Duration>,
+    /// In which an agent could not work, for the provider's or the runner's sake.
+    pub time_taken_away: Duration,
+    /// How each runner ended, but for the last and those that crashed.
+    pub halts: Vec<Halt>,
     pub violations: Vec<String>,
 }
 
@@ -104,6 +134,12 @@ struct State {
     history: History,
 }
 
+impl History {
+    pub fn has_met(&self, faults: &[Fault]) -> bool {
+        self.faults.iter().any(|(_, fault)| faults.contains(fault))
+    }
+}
+
 impl Faults {
     pub fn new(dir: JobDir, random: fastrand::Rng, odds: Odds) -> Self {
         let began = Instant::now();
@@ -117,6 +153,12 @@ impl Faults {
         state.life = RunnerLife::default();
         state.is_engine_down = false;
         state.life.clone()
+    }
+
+    pub fn note_halt(&self, halt: Halt) {
+        let mut state = self.state();
+        state.history.halts.push(halt);
+        state.odds.lasting = None;
     }
 
     pub fn history(&self) -> History {
@@ -179,6 +221,36 @@ impl Faults {
         }
     }
 
+    /// Returns the status of the program that asks.
+    async fn serve(&self, leases: &Leases, token: &str, trial: &str, fault: Option<Fault>) -> u64 {
+        let Some(request) = SimulatedRequest::send(leases, token).await else { return 1 };
+        let length = if fault == Some(Fault::Silence) { AGENTS_PATIENCE } else { TIME_OF_AN_ANSWER };
+        sleep(length).await;
+        let mut state = self.state();
+        let now = (state.began.elapsed(), trial.to_owned());
+        match fault {
+            None => {
+                state.history.answers.push(now);
+                request.answer(Usage { input_tokens: TOKENS_OF_AN_ANSWER, ..Usage::default() });
+                return 0;
+            }
+            Some(Fault::RateLimit) => request.fail(429, ""),
+            Some(Fault::MinuteQuota) => request.fail(429, MINUTE_QUOTA),
+            Some(Fault::BadKey) => request.fail(401, ""),
+            Some(Fault::NotFound) => request.fail(404, ""),
+            Some(Fault::ServerError) => request.fail(500, ""),
+            Some(Fault::Silence) => drop(request),
+            Some(_) => {
+                state.history.broken_streams.push(now);
+                request.break_off();
+            }
+        }
+        // Only a wake that goes on after a failure is frozen within.
+        let frozen = if trial.starts_with("careless") { LONGEST_FREEZE } else { Duration::ZERO };
+        state.history.time_taken_away += length + frozen;
+        1
+    }
+
     fn pick_container(&self, world: &World, of_call: Option<&str>) -> Option<String> {
         let random = &mut self.state().random;
         let any = random.choice(world.containers.keys()).map(String::as_str);
@@ -232,7 +304,8 @@ impl Hooks for Faults {
             if !main.processes.iter().any(|process| process.owner == Owner::Agent && !process.is_frozen) {
                 continue;
             }
-            let of_trial = world.containers.values().filter(|container| container.trial == main.trial);
+            // A judge has a copy of the work, and runs beside the agent.
+            let of_trial = world.containers.values().filter(|it| it.trial == main.trial && !it.exists("/tmp/eval.sh"));
             let is_graded = of_trial.flat_map(|it| &it.processes).any(|process| process.owner == Owner::Verifier);
             let rules = [
                 (is_graded, "it was graded"),
@@ -244,30 +317,21 @@ impl Hooks for Faults {
         }
     }
 
-    /// `ask`. The oracle has no token, and needs no answer.
+    /// `ask`, which never tries again. The oracle has no token, and needs no answer.
     async fn run_program(&self, trial: &str, env: &[(String, String)]) -> u64 {
         self.check_that_phase_is_on_disk(trial);
         let Some((_, token)) = env.iter().find(|(name, _)| name == TOKEN_VARIABLE) else { return 0 };
         let leases = self.state().life.leases.clone();
-        let Some(request) = SimulatedRequest::send(&leases, token).await else { return 1 };
-        sleep(Duration::from_millis(300)).await;
-        let drawn = self.draw(OF_PROVIDER, 8);
-        let mut state = self.state();
-        let fault = state.odds.lasting.or(drawn);
-        let now = (state.began.elapsed(), trial.to_owned());
+        let lasting = self.state().odds.lasting.filter(|(_, name)| trial.starts_with(name));
+        let fault = lasting.map(|(fault, _)| fault).or(self.draw(OF_PROVIDER, 8));
         match fault {
-            None => {
-                state.history.answers.push(now);
-                request.answer(Usage { input_tokens: TOKENS_OF_AN_ANSWER, ..Usage::default() });
+            Some(Fault::Refusal) => SimulatedRequest::refuse(&leases, token),
+            Some(Fault::SuspendedRunner) => {
+                self.state().history.time_taken_away += SUSPENSION + BETWEEN_TWO_READINGS;
+                tokio::time::advance(SUSPENSION).await;
             }
-            Some(Fault::RateLimit) => request.fail(429),
-            Some(Fault::BadKey) => request.fail(401),
-            Some(Fault::ServerError) => request.fail(500),
-            Some(_) => {
-                state.history.broken_streams.push(now);
-                request.break_off();
-            }
+            _ => return self.serve(&leases, token, trial, fault).await,
         }
-        u64::from(fault.is_some())
+        1
     }
 }

@@ -1,6 +1,6 @@
 //! Whole jobs through the real dispatcher, trial, grading and record code, with paused time and seeded faults.
 //!
-//! `LHTB_TEST_SEED=17 cargo test simulation::two -- --nocapture` replays one seed.
+//! `LHTB_TEST_SEED=17 cargo test simulation::eight -- --nocapture` replays one seed.
 
 mod amendments;
 mod checks;
@@ -16,7 +16,7 @@ use checks::Baselines;
 use tasks::Tasks;
 
 /// A long run goes on after a failure, so that it can show more than one kind.
-const MAX_FAILURES: usize = 5;
+const MAX_FAILURES: usize = 20;
 
 fn check_seeds(count: u64) {
     let seeds = match std::env::var("LHTB_TEST_SEED") {
@@ -43,14 +43,45 @@ fn check_seeds(count: u64) {
 }
 
 #[test]
+fn eight_hundred_seeds() {
+    check_seeds(800);
+}
+
+#[test]
+#[ignore = "would take `cargo test` past 5 minutes"]
 fn two_thousand_seeds() {
     check_seeds(2000);
+}
+
+/// Those beyond the first 2,000 that have failed once.
+#[test]
+fn the_rare_seeds() {
+    let tasks = Tasks::write();
+    let baselines = Baselines::run(&tasks);
+    for seed in [66_563, 96_441] {
+        checks::check(&runner::run_seed(&tasks, seed), &baselines);
+    }
 }
 
 #[test]
 #[ignore = "takes many minutes"]
 fn a_hundred_thousand_seeds() {
     check_seeds(100_000);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn trials_of_twelve_hours_keep_a_sample_of_every_five_minutes() {
+    let tasks = Tasks::judged_for(12 * 3600);
+    let baselines = Baselines::of(&Tasks::judged_for(600), &["simulated"]);
+    for seed in 0..2 {
+        let odds = faults::Odds { quiet_points: 300, one_in: 4000, max_faults: 12, lasting: None };
+        let job = runner::run_job(&tasks.all, "simulated", Default::default(), fastrand::Rng::with_seed(seed), odds);
+        checks::check(&job, &baselines);
+        let record = job.results.values().next().unwrap().lhtb_docker.as_ref().unwrap();
+        assert_eq!(record.steps[0].rounds.len(), 144, "seed {seed}");
+        assert!(job.history.faults.last().is_some_and(|(at, _)| at.as_secs() > 3 * 3600), "{:?}", job.history.faults);
+    }
 }
 
 #[test]

@@ -10,9 +10,9 @@ use futures::FutureExt;
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::faults::{Faults, History, Odds, RunnerLife};
-use super::tasks::Tasks;
+use super::tasks::{INTERVAL, Tasks, is_sampled, is_timed};
 use crate::agent::ArmProvider;
-use crate::config::{Arm, Experiment, Host, Overrides, Schedule, TaskRef};
+use crate::config::{Arm, Experiment, Host, Overrides, Sampling, Schedule, TaskRef, TimedGradings};
 use crate::gateway::Meter;
 use crate::job::ledger::Ledger;
 use crate::job::services::Services;
@@ -27,6 +27,7 @@ pub const AGENTS: [&str; 3] = ["simulated", "oracle", "nop"];
 const MODEL: &str = "model";
 /// Well above the number of faults.
 const MAX_RUNNERS: usize = 30;
+const AFTER_A_RUNNER: Duration = Duration::from_secs(60);
 
 static HOST: LazyLock<Host> = LazyLock::new(|| Overrides::default().host().unwrap());
 
@@ -35,6 +36,7 @@ pub struct Finished {
     /// Each as it was first seen on disk.
     pub results: BTreeMap<String, TrialResult>,
     pub history: History,
+    pub wall: Duration,
     pub runs: Vec<Run>,
     pub containers_left: usize,
     _folder: tempfile::TempDir,
@@ -43,7 +45,8 @@ pub struct Finished {
 pub fn run_seed(tasks: &Tasks, seed: u64) -> Finished {
     let mut random = fastrand::Rng::with_seed(seed);
     let count = if random.u8(..6) == 0 { 2 } else { 1 };
-    let chosen = random.choose_multiple(tasks.all.iter().cloned(), count);
+    let mut chosen = random.choose_multiple(tasks.all.iter().cloned(), count);
+    chosen.dedup_by(|later, first| is_timed(later) != is_timed(first) || is_sampled(later) != is_sampled(first));
     let agent = AGENTS[[0, 0, 0, 0, 0, 1, 1, 2][random.usize(..8)]];
     let schedule = Schedule { concurrency: random.usize(1..=2), max_retries: random.u32(..=1), ..Schedule::default() };
     let times = ["auto", "auto", "off", "final", "wake,phase", "1"][random.usize(..6)];
@@ -57,7 +60,19 @@ pub fn run_seed(tasks: &Tasks, seed: u64) -> Finished {
     run_job(&chosen, agent, schedule, random, odds)
 }
 
-pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fastrand::Rng, odds: Odds) -> Finished {
+pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, random: fastrand::Rng, odds: Odds) -> Finished {
+    run_like(&BTreeMap::new(), tasks, agent, schedule, random, odds)
+}
+
+/// `likely_sec` is what `--like` gives.
+pub fn run_like(
+    likely_sec: &BTreeMap<String, f64>,
+    tasks: &[Task],
+    agent: &str,
+    schedule: Schedule,
+    mut random: fastrand::Rng,
+    odds: Odds,
+) -> Finished {
     // The product's own draws, such as the trials' names.
     fastrand::seed(random.u64(..));
     let folder = tempfile::tempdir().unwrap();
@@ -65,23 +80,26 @@ pub fn run_job(tasks: &[Task], agent: &str, schedule: Schedule, mut random: fast
     let schedule = Schedule { min_free_disk_mb: 0, ..schedule };
     let request = || Request {
         tasks: tasks.to_vec(),
+        likely_sec: likely_sec.clone(),
         ..Request::without_tasks(dir.clone(), experiment(tasks, agent), schedule.clone(), HOST.clone())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let (results, history, machine) = runtime.block_on(async {
+    let (results, history, machine, wall) = runtime.block_on(async {
+        let started = tokio::time::Instant::now();
         let faults = Arc::new(Faults::new(dir.clone(), random, odds));
         let machine = Machine { world: Arc::default(), hooks: faults.clone() };
         let disk = faults.clone();
         simulated_disk::SYNC.set(Some(Box::new(move |file| disk.sync(file))));
         let results = resume_until_done(request, &faults, &machine).await;
         simulated_disk::SYNC.set(None);
-        (results, faults.history(), machine)
+        (results, faults.history(), machine, started.elapsed() - AFTER_A_RUNNER)
     });
     let world = machine.world.lock().unwrap();
     Finished {
         dir,
         results,
         history,
+        wall,
         runs: world.runs.clone(),
         containers_left: world.containers.len(),
         _folder: folder,
@@ -95,13 +113,21 @@ fn experiment(tasks: &[Task], agent: &str) -> Experiment {
         model_name: Some(MODEL.to_owned()),
         ..Arm::default()
     };
+    let timed_gradings =
+        tasks.iter().any(is_timed).then_some(TimedGradings { interval: INTERVAL, active_budget: None });
+    let sampling = Sampling { interval: tasks.iter().any(is_sampled).then_some(INTERVAL), ..Sampling::default() };
     let tasks = tasks.iter().map(|task| TaskRef::new(task.dir.clone(), None)).collect();
-    Experiment { tasks, arms: vec![arm], ..Experiment::default() }
+    Experiment { tasks, arms: vec![arm], timed_gradings, sampling, ..Experiment::default() }
 }
 
 /// Resumes the job in `dir` to its end, with no faults. Returns how many answers that took.
 pub async fn resume(dir: &JobDir) -> usize {
-    let faults = Arc::new(Faults::new(dir.clone(), fastrand::Rng::with_seed(0), Odds::default()));
+    resume_through(dir, fastrand::Rng::with_seed(0), Odds::default()).await
+}
+
+/// The same, with faults.
+pub async fn resume_through(dir: &JobDir, random: fastrand::Rng, odds: Odds) -> usize {
+    let faults = Arc::new(Faults::new(dir.clone(), random, odds));
     let machine = Machine { world: Arc::default(), hooks: faults.clone() };
     resume_until_done(|| Request::stored(dir.clone(), &Overrides::default()).unwrap(), &faults, &machine).await;
     faults.history().answers.len()
@@ -124,7 +150,7 @@ async fn resume_until_done(
             outcome = AssertUnwindSafe(run_once(request, &life, machine)).catch_unwind() => outcome.ok(),
         };
         // The runner's other tasks are dropped meanwhile, and the containers go on without it.
-        tokio::time::sleep(Duration::from_secs(60)).await;
+        tokio::time::sleep(AFTER_A_RUNNER).await;
         for planned in dir.plan().unwrap().into_iter().flat_map(|plan| plan.trials) {
             if let Some(result) = dir.trial(&planned.name).result().unwrap() {
                 results.entry(planned.name).or_insert(result);
@@ -135,6 +161,9 @@ async fn resume_until_done(
             Some(Ok(_)) if !life.signal.is_cancelled() => return results,
             None => assert!(life.death.is_cancelled(), "the runner panicked"),
             Some(ref outcome) => assert!(!format!("{outcome:?}").contains("panicked"), "{outcome:?}"),
+        }
+        if let Some(Err(halt)) = &outcome {
+            faults.note_halt(halt.clone());
         }
         halts.push(outcome);
     }
@@ -153,6 +182,7 @@ async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) ->
         url_setting: String::new(),
         key_setting: String::new(),
         arms: arms.clone(),
+        failed_trials: Arc::default(),
     };
     let model = ModelService {
         gateway: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -162,5 +192,6 @@ async fn run_once(mut request: Request, life: &RunnerLife, machine: &Machine) ->
     let sandboxes = Arc::new(MemorySandboxes(machine.clone()));
     let services =
         Services { sandboxes, model: Some(model), provider_faults: BTreeMap::new(), servers: Default::default() };
-    Job::new(request, claim, ledger, services)?.run(&life.signal, unbounded_channel().0).await
+    let schedule = request.schedule.clone();
+    Job::new(request, schedule, claim, ledger, services)?.run(&life.signal, unbounded_channel().0).await
 }

@@ -1,16 +1,15 @@
 //! Rules of a job that need no engine, each shown by one simulated job.
 
-use std::time::Duration;
-
 use super::faults::{Fault, Odds, TOKENS_OF_AN_ANSWER};
-use super::runner::{Finished, run_job};
+use super::runner::{Finished, run_job, run_like};
 use super::tasks::Tasks;
 use crate::config::{Caps, Schedule};
 use crate::record::{Cause, TrialRecord, TrialResult, WakeOutcome};
+use crate::sandbox::Halt;
 use crate::task::Task;
 use crate::warden::Owner;
 
-fn run(tasks: &[Task], schedule: Schedule, lasting: Option<Fault>) -> Finished {
+fn run(tasks: &[Task], schedule: Schedule, lasting: Option<(Fault, &'static str)>) -> Finished {
     run_job(tasks, "simulated", schedule, fastrand::Rng::with_seed(0), Odds { lasting, ..Odds::default() })
 }
 
@@ -32,14 +31,38 @@ fn tests_that_fail_run_again_without_the_agent() {
 }
 
 #[test]
-fn rate_limits_that_take_the_whole_budget_are_an_error_and_earn_a_retry() {
+fn ten_minutes_of_rate_limits_park_the_trial_and_cost_it_none_of_its_time() {
     let tasks = Tasks::write();
-    let mut task = tasks.named("once");
-    task.steps[0].agent.timeout = Some(Duration::from_secs(100));
-    let job = run(&[task], Schedule { max_retries: 1, ..Schedule::default() }, Some(Fault::RateLimit));
+    let job = run(&[tasks.named("tight")], Schedule::default(), Some((Fault::MinuteQuota, "")));
     let (result, record) = only_trial(&job);
-    assert_eq!((result.exception().unwrap().exception_type.as_str(), result.reward()), ("ApiRateLimitError", None));
-    assert_eq!(record.retries(), 1);
+    assert!(matches!(job.history.halts[..], [Halt::ParkTrial(_)]), "{:?}", job.history.halts);
+    assert!(result.reward() == Some(0.5) && record.provider_lost_sec > 600.0, "{record:#?}");
+}
+
+#[test]
+fn a_providers_failure_parks_other_trials_only_once_one_of_them_has_met_it_too() {
+    let tasks = Tasks::write();
+    let chosen = ["once", "passes", "separate"].map(|name| tasks.named(name));
+    for fault in [Fault::NotFound, Fault::ServerError, Fault::RateLimit] {
+        for concurrency in 1..=3 {
+            let run = |failing| run(&chosen, Schedule { concurrency, ..Schedule::default() }, Some((fault, failing)));
+            let job = run("once");
+            let resumed = job.results.values().flat_map(|it| &it.lhtb_docker).filter(|record| record.resumes > 0);
+            assert_eq!(Vec::from_iter(resumed.map(|record| &record.task)), ["once"], "{fault:?} {concurrency}");
+            assert!(matches!(job.history.halts[..], [Halt::ParkTrial(_)]), "{:?}", job.history.halts);
+            assert!(matches!(run("").history.halts[..], [Halt::ParkJob(_)]), "{fault:?} {concurrency}");
+        }
+    }
+}
+
+#[test]
+fn auto_takes_checkpoints_within_a_long_wake() {
+    let tasks = Tasks::write();
+    let mut task = tasks.named("times-out");
+    task.steps[0].agent.timeout = Some(std::time::Duration::from_secs(2000));
+    let job = run(&[task], Schedule::default(), None);
+    let names = Vec::from_iter(only_trial(&job).1.checkpoints.iter().map(|it| it.name.as_str()));
+    assert_eq!(names, ["start", "sec-900", "sec-1800", "final"]);
 }
 
 #[test]
@@ -66,4 +89,29 @@ fn the_longest_budget_starts_first_and_no_more_run_at_once_than_there_is_memory_
     };
     assert_eq!(order(Some(1000)), ["once", "passes", "times-out"]);
     assert!(order(None).len() > 3);
+}
+
+#[test]
+fn a_job_like_an_earlier_one_ends_within_a_twentieth_of_the_least_time() {
+    const SLOTS: usize = 8;
+    let mut has_order_mattered = false;
+    for seed in 0..3 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let lengths = Vec::from_iter((0..77).map(|_| 1.0 + 59.0 * random.f64().powi(2)));
+        let tasks = Tasks::lasting(&lengths);
+        let least = lengths.iter().sum::<f64>() / SLOTS as f64;
+        // The earlier job's times are off by up to a fifth.
+        let earlier =
+            tasks.all.iter().zip(&lengths).map(|(task, it)| (task.dir_name.clone(), it * (0.8 + 0.4 * random.f64())));
+        let share_of_least = |likely_sec| {
+            let schedule = Schedule { concurrency: SLOTS, fits_machine: false, ..Schedule::default() };
+            let job =
+                run_like(&likely_sec, &tasks.all, "oracle", schedule, fastrand::Rng::with_seed(0), Odds::default());
+            job.wall.as_secs_f64() / least
+        };
+        let share = share_of_least(earlier.collect());
+        assert!((1.0..1.05).contains(&share), "seed {seed}: {share}");
+        has_order_mattered = has_order_mattered || share_of_least(Default::default()) > 1.05;
+    }
+    assert!(has_order_mattered);
 }

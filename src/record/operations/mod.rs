@@ -4,5 +4,8 @@
 //! next of the others writes it.
 
 mod attempt;
+mod audit;
+mod loss;
+mod round;
 mod step;
 mod wake;

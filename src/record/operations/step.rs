@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::record::{
-    CheckpointRecord, End, Exception, GradingWatch, InterimGrading, Journal, Phase, Preparation, Rewards,
+    CheckpointRecord, End, Exception, GradingWatch, InterimGrading, Journal, Leak, Phase, Preparation, Rewards,
     ServiceReadBack, Span, StepRecord, StillProof, TrialRecord, headline,
 };
 
@@ -48,7 +48,7 @@ impl Journal {
         self.save(|record| record.present_phase().finish(end))
     }
 
-    /// The attempt's conclusion follows.
+    /// For a phase that is ended from outside. The end of the agent's time or of the attempt follows.
     pub fn observe_loss_of_phase(&self, end: End) {
         self.observe(|record| {
             let last = record.steps.iter_mut().flat_map(|step| &mut step.phases).next_back();
@@ -69,6 +69,14 @@ impl Journal {
         })
     }
 
+    pub fn grade_boundary(&self, grading: InterimGrading) -> Result<()> {
+        self.save(|record| {
+            let checkpoint = CheckpointRecord::name_of_boundary(record.count_timed_gradings() + 1);
+            record.set_reward_of(&checkpoint, grading.reward);
+            record.present_step().timed_gradings.push(grading);
+        })
+    }
+
     pub fn end_agent(&self, end: End) -> Result<()> {
         self.stop_clock();
         self.save_whole(|record| {
@@ -83,6 +91,10 @@ impl Journal {
         self.observe(|record| {
             record.present_step().still.get_or_insert(proof);
         });
+    }
+
+    pub fn observe_leak(&self, leak: Leak) {
+        self.observe(|record| record.present_step().leak = Some(leak));
     }
 
     pub fn finish_collection(&self, tests_digest: String) -> Result<()> {
@@ -103,6 +115,10 @@ impl Journal {
             step.verifier_runs += 1;
             step.verifier = Some(step.verifier.unwrap_or(began).ended());
         });
+    }
+
+    pub fn observe_time_of_tests(&self, seconds: f64) {
+        self.observe(|record| record.present_step().tests_sec = Some(seconds));
     }
 
     pub fn finish_step(

@@ -1,7 +1,11 @@
 //! What happens while the agent works: its wakes, its waits, what it spends, and its own state.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::error::Result;
 use crate::record::{End, Journal, Phase, Spend, Time, Wait, Wake, write_json};
@@ -35,15 +39,49 @@ impl Journal {
         write_json(&folder.join("receipt.json"), &self.secrets.masked(wake))
     }
 
-    pub fn add_wait(&self, wait: Wait, provider_lost_sec: f64) -> Result<()> {
-        self.save(|record| {
-            record.provider_lost_sec += provider_lost_sec;
-            record.present_phase().waits.push(wait);
-        })
+    pub fn add_wait(&self, wait: Wait) -> Result<()> {
+        self.save(|record| record.present_phase().waits.push(wait))
     }
 
-    pub fn observe_time_lost_to_provider(&self, seconds: f64) {
+    /// While the clock was paused.
+    pub fn observe_backoff(&self, length: Duration) {
+        self.observe(|record| record.provider_lost_sec += length.as_secs_f64());
+    }
+
+    /// Gives the agent that time back.
+    pub fn observe_time_lost_to_provider(&self, time: Range<Instant>) {
+        let seconds = self.leave_out(time);
         self.observe(|record| record.provider_lost_sec += seconds);
+    }
+
+    /// The agent was frozen for so long until now, because the runner was not heard. It gets that time back.
+    pub fn observe_suspension(&self, length: Duration) {
+        let now = Instant::now();
+        let seconds = self.leave_out(now.checked_sub(length).unwrap_or(now)..now);
+        self.observe(|record| record.suspended_sec += seconds);
+    }
+
+    pub fn observe_cpu_pressure(&self, stalled_us: u64, measured_us: u64) {
+        self.observe(|record| {
+            let pressure = record.cpu_pressure.get_or_insert_default();
+            pressure.stalled_sec += Duration::from_micros(stalled_us).as_secs_f64();
+            pressure.measured_sec += Duration::from_micros(measured_us).as_secs_f64();
+        });
+    }
+
+    pub fn observe_redone_work(&self, clock_reading: Duration) {
+        self.observe(|record| {
+            let phase = record.present_phase();
+            phase.redone_sec = Some(clock_reading.as_secs_f64() - phase.started_sec);
+        });
+    }
+
+    pub fn observe_lost_conversation(&self) {
+        self.observe(|record| {
+            if let Some(wake) = record.present_phase().wakes.last_mut() {
+                wake.lost_its_conversation = true;
+            }
+        });
     }
 
     /// `total` is of all the trial's attempts.

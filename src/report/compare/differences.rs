@@ -9,7 +9,19 @@ use crate::report::job::Origin;
 use crate::report::rules;
 
 /// These have warnings of their own, or are what a comparison is about.
-const NOT_CONDITIONS: [&str; 6] = ["agent", "scripted_model", "tasks", "attempts", "budget", "unfinished"];
+const NOT_CONDITIONS: [&str; 9] = [
+    "agent",
+    "scripted_model",
+    "tasks",
+    "changed_tasks",
+    "attempts",
+    "budget",
+    "timed_gradings",
+    "unfinished",
+    "artifacts",
+];
+/// Between two arms' means.
+const MAX_PRESSURE_GAP: f64 = 0.1;
 
 pub fn warnings(baseline: &Entry, others: &[Entry]) -> Vec<String> {
     let between = others.iter().flat_map(|other| between(baseline, other));
@@ -47,6 +59,22 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
     if budget_a != budget_b {
         warnings.push(format!("{differ} budget: {budget_a} against {budget_b}"));
     }
+    if let [Some(of_a), Some(of_b)] = [a, b].map(|entry| entry.job.edition())
+        && of_a.name != of_b.name
+    {
+        warnings.push(format!("{differ} edition: the scores of {} and of {} do not compare", of_a.title, of_b.title));
+    }
+    let are_ours = [a, b].iter().all(|entry| matches!(entry.job.origin, Origin::Ours(_)));
+    let [of_a, of_b] = [a, b].map(|entry| entry.job.experiment.timed_gradings.map(|timed| timed.interval));
+    if are_ours && of_a != of_b {
+        warnings.push(format!("{differ} timed gradings"));
+    }
+    if let [Some(of_a), Some(of_b)] = [a, b].map(|entry| entry.score.cpu_pressure)
+        && (of_a - of_b).abs() > MAX_PRESSURE_GAP
+    {
+        let [of_a, of_b] = [of_a, of_b].map(format::percent);
+        warnings.push(format!("{differ} CPU pressure: work waited for a CPU for {of_a} of the time against {of_b}"));
+    }
     if let [Some(of_a), Some(of_b)] = [a, b].map(|entry| entry.arm.describe_providers()) {
         // Arms that ask for different models are meant to get them.
         let asks_alike = a.arm.settings.model_name == b.arm.settings.model_name;
@@ -70,6 +98,13 @@ fn within(entry: &Entry) -> Vec<String> {
     let remarks = [
         (entry.job.is_scripted(entry.arm), format!("{name} ran with a scripted model")),
         (score.errors > 0, format!("{name} has errors, which count as 0: {}", score.causes())),
+        (
+            score.spoiled > 0,
+            format!(
+                "the machine or the provider spoiled {} of {name}, left out of the pairs but not of its mean",
+                format::count(score.spoiled, "trial")
+            ),
+        ),
         (
             score.unfinished > 0,
             format!("{name} has {}, left out of the pairs", format::count(score.unfinished, "unfinished trial")),

@@ -11,6 +11,6 @@ pub struct Entry<'a> {
     pub job: &'a Job,
     pub arm: &'a Arm,
     pub score: Score,
-    /// By task, or among forks by checkpoint: the mean of the finished attempts, with errors as 0.
+    /// By task, or among forks by checkpoint: the mean of the finished attempts, with errors as 0 and without the spoiled.
     pub rewards: BTreeMap<String, f64>,
 }

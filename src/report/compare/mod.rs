@@ -36,7 +36,10 @@ impl<'a> Comparison<'a> {
                 .hint("name two jobs, or one job with several agents"));
         }
         if let Some(name) = baseline {
-            let Some(index) = entries.iter().position(|entry| entry.name == name) else {
+            let Some(index) = entries
+                .iter()
+                .position(|entry| entry.name == name || (entry.arm.label.is_some() && entry.arm.name == name))
+            else {
                 let names = Vec::from_iter(entries.iter().map(|entry| format!("{:?}", entry.name))).join(", ");
                 return Err(Error::input(format!("no arm is named {name:?}")).hint(format!("use one of {names}")));
             };
@@ -46,8 +49,13 @@ impl<'a> Comparison<'a> {
         let others = &entries[1..];
         let pair = |other: &Entry| {
             Paired::new(&baseline.rewards, &other.rewards).ok_or_else(|| {
+                let hint = if baseline.score.spoiled + other.score.spoiled > 0 {
+                    "trials that the machine or the provider spoiled are left out; `amend --rerun errors` runs them again"
+                } else {
+                    "tasks are paired by the names of their folders"
+                };
                 Error::input(format!("{:?} and {:?} have no finished task in common", baseline.name, other.name))
-                    .hint("tasks are paired by the names of their folders")
+                    .hint(hint)
             })
         };
         let mut paired = others.iter().map(pair).collect::<Result<Vec<_>>>()?;
@@ -70,15 +78,34 @@ impl<'a> Comparison<'a> {
         super::format::or_none((self.paired.len() > 1).then(|| paired.holm_words()))
     }
 
+    /// The trials that the pairs leave out, such as `4 against 0`: first the entry's, then the baseline's.
+    pub fn spoiled_cell(&self, entry: &Entry) -> String {
+        let own = entry.score.spoiled;
+        let of_baseline = self.baseline().score.spoiled;
+        super::format::or_none((own + of_baseline > 0).then(|| format!("{own} against {of_baseline}")))
+    }
+
+    pub fn cost_notes(&self) -> Vec<String> {
+        let note = |entry: &Entry| Some(format!("Cost of {}: {}", entry.name, entry.score.cost_note()?));
+        self.entries.iter().filter_map(note).collect()
+    }
+
     pub fn contrasts(&self) -> impl Iterator<Item = (&Entry<'a>, &Paired)> {
         self.entries[1..].iter().zip(&self.paired)
     }
 
     /// What a reader needs to judge the numbers.
     pub fn method(&self) -> String {
-        let mut words = "Attempts are averaged within a task, with errors as 0. The interval is Student's t over the \
-                         tasks' differences."
-            .to_owned();
+        let mut words =
+            "Attempts are averaged within a task, with errors as 0, but for trials that the machine or the \
+                         provider spoiled, which are left out. The interval is Student's t over the tasks' differences."
+                .to_owned();
+        if let Some(moment) = self.baseline().job.moment {
+            words = format!("{}. {words}", moment.sentence());
+        }
+        if self.paired.iter().any(|paired| paired.is_sparse) {
+            words += " Where most tasks tie and fewer than ten differ, it is Clopper and Pearson's, extended to differences.";
+        }
         if self.is_by_point {
             words += " These are forks, so each checkpoint counts as a task.";
         }
@@ -95,6 +122,7 @@ fn entries(jobs: &[Job], is_by_point: bool) -> Vec<Entry<'_>> {
     for job in jobs {
         for arm in &job.arms {
             let plain = match (jobs.len(), job.arms.len()) {
+                _ if arm.label.is_some() => arm.shown_name().to_owned(),
                 (1, _) => arm.name.clone(),
                 (_, 1) => job.name.clone(),
                 _ => format!("{}/{}", job.name, arm.name),
@@ -109,7 +137,7 @@ fn entries(jobs: &[Job], is_by_point: bool) -> Vec<Entry<'_>> {
             let by_task = || arm.by_task().into_iter().map(|(task, trials)| (task.to_owned(), trials)).collect();
             let groups = if is_by_point { forks::by_point(arm) } else { by_task() };
             let rewards = groups.into_iter().filter_map(|(task, trials)| {
-                let finished = trials.iter().filter(|trial| trial.is_finished());
+                let finished = trials.iter().filter(|trial| trial.is_finished() && !trial.is_spoiled());
                 Some((task, score::mean(finished.map(|trial| trial.reward.unwrap_or_default()))?))
             });
             entries.push(Entry { name, job, arm, score: Score::of(&arm.trials), rewards: rewards.collect() });

@@ -7,20 +7,27 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 use crate::report::format;
+use crate::report::statistics::{self, Bounded};
 
 /// Averaging attempts leaves rounding errors, which must not count as wins.
 const TIE: f64 = 1e-9;
+
+/// With fewer tasks that differ, and most that do not, Student's t covers the truth too seldom.
+const ENOUGH_FOR_T: usize = 10;
 
 const MOVERS: usize = 5;
 
 #[derive(Serialize)]
 pub struct Paired {
     pub mean_difference: f64,
-    /// 95%, two-sided. There is none for a single task, or when all tasks differ alike.
+    /// 95%, two-sided. There is none for a single task, or when all tasks differ by the same amount.
     pub interval: Option<[f64; 2]>,
     pub p_value: Option<f64>,
     /// Adjusted for all the comparisons with the same baseline.
     pub p_holm: Option<f64>,
+    /// Too few tasks differ for Student's t.
+    #[serde(skip)]
+    pub is_sparse: bool,
     pub wins: usize,
     pub ties: usize,
     pub losses: usize,
@@ -48,13 +55,18 @@ impl Paired {
         tasks.sort_by(|a, b| b.difference.total_cmp(&a.difference));
         let differences = || tasks.iter().map(|pair| pair.difference);
         let mean = crate::report::score::mean(differences())?;
-        let count = tasks.len() as f64;
-        let error = differences().std_dev() / count.sqrt();
-        let t = StudentsT::new(0.0, 1.0, count - 1.0).ok().filter(|_| error > TIE);
+        let [lowest, highest] = statistics::reward_range(baseline.values().chain(other.values()).copied());
+        let range = [lowest - highest, highest - lowest];
+        let differing = differences().filter(|difference| *difference != 0.0).count();
+        let is_sparse = differing < ENOUGH_FOR_T && 2 * differing <= tasks.len();
+        let differences_by_task = Vec::from_iter(differences());
+        let test =
+            if is_sparse { sparse_test(&differences_by_task, range) } else { t_test(&differences_by_task, range) };
         Some(Self {
             mean_difference: mean,
-            interval: t.map(|t| t.inverse_cdf(0.975) * error).map(|margin| [mean - margin, mean + margin]),
-            p_value: t.map(|t| 2.0 * t.sf(mean.abs() / error)),
+            interval: test.map(|test| test.interval),
+            p_value: test.map(|test| test.p_value),
+            is_sparse,
             p_holm: None,
             wins: differences().filter(|difference| *difference > 0.0).count(),
             ties: differences().filter(|difference| *difference == 0.0).count(),
@@ -85,14 +97,36 @@ impl Paired {
 
     pub fn reading(&self) -> &'static str {
         match self.interval {
+            _ if self.tasks.len() == 1 => "one task gives no interval",
+            _ if self.ties == self.tasks.len() => "the same on every task",
             Some([low, _]) if low > 0.0 => "higher",
             Some([_, high]) if high < 0.0 => "lower",
             Some(_) => "no clear difference",
-            None if self.tasks.len() == 1 => "one task gives no interval",
-            None if self.ties == self.tasks.len() => "the same on every task",
             None => "no spread, so no interval",
         }
     }
+}
+
+#[derive(Clone, Copy)]
+struct Test {
+    interval: [f64; 2],
+    p_value: f64,
+}
+
+fn t_test(differences: &[f64], [lowest, highest]: [f64; 2]) -> Option<Test> {
+    let count = differences.len() as f64;
+    let mean = differences.mean();
+    let error = differences.std_dev() / count.sqrt();
+    let t = StudentsT::new(0.0, 1.0, count - 1.0).ok().filter(|_| error > TIE)?;
+    let margin = t.inverse_cdf(0.975) * error;
+    let interval = [(mean - margin).max(lowest), (mean + margin).min(highest)];
+    Some(Test { interval, p_value: 2.0 * t.sf(mean.abs() / error) })
+}
+
+fn sparse_test(differences: &[f64], range: [f64; 2]) -> Option<Test> {
+    let by_task = Vec::from_iter(differences.iter().map(|difference| vec![*difference]));
+    let bounded = Bounded::new(&by_task, range)?;
+    Some(Test { interval: bounded.interval(), p_value: bounded.p_value(0.0) })
 }
 
 fn p_words(p: Option<f64>) -> String {
@@ -114,6 +148,31 @@ mod tests {
         assert_eq!(paired(&[0.0], &[1.0]).reading(), "one task gives no interval");
         assert_eq!(paired(&[0.3, 0.5], &[0.1 + 0.2, 0.5]).reading(), "the same on every task");
         assert_eq!(paired(&[0.1, 0.7], &[0.2, 0.8]).reading(), "no spread, so no interval");
+    }
+
+    #[test]
+    fn the_interval_stays_within_the_range_covers_rare_passes_and_agrees_with_p() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for (tasks, attempts) in [(10, 1), (20, 5), (46, 1), (46, 3)] {
+            for [of_baseline, of_other] in [[0.0, 0.05], [0.05, 0.05], [0.05, 0.1], [0.05, 0.5]] {
+                let covers = |_: &u32| {
+                    let eases = Vec::from_iter((0..tasks).map(|_| 2.0 * rng.f64()));
+                    let [baseline, other] = [of_baseline, of_other].map(|rate| {
+                        let passes = |ease: &f64| (0..attempts).filter(|_| rng.f64() < ease * rate).count();
+                        Vec::from_iter(eases.iter().map(passes).map(|passes| passes as f64 / f64::from(attempts)))
+                    });
+                    let paired = paired(&baseline, &other);
+                    let Some([low, high]) = paired.interval else { return false };
+                    assert!(
+                        -1.0 <= low && low <= paired.mean_difference && paired.mean_difference <= high && high <= 1.0
+                    );
+                    assert_eq!(paired.p_value.unwrap() < 0.05, low > 0.0 || high < 0.0);
+                    (low..=high).contains(&(of_other - of_baseline))
+                };
+                let covered = (0..1000).filter(covers).count();
+                assert!(covered >= 930, "{tasks} tasks, {attempts} attempts, {of_baseline} and {of_other}: {covered}");
+            }
+        }
     }
 
     #[test]

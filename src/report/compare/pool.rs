@@ -6,7 +6,7 @@ use crate::report::format;
 use crate::report::job::{Arm, Job};
 
 /// These may differ between jobs whose arms are joined.
-const FREE: [&str; 5] = ["tasks", "arms", "n_attempts", "prices", "expected_shape"];
+const FREE: [&str; 8] = ["tasks", "datasets", "edition", "arms", "n_attempts", "prices", "metrics", "expected_shape"];
 
 /// With a warning for each way in which the jobs of a joined arm differ.
 pub fn pool_equal_arms(jobs: Vec<Job>) -> (Vec<Job>, Vec<String>) {

@@ -21,6 +21,7 @@ pub struct Allowance(usize);
 
 impl Allowance {
     pub const NOTHING: Self = Self(0);
+    pub const EVERYTHING: Self = Self(usize::MAX);
 
     /// `bare_bytes` is the size of the page under [`Self::NOTHING`].
     pub fn of(job: &Job, bare_bytes: usize) -> Self {
@@ -39,7 +40,7 @@ impl Allowance {
             }
             room -= size;
         }
-        Self(usize::MAX)
+        Self::EVERYTHING
     }
 
     pub fn excerpt(self, wake: &Wake) -> Excerpt {

@@ -1,21 +1,30 @@
 //! The pages: each one file that loads nothing, with all text escaped by the templates.
 
+mod audit;
 mod comparison;
+mod curves;
 mod excerpts;
+mod links;
 mod overview;
 mod provenance;
+mod site;
+mod steps;
 mod timeline;
 mod trial;
 
 use askama::Template;
+pub use audit::audit;
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use comparison::comparison;
 pub use overview::report;
 use sha2::{Digest, Sha256};
+pub use site::{comparison_site, site};
 
 use super::format;
 use crate::error::Result;
 
+/// In every page.
+const GENERATOR: &str = r#"<meta name="generator" content="lhtb-docker">"#;
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 

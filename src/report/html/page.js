@@ -1,4 +1,4 @@
-// Sorts a table by the column whose heading is pressed. Everything else on the page works without scripts.
+// Sorts tables, unfolds a trajectory and steps through it. Everything else on the page works without scripts.
 
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -41,3 +41,27 @@ for (const table of document.querySelectorAll("table")) {
     heading.querySelector("button")?.addEventListener("click", () => sortBy(table, heading));
   }
 }
+
+const unfold = document.querySelector("button.unfold");
+if (unfold instanceof HTMLButtonElement) {
+  unfold.hidden = false;
+  unfold.addEventListener("click", () => {
+    const opens = unfold.textContent === "Unfold all";
+    for (const fold of document.querySelectorAll(".step details")) {
+      fold.toggleAttribute("open", opens);
+    }
+    unfold.textContent = opens ? "Fold all" : "Unfold all";
+  });
+}
+
+document.addEventListener("keydown", (event) => {
+  if (!["j", "k"].includes(event.key) || event.ctrlKey || event.metaKey || event.altKey) {
+    return;
+  }
+  const present = document.activeElement?.closest(".step");
+  const neighbour = event.key === "j" ? present?.nextElementSibling : present?.previousElementSibling;
+  const next = present ? neighbour : document.querySelector(".step");
+  if (next instanceof HTMLElement && next.matches(".step")) {
+    next.focus();
+  }
+});

@@ -92,7 +92,7 @@ fn time_limits(record: &TrialRecord) -> impl Iterator<Item = String> {
 
 /// `None` before the first grading.
 fn stillness(record: &TrialRecord) -> Option<String> {
-    let interim = record.phases().filter(|phase| phase.grading.is_some()).count();
+    let interim = record.interim_gradings().count();
     let gradings = interim + record.steps.iter().filter(|step| step.verifier.is_some() || step.still.is_some()).count();
     let confirmed = rules::proofs(record).filter(|proof| proof.spared.is_empty()).count();
     (gradings > 0).then(|| format!("confirmed for {confirmed} of {}", format::count(gradings, "grading")))

@@ -36,7 +36,7 @@ impl Timeline {
         let end = trial.last_at?;
         let offset = |time: Time| (time - start).as_seconds_f64();
         let phases = || trial.record.iter().flat_map(|record| record.phases());
-        let gradings = || phases().flat_map(|phase| &phase.grading);
+        let gradings = || trial.record.iter().flat_map(|record| record.interim_gradings());
         let interim: Vec<_> =
             gradings().filter_map(|it| Some((offset(it.span.finished_at.unwrap_or(end)), it.reward?))).collect();
         let graded_at = trial.verifier.last().and_then(|span| span.finished_at).map_or(end, |at| at.min(end));

@@ -3,7 +3,7 @@
 use super::Facts;
 use super::provenance;
 use super::timeline::{self, Timeline};
-use crate::record::{CheckpointRecord, Parent, Phase, StepRecord, TrialStatus, Wake};
+use crate::record::{CheckpointRecord, InterimGrading, Parent, Phase, StepRecord, TrialStatus, Wake};
 use crate::report::chart::{Plane, Scale};
 use crate::report::evidence::Evidence;
 use crate::report::grader::GraderFiles;
@@ -99,8 +99,15 @@ fn facts(trial: &Trial) -> Facts {
     let rewards = record.steps.iter().flat_map(|step| step.rewards.iter().flatten().map(move |it| (step, it)));
     let others = rewards.filter(|(step, (key, _))| step.name.is_some() || *key != "reward");
     facts.add("Verifier's values", others.map(|(step, (key, value))| format!("{}{key} = {value}", prefix(step))));
-    let lost = Some(record.provider_lost_sec).filter(|seconds| *seconds > 0.0);
-    facts.add("Lost to the provider", lost.map(|seconds| format::duration(Some(seconds))));
+    let timed = |it: &InterimGrading| {
+        let outcome = it.error.clone().filter(|_| it.reward.is_none()).unwrap_or_else(|| format::reward(it.reward));
+        format!("{}: {outcome}", format::duration(Some(it.at_sec)))
+    };
+    let of_own_tests = record.steps.iter().filter(|_| record.regrade.is_none());
+    facts.add("Timed gradings", of_own_tests.flat_map(|step| &step.timed_gradings).map(timed));
+    facts.add("Rounds", trial.rounds());
+    facts.add("Time lost", trial.time_lost());
+    facts.add("CPU pressure", trial.cpu_pressure().map(format::percent));
     facts.add("Resumed", (record.resumes > 0).then(|| format::count(record.resumes as usize, "time")));
     let parent = |it: &Parent| {
         format!("{} of {} at {}, with the reward {}", it.trial, it.job, it.point, format::reward(it.reward))

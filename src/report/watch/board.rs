@@ -1,12 +1,17 @@
 //! Where a job and each of its trials stand, from the job's files alone.
 
+use std::collections::BTreeSet;
+
 use chrono::Utc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::time_left::{self, Progress};
+use crate::config::Pricing;
 use crate::error::Result;
 use crate::record::{
-    Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, Standing, TrialStatus, TrialView,
+    CostBasis, Event, EventKind, FORMAT, JobDir, JobPlan, Live, PlannedTrial, Spend, Stage, Standing, TrialStatus,
+    TrialView,
 };
 
 pub struct Board {
@@ -46,6 +51,12 @@ pub(super) struct Row {
     pub wakes: u32,
     pub spent_sec: f64,
     pub time_left_sec: Option<f64>,
+    /// What its task took in the job that `--like` named.
+    #[serde(skip)]
+    pub likely_sec: Option<f64>,
+    /// Of a finished trial's final gradings.
+    #[serde(skip)]
+    pub tests_sec: f64,
     pub since_request_sec: Option<f64>,
     pub interim_reward: Option<f64>,
     #[serde(skip)]
@@ -55,6 +66,10 @@ pub(super) struct Row {
     pub exception_type: Option<String>,
     /// Earlier attempts included.
     pub spend: Spend,
+    #[serde(skip)]
+    pub pricing: Pricing,
+    #[serde(skip)]
+    pub cost_basis: CostBasis,
     /// Of a finished trial, the peak.
     pub memory_bytes: Option<u64>,
 }
@@ -71,6 +86,9 @@ pub(super) struct Totals {
     /// Over all planned trials, with errors and unfinished trials as 0.
     pub mean: f64,
     pub spend: Spend,
+    cost_sources: BTreeSet<&'static str>,
+    #[serde(skip)]
+    pub cost_basis: CostBasis,
 }
 
 impl Board {
@@ -99,7 +117,12 @@ impl Board {
             trials: plan
                 .trials
                 .iter()
-                .map(|planned| Row { label: plan.label(planned), ..Row::queued(planned) })
+                .map(|planned| Row {
+                    label: plan.label(planned),
+                    pricing: plan.pricing(planned),
+                    likely_sec: plan.likely_sec.get(&planned.task).copied(),
+                    ..Row::queued(planned)
+                })
                 .collect(),
             warnings: Vec::new(),
         };
@@ -112,9 +135,12 @@ impl Board {
         let dir = self.job.trial(&row.name);
         // While its runner writes it, the live file is ahead of the record and much smaller.
         if let Some(live) = dir.live().filter(|live| attended && live.is_fresh() && !dir.result_path().exists()) {
+            if row.cost_basis.sources.is_empty() && live.spend.cost_usd.is_some() {
+                row.cost_basis = dir.first_cost_basis(&row.pricing);
+            }
             return row.update(&live, true);
         }
-        let view = dir.view(attended).unwrap_or_else(|error| {
+        let view = dir.priced_view(attended, &row.pricing).unwrap_or_else(|error| {
             if !self.warnings.contains(&error.to_string()) {
                 self.warnings.push(error.to_string());
             }
@@ -125,6 +151,12 @@ impl Board {
 
     pub(super) fn totals(&self) -> Totals {
         Totals::of(self.trials.iter())
+    }
+
+    /// `None` unless the job runs.
+    pub(super) fn likely_left_sec(&self) -> Option<f64> {
+        time_left::estimate(&Vec::from_iter(self.trials.iter().filter_map(Row::progress)))
+            .filter(|_| self.state == JobState::Running)
     }
 
     /// In the plan's order.
@@ -144,6 +176,7 @@ impl Board {
             "name": self.name,
             "state": self.state,
             "parked_reason": self.parked_reason,
+            "likely_left_sec": self.likely_left_sec(),
             "totals": self.totals(),
             "arms": std::collections::BTreeMap::from_iter(self.arms()),
             "trials": self.trials,
@@ -159,6 +192,20 @@ impl Row {
 
     pub fn is_running(&self) -> bool {
         !matches!(self.stage, Stage::Queued | Stage::Parked | Stage::Done)
+    }
+
+    /// A trial that ended in an error says nothing about how long one takes.
+    fn progress(&self) -> Option<Progress> {
+        let Self { likely_sec, spent_sec, time_left_sec, .. } = *self;
+        match self.stage {
+            Stage::Done => (!self.is_error).then_some(Progress::Done { took_sec: spent_sec + self.tests_sec }),
+            Stage::Queued | Stage::Parked => Some(Progress::Waiting { likely_sec, spent_sec }),
+            _ => Some(Progress::Running {
+                likely_sec,
+                spent_sec,
+                budget_sec: time_left_sec.map(|left| spent_sec + left),
+            }),
+        }
     }
 
     fn update(&mut self, live: &Live, attended: bool) {
@@ -185,6 +232,7 @@ impl Row {
             self.update(live, view.status == TrialStatus::Running);
         }
         self.spend = view.spend;
+        self.cost_basis = view.cost_basis;
         if !view.status.is_finished() {
             return;
         }
@@ -199,8 +247,8 @@ impl Row {
             self.phase = record.phases().next_back().map_or(0, |phase| phase.number);
             self.wakes = record.wakes().count() as u32;
             self.spent_sec = record.steps.iter().map(|step| step.spent_sec).sum();
-            let latest = record.phases().rev().find_map(|phase| phase.grading.as_ref()?.reward);
-            self.interim_reward = latest.filter(|_| !record.is_void());
+            self.tests_sec = record.steps.iter().filter_map(|step| step.tests_sec).sum();
+            self.interim_reward = record.latest_interim_reward().filter(|_| !record.is_void());
             self.memory_bytes = record.peak_memory_bytes;
         }
     }
@@ -220,7 +268,9 @@ impl Totals {
             totals.errors += usize::from(row.is_error);
             totals.mean += row.reward.unwrap_or_default();
             totals.spend += row.spend;
+            totals.cost_basis.add(&row.cost_basis);
         }
+        totals.cost_sources = totals.cost_basis.source_names();
         totals.mean /= totals.planned.max(1) as f64;
         totals
     }

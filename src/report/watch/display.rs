@@ -75,10 +75,9 @@ impl Display {
                 if self.detail == Detail::Progress && refreshed.elapsed() >= TOTALS_LINE {
                     refreshed = self.refresh();
                     let totals = self.board.totals();
-                    lines.push(lines::stamped(
-                        chrono::Utc::now(),
-                        &(table::counts(&totals) + &text::spend(totals.spend)),
-                    ));
+                    let figures = table::counts(&totals) + &text::spend(totals.spend);
+                    let time_left = text::time_left(self.board.likely_left_sec());
+                    lines.push(lines::stamped(chrono::Utc::now(), &(figures + &time_left)));
                 }
                 self.show(&lines, &[]);
             }

@@ -3,6 +3,7 @@
 use super::board::Row;
 use super::text::{self, printable};
 use crate::record::{Event, EventKind, Spend, Stage};
+use crate::report::format::duration;
 
 /// Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +44,13 @@ pub(super) fn describe(event: &Event, row: Option<&Row>, wanted: Detail) -> Opti
         }
         EventKind::InterimGraded { number, reward } => {
             (Detail::Progress, format!("phase {number} interim reward: {}", reward.map_or("none".into(), text::reward)))
+        }
+        EventKind::RoundGraded { round, reward, .. } => {
+            (Detail::Progress, format!("{round} reward: {}", reward.map_or("none".into(), text::reward)))
+        }
+        EventKind::TimedGraded { at_sec, reward } => {
+            let reward = reward.map_or("none".into(), text::reward);
+            (Detail::Progress, format!("timed reward at {}: {reward}", duration(Some(*at_sec))))
         }
     };
     let trial = row.map(|row| &row.label).or(event.trial.as_ref()).map(|name| format!("{name}  ")).unwrap_or_default();

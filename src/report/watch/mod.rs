@@ -6,10 +6,11 @@ mod jobs;
 mod lines;
 mod table;
 mod text;
+mod time_left;
 mod transcript;
 
 pub use board::Board;
 pub use display::follow;
 pub use jobs::job_list;
 pub use table::status_lines;
-pub use transcript::Transcript;
+pub use transcript::{Transcript, print_harbors};

@@ -7,6 +7,7 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use super::board::{Board, JobState, Row, Totals};
 use super::text::{self, printable};
 use crate::record::Stage;
+use crate::report::cost;
 
 /// Columns are given up before trials' names get shorter than this.
 const MIN_NAME_WIDTH: usize = 16;
@@ -105,6 +106,9 @@ pub fn status_lines(board: &Board, width: usize) -> Vec<String> {
             lines.push(String::new());
         }
     }
+    let totals = board.totals();
+    let cost_note = cost::footnote(&totals.cost_basis, totals.spend.unmetered);
+    lines.extend(cost_note.iter().flat_map(|note| note.split("; ")).map(|part| cut(&format!("Cost: {part}"), width)));
     lines.extend(summary(board, width));
     let folder = printable(&board.job.real_path().to_string_lossy());
     let on = if board.is_on_slurm { " --on slurm" } else { "" };
@@ -164,6 +168,7 @@ fn table(board: &Board, columns: &[Column], rows: &[&Row], width: usize) -> Vec<
 fn summary(board: &Board, width: usize) -> Vec<String> {
     let totals = board.totals();
     let mut head = format!("{}: {}, {}", printable(&board.name), text::words(board.state), counts(&totals));
+    head += &text::time_left(board.likely_left_sec());
     let room = width.saturating_sub(measure_text_width(&head) + 4).min(MAX_BAR_WIDTH);
     if board.state == JobState::Running && room >= 10 {
         let filled = room * totals.finished / totals.planned.max(1);

@@ -24,6 +24,11 @@ pub fn spend(spend: Spend) -> String {
     [tokens, spend.cost_usd.map(|cost| format!(", ${cost:.2}")), unmetered].into_iter().flatten().collect()
 }
 
+/// The end of a list of figures.
+pub fn time_left(seconds: Option<f64>) -> String {
+    seconds.map(|seconds| format!(", about {} left", duration(seconds))).unwrap_or_default()
+}
+
 pub fn bytes(count: u64) -> String {
     scaled(count, 1024.0, ["B", "K", "M", "G"])
 }

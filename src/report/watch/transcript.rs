@@ -5,8 +5,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::text::{self, printable};
+use crate::agent::trajectory::{self, Step};
 use crate::agent::transcript::{self, LogEvent, LogFormat, LogReader, Tool};
-use crate::record::{TrialDir, Wake, WakeOutcome, read_json};
+use crate::record::{PlannedTrial, TrialDir, Wake, WakeOutcome, read_json};
+use crate::report::{Reading, story};
 use crate::sandbox::paths::SOLUTION_LOG;
 
 /// Of a command's output, this many lines from each end are shown.
@@ -19,19 +21,21 @@ const PLAIN_LINE_BYTES: u64 = 64 << 10;
 pub struct Transcript {
     dir: TrialDir,
     format: LogFormat,
+    /// Whether no output is cut.
+    is_full: bool,
     /// With their inodes, because a new attempt uses the same paths again.
     opened: HashSet<(PathBuf, u64)>,
     current: Option<Source>,
 }
 
 enum Source {
-    Wake { folder: PathBuf, events: LogReader, last_started: Option<String> },
+    Wake { folder: PathBuf, events: LogReader, last_started: Option<String>, is_full: bool },
     Plain { reader: BufReader<fs_err::File>, line: Vec<u8> },
 }
 
 impl Transcript {
-    pub fn new(dir: TrialDir, format: LogFormat) -> Self {
-        Self { dir, format, opened: HashSet::new(), current: None }
+    pub fn new(dir: TrialDir, format: LogFormat, is_full: bool) -> Self {
+        Self { dir, format, is_full, opened: HashSet::new(), current: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,7 +48,7 @@ impl Transcript {
             let Some(metadata) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
             if self.opened.insert((path.clone(), std::os::unix::fs::MetadataExt::ino(&metadata))) {
                 self.current.take().map_or(Ok(()), |source| source.close(out))?;
-                self.current = Some(Source::open(step.as_deref(), &path, self.format, out)?);
+                self.current = Some(Source::open(step.as_deref(), &path, self, out)?);
             }
         }
         if last {
@@ -73,7 +77,7 @@ impl Transcript {
 }
 
 impl Source {
-    fn open(step: Option<&str>, path: &Path, format: LogFormat, out: &mut impl Write) -> io::Result<Self> {
+    fn open(step: Option<&str>, path: &Path, transcript: &Transcript, out: &mut impl Write) -> io::Result<Self> {
         let step = step.map(|name| format!("step {}, ", printable(name))).unwrap_or_default();
         if path.ends_with(SOLUTION_LOG) {
             writeln!(out, "== {step}solution")?;
@@ -83,12 +87,18 @@ impl Source {
         let id = printable(&folder.file_name().unwrap_or_default().to_string_lossy());
         let start = receipt(&folder).map(|wake| wake.span.started_at.with_timezone(&chrono::Local));
         writeln!(out, "== {step}wake {id}{}", start.map(|at| at.format(", %F %T").to_string()).unwrap_or_default())?;
-        Ok(Self::Wake { folder, events: LogReader::open(path, format)?, last_started: None })
+        let Transcript { format, is_full, .. } = *transcript;
+        if is_full {
+            print_text(out, "prompt: ", &trajectory::prompt_of_wake(&folder))?;
+        }
+        Ok(Self::Wake { folder, events: LogReader::open(path, format)?, last_started: None, is_full })
     }
 
     fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::Wake { events, last_started, .. } => events.try_for_each(|it| print_event(it?, last_started, out)),
+            Self::Wake { events, last_started, is_full, .. } => {
+                events.try_for_each(|it| print_event(it?, last_started, *is_full, out))
+            }
             Self::Plain { reader, line } => {
                 while reader.by_ref().take(PLAIN_LINE_BYTES - line.len() as u64).read_until(b'\n', line)? > 0 {
                     if line.ends_with(b"\n") || line.len() as u64 == PLAIN_LINE_BYTES {
@@ -117,12 +127,56 @@ impl Source {
     }
 }
 
+/// For a trial of Harbor's, from its trajectory.
+pub fn print_harbors(
+    reading: &Reading,
+    planned: &PlannedTrial,
+    is_full: bool,
+    out: &mut impl Write,
+) -> io::Result<bool> {
+    let trial = reading.trial(planned);
+    let chapters = Vec::from_iter(trial.dir.iter().flat_map(|dir| story::of_harbor(dir, &trial)));
+    for chapter in &chapters {
+        if let Some(name) = &chapter.name {
+            writeln!(out, "== step {}", printable(name))?;
+        }
+        print_text(out, "error: ", chapter.fault.as_deref().unwrap_or_default())?;
+        chapter.steps.iter().try_for_each(|step| print_step(step, is_full, out))?;
+        print_text(out, "", &chapter.solution_output)?;
+    }
+    out.flush()?;
+    Ok(chapters.iter().any(|chapter| !chapter.steps.is_empty() || !chapter.solution_output.is_empty()))
+}
+
+fn print_step(step: &Step, is_full: bool, out: &mut impl Write) -> io::Result<()> {
+    print_text(out, "thinks: ", &step.reasoning_content)?;
+    if step.source == trajectory::Source::Agent {
+        print_text(out, "agent: ", &step.message)?;
+    } else if is_full {
+        print_text(out, "prompt: ", &step.message)?;
+    }
+    for call in &step.tool_calls {
+        let is_command = call.command().is_some();
+        print_input(
+            out,
+            &Tool { kind: printable(&call.function_name), is_command, input: call.input(), ..Tool::default() },
+        )?;
+    }
+    let mut outputs = step.results().iter().map(|result| Tool { output: result.content.clone(), ..Tool::default() });
+    outputs.try_for_each(|tool| print_output(out, &tool, is_full))
+}
+
 fn receipt(folder: &Path) -> Option<Wake> {
     read_json(&folder.join("receipt.json")).ok().flatten()
 }
 
 /// `last_started` is the call whose input was the last thing printed.
-fn print_event(event: LogEvent, last_started: &mut Option<String>, out: &mut impl Write) -> io::Result<()> {
+fn print_event(
+    event: LogEvent,
+    last_started: &mut Option<String>,
+    is_full: bool,
+    out: &mut impl Write,
+) -> io::Result<()> {
     if event == LogEvent::Other {
         return Ok(());
     }
@@ -142,7 +196,7 @@ fn print_event(event: LogEvent, last_started: &mut Option<String>, out: &mut imp
             if started.as_ref() != Some(&tool.id) {
                 print_input(out, &tool)?;
             }
-            print_output(out, &tool)
+            print_output(out, &tool, is_full)
         }
         LogEvent::ThreadStarted(_) | LogEvent::Other => Ok(()),
     }
@@ -161,10 +215,12 @@ fn print_input(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
     }
 }
 
-fn print_output(out: &mut impl Write, tool: &Tool) -> io::Result<()> {
+fn print_output(out: &mut impl Write, tool: &Tool, is_full: bool) -> io::Result<()> {
     let left_out = OUTPUT_LINES..tool.output.lines().count().saturating_sub(OUTPUT_LINES);
     for (index, line) in tool.output.lines().enumerate() {
-        if !left_out.contains(&index) {
+        if is_full {
+            writeln!(out, "  | {}", with_indent(line))?;
+        } else if !left_out.contains(&index) {
             let end = line.char_indices().nth(OUTPUT_LINE_CHARS).map_or(line.len(), |(end, _)| end);
             writeln!(out, "  | {}{}", with_indent(&line[..end]), if end < line.len() { "…" } else { "" })?;
         } else if index == left_out.start {

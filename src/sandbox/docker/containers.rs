@@ -16,6 +16,8 @@ use crate::warden::{Op, Reply, Wire};
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 /// The engine takes a moment to notice a death, and `docker rm -f` kills before it removes.
 const SETTLING: Duration = Duration::from_secs(1);
+/// The engine and a warden need about so many threads to start.
+const THREADS_OF_A_START: u64 = 16;
 
 pub struct Containers {
     pub engine: Engine,
@@ -39,6 +41,12 @@ impl Containers {
         let mut labels = self.labels.clone();
         labels.insert(ROLE_LABEL.to_owned(), role.to_owned());
         labels
+    }
+
+    /// Whether the main container is so near its limit of processes that a warden may fail to start.
+    pub async fn is_full(&self) -> bool {
+        let main = self.project.main_facts();
+        main.limits.pids > 0 && self.engine.free_processes(&main.id).await.is_some_and(|free| free < THREADS_OF_A_START)
     }
 
     pub async fn settled_loss(&self) -> Result<Option<Loss>> {

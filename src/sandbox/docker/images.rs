@@ -98,6 +98,26 @@ pub async fn obtain_all(store: &Store, images: &[JobImage], progress: Progress<'
     futures::stream::iter(work).buffered(PARALLEL_BUILDS).collect().await
 }
 
+/// Takes out of `images` those that only need pulling, and that none of the `first` tasks wants. A build is never left
+/// for later: it may fail, and it would take the agents' CPUs.
+pub async fn take_later_pulls(store: &Store, images: &mut Vec<JobImage>, first: &[Task]) -> Vec<JobImage> {
+    let mut checks = check_all(store, images).await.into_iter();
+    let can_wait = |image: &mut JobImage| {
+        let is_to_pull = checks.next().is_some_and(|check| check.is_ok_and(|it| matches!(it.status, Status::WillPull)));
+        is_to_pull && !first.iter().any(|task| image.tasks.contains(&task.dir_name))
+    };
+    images.extract_if(.., can_wait).collect()
+}
+
+/// One at a time, in order. A trial whose image could not be had here tries again, and reports that.
+pub async fn pull_ahead(store: Store, images: Vec<JobImage>) {
+    for image in images {
+        if let Err(error) = obtain(&store, &image, store.check(&image.source).await, &|_| {}).await {
+            tracing::debug!(%error, "an image was not pulled ahead");
+        }
+    }
+}
+
 async fn obtain(store: &Store, image: &JobImage, check: Result<Check>, progress: Progress<'_>) -> Result<Check> {
     let JobImage { source, tasks, timeout } = image;
     let log = Cache::open()?.logs().join(format!("{}-{}.log", tasks[0], short_hash([source.to_string()])));

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use futures::future::try_join_all;
 
-use super::images::{Wanted, wanted};
+use super::images::{Wanted, is_image_of_verifier, wanted};
 use crate::config::{Experiment, Host};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -38,6 +38,27 @@ impl PinnedImages {
         Ok(wanted.into_iter().map(|wanted| wanted.key).zip(images).collect())
     }
 
+    /// The job has settled others under their keys.
+    pub async fn of_earlier_verifiers(
+        &self,
+        experiment: &Experiment,
+        host: &Host,
+        task: &Task,
+        log: &Path,
+    ) -> Result<TaskImages> {
+        let mut wanted = wanted(&self.store, experiment, host, task)?;
+        wanted.retain(|wanted| is_image_of_verifier(&wanted.key));
+        let images = try_join_all(wanted.iter().map(|wanted| self.obtain(wanted, log))).await?;
+        Ok(wanted.into_iter().map(|wanted| wanted.key).zip(images).collect())
+    }
+
+    async fn obtain(&self, wanted: &Wanted, log: &Path) -> Result<ImageRecord> {
+        let image = self.store.obtain(&wanted.source, log, wanted.timeout).await?;
+        let built = is_demo_base(&wanted.source) || !matches!(&wanted.source, Source::Named(_));
+        let Image { id, reference, digest, content, inputs } = image;
+        Ok(ImageRecord { id, reference, digest, built, content: Some(content), inputs })
+    }
+
     async fn image(&self, task: &Task, wanted: &Wanted, log: &Path) -> Result<ImageRecord> {
         let by_task = || self.by_task.lock().unwrap();
         let recorded = by_task().get(&task.dir_name).and_then(|images| images.get(&wanted.key)).cloned();
@@ -46,11 +67,7 @@ impl PinnedImages {
         {
             return Ok(recorded.clone());
         }
-        let image = self.store.obtain(&wanted.source, log, wanted.timeout).await?;
-        let is_demo_base = matches!(&wanted.source, Source::Named(name) if name == DEMO_BASE);
-        let built = is_demo_base || !matches!(&wanted.source, Source::Named(_));
-        let Image { id, reference, digest, content, inputs } = image;
-        let image = ImageRecord { id, reference, digest, built, content: Some(content), inputs };
+        let image = self.obtain(wanted, log).await?;
         let Some(recorded) = recorded else {
             let mut by_task = by_task();
             return Ok(by_task
@@ -61,7 +78,7 @@ impl PinnedImages {
                 .clone());
         };
         // The demo's base is unpacked from pinned packages, so two of it differ only in their files' times.
-        let accepts_rebuild = self.accepts_rebuilds || is_demo_base;
+        let accepts_rebuild = self.accepts_rebuilds || is_demo_base(&wanted.source);
         if image.has_same_content(&recorded) || (accepts_rebuild && image.is_same_as(&recorded)) {
             return Ok(image);
         }
@@ -83,4 +100,8 @@ impl PinnedImages {
         let message = format!("this job began with {} as {before}, which is now {now}", wanted.source);
         Err(Error::input(message).hint("put the first image back into the engine, or start a new job"))
     }
+}
+
+fn is_demo_base(source: &Source) -> bool {
+    matches!(source, Source::Named(name) if name == DEMO_BASE)
 }

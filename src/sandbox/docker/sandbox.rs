@@ -14,14 +14,15 @@ use tokio::sync::OnceCell;
 use super::bridge::Bridge;
 use super::containers::Containers;
 use super::fence::Fence;
+use super::headroom::Headroom;
 use super::session::Session;
-use super::{conditions, image_tests, quick_copy};
+use super::{conditions, crash, image_tests, quick_copy};
 use crate::config::Secrets;
 use crate::engine::{ServiceFacts, ToolContainer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::fetch::blocking;
 use crate::network::RouteWatch;
-use crate::record::{Conditions, ServiceReadBack, TaskImages};
+use crate::record::{Conditions, ServiceReadBack, TaskImages, Time};
 use crate::runtime::{Part, Runtime, Warden};
 use crate::sandbox::interface::{BRIDGE, Fill, ROOT};
 use crate::sandbox::paths::{AGENT_LOGS, ARTIFACT_LOGS, RECEIPTS, TESTS, VERIFIER_LOGS};
@@ -37,6 +38,7 @@ pub struct DockerSandbox {
     containers: Arc<Containers>,
     fence: Fence,
     bridge: Bridge,
+    headroom: Headroom,
     workdir: String,
     /// Of the project's images, by their IDs.
     image_contents: BTreeMap<String, String>,
@@ -55,6 +57,7 @@ impl DockerSandbox {
             containers,
             fence,
             bridge: Bridge::new(runtime),
+            headroom: Headroom::default(),
             workdir,
             image_contents: images
                 .values()
@@ -97,6 +100,20 @@ impl DockerSandbox {
 
     async fn open(&self, user: Option<&str>, ops: &[Op]) -> Result<Session> {
         Session::in_main(&self.containers, user, ops).await
+    }
+
+    async fn keep_house(&self, user: Option<&str>, ops: &[Op]) -> Result<Vec<Reply>> {
+        let mut tries = 0;
+        loop {
+            let mut session = self.open(user, ops).await?;
+            let exec = session.exec_id();
+            tries += 1;
+            let outcome = session.answers().await;
+            let lost_its_stream = outcome.as_ref().is_err_and(|error| error.kind == Kind::Failed);
+            if !lost_its_stream || tries == HOUSEKEEPING_TRIES || !self.ends_soon(&exec).await {
+                return outcome;
+            }
+        }
     }
 
     /// Whether a warden whose stream was lost ends soon. Until it has, it could undo what follows it.
@@ -178,8 +195,10 @@ impl Sandbox for DockerSandbox {
         if !self.give_warden(facts).await? {
             return Err(Error::rejected(format!("the service {service} does not run")));
         }
-        let run = run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER);
-        Ok(Box::new(Session::open(&self.containers, &facts.id, warden::PROGRAM, user, &[Op::Outlast, run]).await?))
+        // What must run only once waits for the warden that a dead runner left at it.
+        let mut ops = Vec::from_iter(command.receipt.is_some().then_some(Op::Outlast));
+        ops.push(run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER));
+        Ok(Box::new(Session::open(&self.containers, &facts.id, warden::PROGRAM, user, &ops).await?))
     }
 
     async fn start_bridge(&self, parts: &[Part], mut before: Vec<Op>, command: Command) -> Result<Box<dyn Process>> {
@@ -187,18 +206,22 @@ impl Sandbox for DockerSandbox {
         Ok(Box::new(self.bridge.start(&self.fence, parts, &before).await?))
     }
 
-    async fn perform(&self, user: Option<&str>, ops: Vec<Op>) -> Result<Vec<Reply>> {
-        let mut tries = 0;
-        loop {
-            let mut session = self.open(user, &ops).await?;
-            let exec = session.exec_id();
-            tries += 1;
-            let outcome = session.answers().await;
-            let lost_its_stream = outcome.as_ref().is_err_and(|error| error.kind == Kind::Failed);
-            if !lost_its_stream || tries == HOUSEKEEPING_TRIES || !self.ends_soon(&exec).await {
-                return outcome;
-            }
+    async fn perform(&self, user: Option<&str>, mut ops: Vec<Op>) -> Result<Vec<Reply>> {
+        if self.headroom.is_raised() && ops.pop_if(|last| *last == Op::Thaw).is_some() {
+            let replies = self.keep_house(user, &ops).await?;
+            return self.headroom.lower_and_thaw(&self.containers).await.map(|()| replies);
         }
+        let outcome = self.keep_house(user, &ops).await;
+        let may_freeze = ops.iter().any(|op| matches!(op, Op::Still { .. } | Op::Outlast));
+        if outcome.is_err() && may_freeze && self.containers.is_full().await {
+            self.headroom.raise(&self.containers).await?;
+            return self.keep_house(user, &ops).await;
+        }
+        outcome
+    }
+
+    fn was_full(&self) -> bool {
+        self.headroom.is_raised()
     }
 
     async fn start_guard(&self, spare: Spare) -> Result<Box<dyn Process>> {
@@ -234,6 +257,11 @@ impl Sandbox for DockerSandbox {
     async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>> {
         if service == MAIN_SERVICE {
             return Ok(Some(Box::new(self.open(Some(ROOT), &[op]).await?)));
+        }
+        if service == BRIDGE {
+            let bridge = self.container_for_transfer(BRIDGE)?;
+            let session = Session::open(&self.containers, &bridge, &self.containers.warden, Some(ROOT), &[op]).await?;
+            return Ok(Some(Box::new(session)));
         }
         let sidecar = self.service(service)?;
         if !self.give_warden(sidecar).await? {
@@ -314,6 +342,10 @@ impl Sandbox for DockerSandbox {
 
     async fn settled_loss(&self) -> Result<Option<Loss>> {
         self.containers.settled_loss().await
+    }
+
+    async fn crashed_sidecar(&self, recorded: &[ServiceReadBack], since: Time) -> Result<Option<String>> {
+        crash::of_any_sidecar(&self.containers.engine, recorded, since).await
     }
 
     async fn save_logs(&self, folder: &Path, secrets: &Secrets) -> Result<()> {

@@ -175,6 +175,10 @@ impl Sandboxes for DockerSandboxes {
         self.images.of_task(&self.experiment, &self.host, task, build_log).await
     }
 
+    async fn images_of_earlier_verifiers(&self, task: &Task, build_log: &Path) -> Result<TaskImages> {
+        self.images.of_earlier_verifiers(&self.experiment, &self.host, task, build_log).await
+    }
+
     fn settled_images(&self) -> BTreeMap<String, TaskImages> {
         self.images.recorded()
     }

@@ -22,6 +22,8 @@ use crate::warden::{self, Control, Exit, ExitReport, LASTING, Op, PULSE_SEC, RES
 const BACKSTOP: Duration = Duration::from_secs(10);
 const KILLED: i32 = 137;
 const SILENCE: Duration = Duration::from_secs(SILENCE_SEC);
+/// A timer that fires so late shows that the runner was suspended. What has come meanwhile takes a moment to be seen.
+const LATE: Duration = Duration::from_secs(2);
 const HOUSEKEEPING: Duration = Duration::from_secs(120);
 
 /// Dropping it early closes the warden's stdin, which ends its command and freezes the agent.
@@ -47,6 +49,37 @@ pub struct Session {
     started: Instant,
     has_started: bool,
     _pulse: JoinSet<()>,
+}
+
+/// How long a warden may take, and how much longer to end.
+struct Patience {
+    limit: Duration,
+    margin: Duration,
+}
+
+impl Patience {
+    const HOUSEKEEPING: Self = Self { limit: HOUSEKEEPING, margin: Duration::ZERO };
+
+    /// Each kind is named, so that a new one which lasts cannot pass for housekeeping.
+    fn with(op: &Op) -> Self {
+        match op {
+            Op::Run { command } => {
+                Self { limit: command.limit_ms.map_or(FOR_EVER, Duration::from_millis), margin: BACKSTOP }
+            }
+            Op::Guard { .. } | Op::Sentinel { .. } | Op::Outlast | Op::Browse | Op::Desk | Op::Relay { .. } => {
+                Self { limit: FOR_EVER, margin: BACKSTOP }
+            }
+            Op::Watch { .. } => Self { limit: FOR_EVER, margin: HOUSEKEEPING },
+            Op::Directory { .. } | Op::Workdir { .. } | Op::OpenUp { .. } | Op::Remove { .. } | Op::Write { .. } => {
+                Self::HOUSEKEEPING
+            }
+            Op::MakeExecutable { .. } | Op::Link { .. } | Op::Put { .. } | Op::Pack { .. } | Op::Substitute { .. } => {
+                Self::HOUSEKEEPING
+            }
+            Op::CheckBare { .. } | Op::CheckExists { .. } | Op::Measure { .. } | Op::Reach { .. } => Self::HOUSEKEEPING,
+            Op::Still { .. } | Op::Thaw | Op::WarmUp { .. } | Op::Fence { .. } => Self::HOUSEKEEPING,
+        }
+    }
 }
 
 impl Session {
@@ -99,16 +132,11 @@ impl Session {
         return_slot: Option<ReturnSlot>,
         ops: &[Op],
     ) -> Self {
-        let mut name = String::new();
-        let (limit, margin) = match ops.last() {
-            Some(Op::Run { command }) => {
-                name = command.argv[..command.argv.len().min(2)].join(" ");
-                (command.limit_ms.map_or(FOR_EVER, Duration::from_millis), BACKSTOP)
-            }
-            Some(Op::Guard { .. } | Op::Outlast | Op::Browse) => (FOR_EVER, BACKSTOP),
-            Some(Op::Watch { .. }) => (FOR_EVER, HOUSEKEEPING),
-            _ => (HOUSEKEEPING, Duration::ZERO),
+        let name = match ops.last() {
+            Some(Op::Run { command }) => command.argv[..command.argv.len().min(2)].join(" "),
+            _ => String::new(),
         };
+        let Patience { limit, margin } = ops.last().map_or(Patience::HOUSEKEEPING, Patience::with);
         let started = Instant::now();
         let mut session = Self {
             containers: containers.clone(),
@@ -170,11 +198,32 @@ impl Session {
 
     async fn receive(&mut self) {
         let containers = self.containers.clone();
-        match timeout_at(self.backstop.min(self.heard_at + SILENCE), self.stream().receive()).await {
+        let give_up = self.backstop.min(self.heard_at + SILENCE);
+        let mut heard = timeout_at(give_up, self.stream().receive()).await;
+        if heard.is_err() && give_up.elapsed() > LATE {
+            heard = timeout_at(Instant::now() + LATE, self.stream().receive()).await;
+        }
+        match heard {
             Ok(true) => self.heard_at = Instant::now(),
-            Ok(false) => self.inquiry = Some(confirm_killed(containers, self.exec_id(), self.unheard()).boxed()),
+            Ok(false) => {
+                let inquiry = confirm_killed(containers, self.exec_id(), self.unheard());
+                self.inquire_unless_full(inquiry);
+            }
             Err(_) => self.inquiry = Some(confirm_stopped(containers, self.container.clone(), self.unheard()).boxed()),
         }
+    }
+
+    /// What fills a container to its limit of processes keeps its own commands from starting.
+    fn inquire_unless_full(&mut self, inquiry: impl Future<Output = Result<ExitReport>> + Send + 'static) {
+        let containers = self.containers.clone();
+        let may_be_full = !self.has_started && self.container == containers.project.main();
+        let inquiry = async move {
+            if may_be_full && containers.is_full().await {
+                return Err(Error::rejected("the container is at its limit of processes"));
+            }
+            inquiry.await
+        };
+        self.inquiry = Some(inquiry.boxed());
     }
 
     /// The report, if the agent turns out to have silenced the warden.
@@ -228,7 +277,14 @@ impl Process for Session {
                 self.inquiry = Some(std::future::ready(outcome.clone()).boxed());
                 return outcome.map(|report| Reply::Ended { report });
             }
-            match self.stream().take_reply()? {
+            let reply = match self.stream().take_reply() {
+                Ok(reply) => reply,
+                Err(error) => {
+                    self.inquire_unless_full(std::future::ready(Err(error)));
+                    continue;
+                }
+            };
+            match reply {
                 None => self.receive().await,
                 Some(Reply::Alive) => {}
                 Some(Reply::Started) => {
@@ -283,4 +339,14 @@ async fn confirm_stopped(containers: Arc<Containers>, container: String, report:
         return Ok(report);
     }
     Err(Error::failed("the engine's stream to a command fell silent"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_desk_for_submissions_outlasts_the_longest_trial() {
+        assert!(Patience::with(&Op::Desk).limit > Duration::from_secs(24 * 3600));
+    }
 }

@@ -4,6 +4,7 @@ mod browse;
 mod machine;
 mod process;
 mod sandbox;
+mod sentinel;
 mod shell;
 mod watch;
 mod world;

@@ -50,6 +50,7 @@ impl MemoryProcess {
             status: 0,
             stdout: Vec::new(),
             started: Instant::now(),
+            stood_before: Duration::ZERO,
             is_over: false,
         };
         let earlier_exit = warden.begin()?;
@@ -132,6 +133,8 @@ struct Warden {
     status: u64,
     stdout: Vec<u8>,
     started: Instant,
+    /// What the container's agent had stood by the start.
+    stood_before: Duration,
     is_over: bool,
 }
 
@@ -143,6 +146,7 @@ impl Warden {
             let container = world.running(&self.container)?;
             let earlier = receipt.and_then(|path| Exit::take(&mut container.read(path)?));
             self.is_over = earlier.is_some();
+            self.stood_before = container.stood_by_now();
             if earlier.is_none() {
                 container.processes.push(self.process(self.pid, false));
             }
@@ -215,6 +219,7 @@ impl Warden {
         let has_exited = matches!(exit, Some(Exit::Status { .. }));
         self.machine.change(|world| {
             let earlier = world.note_run(&self.container);
+            let stood = world.containers.get(&self.container).map(Container::stood_by_now);
             world.runs.push(Run {
                 earlier,
                 trial: self.trial.clone(),
@@ -223,6 +228,7 @@ impl Warden {
                 owner: self.command.owner,
                 has_receipt: self.command.receipt.is_some(),
                 length: self.started.elapsed(),
+                frozen: stood.unwrap_or(Duration::MAX).saturating_sub(self.stood_before),
                 has_exited,
             });
             let Ok(container) = self.own_container(world) else { return };

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 
 use super::browse::MemoryBrowser;
 use super::process::MemoryProcess;
+use super::sentinel::MemorySentinel;
 use super::watch::MemoryWatch;
 use super::world::Container;
 use super::{Call, Machine, World};
@@ -201,6 +202,12 @@ impl Sandbox for MemorySandbox {
     async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>> {
         if let Op::Watch { plan, .. } = op {
             return Ok(Some(Box::new(MemoryWatch::begin(&self.machine, self.id_of(service)?, plan.services).await?)));
+        }
+        if op == Op::Desk {
+            return Ok(None);
+        }
+        if let Op::Sentinel { .. } = op {
+            return Ok(Some(Box::new(MemorySentinel::begin(&self.machine, self.id_of(service)?).await?)));
         }
         Ok(Some(Box::new(MemoryBrowser::of_container(&self.machine, self.id_of(service)?).await?)))
     }

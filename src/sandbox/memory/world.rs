@@ -5,6 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::error::{Error, Kind, Result};
 use crate::sandbox::Role;
 use crate::task::Network;
@@ -27,6 +29,9 @@ pub struct Container {
     pub starts: u32,
     pub fence: Option<Network>,
     pub processes: Vec<RunningProcess>,
+    frozen_at: Option<Instant>,
+    /// From each freeze to its thaw.
+    stood: Duration,
     /// `None` is a folder.
     pub(super) files: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
@@ -49,6 +54,8 @@ pub struct Run {
     pub owner: Owner,
     pub has_receipt: bool,
     pub length: Duration,
+    /// For how much of that the agent was frozen.
+    pub frozen: Duration,
     /// Whether it ended by itself.
     pub has_exited: bool,
     /// The runs whose work its container held, also through a checkpoint, by their places in `World::runs`.
@@ -71,6 +78,8 @@ impl World {
             starts: 1,
             fence: None,
             processes: Vec::new(),
+            frozen_at: None,
+            stood: Duration::ZERO,
             files: BTreeMap::new(),
         };
         self.containers.insert(id.clone(), container);
@@ -118,7 +127,12 @@ impl Container {
         self.files.insert(path.as_ref().to_owned(), content);
     }
 
+    pub fn stood_by_now(&self) -> Duration {
+        self.stood + self.frozen_at.map(|at| at.elapsed()).unwrap_or_default()
+    }
+
     pub fn freeze_agent(&mut self) {
+        self.frozen_at.get_or_insert_with(Instant::now);
         self.processes.iter_mut().filter(|it| it.owner == Owner::Agent).for_each(|it| it.is_frozen = true);
     }
 
@@ -138,12 +152,14 @@ impl Container {
             }
             Op::Still { kill, .. } => return Some(Reply::Stilled { census: self.still(kill) }),
             Op::Thaw => {
+                self.stood = self.stood_by_now();
+                self.frozen_at = None;
                 for process in self.processes.iter_mut().filter(|process| process.is_frozen) {
                     process.is_frozen = false;
                     process.thaws += 1;
                 }
             }
-            Op::LinkNohup { .. } => {}
+            Op::Link { .. } => {}
             Op::Outlast | Op::Reach { .. } | Op::Measure { .. } | Op::WarmUp { .. } => {}
             _ => unreachable!("{op:?} has a method of its own"),
         }
@@ -157,6 +173,7 @@ impl Container {
             return Census { frozen, ..Census::default() };
         }
         self.processes.retain(|process| !process.is_frozen);
+        self.perform(Op::Thaw);
         Census { killed: frozen.len() as u64, ..Census::default() }
     }
 

@@ -1,6 +1,7 @@
-"""Runs one of Harbor's agent classes for the runner. Given a file with a `build` order, it only tries that."""
+"""Runs one of Harbor's agent classes for the runner. Given a file with `build` orders, it only tries those."""
 
 import asyncio
+import faulthandler
 import gc
 import json
 import os
@@ -9,7 +10,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lhtb_bridge import signals
 from lhtb_bridge.channel import Channel
+from lhtb_bridge.timing import StandingLoop
 
 if TYPE_CHECKING:
     from lhtb_bridge.driver import Driver
@@ -48,8 +51,12 @@ async def main() -> None:
         channel.listen()
         await serve(channel)
         return
-    with channel.carrying_out() as outcome:
-        outcome["about"] = build(json.loads(Path(sys.argv[1]).read_bytes()), channel).about()
+    for key, order in json.loads(Path(sys.argv[1]).read_bytes()):
+        with channel.carrying_out() as outcome:
+            outcome["key"] = key
+            outcome["about"] = build(order, channel).about()
 
 
-asyncio.run(main())
+faulthandler.enable()
+signals.end_on_any()
+asyncio.run(main(), loop_factory=StandingLoop)

@@ -3,6 +3,7 @@
 use crate::compose::MAIN;
 use crate::engine::{ContainerState, Engine};
 use crate::error::Result;
+use crate::sandbox::docker::crash::describe_death;
 use crate::sandbox::{Loss, LossKind};
 
 /// What the engine reports after SIGKILL, after SIGTERM, and for a container that it lost in its own restart.
@@ -18,7 +19,7 @@ pub(super) struct Started<'a> {
 }
 
 impl Started<'_> {
-    /// A sidecar that has ended by itself is no loss: that is part of the task, and may be the agent's doing.
+    /// A sidecar that has ended by itself is no loss: that is part of the task, and is not made good by a new start.
     pub async fn loss(&self, engine: &Engine) -> Result<Option<Loss>> {
         let kind = match engine.container_state(self.id).await? {
             None | Some(ContainerState { being_removed: true, .. }) => LossKind::Removed,
@@ -35,11 +36,4 @@ impl Started<'_> {
 
 pub(super) fn looks_stopped(exit_status: i64) -> bool {
     STATUSES_OF_A_STOP.contains(&exit_status)
-}
-
-async fn describe_death(engine: &Engine, id: &str, state: &ContainerState) -> String {
-    let memory = if state.oom_killed { ", out of memory" } else { "" };
-    let log = engine.log_tail(id, 10).await.unwrap_or_default();
-    let output = if log.trim().is_empty() { String::new() } else { format!(": its last output: {:.2000}", log.trim()) };
-    format!("with status {}{memory}{output}", state.exit_code)
 }

@@ -7,6 +7,7 @@ mod logs;
 mod loss;
 mod namespaces;
 mod plan;
+mod proxies;
 mod read_back;
 mod up;
 
@@ -24,7 +25,7 @@ use self::plan::Plan;
 use super::firewall::{Fenced, Firewall, Namespace};
 use crate::compose::{CheckedProject, Condition, Definition, MAIN};
 use crate::config::Secrets;
-use crate::engine::{Engine, NewService, ServiceFacts, Status};
+use crate::engine::{Engine, Limits, NewService, ServiceFacts, Status};
 use crate::error::{Context, Error, Result};
 use crate::record::ServiceReadBack;
 use crate::sandbox::{Loss, LossKind};
@@ -67,8 +68,13 @@ impl Project {
             let id = created.context(|| format!("cannot create the network of the service {name}"))?;
             plan.holders.insert(name.clone(), id);
         }
+        let direct_hosts = proxies::direct_hosts(engine, checked, &plan).await?;
         for name in checked.start_order() {
-            let created = engine.create_service(&plan.service(name, &containers)?).await;
+            let mut service = plan.service(name, &containers)?;
+            if let Some(direct_hosts) = &direct_hosts {
+                proxies::give(engine, &mut service, direct_hosts).await?;
+            }
+            let created = engine.create_service(&service).await;
             containers.insert(name.to_owned(), created.context(|| format!("cannot create the service {name}"))?);
         }
         fence_holders(engine, &plan, firewall, policy).await?;
@@ -134,6 +140,11 @@ impl Project {
         let started = up::start_all(engine, definition, &stopped, detached.as_ref()).await;
         started.context(|| "its stopped containers do not start")?;
 
+        // An earlier runner may have raised it to freeze the agent.
+        let process_limit = Limits::of(&definition.services[MAIN]).pids;
+        if process_limit > 0 {
+            engine.limit_processes(&containers[MAIN], process_limit).await?;
+        }
         let mut services = BTreeMap::new();
         for ServiceReadBack { service, container_id, .. } in recorded {
             let facts = engine.service_facts(container_id).await?;
@@ -212,11 +223,7 @@ impl Project {
 
     /// Everything by which its services know each other.
     pub fn names_and_addresses(&self) -> Vec<String> {
-        let names = self.definition.services.iter().flat_map(|(name, service)| {
-            let aliases = service.networks.values().flat_map(|attachment| &attachment.aliases);
-            let linked = service.linked_services().map(|(_, alias)| alias.to_owned());
-            [name].into_iter().chain(&service.container_name).chain(aliases).cloned().chain(linked)
-        });
+        let names = self.definition.host_names();
         names.chain(self.namespaces().into_iter().flat_map(|it| it.addresses).map(|it| it.to_string())).collect()
     }
 

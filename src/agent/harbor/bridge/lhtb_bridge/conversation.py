@@ -1,4 +1,4 @@
-"""Terminus-2's conversation, as a series of changes among a wake's events."""
+"""Terminus-2's conversation, as a series of changes among the events of its wakes."""
 
 import copy
 from dataclasses import dataclass, field
@@ -17,16 +17,17 @@ class Conversation:
     turns: int = 0
 
     @classmethod
-    def replay(cls, changes: list[Message]) -> "Conversation":
+    def replay(cls, wakes: list[list[Message]]) -> "Conversation":
         """A change counts once its last line is there, which a killed runner may not have written."""
         conversation = cls()
-        messages: list[Any] = []
-        for change in changes:
-            if "add" in change:
-                messages[change["at"] :] = [change["add"]]
-            else:
-                del messages[change["length"] :]
-                conversation = cls(list(messages), change["prompt"], change["is_confirming"], change["turns"])
+        for changes in wakes:
+            messages = list(conversation.messages)
+            for change in changes:
+                if "add" in change:
+                    messages[change["at"] :] = [change["add"]]
+                else:
+                    del messages[change["length"] :]
+                    conversation = cls(list(messages), change["prompt"], change["is_confirming"], change["turns"])
         return conversation
 
     def save(self, saved: "Conversation", channel: Channel) -> "Conversation":

@@ -16,6 +16,11 @@ class InstalledDriver(Driver):
 
     kept_output_bytes = 1 << 20
     execs_are_commands = False
+    calls_from_container = True
+
+    def can_take_route(self, agent_class: type[BaseAgent], model_name: str) -> bool:
+        # Any other program would look for the route's own provider, and not for the gateway.
+        return bool(agent_class.capabilities.base_url)
 
     async def set_up(self, order: Message) -> None:
         if order["again"]:
@@ -25,6 +30,17 @@ class InstalledDriver(Driver):
 
 
 class ClaudeCodeDriver(InstalledDriver):
+    agent: Any
+
+    def __init__(self, agent_class: type[BaseAgent], order: Message, channel: Channel) -> None:
+        super().__init__(agent_class, order, channel)
+        if note_hook := order["trial"]["note_hook"]:
+            settings = self.agent._base_settings
+            hook = {"type": "command", "command": note_hook}
+            settings.setdefault("hooks", {}).setdefault("PostToolUse", []).append({"hooks": [hook]})
+            # Only with this does the class pass its settings on.
+            self.agent._config = settings
+
     def arguments(self, agent_class: type[BaseAgent]) -> dict[str, Any]:
         arguments = super().arguments(agent_class)
         # A wake that it has scheduled would keep it alive after its result.

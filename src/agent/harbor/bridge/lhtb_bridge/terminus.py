@@ -1,6 +1,7 @@
 """What Terminus-2 needs to last through phases and faults. It uses private names of the pinned Harbor."""
 
 import contextlib
+import copy
 import uuid
 from typing import Any
 from unittest.mock import patch
@@ -8,6 +9,7 @@ from unittest.mock import patch
 import litellm
 from harbor.agents.base import BaseAgent
 from harbor.agents.terminus_2.tmux_session import TmuxSession
+from harbor.llms.utils import validate_hosted_vllm_model_config
 from harbor.models.agent.context import AgentContext
 
 from .channel import Channel, Message
@@ -36,19 +38,28 @@ class TerminusDriver(Driver):
         self._saved = Conversation()
         self._turns = 0
 
+    def can_take_route(self, agent_class: type[BaseAgent], model_name: str) -> bool:
+        # On that route the class wants a `model_info`, and a name without a vendor.
+        try:
+            if model_name.startswith("hosted_vllm/"):
+                validate_hosted_vllm_model_config(model_name, self.order["kwargs"].get("model_info"))
+        except ValueError:
+            return False
+        return True
+
     def arguments(self, agent_class: type[BaseAgent]) -> dict[str, Any]:
         arguments = super().arguments(agent_class)
         # LiteLLM may know the size of the model's context only by the name that the user gave.
-        if not arguments.get("model_info") and self.order["given_model"] != self.order["model"]:
+        if not arguments.get("model_info") and self.model and self.model.given != self.model_name:
             with contextlib.suppress(Exception):
-                arguments["model_info"] = dict(litellm.get_model_info(self.order["given_model"]))
+                arguments["model_info"] = dict(litellm.get_model_info(self.model.given))
         return arguments
 
     def about(self) -> Message:
-        return {**super().about(), "resumes": True}
+        return {**super().about(), "resumes": True, "may_forget": False}
 
     async def set_up(self, order: Message) -> None:
-        with self.acting_as(order["user"]):
+        with self.acting_on(order):
             await self._open_shell()
 
     async def _open_shell(self) -> None:
@@ -89,7 +100,7 @@ class TerminusDriver(Driver):
     def _going_on(self, run_loop: Any, order: Message) -> Any:
         async def wrapped(initial_prompt: str, chat: Any, original_instruction: str = "") -> None:
             earlier = Conversation.replay(order["changes"])
-            self._saved = Conversation()
+            self._saved = copy.deepcopy(earlier)
             self._turns = earlier.turns if order["goes_on"] == "interrupted" else 0
             self.agent._max_episodes = self._most_turns - self._turns
             if earlier.messages:
@@ -116,6 +127,8 @@ class TerminusDriver(Driver):
 
     def _saving(self, ask_model: Any) -> Any:
         async def wrapped(chat: Any, prompt: str, *rest: Any, **named: Any) -> Any:
+            if note := self.channel.tracker.take_note() or await self.take_news():
+                prompt = f"{prompt}\n\n{note}"
             self._save(Conversation(chat.messages, prompt, self.agent._pending_completion, self._turns))
             answer = await ask_model(chat, prompt, *rest, **named)
             self._turns += 1
