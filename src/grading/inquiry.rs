@@ -89,9 +89,9 @@ impl<'a> Inquiry<'a> {
             return Ok(false);
         };
         self.record.causes.push("a service of the agent's was at work when a test was opened".to_owned());
-        let Some(run) = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await? else {
-            return Ok(false);
-        };
+        let run = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await?;
+        // Only a second run that was watched can clear it.
+        let Some(run) = run else { return Ok(true) };
         let Some(seen) = &run.seen else { return Ok(true) };
         Ok(Authorship { run: &run, seen, first_seen, own_files: &HashSet::new() }.read_by_service().is_some())
     }

@@ -34,6 +34,8 @@ pub struct Activity {
     samples: VecDeque<(Instant, [Deeds; 3])>,
     /// How many have been taken, with those that are forgotten.
     count: usize,
+    /// In all samples together.
+    pub bytes_read_by_services: u64,
 }
 
 struct Followed {
@@ -70,7 +72,7 @@ impl Activity {
             (process.pid, followed)
         };
         let processes = table.processes.iter().map(follow).collect();
-        Self { processes, last_pid: None, samples: VecDeque::new(), count: 0 }
+        Self { processes, last_pid: None, samples: VecDeque::new(), count: 0, bytes_read_by_services: 0 }
     }
 
     pub fn pids_of(&self, author: Author) -> Vec<i32> {
@@ -98,6 +100,7 @@ impl Activity {
                 deeds[author as usize].add(latest);
             }
         }
+        self.bytes_read_by_services += deeds[Author::Services as usize].bytes_read;
         self.samples.push_back((now, deeds));
         if self.samples.len() > MAX_SAMPLES {
             self.samples.pop_front();
@@ -123,13 +126,19 @@ impl Activity {
         sum
     }
 
-    /// The author that has just run and holds the file open, if there is only one.
-    pub fn holder(&self, path: &Path, access: Access) -> Option<Author> {
+    /// The author that has just run and holds the file open to write, if there is only one.
+    pub fn writer(&self, path: &Path) -> Option<Author> {
         let recent = self.processes.iter().filter(|(_, it)| it.last_ran.elapsed() < RECENTLY).take(MAX_LOOKED_AT);
-        let holds = |pid: i32| descriptors::open_files(pid).iter().any(|it| it.path == path && it.allows(access));
-        let mut holders = recent.filter_map(|(&pid, it)| it.author.filter(|_| holds(pid)));
-        let first = holders.next()?;
-        holders.all(|other| other == first).then_some(first)
+        let mut writers = recent.filter_map(|(&pid, it)| it.author.filter(|_| holds(pid, path, Access::Write)));
+        let first = writers.next()?;
+        writers.all(|other| other == first).then_some(first)
+    }
+
+    /// Whether a service holds the file open to read. On a busy machine, it may have last run long ago.
+    pub fn has_service_as_reader(&self, path: &Path) -> bool {
+        let mut services = Vec::from_iter(self.processes.iter().filter(|(_, it)| it.author == Some(Author::Services)));
+        services.sort_by_key(|(_, process)| std::cmp::Reverse(process.last_ran));
+        services.into_iter().take(MAX_LOOKED_AT).any(|(&pid, _)| holds(pid, path, Access::Read))
     }
 
     fn find_new_processes(&mut self, now: Instant) {
@@ -193,6 +202,10 @@ impl Io {
         let counter = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
         Some(Self { bytes_read: counter("rchar: ")?, writes: counter("syscw: ")? })
     }
+}
+
+fn holds(pid: i32, path: &Path, access: Access) -> bool {
+    descriptors::open_files(pid).iter().any(|file| file.path == path && file.allows(access))
 }
 
 fn author_of(process: &Process) -> Option<Author> {

@@ -26,6 +26,8 @@ pub struct Attribution {
     ledger: Ledger,
     renamed_from: HashMap<u32, PathBuf>,
     looks_left: usize,
+    /// What the services had read before the kernel's queue was last emptied, and so before any notice that is still in it.
+    bytes_read_before_unheard: u64,
     /// The command lines of the daemons and the services, with the scripts that they name.
     programs: BTreeMap<Author, Vec<u8>>,
     /// What a service may have read or changed.
@@ -38,6 +40,7 @@ struct Pending {
     notice: Notice,
     sample: usize,
     heard_at: Instant,
+    /// Who held the file open to write.
     holder: Option<Author>,
 }
 
@@ -51,36 +54,54 @@ impl Attribution {
             ledger: Ledger::default(),
             renamed_from: HashMap::new(),
             looks_left: MAX_LOOKS_FOR_HOLDER,
+            bytes_read_before_unheard: 0,
             met_a_service: BTreeSet::new(),
             met_a_service_alone: BTreeSet::new(),
         }
     }
 
-    /// To be called often, also with nothing to tell.
-    pub fn hear(&mut self, notices: Vec<Notice>) {
-        let sample = self.activity.sample(!notices.is_empty());
+    /// To be called often, also with nothing to tell. `is_all` says that these notices emptied the kernel's queue.
+    pub fn hear(&mut self, notices: Vec<Notice>, is_all: bool) {
+        let bytes_read_before = self.bytes_read_before_unheard;
+        if is_all {
+            self.bytes_read_before_unheard = self.activity.bytes_read_by_services;
+        }
         let has_news = !notices.is_empty();
+        let sample = self.activity.sample(has_news);
         let mut holders = HashMap::new();
+        let mut read_files = BTreeSet::new();
         for notice in notices {
-            let may_be_open = notice.is(inotify::CREATED | inotify::MODIFIED | inotify::OPENED | inotify::READ);
-            let access = if notice.is(inotify::ANY_CHANGE) { Access::Write } else { Access::Read };
             let mut holder = None;
-            if may_be_open && !notice.is(inotify::OF_FOLDER) && self.looks_left > 0 {
-                holder = *holders.entry((notice.path.clone(), access)).or_insert_with(|| {
-                    self.looks_left -= 1;
-                    self.activity.holder(&notice.path, access)
-                });
+            if !notice.is(inotify::ANY_CHANGE) {
+                read_files.insert(notice.path.clone());
+            } else if notice.is(inotify::CREATED | inotify::MODIFIED) && !notice.is(inotify::OF_FOLDER) {
+                holder =
+                    *holders.entry(notice.path.clone()).or_insert_with(|| self.look(|it| it.writer(&notice.path))?);
             }
             self.pending.push_back(Pending { notice, sample, heard_at: Instant::now(), holder });
         }
+        // A read is counted only after its notice has gone out. So its reader still holds the file, or the next sample has it.
+        for path in &read_files {
+            if self.look(|it| it.has_service_as_reader(path)) == Some(true) {
+                self.met_a_service.insert(path.clone());
+            }
+        }
         if has_news {
-            // A write is counted only after its notice has gone out.
+            // A write is counted as late.
             std::thread::yield_now();
             self.activity.sample(true);
         }
+        let bytes_read = self.activity.bytes_read_by_services - bytes_read_before;
+        self.met_a_service.extend(read_files.into_iter().filter(|path| bytes_read >= bytes_of_first_read(path)));
         while let Some(pending) = self.pending.pop_front_if(|it| it.heard_at.elapsed() > KERNEL_TICK) {
             self.judge(pending);
         }
+    }
+
+    /// Looks at open files, unless that has been done too often.
+    fn look<T>(&mut self, look: impl FnOnce(&Activity) -> T) -> Option<T> {
+        self.looks_left = self.looks_left.checked_sub(1)?;
+        Some(look(&self.activity))
     }
 
     /// Returns the writes that the runner has to know of, and whether a service keeps a store.
@@ -119,10 +140,8 @@ impl Attribution {
     fn judge(&mut self, Pending { notice, sample, holder, .. }: Pending) {
         let deeds = self.activity.around(sample);
         if !notice.is(inotify::ANY_CHANGE) {
-            let wanted_bytes = fs::metadata(&notice.path).map_or(1, |file| file.len().clamp(1, 4096));
-            let may_have_read = deeds[Author::Services as usize].bytes_read >= wanted_bytes;
-            let is_alone = deeds[Author::Services as usize].ran && !deeds[Author::Tests as usize].ran;
-            if holder == Some(Author::Services) || may_have_read || is_alone {
+            // A read through memory is not counted.
+            if deeds[Author::Services as usize].ran && !deeds[Author::Tests as usize].ran {
                 self.met_a_service.insert(notice.path);
             }
             return;
@@ -161,6 +180,10 @@ impl Attribution {
     }
 }
 
+fn bytes_of_first_read(path: &Path) -> u64 {
+    fs::metadata(path).map_or(1, |file| file.len().clamp(1, 4096))
+}
+
 fn program_text(pid: i32) -> Vec<u8> {
     let command_line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let mut text = command_line.clone();
@@ -182,4 +205,88 @@ fn report(authors: &BTreeMap<PathBuf, Author>) -> Vec<(Blob, Author)> {
         writes.push((Blob(path.as_os_str().as_bytes().to_vec()), author));
     }
     writes
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+    use crate::inotify::Inotify;
+    use crate::process::{Process, Table};
+    use crate::protocol::Owner;
+
+    /// A service, and a watch that hears only when it is told to, as on a machine that seldom gives it a CPU.
+    struct Scene {
+        service: Child,
+        answer: tempfile::NamedTempFile,
+        inotify: Inotify,
+        attribution: Attribution,
+    }
+
+    impl Scene {
+        fn new() -> Self {
+            let answer = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&answer, "x".repeat(200)).unwrap();
+            let mut inotify = Inotify::open();
+            inotify.add(answer.path(), inotify::OPENED | inotify::READ);
+            let mut shell = Command::new("bash");
+            shell.env("ANSWER", answer.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut service = shell.spawn().unwrap();
+            tell(&mut service, ":");
+            let process = Process { owner: Owner::Agent, ..Process::read(service.id() as i32).unwrap() };
+            let attribution = Attribution::new(Activity::begin(&Table { processes: vec![process], complete: true }));
+            Self { service, answer, inotify, attribution }
+        }
+
+        fn hear(&mut self, is_all: bool) {
+            self.attribution.hear(self.inotify.read(0), is_all);
+        }
+
+        fn has_met_the_service(mut self) -> bool {
+            self.hear(true);
+            drop(self.service.stdin.take());
+            self.service.wait().unwrap();
+            self.attribution.met_a_service.contains(self.answer.path())
+        }
+    }
+
+    fn tell(shell: &mut Child, command: &str) {
+        writeln!(shell.stdin.as_ref().unwrap(), "{command}; echo").unwrap();
+        BufReader::new(shell.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        while Process::read(shell.id() as i32).unwrap().states != "S" {
+            std::thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn a_read_is_a_services_however_late_its_notice_is_heard() {
+        for hearings_between in 0..4 {
+            let mut scene = Scene::new();
+            tell(&mut scene.service, "read known < $ANSWER");
+            for hearing in 1..=hearings_between {
+                scene.attribution.hear(Vec::new(), hearing == 1);
+            }
+            assert!(scene.has_met_the_service(), "{hearings_between}");
+        }
+    }
+
+    #[test]
+    fn a_service_that_has_opened_a_file_and_got_no_further_has_met_it() {
+        let mut scene = Scene::new();
+        tell(&mut scene.service, "exec 3< $ANSWER");
+        let _tests_too = fs::File::open(&scene.answer).unwrap();
+        assert!(scene.has_met_the_service());
+    }
+
+    #[test]
+    fn what_a_service_read_earlier_is_not_the_file_that_the_tests_read() {
+        let mut scene = Scene::new();
+        tell(&mut scene.service, "read -N 500 own < /proc/self/maps");
+        scene.hear(true);
+        scene.hear(true);
+        fs::read(&scene.answer).unwrap();
+        assert!(!scene.has_met_the_service());
+    }
 }

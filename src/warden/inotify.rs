@@ -25,6 +25,7 @@ pub const OF_FOLDER: u32 = 0x4000_0000;
 const OVERFLOW: u32 = 0x4000;
 const ADD_TO_MASK: u32 = 0x2000_0000;
 const HEAD_BYTES: usize = 16;
+const MAX_NOTICE_BYTES: usize = HEAD_BYTES + 256;
 
 pub struct Inotify {
     file: Option<File>,
@@ -32,6 +33,8 @@ pub struct Inotify {
     paths: HashMap<i32, Vec<PathBuf>>,
     buffer: Vec<u8>,
     pub is_complete: bool,
+    /// Whether the last read may have left notices in the kernel's queue.
+    pub has_backlog: bool,
 }
 
 pub struct Notice {
@@ -50,7 +53,13 @@ impl Notice {
 impl Inotify {
     pub fn open() -> Self {
         let file = sys::open_inotify();
-        Self { is_complete: file.is_some(), file, paths: HashMap::new(), buffer: vec![0; 256 << 10] }
+        Self {
+            is_complete: file.is_some(),
+            has_backlog: false,
+            file,
+            paths: HashMap::new(),
+            buffer: vec![0; 256 << 10],
+        }
     }
 
     /// Watches a file, or a folder's own entries. A link is followed.
@@ -90,8 +99,10 @@ impl Inotify {
         // Polling no descriptor only waits.
         let descriptor = self.file.as_ref().map_or(-1, File::as_raw_fd);
         let is_ready = sys::readable(descriptor, timeout_ms);
+        self.has_backlog = false;
         let Some(mut file) = self.file.as_ref().filter(|_| is_ready) else { return Vec::new() };
         let length = file.read(&mut self.buffer).unwrap_or(0);
+        self.has_backlog = length + MAX_NOTICE_BYTES > self.buffer.len();
         let mut notices = Vec::new();
         let mut rest = &self.buffer[..length];
         while let Some((head, tail)) = rest.split_at_checked(HEAD_BYTES) {
