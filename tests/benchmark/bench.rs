@@ -8,8 +8,8 @@ mod checkpoints;
 mod floor;
 mod grading;
 mod record;
+mod reports;
 mod rounds;
-mod status;
 mod streaming;
 #[path = "../support/mod.rs"]
 mod support;
@@ -34,7 +34,8 @@ fn main() {
         ("timeline", timeline::measure),
         ("interim", timeline::measure_interim),
         ("grading", grading::measure),
-        ("status", status::measure),
+        ("status", reports::measure_status),
+        ("page", reports::measure_page),
         ("preflight", preflight),
         ("checkpoints", checkpoints::measure),
         ("bridge", bridge::measure),
@@ -86,17 +87,33 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Waits for a runner to succeed, and returns its peak resident memory in MiB.
-fn finish_for_peak_memory(runner: Background) -> f64 {
-    let peak = || -> Option<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", runner.pid())).ok()?;
-        status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()
-    };
-    let mut kib = 0.0;
-    while let Some(now) = peak() {
-        kib = now;
-        std::thread::sleep(Duration::from_millis(50));
+/// What a runner itself has used.
+#[derive(Default)]
+struct Usage {
+    /// Resident.
+    peak_mib: f64,
+    cpu_sec: f64,
+}
+
+impl Usage {
+    /// Waits for the runner to succeed.
+    fn of(runner: Background) -> Self {
+        let mut usage = Self::default();
+        while let Some(now) = Self::so_far(&format!("/proc/{}", runner.pid())) {
+            usage = now;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        runner.wait().exits(0);
+        usage
     }
-    runner.wait().exits(0);
-    kib / 1024.0
+
+    fn so_far(process: &str) -> Option<Self> {
+        const TICKS_IN_A_SECOND: f64 = 100.0;
+        let status = std::fs::read_to_string(format!("{process}/status")).ok()?;
+        let peak_kib: f64 = status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()?;
+        let stat = std::fs::read_to_string(format!("{process}/stat")).ok()?;
+        let user_and_system = stat.split(' ').skip(13).take(2);
+        let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+        Some(Self { peak_mib: peak_kib / 1024.0, cpu_sec: ticks / TICKS_IN_A_SECOND })
+    }
 }

@@ -6,7 +6,7 @@ use crate::support::images::{Images, ensure_base};
 use crate::support::provider::{PLAIN, Provider};
 use crate::support::trial::{GATE, open_gate};
 use crate::support::{BASE_IMAGE, Background, Scratch, docker, unique};
-use crate::{Goal, REPEATS, finish_for_peak_memory, median, row, timed};
+use crate::{Goal, REPEATS, Usage, median, row, timed};
 
 /// 1 GB in 20,000 files and 200 folders.
 pub const FILL_IMAGE: &str =
@@ -34,10 +34,11 @@ pub fn measure() {
     row("  what that adds", of(2, "stored_bytes") / 1e6, "MB", Some(Goal::Under(2.0)));
 
     let scratch = Scratch::new();
-    scratch.task("task", "", &write(2000, "much"), "true");
-    let peak = finish_for_peak_memory(Background::start(&mut scratch.job(&["--checkpoints", "final"])));
-    assert!(checkpoints(&scratch)[1]["stored_bytes"].as_f64() > Some(2e9));
-    row("2 GB changed: the runner's peak memory", peak, "MiB", Some(Goal::Under(150.0)));
+    scratch.task("task", "", &write(3000, "much"), "true");
+    let usage = Usage::of(Background::start(&mut scratch.job(&["--checkpoints", "final"])));
+    assert!(checkpoints(&scratch)[1]["stored_bytes"].as_f64() > Some(3e9));
+    row("3 GB changed: the runner's CPU", usage.cpu_sec, "s", Some(Goal::Under(7.5)));
+    row("  its peak memory", usage.peak_mib, "MiB", Some(Goal::Under(150.0)));
 }
 
 /// The seconds of `docker commit`, and the checkpoints, beginning with `start`.

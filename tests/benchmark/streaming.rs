@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::provider::{KEY, PLAIN, Provider};
 use crate::support::trial::{GATE, open_gate, shell};
 use crate::support::{Background, Scratch};
-use crate::{Goal, finish_for_peak_memory, median, row};
+use crate::{Goal, Usage, median, row};
 
 const TRIALS: usize = 24;
 const PROBES: usize = 200;
@@ -64,7 +64,7 @@ fn through(route: &str) -> (f64, f64) {
         tokio::select! { added = probes => added, _ = futures::future::join_all(streams) => unreachable!() }
     });
     containers.iter().for_each(|container| open_gate(container));
-    (finish_for_peak_memory(runner), median(added))
+    (Usage::of(runner).peak_mib, median(added))
 }
 
 /// The time to the first byte of the body, and the rest of the response.

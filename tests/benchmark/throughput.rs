@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::support::harbor::offline_harbor;
 use crate::support::provider::Provider;
 use crate::support::{Background, Scratch, finish};
-use crate::{Goal, REPEATS, finish_for_peak_memory, floor, median, row, timed};
+use crate::{Goal, REPEATS, Usage, floor, median, row, timed};
 
 pub const TRIALS: usize = 46;
 const RUN: &str = "run -p tasks -n 4 -o jobs -y";
@@ -21,10 +21,10 @@ pub fn measure() {
     let floor = median(pairs.map(|pair| pair.1));
     row("46 trials: lhtb-docker", seconds, "s", None);
     row("46 trials: the bare engine", floor, "s", None);
-    row("  ours over the bare engine's", seconds / floor, "times", Some(Goal::Under(1.0)));
+    row("  ours over the bare engine's", seconds / floor, "times", Some(Goal::Under(0.8)));
     if let Some(harbors) = harbors(&scratch, ORACLE) {
         row("46 trials: Harbor", harbors, "s", None);
-        row("  Harbor's over ours", harbors / seconds, "times", Some(Goal::AtLeast(harbors / floor)));
+        row("  Harbor's over ours", harbors / seconds, "times", None);
     }
 
     let (tenfold, memory) = ours(&scratch, &format!("{ORACLE} -k 10"));
@@ -69,7 +69,7 @@ fn ours(scratch: &Scratch, flags: &str) -> (f64, f64) {
     let provider = Provider::start("");
     let mut run = provider.serve(scratch.command(&Vec::from_iter(words.split(' '))));
     let _ = std::fs::remove_dir_all(scratch.path("jobs"));
-    let figures = timed(|| finish_for_peak_memory(Background::start(&mut run)));
+    let figures = timed(|| Usage::of(Background::start(&mut run)).peak_mib);
     assert_mean_is_1(scratch, "job");
     figures
 }

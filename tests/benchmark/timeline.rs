@@ -14,19 +14,34 @@ struct Run {
     is_wake: bool,
 }
 
-pub fn measure() {
-    let trials = [(); REPEATS].map(|()| trial());
-    let figure = |index: usize| median(trials.iter().map(|figures| figures[index]));
-    row("heartbeat: trial start to Codex's start", figure(0), "s", None);
-    row("  our share", figure(1), "s", Some(Goal::Under(1.0)));
-    row("    the container and its fence", figure(5), "s", None);
-    row("    the start checkpoint", figure(6), "s", None);
-    row("heartbeat: end of a wake to the start of the next", figure(2), "s", None);
-    row("  our share", figure(3), "s", Some(Goal::Under(0.3)));
-    row("written in the container by the first tool call", figure(4), "MB", Some(Goal::Under(5.0)));
+/// In seconds.
+struct Timeline {
+    start: Stretch,
+    container_and_fence: f64,
+    start_checkpoint: f64,
+    between_wakes: Stretch,
+    written_mb: f64,
 }
 
-fn trial() -> [f64; 7] {
+struct Stretch {
+    whole: f64,
+    /// The time in which no command ran.
+    ours: f64,
+}
+
+pub fn measure() {
+    let trials = [(); REPEATS].map(|()| trial());
+    let figure = |of: fn(&Timeline) -> f64| median(trials.iter().map(of));
+    row("heartbeat: trial start to Codex's start", figure(|it| it.start.whole), "s", None);
+    row("  our share", figure(|it| it.start.ours), "s", Some(Goal::Under(1.0)));
+    row("    the container and its fence", figure(|it| it.container_and_fence), "s", None);
+    row("    the start checkpoint", figure(|it| it.start_checkpoint), "s", None);
+    row("heartbeat: end of a wake to the start of the next", figure(|it| it.between_wakes.whole), "s", None);
+    row("  our share", figure(|it| it.between_wakes.ours), "s", Some(Goal::Under(0.3)));
+    row("written in the container by the first tool call", figure(|it| it.written_mb), "MB", Some(Goal::Under(5.0)));
+}
+
+fn trial() -> Timeline {
     let scratch = Scratch::new();
     let provider = Provider::start("");
     scratch.task("task", "[environment]\nallow_internet = false", "", "true");
@@ -45,16 +60,14 @@ fn trial() -> [f64; 7] {
     let start_checkpoint = result["lhtb_docker"]["checkpoints"][0]["took_sec"].as_f64().unwrap();
     let runs = runs_in(&log);
     let wakes = Vec::from_iter(runs.iter().filter(|run| run.is_wake));
-    let [start, between] = [(began, wakes[0].start), (wakes[0].end, wakes[1].start)];
-    [
-        start.1 - start.0,
-        idle(&runs, start.0, start.1),
-        between.1 - between.0,
-        idle(&runs, between.0, between.1),
-        bytes / 1e6,
-        fenced - began,
+    let stretch = |from, to| Stretch { whole: to - from, ours: idle(&runs, from, to) };
+    Timeline {
+        start: stretch(began, wakes[0].start),
+        container_and_fence: fenced - began,
         start_checkpoint,
-    ]
+        between_wakes: stretch(wakes[0].end, wakes[1].start),
+        written_mb: bytes / 1e6,
+    }
 }
 
 /// From the end of a phase's wake to the start of the next phase's, without the tests themselves.

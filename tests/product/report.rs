@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -340,19 +339,11 @@ fn compare_warns_when_arms_differ_in_cpu_pressure_and_show_names_the_time_lost()
     assert_eq!([&shown["cpu_pressure"], &shown["provider_lost_sec"], &shown["suspended_sec"]], [0.4, 90.0, 30.0]);
 }
 
-/// The job stays in `target/tmp`, where docs/reports.md times it.
 #[test]
 fn the_page_of_46_trials_of_200_phases_is_under_10_mb() {
-    let mut job = JobFolder::new(Path::new(env!("CARGO_TARGET_TMPDIR")).join("large-job"), &["codex"]);
-    let mut result = trial(&Vec::from_iter((0..200).map(|phase| f64::from(phase % 7) / 7.0)));
-    for phase in result["lhtb_docker"]["steps"][0]["phases"].as_array_mut().unwrap() {
-        phase["wakes"][0]["commands"] = json!(vec!["bash -lc 'cd /app && make test 2>&1 | tail -n 40 > log.txt'"; 20]);
-        phase["wakes"][0]["last_message"] = json!("The \"parser\" tests still fail. ".repeat(30));
-    }
-    for index in 0..46 {
-        job.finished("codex", &format!("task-{index}"), &result);
-    }
-    let page = Scratch::new().run(&["report", job.dir.to_str().unwrap(), "--html"]).exits(0).stdout;
+    let scratch = Scratch::new();
+    JobFolder::large(scratch.path("job"));
+    let page = scratch.run(&["report", "job", "--html"]).exits(0).stdout;
     assert!(page.len() < 10_000_000, "{} bytes", page.len());
     assert_eq!(["<pre>$ bash -lc", "<blockquote>The "].map(|start| page.matches(start).count()), [46 * 200; 2]);
 }

@@ -72,6 +72,21 @@ impl JobFolder {
         self.edit_plan(|plan| plan["trials"] = json!(trials));
     }
 
+    /// 46 trials of 200 phases. Each wake has 20 commands and a message of 1 kB, which makes 37 MB of results.
+    pub fn large(dir: PathBuf) -> Self {
+        let mut job = Self::new(dir, &["codex"]);
+        let mut result = trial(&Vec::from_iter((0..200).map(|phase| f64::from(phase % 7) / 7.0)));
+        for phase in result["lhtb_docker"]["steps"][0]["phases"].as_array_mut().unwrap() {
+            let wake = &mut phase["wakes"][0];
+            wake["commands"] = json!(vec!["bash -lc 'cd /app && make test 2>&1 | tail -n 40 > log.txt'"; 20]);
+            wake["last_message"] = json!("The \"parser\" tests still fail. ".repeat(30));
+        }
+        for index in 0..46 {
+            job.finished("codex", &format!("task-{index}"), &result);
+        }
+        job
+    }
+
     /// Two arms on 46 tasks, with rewards that rise by chance.
     pub fn example(dir: PathBuf) -> Self {
         let mut job = Self::new(dir, &["plain", "heartbeat"]);
