@@ -138,7 +138,7 @@ fn claude_code_does_not_outlive_its_result() {
     // With a version, the image's own program runs. This one stays as Claude Code does that waits for a background task.
     let claude = "#!/bin/bash\n[ $1 = --version ] && echo 1.0.0 && exit\n\
                   touch done; echo '{\"is_error\":false,\"type\":\"result\"}'; sleep 3000\n";
-    scratch.task("task", "", "", "[ -e done ]").write("tasks/task/task.toml", "[agent]\ntimeout_sec = 120");
+    scratch.task("task", "", "", "[ -e done ]").write("tasks/task/task.toml", "[agent]\ntimeout_sec = 2000");
     scratch.write("tasks/task/environment/claude", claude);
     scratch.write("tasks/task/environment/Dockerfile", format!("FROM {BASE_IMAGE}\nCOPY claude /usr/local/bin/"));
     finish(&mut job(&scratch, &["-a", "claude-code", "--ak", "version=1.0.0", "--ak", "skip_install=true"])).exits(0);

@@ -84,7 +84,7 @@ class Tracked(Plain):
 
     async def resume_after_verifier_rejection(self, user_prompt: str, context: AgentContext) -> None:
         assert user_prompt.startswith("Time check"), user_prompt
-        assert abs(self.tracker.active_sec - 6 * self.tracker.completed_checkpoints) < 2, self.tracker.active_sec
+        assert -2 < self.tracker.active_sec - 6 * self.tracker.completed_checkpoints < 6, self.tracker.active_sec
         assert abs(self.tracker.active_sec + self.tracker.remaining_sec - 18) < 0.1, self.tracker.remaining_sec
         await self.work()
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::six::{ARMS, OTHER_KEY, RESUMING, Six, assert_full_reward, containers, waiting_at_gates};
 use crate::support::provider::KEY;
 use crate::support::services::{ANSWERS, SERVER};
-use crate::support::trial::{GATE, agent_end, each, exception, open_gate, phases, shell, wakes};
+use crate::support::trial::{GATE, OVERRUN, agent_end, each, exception, open_gate, phases, shell, wakes};
 use crate::support::{Background, docker, finish, wait_for};
 
 const BUDGET: &str = "timeout_sec = 3000";
@@ -27,10 +27,16 @@ fn fork(six: &Six, arm: &str, point: &str) -> Background {
     Background::start(&mut six.serve(six.scratch.command(&args)))
 }
 
-/// Codex leaves the last 160 s unused.
-fn give_codex_its_reserve(six: &Six) {
-    let job = six.scratch.read("six.yaml").replace("{name: codex,", "{name: codex, override_timeout_sec: 220,");
-    six.scratch.write("six.yaml", job);
+/// Each agent runs `work`, and then overruns its deadline.
+fn run_until_the_deadline(six: &Six, work: &str, check: &str) {
+    let file = six.scratch.read("six.yaml");
+    six.scratch.with_enough_time(60, |budget| {
+        // Codex leaves the last 160 s unused.
+        let codex = format!("{{name: codex, override_timeout_sec: {},", budget + 160);
+        six.scratch.write("six.yaml", file.replace("{name: codex,", &codex));
+        six.task(&format!("timeout_sec = {budget}"), &[("submit", &format!("{work}\n{OVERRUN}"))], check);
+        finish(&mut six.job(&[])).exits(0);
+    });
 }
 
 #[test]
@@ -154,13 +160,7 @@ fn nothing_outlives_the_deadline() {
     let six = Six::new("");
     let none_is_left =
         r"! cat /proc/[0-9]*/cmdline | tr '\0' ' ' | grep -E 'stubbor[n]|slee[p] 3000|/opt/lht[b]|tmu[x]'";
-    give_codex_its_reserve(&six);
-    six.task(
-        "timeout_sec = 75",
-        &[("submit", &format!("{STUBBORN}\nsleep 3000"))],
-        &format!("[ -e /tmp/count ] && {none_is_left}"),
-    );
-    finish(&mut six.job(&[])).exits(0);
+    run_until_the_deadline(&six, STUBBORN, &format!("[ -e /tmp/count ] && {none_is_left}"));
     for (arm, result) in six.results() {
         assert_full_reward(arm, &result);
         let outcomes = each(&wakes(&result), "/outcome");
@@ -190,9 +190,7 @@ fn a_server_started_with_nohup_outlives_the_agent() {
 #[test]
 fn a_server_started_with_nohup_is_on_call_after_the_deadline() {
     let six = Six::new("");
-    give_codex_its_reserve(&six);
-    six.task("timeout_sec = 75", &[("submit", &format!("{SERVER}\nsleep 3000"))], ANSWERS);
-    finish(&mut six.job(&[])).exits(0);
+    run_until_the_deadline(&six, SERVER, ANSWERS);
     assert_the_server_answered(&six, "AgentTimeoutError");
 }
 

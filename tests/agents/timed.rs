@@ -36,11 +36,12 @@ fn ticks(rewards: &Value) -> f64 {
     (rewards["reward"].as_f64().unwrap_or_else(|| panic!("no reward in {rewards}")) * 1000.0).floor()
 }
 
+/// How late each may be is checked in the simulation, whose time is exact.
 #[track_caller]
-fn assert_on_time(name: &str, result: &Value, interval: f64) {
+fn assert_each_in_its_interval(name: &str, result: &Value, interval: f64) {
     for (grading, number) in boundaries(result).iter().zip(1..) {
         let late = grading["at_sec"].as_f64().unwrap() - interval * f64::from(number);
-        assert!((0.0..2.0).contains(&late), "{name}: boundary {number} is {late} s late");
+        assert!((0.0..interval).contains(&late), "{name}: boundary {number} is {late} s late");
     }
 }
 
@@ -73,7 +74,7 @@ fn terminus_and_codex_under_loopx_are_graded_at_each_boundary_through_a_killed_r
 
     for arm in ["terminus", "loopx"] {
         let result = scratch.result_of_arm("peak__01", arm);
-        assert_on_time(arm, &result, 10.0);
+        assert_each_in_its_interval(arm, &result, 10.0);
         let step = &result["lhtb_docker"]["steps"][0];
         assert!(step["spent_sec"].as_f64() >= Some(48.0), "{arm}: {step:#}");
         assert_eq!(each(&boundaries(&result), "/watch/experiments"), json!([[], [], [], []]), "{arm}");
@@ -138,7 +139,7 @@ fn a_class_has_the_tracker_and_the_hook_and_its_boundaries_are_regraded() {
     let run = |mut command: Command| finish(command.env("PYTHONPATH", scratch.path("library"))).exits(0);
     run(scratch.job(&["-a", "probes:Tracked", "--timed-gradings", "--grading-interval-sec", "6"]));
     let result = scratch.result("task");
-    assert_on_time("the class", &result, 6.0);
+    assert_each_in_its_interval("the class", &result, 6.0);
     let counts =
         |result: &Value, job| Vec::from_iter(log_of(&scratch, result, job).iter().map(|it| ticks(&it["rewards"])));
     assert_eq!((counts(&result, "job"), exception(&result)), (vec![1.0, 2.0, 3.0], "AgentTimeoutError"));
@@ -162,5 +163,5 @@ fn a_fork_at_a_boundary_keeps_the_earlier_ones_and_has_the_rest_of_the_time() {
     let [parent, fork] = ["job", "fork"].map(|job| log_of(&scratch, &scratch.only_result_of(job), job));
     assert_eq!((fork.len(), &fork[0]), (3, &parent[0]));
     assert_eq!(fork[1]["rewards"], parent[1]["rewards"]);
-    assert_on_time("the fork", &scratch.only_result_of("fork"), 8.0);
+    assert_each_in_its_interval("the fork", &scratch.only_result_of("fork"), 8.0);
 }

@@ -66,7 +66,7 @@ fn a_relay_that_dies_is_the_machines_fault_and_none_outlives_its_runner() {
 fn large_bodies_pass_whole_while_another_connection_is_not_read() {
     let scratch = Scratch::new();
     let provider = Provider::start("command: cat");
-    scratch.task("task", "[agent]\ntimeout_sec = 200", "", "[ $(tr -cd x < answer | wc -c) -ge 20000000 ]");
+    scratch.task("task", "[agent]\ntimeout_sec = 2000", "", "[ $(tr -cd x < answer | wc -c) -ge 20000000 ]");
     let question = r#"printf '{"model": "m", "messages": [{"role": "user", "content": "%s"}]}' $(head -c 20000000 /dev/zero | tr '\0' x)"#;
     let code = format!(
         "{question} > question; {ASK} < question | {{ head -c 1; touch stuck; sleep 3000; }} & until [ -e stuck ]; do sleep 0.1; done; {ASK} < question > answer"

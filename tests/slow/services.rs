@@ -4,18 +4,20 @@ use serde_json::{Value, json};
 
 use crate::support::provider::{PLAIN, Provider};
 use crate::support::services::{ANSWERS, COUNTS, SERVER, WORKER};
-use crate::support::trial::{agent_end, each, phases};
+use crate::support::trial::{OVERRUN, agent_end, each, phases};
 use crate::support::{Scratch, finish};
 
 /// Finishes its work at the first moment that it gets after a freeze.
 const LATE_WRITER: &str = r#"nohup bash -c 'trap "touch /tmp/late" CONT; touch /tmp/armed; while :; do sleep 0.05; done' > /dev/null 2>&1 &
 until [ -e /tmp/armed ]; do sleep 0.1; done"#;
-const OVERRUN: &str = "sleep 3000";
 
 const ORDINARY: &str = "[agent]\ntimeout_sec = 3000";
 const CONTINUES: &str = "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true";
-const SHORT: &str = "[agent]\ntimeout_sec = 8";
-const SHORT_AND_CONTINUES: &str = "[agent]\ntimeout_sec = 8\ncontinue_until_timeout = true";
+const SHORT_SEC: u32 = 8;
+
+fn short(budget: u32) -> String {
+    format!("[agent]\ntimeout_sec = {budget}")
+}
 
 /// What the tests met, and what the result names.
 #[derive(Debug, PartialEq)]
@@ -72,11 +74,13 @@ fn by_default_all_runs_on_only_after_an_agent_that_ended_an_ordinary_task_by_its
     let scratch = Scratch::new();
     task(&scratch, "ended", ORDINARY, &[SERVER]);
     task(&scratch, "ended-loop", CONTINUES, &[SERVER]);
-    task(&scratch, "late", SHORT, &[SERVER, OVERRUN]);
-    task(&scratch, "late-loop", SHORT_AND_CONTINUES, &[SERVER, OVERRUN]);
-    task(&scratch, "late-without-server", SHORT, &[OVERRUN]);
     scratch.task("never-called", CONTINUES, SERVER, "grep -q 'State:.T' /proc/$(cat /tmp/server)/status");
-    finish(&mut scratch.job(&["-n", "6"])).exits(0);
+    scratch.with_enough_time(SHORT_SEC, |budget| {
+        task(&scratch, "late", &short(budget), &[SERVER, OVERRUN]);
+        task(&scratch, "late-loop", &(short(budget) + "\ncontinue_until_timeout = true"), &[SERVER, OVERRUN]);
+        task(&scratch, "late-without-server", &short(budget), &[OVERRUN]);
+        finish(&mut scratch.job(&["-n", "6"])).exits(0);
+    });
 
     assert_eq!(Met::in_task(&scratch, "ended"), Met::everything());
     for task in ["ended-loop", "late", "late-loop"] {
@@ -108,9 +112,11 @@ fn after_a_cap_the_services_are_on_call() {
 #[test]
 fn run_lets_all_run_on_even_after_a_deadline_and_is_a_departure() {
     let scratch = Scratch::new();
-    task(&scratch, "late", SHORT, &[SERVER, OVERRUN]);
     task(&scratch, "loop", CONTINUES, &[SERVER]);
-    finish(&mut scratch.job(&["--services", "run", "-n", "2"])).exits(0);
+    scratch.with_enough_time(SHORT_SEC, |budget| {
+        task(&scratch, "late", &short(budget), &[SERVER, OVERRUN]);
+        finish(&mut scratch.job(&["--services", "run", "-n", "2"])).exits(0);
+    });
     for task in ["late", "loop"] {
         assert_eq!(Met::in_task(&scratch, task), Met::everything(), "{task}");
     }
@@ -168,18 +174,24 @@ fn an_interim_grading_wakes_only_the_server_and_the_agent_gets_both_back() {
     }
 }
 
-/// Runs `solution` in one arm for each of `modes`, which has so many seconds, and returns the results.
-fn in_codex_modes(modes: &[(&str, u32)], toml: &str, solution: &str) -> Vec<Value> {
+/// Runs `solution` in one arm for each of `modes`, and returns the results.
+fn in_codex_modes(modes: &[&str], first_sec: u32, toml: &str, solution: &str) -> Vec<Value> {
     let scratch = Scratch::new();
     let provider = Provider::start("");
     let check = format!("{ANSWERS} && [ $(type -P nohup) = /usr/bin/nohup ]");
     scratch.task("task", toml, solution, &check);
-    let arm = |(mode, seconds): &(&str, u32)| {
-        let kwargs = format!("{{execution_mode: {mode}}}");
-        format!("- {{name: codex, model_name: openai/test-model, override_timeout_sec: {seconds}, kwargs: {kwargs}}}\n")
-    };
-    scratch.write("arms.yaml", format!("agents:\n{}", String::from_iter(modes.iter().map(arm))));
-    finish(&mut provider.serve(scratch.job(&["-c", "arms.yaml", "-n", "4"]))).exits(0);
+    scratch.with_enough_time(first_sec, |budget| {
+        let arm = |mode: &&str| {
+            // Only the heartbeat uses the last 160 s.
+            let seconds = if *mode == "heartbeat" { budget } else { budget + 160 };
+            let kwargs = format!("{{execution_mode: {mode}}}");
+            format!(
+                "- {{name: codex, model_name: openai/test-model, override_timeout_sec: {seconds}, kwargs: {kwargs}}}\n"
+            )
+        };
+        scratch.write("arms.yaml", format!("agents:\n{}", String::from_iter(modes.iter().map(arm))));
+        finish(&mut provider.serve(scratch.job(&["-c", "arms.yaml", "-n", "4"]))).exits(0);
+    });
 
     let trials = scratch.trials("task");
     assert_eq!(trials.len(), modes.len());
@@ -193,15 +205,13 @@ fn in_codex_modes(modes: &[(&str, u32)], toml: &str, solution: &str) -> Vec<Valu
 
 #[test]
 fn what_codex_starts_with_nohup_outlives_its_command_in_every_mode() {
-    let modes = ["plain", "native-goal", "heartbeat", "turn, validation_command: ['true']"].map(|mode| (mode, 3000));
-    let results = in_codex_modes(&modes, "[agent]\nuser = 'agent'", SERVER);
+    let modes = ["plain", "native-goal", "heartbeat", "turn, validation_command: ['true']"];
+    let results = in_codex_modes(&modes, 3000, "[agent]\nuser = 'agent'", SERVER);
     assert_eq!(each(&results, "/exception_info"), json!([null, null, null, null]));
 }
 
 #[test]
 fn what_codex_starts_with_nohup_outlives_the_deadline() {
-    // Only the heartbeat uses the last 160 s.
-    let modes = [("plain", 190), ("native-goal", 190), ("heartbeat", 45)];
-    let results = in_codex_modes(&modes, "", &format!("{SERVER}\n{OVERRUN}"));
+    let results = in_codex_modes(&["plain", "native-goal", "heartbeat"], 40, "", &format!("{SERVER}\n{OVERRUN}"));
     assert_eq!(each(&results, "/exception_info/exception_type"), Value::from_iter(["AgentTimeoutError"; 3]));
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::provider::{PLAIN, Provider};
-use crate::support::trial::{each, exception, phases, wakes};
+use crate::support::trial::{OVERRUN, each, exception, phases, wakes};
 use crate::support::{BASE_IMAGE, Scratch, finish};
 
 /// A detached child that ignores SIGTERM.
@@ -34,8 +34,10 @@ fn task_with_daemon(scratch: &Scratch, budget: u32, agent: &str) {
 fn nothing_of_a_wake_outlives_the_deadline_and_the_tasks_daemon_does() {
     let scratch = Scratch::new();
     let provider = Provider::of_agent_scripts();
-    task_with_daemon(&scratch, 45, &format!("{STUBBORN}sleep 3000"));
-    finish(&mut provider.job(&scratch, &[])).exits(0);
+    scratch.with_enough_time(45, |budget| {
+        task_with_daemon(&scratch, budget, &format!("{STUBBORN}{OVERRUN}"));
+        finish(&mut provider.job(&scratch, &[])).exits(0);
+    });
     scratch.assert_reward("task", 1.0);
     let result = scratch.result("task");
     assert_eq!((exception(&result), each(&wakes(&result), "/outcome")), ("AgentTimeoutError", json!(["timed_out"])));
