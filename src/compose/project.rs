@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::layers::{self, Merged};
+use super::order::start_order;
 use super::policy::{self, Finding, Verdict};
-use super::{Definition, ImageSource, Request, emit, references};
+use super::{Definition, ImageSource, Request, emit};
 use crate::error::{Error, Result};
 
 /// A merged project that the policy has accepted.
@@ -36,7 +37,7 @@ impl CheckedProject {
     fn check(request: &Request) -> Result<Self> {
         let Merged { definition, host_variables, looked_up, placeholders, env_files, mut warnings } =
             layers::stack(request)?;
-        let order = references::start_order(&definition)?;
+        let order = start_order(&definition)?;
         let findings = policy::inspect(&definition, &env_files, request);
         let found = |verdicts: &[Verdict]| {
             let matching = findings.iter().filter(|finding| verdicts.contains(&finding.verdict));

@@ -2,6 +2,7 @@
 
 use super::agent::{known_agents, named};
 use super::arm::NAME_KEY;
+use super::arm_names::is_name_character;
 use super::fields::REMOVE;
 use super::sampling::FEEDBACK_KEY;
 use super::settings::{self, address};
@@ -95,10 +96,6 @@ pub(super) fn set_kwargs(arm: &mut Arm, given: &[(String, Field)]) -> Result<()>
         }
     }
     Ok(())
-}
-
-pub(super) fn is_name_character(c: char) -> bool {
-    c.is_alphanumeric() || "._-".contains(c)
 }
 
 fn name(field: &Field) -> Result<String> {

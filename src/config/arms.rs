@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::arm::NAME_KEY;
-use super::arm_entry::{self, agent_named, is_name_character, overlay, set_kwargs};
+use super::arm_checks::{check, check_pools};
+use super::arm_entry::{self, agent_named, overlay, set_kwargs};
+use super::arm_names::{assign_names, plain};
+use super::harbor::agent_setting;
 use super::overrides::Override;
 use super::sampling::FEEDBACK_KEY;
 use super::settings::{self, Group};
-use super::{ApiFormat, Arm, Host, IMPORT_PATH_KEY, OWN_CLASS, Overrides, Secret, harbor, host, provider, var};
+use super::{Arm, Host, IMPORT_PATH_KEY, OWN_CLASS, Overrides, host, provider, var};
 use crate::error::{Context, Error, Result};
 use crate::syntax::{Field, Warnings};
-
-/// The model's name when a scripted run gives none.
-const SCRIPTED_MODEL: &str = "scripted";
 
 /// Applies the variables and then the flags to the job file's arms, checks the result and names it.
 pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scripted: bool) -> Result<Vec<Arm>> {
@@ -59,20 +57,6 @@ fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<
         check(arm, scripted, host, &keys).context(|| format!("the arm `{}` cannot run", arm.name))?;
     }
     Ok(arms)
-}
-
-fn check_pools(arms: &[Arm]) -> Result<()> {
-    for arm in arms {
-        let Some(group) = &arm.concurrency_group else { continue };
-        let differs = |other: &Arm| arm.shares_pool_with(other) && other.n_concurrent != arm.n_concurrent;
-        if arm.n_concurrent.is_none() || arms.iter().any(differs) {
-            return Err(Error::input(format!(
-                "the arms of the `concurrency_group` {group:?} have no common `n_concurrent`"
-            ))
-            .hint("give each of them the same"));
-        }
-    }
-    Ok(())
 }
 
 /// `parent` under the flags' models and options. Variables do not count: they would change a fork unasked.
@@ -212,77 +196,10 @@ fn with_models(arms: Vec<Arm>, origin: &str, models: &[String]) -> Result<Vec<Ar
 
 /// An override would erase the very difference that the job is there to measure.
 fn refuse_if_arms_differ<'a>(arms: impl Iterator<Item = &'a Arm>, origin: &str, path: &[&str]) -> Result<()> {
-    let values: BTreeSet<_> = arms.map(|arm| setting(arm, path).to_string()).collect();
+    let values: BTreeSet<_> = arms.map(|arm| agent_setting(arm, path).to_string()).collect();
     if values.len() <= 1 {
         return Ok(());
     }
     Err(Error::input(format!("{origin} would override `{}`, on which the job's arms differ", path.join(".")))
         .hint(format!("drop {origin}, or edit the job file")))
-}
-
-fn setting(arm: &Arm, path: &[&str]) -> Value {
-    path.iter().fold(&harbor::agent(arm), |value, key| &value[key]).clone()
-}
-
-/// An arm without a name goes by its mode, and by whatever sets it apart from others of that mode.
-pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
-    let mut taken = BTreeSet::new();
-    if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
-        return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
-    }
-    let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.title()).to_owned();
-    let traits = |arm: &Arm| {
-        let option = |key| setting(arm, &["kwargs", key]).as_str().map(str::to_owned);
-        let options = ["reasoning_effort", "iteration_context", "task_entry", FEEDBACK_KEY].map(option);
-        Vec::from_iter([arm.model().map(str::to_owned)].into_iter().chain(options))
-    };
-    let all: Vec<_> = arms.iter().map(|arm| (kind(arm), traits(arm))).collect();
-    for (arm, (kind, own)) in arms.iter_mut().zip(&all).filter(|(arm, _)| arm.name.is_empty()) {
-        let differs = |index: &usize| all.iter().any(|other| other.0 == *kind && other.1[*index] != own[*index]);
-        let parts = (0..own.len()).filter(differs).filter_map(|index| own[index].as_deref());
-        let stem = plain(&Vec::from_iter([kind.as_str()].into_iter().chain(parts)).join("-"));
-        arm.name.clone_from(&stem);
-        for number in 2.. {
-            if taken.insert(arm.name.clone()) {
-                break;
-            }
-            arm.name = format!("{stem}-{number}");
-        }
-    }
-    Ok(())
-}
-
-fn plain(name: &str) -> String {
-    name.replace(|c| !is_name_character(c), "-")
-}
-
-/// `keys` are the providers', which must not reach the agent.
-pub(super) fn check(arm: &mut Arm, scripted: bool, host: &Host, keys: &[Secret]) -> Result<()> {
-    arm.agent.check()?;
-    if !arm.agent.calls_model() {
-        return Ok(());
-    }
-    if scripted {
-        arm.model_name.get_or_insert_with(|| SCRIPTED_MODEL.to_owned());
-    }
-    let mut of_gateway = vec![var::OPENAI_API_KEY, var::OPENAI_BASE_URL, arm.key_name(host)];
-    if arm.agent.api_formats().contains(&ApiFormat::Messages) {
-        of_gateway.extend([var::ANTHROPIC_API_KEY, var::ANTHROPIC_BASE_URL, "ANTHROPIC_AUTH_TOKEN"]);
-    }
-    if let Some(name) = of_gateway.into_iter().find(|name| arm.env.contains_key(*name)) {
-        return Err(Error::input(format!("its `env` sets {name}, but only the gateway talks to the provider"))
-            .hint(format!("remove it there, and set {name} in the environment or in .env")));
-    }
-    if arm.model().map_or(arm.agent.needs_model(), str::is_empty) {
-        return Err(Error::input("it has no model").hint("pass -m PROVIDER/MODEL, or set MODEL_NAME"));
-    }
-    let spoken = arm.agent.api_formats();
-    if let Some(format) = arm.model_api_format.filter(|format| !spoken.contains(format)) {
-        let agent = arm.agent.name();
-        let spoken = ApiFormat::list(spoken, "or");
-        let served = format.title();
-        let message = format!("{agent} and its provider share no format: it speaks {spoken}, and is given {served}");
-        return Err(Error::input(message).hint("correct or remove `model_api_format`; the gateway translates nothing"));
-    }
-    arm.agent.find_files(host, keys)
 }

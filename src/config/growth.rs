@@ -8,7 +8,7 @@ use super::identity::{ArmIdentity, counterparts};
 use super::selection::{self, Found};
 use super::skills::find_skills;
 use super::source::Source;
-use super::{Arm, Downloads, Experiment, Host, Overrides, Price, Pricing, TaskRef, arms, provider};
+use super::{Arm, Downloads, Experiment, Host, Overrides, Price, Pricing, TaskRef, arm_checks, arm_names, provider};
 use crate::error::{Context, Error, Result};
 
 /// The settings of a job file that an amendment takes.
@@ -102,7 +102,7 @@ fn add_arms(experiment: &mut Experiment, mut given: Vec<Arm>, host: &Host) -> Re
             arm.model_name = arm.model_name.take().or(model.clone().flatten());
         }
         arm.override_timeout = arm.override_timeout.or(time.flatten());
-        arms::check(arm, is_scripted, host, &keys).context(|| "a new arm cannot run")?;
+        arm_checks::check(arm, is_scripted, host, &keys).context(|| "a new arm cannot run")?;
     }
     let identity = |arm| ArmIdentity { arm, addresses: addresses(arm, host) };
     let known =
@@ -114,7 +114,7 @@ fn add_arms(experiment: &mut Experiment, mut given: Vec<Arm>, host: &Host) -> Re
             experiment.arms.push(arm);
         }
     }
-    arms::assign_names(&mut experiment.arms)
+    arm_names::assign_names(&mut experiment.arms)
 }
 
 /// As the job file writes it and as it is used. Arms at a variable are also known by the name of their key.

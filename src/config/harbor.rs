@@ -150,7 +150,7 @@ impl Arm {
 }
 
 /// An entry of `agents`, secrets included.
-pub(super) fn agent(arm: &Arm) -> Value {
+fn agent(arm: &Arm) -> Value {
     let mut kwargs = arm.agent.kwargs();
     kwargs[NAME_KEY] = arm.name.as_str().into();
     if let Some(feedback) = arm.feedback {
@@ -176,6 +176,11 @@ pub(super) fn agent(arm: &Arm) -> Value {
         "n_concurrent": arm.n_concurrent,
         "concurrency_group": arm.concurrency_group,
     })
+}
+
+/// The value at `path` in that entry.
+pub(super) fn agent_setting(arm: &Arm, path: &[&str]) -> Value {
+    path.iter().fold(&agent(arm), |value, key| &value[key]).clone()
 }
 
 fn skills(arm: &Arm) -> Vec<Value> {

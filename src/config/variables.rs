@@ -2,23 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::credential::{is_secret_literal, scope_of_key};
-use super::mask::{is_mask, is_token, visit_credentials};
-use super::secret::MASK;
-use super::secrets::mask_of;
+use super::credential::is_secret_literal;
+use super::mask::{is_token, visit_credentials};
 use super::template::Template;
-use super::{Experiment, Host, Secret, var};
+use super::{Experiment, Host, Secret};
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
 use crate::task::{EnvTable, McpServer, Task};
-
-/// What a task gets for a provider's key under the scripted model.
-pub const REHEARSAL_KEY: &str = "no-key-under-the-scripted-model";
-/// Each has its key in `NAME_API_KEY`.
-const PROVIDERS: &str = "ANTHROPIC AZURE AZURE_AI AZURE_OPENAI CEREBRAS CODEX COHERE DASHSCOPE DEEPINFRA DEEPSEEK \
-    FIREWORKS FIREWORKS_AI GEMINI GOOGLE GROQ LITELLM LITELLM_PROXY LLM MINIMAX MISTRAL MOONSHOT OPENAI OPENROUTER \
-    PERPLEXITY TOGETHER TOGETHERAI XAI ZAI";
-const OTHER_PROVIDER_KEYS: [&str; 3] = ["ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "CLAUDE_CODE_OAUTH_TOKEN"];
 
 impl Experiment {
     /// The host's variables that tasks would be given, each with those tasks: the subject of the consent question.
@@ -96,80 +86,7 @@ impl Experiment {
         values.collect()
     }
 
-    /// A secret that the host has under the same name, or as a provider's key, becomes a template for a resume.
-    pub(super) fn refer_to_host_secrets(&mut self, host: &Host) {
-        for (key, value) in self.env_tables_mut().flatten() {
-            let names = [key.as_str(), var::OPENAI_API_KEY, var::ANTHROPIC_API_KEY];
-            let name = names.into_iter().find(|name| host.vars.get(*name) == Some(value));
-            if let Some(name) = name
-                && !value.is_empty()
-                && is_secret_literal(key, value)
-            {
-                *value = format!("${{{name}}}");
-            }
-        }
-    }
-
-    /// The scripted model promises no cost, so no judge of a task's may get a key.
-    pub fn withhold_keys_if_scripted(&mut self, host: &mut Host) {
-        if self.scripted_model.is_none() {
-            return;
-        }
-        let named = Vec::from_iter(self.arms.iter().filter_map(|arm| arm.model_api_key_name.clone()));
-        let is_key_name = |name: &String| {
-            let provider = name.strip_suffix("_API_KEY").unwrap_or_default();
-            let is_usual = PROVIDERS.split_whitespace().any(|known| known == provider);
-            is_usual || OTHER_PROVIDER_KEYS.contains(&name.as_str()) || named.contains(name)
-        };
-        let keys = host.provider_vars.iter().filter(|(name, _)| is_key_name(name)).map(|(_, key)| key.trim());
-        let keys = Vec::from_iter(keys.filter(|key| scope_of_key(key).is_some()));
-        for (name, value) in self.env_tables_mut().flatten().chain(&mut host.vars) {
-            let is_key = is_key_name(name) || keys.iter().any(|key| value.contains(key));
-            let literal = Template::parse(value).map_or(Some(value.as_str()), |template| template.fallback);
-            if is_key && literal.is_some_and(|literal| !literal.is_empty()) {
-                REHEARSAL_KEY.clone_into(value);
-            }
-        }
-    }
-
-    /// Fills in, from variables of the same names, the secrets that were masked when this was stored.
-    pub fn restore_secrets(&mut self, vars: &Vars) -> Result<()> {
-        let mut missing = BTreeSet::new();
-        for (name, value) in self.env_tables_mut().flatten().filter(|(_, value)| *value == MASK) {
-            if let Some(secret) = vars.get(name) {
-                value.clone_from(secret);
-            } else {
-                missing.insert(name.clone());
-            }
-        }
-        refuse_missing(missing)
-    }
-
-    /// The same for the options of classes. Each is taken from whichever variable has that very value.
-    pub fn restore_secret_options(&mut self, vars: &Vars) -> Result<()> {
-        let mut missing = BTreeSet::new();
-        for arm in &mut self.arms {
-            let mut stored = arm.agent.to_json();
-            let Some(kwargs) = stored.get_mut("kwargs") else { continue };
-            visit_credentials(kwargs, &mut |key, value| {
-                if let Some(secret) = vars.values().find(|secret| mask_of(secret) == *value) {
-                    value.clone_from(secret);
-                } else if is_mask(value) {
-                    missing.insert(key.to_uppercase());
-                }
-            });
-            let mut restored = arm.agent.read_json(&stored)?;
-            if let Some(located) = arm.agent.own_files()
-                && let Some(files) = restored.own_files_mut()
-            {
-                files.clone_from(located);
-            }
-            arm.agent = restored;
-        }
-        refuse_missing(missing)
-    }
-
-    fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
+    pub(super) fn env_tables_mut(&mut self) -> impl Iterator<Item = &mut EnvTable> {
         let of_arms = self.arms.iter_mut().map(|arm| &mut arm.env);
         of_arms.chain([&mut self.environment.env, &mut self.verifier.env])
     }
@@ -204,13 +121,4 @@ impl Experiment {
 fn header_templates(servers: &[McpServer]) -> impl Iterator<Item = (&str, &str)> {
     let headers = servers.iter().filter_map(McpServer::headers).flatten();
     headers.flat_map(|(name, value)| Template::embedded(value).map(|template| (name.as_str(), template)))
-}
-
-fn refuse_missing(missing: BTreeSet<String>) -> Result<()> {
-    if missing.is_empty() {
-        return Ok(());
-    }
-    let names = Vec::from_iter(missing).join(", ");
-    Err(Error::input(format!("the job's folder does not keep the secret value of {names}"))
-        .hint(format!("set {names} in the environment or in .env, as when the job started")))
 }
