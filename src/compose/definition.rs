@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::cdi;
 use super::units::{Bytes, Nanos};
 use crate::syntax::Vars;
+use crate::task::MAIN_SERVICE;
 
 /// The service that the agent works in.
-pub const MAIN: &str = "main";
+pub const MAIN: &str = MAIN_SERVICE;
 /// The network of a service that names none.
 pub const DEFAULT_NETWORK: &str = "default";
 /// The key of the model-only network in the overlays. Its name in the engine is a setting.

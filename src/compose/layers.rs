@@ -14,6 +14,7 @@ use super::variables::Variables;
 use super::{Build, Bytes, Definition, MAIN, MODEL_NETWORK, Service, gpus, paths, references, subset, trim, wiring};
 use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Fallback, Vars, Warnings, dotenv, yaml};
+use crate::task::MANIFEST;
 
 const BASE: &str = include_str!("../../compose/base.yaml");
 const OFFLINE: &str = include_str!("../../compose/offline.yaml");
@@ -48,8 +49,7 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
     }
     stack.lay("the base file", &yaml::parse(BASE)?)?;
     let memory = request.limits.memory_mb.map(|mib| Bytes((mib << 20) as i64));
-    stack
-        .lay_on_main("task.toml", json!({"image": request.image, "cpus": request.limits.cpus, "mem_limit": memory}))?;
+    stack.lay_on_main(MANIFEST, json!({"image": request.image, "cpus": request.limits.cpus, "mem_limit": memory}))?;
     let mut host_variables = BTreeSet::new();
     for path in &files {
         let name = path.display().to_string();

@@ -9,6 +9,7 @@ use super::paths;
 use super::short::scalar;
 use super::subset::{FILE, IGNORED_AT_TOP, Shape};
 use super::units::{Bytes, Nanos};
+use super::variables::has_placeholder;
 use crate::error::{Error, Result};
 use crate::syntax::keys::near_miss;
 use crate::syntax::{Field, Warnings};
@@ -34,7 +35,7 @@ impl Reader<'_> {
     /// Null stands for a value that is left out.
     fn read(&mut self, shape: &Shape, field: &Field) -> Result<Value> {
         let read = self.convert(shape, field);
-        if read.is_err() && self.preview && field.value.as_str().is_some_and(|text| text.contains("${")) {
+        if read.is_err() && self.preview && field.value.as_str().is_some_and(has_placeholder) {
             field.warn("depends on a variable that is not set, and is left out");
             return Ok(Value::Null);
         }

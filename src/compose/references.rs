@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
+use super::variables::has_placeholder;
 use super::{DEFAULT_NETWORK, Definition, MAIN, MODEL_NETWORK, MountKind, Service, cdi, joined_service};
 use crate::error::{Error, Result};
 
@@ -42,7 +43,7 @@ pub fn check(definition: &mut Definition) -> Result<()> {
     }
     for (name, network) in &definition.networks {
         let mut subnets = network.ipam.config.iter().flat_map(|pool| &pool.subnet);
-        if let Some(subnet) = subnets.find(|subnet| subnet.parse::<Ipv4Net>().is_err() && !is_placeholder(subnet)) {
+        if let Some(subnet) = subnets.find(|subnet| subnet.parse::<Ipv4Net>().is_err() && !has_placeholder(subnet)) {
             return Err(Error::input(format!("`networks.{name}.ipam` has {subnet:?}, which is no IPv4 subnet")));
         }
     }
@@ -50,10 +51,6 @@ pub fn check(definition: &mut Definition) -> Result<()> {
         Some((key, fault)) => Err(Error::input(format!("`services.{name}.{key}` {fault}"))),
         None => Ok(()),
     })
-}
-
-fn is_placeholder(text: &str) -> bool {
-    text.contains("${")
 }
 
 /// The first key of a service that cannot work, and why.
@@ -77,7 +74,7 @@ fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'st
         }
     }
     for (key, request) in service.device_requests().filter(|(_, request)| request.is_cdi()) {
-        let are_names = request.device_ids.iter().all(|id| cdi::is_name(id) || is_placeholder(id));
+        let are_names = request.device_ids.iter().all(|id| cdi::is_name(id) || has_placeholder(id));
         if request.device_ids.is_empty() || !are_names || request.count.is_some() {
             let needed = "`device_ids` such as nvidia.com/gpu=all, and no `count`";
             return Some((key, format!("has the driver cdi, which needs {needed}")));
@@ -89,7 +86,7 @@ fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'st
         ("ipc", &service.ipc, &["none", "private", "shareable", "host"]),
     ];
     for (key, mode, words) in modes {
-        let Some(mode) = mode.as_deref().filter(|mode| !words.contains(mode) && !is_placeholder(mode)) else {
+        let Some(mode) = mode.as_deref().filter(|mode| !words.contains(mode) && !has_placeholder(mode)) else {
             continue;
         };
         match joined_service(mode) {
@@ -102,11 +99,11 @@ fn fault(definition: &Definition, name: &str, service: &Service) -> Option<(&'st
         if network != DEFAULT_NETWORK && !definition.networks.contains_key(network) {
             return undefined("networks", network);
         }
-        if attachment.ipv4_address.as_ref().is_some_and(|it| it.parse::<Ipv4Addr>().is_err() && !is_placeholder(it)) {
+        if attachment.ipv4_address.as_ref().is_some_and(|it| it.parse::<Ipv4Addr>().is_err() && !has_placeholder(it)) {
             return Some(("networks", format!("has an `ipv4_address` on {network} that is none")));
         }
     }
-    if let Some(server) = service.dns.iter().find(|it| it.parse::<IpAddr>().is_err() && !is_placeholder(it)) {
+    if let Some(server) = service.dns.iter().find(|it| it.parse::<IpAddr>().is_err() && !has_placeholder(it)) {
         return Some(("dns", format!("has {server:?}, which is no IP address")));
     }
     service.volumes.iter().find_map(|mount| match (mount.kind, &mount.source) {

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Host, Limits, Templates};
 use crate::syntax::Vars;
-use crate::task::Network;
+use crate::task::{COMPOSE_FILE, Network};
 
-pub const FILE_NAME: &str = "docker-compose.yaml";
+pub const FILE_NAME: &str = COMPOSE_FILE;
 
 /// Harbor's variables for its log mounts, which older tasks repeat in their files.
 const LOG_MOUNTS: [(&str, &str); 3] =

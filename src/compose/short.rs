@@ -6,6 +6,7 @@ use serde_json::json;
 use serde_yaml::{Mapping, Value};
 
 use super::cdi;
+use super::variables::has_placeholder;
 use crate::error::Result;
 use crate::syntax::Field;
 
@@ -204,14 +205,14 @@ pub fn selinux(field: &Field) -> Result<Value> {
 pub fn port(field: &Field) -> Result<Value> {
     if !field.value.is_mapping() {
         return match scalar(field)? {
-            unset if unset.contains("${") => Ok(yaml(json!({"target": unset}))),
+            unset if has_placeholder(&unset) => Ok(yaml(json!({"target": unset}))),
             text => long_port(&text).ok_or_else(|| field.expected("[[ADDRESS:]HOST_PORT:]PORT[/PROTOCOL]")),
         };
     }
     let mut long = field.value.clone();
     let is_port = match &long["target"] {
         Value::Number(number) => port_range(&number.to_string()).is_some(),
-        Value::String(text) => text.contains("${") || port_range(text).is_some(),
+        Value::String(text) => has_placeholder(text) || port_range(text).is_some(),
         _ => false,
     };
     if !is_port {

@@ -10,6 +10,11 @@ use crate::syntax::{Fallback, Vars, interpolate};
 
 const MAX_BYTES: usize = 8 << 20;
 
+/// Whether a preview may have left a variable in it.
+pub fn has_placeholder(text: &str) -> bool {
+    text.contains("${")
+}
+
 pub struct Variables<'a> {
     /// The runner's own names over the container's environment. They beat the host's.
     given: Vars,

@@ -65,7 +65,9 @@ fn agent_of_class(field: &Field) -> Result<Box<dyn AgentOptions>> {
 }
 
 pub(super) fn overlay(arm: &mut Arm, table: &Table) -> Result<()> {
-    table.set("model_name", &mut arm.model_name, |field| field.word().map(|name| name.trim().to_owned()))?;
+    if let Some(name) = table.get("model_name", Field::word)? {
+        arm.model_name = Some(name.trim().to_owned());
+    }
     for row in settings::arm_rows() {
         if let Some(field) = table.field(row.setting.key) {
             (row.read)(arm, &field)?;

@@ -24,9 +24,8 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
     if !flags.agents.is_empty() {
         arms = with_agents(&arms, &flags.agents)?;
     }
-    let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
     let lone_model = (!has_agent && !flags.models.is_empty()).then_some("--model");
-    if let Some(flag) = option.or(lone_model)
+    if let Some(flag) = first_option_flag(flags).or(lone_model)
         && !arms.iter().any(|arm| arm.agent.calls_model())
     {
         return Err(Error::input(format!("{flag} is for an agent that calls a model, which this job lacks"))
@@ -49,6 +48,11 @@ pub(super) fn complete(mut arms: Vec<Arm>, flags: &Overrides, host: &Host, scrip
     named_and_checked(arms, scripted, host)
 }
 
+/// An arm's name is no option of its agent.
+fn first_option_flag(flags: &Overrides) -> Option<&str> {
+    flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str())
+}
+
 fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<Vec<Arm>> {
     assign_names(&mut arms)?;
     check_pools(&arms)?;
@@ -61,9 +65,8 @@ fn named_and_checked(mut arms: Vec<Arm>, scripted: bool, host: &Host) -> Result<
 
 /// `parent` under the flags' models and options. Variables do not count: they would change a fork unasked.
 pub fn arms_of_fork(parent: &Arm, flags: &Overrides) -> Result<Vec<Arm>> {
-    let option = flags.kwargs.iter().find(|change| change.key != NAME_KEY).map(|change| change.origin.as_str());
-    let flag = option.or((!flags.models.is_empty()).then_some("--model"));
-    if let Some(flag) = flag
+    let model = (!flags.models.is_empty()).then_some("--model");
+    if let Some(flag) = first_option_flag(flags).or(model)
         && !parent.agent.calls_model()
     {
         return Err(Error::input(format!("{flag} does not apply to the {} agent", parent.agent.name())).hint("drop it"));

@@ -7,7 +7,7 @@ use crate::error::Result;
 
 pub trait Downloads {
     /// What the job in `job` has pinned for it, if there is such a job. Otherwise what it stands for now.
-    fn resolve(&self, remote: &Remote, job: Option<&Path>) -> Result<PinnedDataset>;
+    fn resolve(&self, remote: &Remote, job: &Path) -> Result<PinnedDataset>;
 
     /// The task at a path of this machine, or else the tasks in it. One in another format gets a folder in the cache.
     fn tasks_at(&self, path: &Path) -> Result<Vec<TaskRef>>;

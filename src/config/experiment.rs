@@ -14,6 +14,7 @@ use super::{
     seconds,
 };
 use crate::error::Result;
+use crate::syntax::folder_name;
 use crate::task::{self, AllowedHost, Artifact, EnvTable, Needs, Task};
 
 /// Serialising it masks every secret; [`Experiment::restore_secrets`] brings them back.
@@ -128,7 +129,7 @@ impl TaskRef {
 
     /// That of its folder.
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        folder_name(&self.path)
     }
 
     fn load(&self) -> Result<Task> {

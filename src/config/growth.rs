@@ -56,7 +56,7 @@ impl Additions {
         if sources.is_empty() {
             return Ok(Self { experiment, tasks: Vec::new(), warnings });
         }
-        let found = Found::in_sources(sources, host, downloads, Some(job))?;
+        let found = Found::in_sources(sources, host, downloads, job)?;
         let selection = found.select(flags)?;
         selection::fetch(&selection.tasks, downloads)?;
         experiment.datasets.extend(found.datasets.into_iter().filter(|dataset| !present.datasets.contains(dataset)));

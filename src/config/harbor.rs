@@ -9,8 +9,8 @@ use super::arm::NAME_KEY;
 use super::fields::OWN_TABLE;
 use super::mask::{mask_kwargs, masked, masked_url};
 use super::sampling::FEEDBACK_KEY;
-use super::selection::folder_name;
 use super::{Arm, Experiment, GitFolder, OWN_CLASS, PinnedDataset, Schedule, ScriptedModel, TaskOrigin, TaskRef};
+use crate::syntax::folder_name;
 use crate::task::Task;
 
 impl Experiment {

@@ -91,7 +91,7 @@ pub fn load(flags: &Overrides, preset: Preset, mut host: Host, downloads: &dyn D
         return Err(Error::input("the job has no tasks")
             .hint("pass -p with a task or a folder of tasks, -d with a dataset's name, or -c with a job file"));
     }
-    let found = Found::in_sources(sources, &host, downloads, Some(&jobs_dir.join(&job_name)))?;
+    let found = Found::in_sources(sources, &host, downloads, &jobs_dir.join(&job_name))?;
     let edition = experiment.edition.take().or_else(|| Edition::recognise(&found.signs()).cloned());
     let followed = edition.as_ref().filter(|_| draft.follows_edition);
     let mut warnings = [host.warnings.clone(), draft.warnings].concat();

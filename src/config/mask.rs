@@ -11,10 +11,13 @@ use super::template::Template;
 use crate::task::EnvTable;
 
 /// A template names its secret without holding it, unless it has a fallback.
+pub fn secret_in<'a>(name: &str, written: &'a str) -> Option<&'a str> {
+    Template::literal(written).filter(|literal| is_secret_literal(name, literal))
+}
+
 pub fn masked(env: &EnvTable) -> EnvTable {
     let mask = |(name, value): (&String, &String)| {
-        let literal = Template::parse(value).map_or(value.as_str(), |template| template.fallback.unwrap_or_default());
-        let hide = !literal.is_empty() && is_secret_literal(name, literal);
+        let hide = secret_in(name, value).is_some();
         (name.clone(), if hide { MASK.to_owned() } else { value.clone() })
     };
     env.iter().map(mask).collect()

@@ -12,11 +12,12 @@ use sha2::{Digest, Sha256};
 use super::Secret;
 use crate::error::{Error, Result};
 use crate::syntax::sha256_of;
+use crate::task::MANIFEST;
 
 const MAX_FILES: usize = 200_000;
 const MAX_BYTES: u64 = 8 << 30;
 /// A file that shows its folder to be a task or a job.
-const MARKS_OF_TESTS: [&str; 2] = ["task.toml", "plan.json"];
+const MARKS_OF_TESTS: [&str; 2] = [MANIFEST, "plan.json"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OwnFiles {
@@ -42,12 +43,11 @@ impl OwnFiles {
         files.with_digest(keys)
     }
 
-    fn with_digest(self, keys: &[Secret]) -> Result<Self> {
-        let mut files = self;
+    fn with_digest(mut self, keys: &[Secret]) -> Result<Self> {
         let keys = AhoCorasick::new(keys.iter().map(Secret::expose))?;
         let mut hasher = Sha256::new();
         let mut bytes = 0;
-        for (place, source) in files.entries()? {
+        for (place, source) in self.entries()? {
             let metadata = fs_err::symlink_metadata(&source)?;
             bytes += metadata.len();
             if bytes > MAX_BYTES {
@@ -63,8 +63,8 @@ impl OwnFiles {
                 hasher.update(hex::decode(sha256_of(&source)?)?);
             }
         }
-        files.digest = hex::encode(hasher.finalize());
-        Ok(files)
+        self.digest = hex::encode(hasher.finalize());
+        Ok(self)
     }
 
     /// Each file, link and folder, with its place and its path on the host.

@@ -28,8 +28,7 @@ impl Experiment {
         let keys = Vec::from_iter(keys.filter(|key| scope_of_key(key).is_some()));
         for (name, value) in self.env_tables_mut().flatten().chain(&mut host.vars) {
             let is_key = is_key_name(name) || keys.iter().any(|key| value.contains(key));
-            let literal = Template::parse(value).map_or(Some(value.as_str()), |template| template.fallback);
-            if is_key && literal.is_some_and(|literal| !literal.is_empty()) {
+            if is_key && Template::literal(value).is_some() {
                 REHEARSAL_KEY.clone_into(value);
             }
         }

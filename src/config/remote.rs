@@ -99,6 +99,11 @@ pub struct PinnedDataset {
     pub tasks: Vec<TaskOrigin>,
 }
 
+impl RegistryPlace {
+    /// What a registry is called in a folder or a repository.
+    pub const FILE: &str = "registry.json";
+}
+
 impl Remote {
     pub fn key(&self) -> String {
         hex::encode(&Sha256::digest(serde_json::to_vec(self).unwrap_or_default())[..10])

@@ -29,12 +29,7 @@ pub(super) struct Selection {
 
 impl Found {
     /// `job` is the folder of a job that may have begun, whose pins hold.
-    pub fn in_sources(
-        sources: Vec<Source>,
-        host: &Host,
-        downloads: &dyn Downloads,
-        job: Option<&Path>,
-    ) -> Result<Self> {
+    pub fn in_sources(sources: Vec<Source>, host: &Host, downloads: &dyn Downloads, job: &Path) -> Result<Self> {
         let mut found = Self { by_source: Vec::new(), datasets: Vec::new() };
         for source in sources {
             let mut tasks = match &source.place {
@@ -115,10 +110,6 @@ fn named_tasks(dataset: &PinnedDataset, downloads: &dyn Downloads) -> Result<Vec
 /// Those of `tasks` that are not on this machine yet.
 pub(super) fn fetch(tasks: &[TaskRef], downloads: &dyn Downloads) -> Result<()> {
     downloads.fetch(&Vec::from_iter(tasks.iter().filter_map(|task| task.origin.as_ref())))
-}
-
-pub(super) fn folder_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn matching<'a>(pattern: &str, tasks: &'a [TaskRef]) -> Result<Vec<&'a Path>> {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::selection::folder_name;
 use super::{Arm, Downloads, Host, OwnFiles, provider, user_path};
 use crate::error::{Context, Error, Result};
+use crate::syntax::folder_name;
 
 const SKILL_FILE: &str = "SKILL.md";
 

@@ -184,7 +184,7 @@ fn named_dataset(table: &Table, name: &Field, address: Option<String>, host: &Ho
 }
 
 fn registry_file(field: &Field, host: &Host) -> Result<PathBuf> {
-    let in_folder = path(field, host)?.join("registry.json");
+    let in_folder = path(field, host)?.join(RegistryPlace::FILE);
     if in_folder.is_file() { Ok(in_folder) } else { file(field, host) }
 }
 

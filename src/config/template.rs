@@ -26,6 +26,15 @@ impl<'a> Template<'a> {
         (!name.is_empty() && !name.contains([':', '}'])).then_some(Self { name, fallback })
     }
 
+    /// What a value spells out: all of it, or a template's fallback. Never empty.
+    pub fn literal(value: &'a str) -> Option<&'a str> {
+        let literal = match Self::parse(value) {
+            Some(template) => template.fallback?,
+            None => value,
+        };
+        (!literal.is_empty()).then_some(literal)
+    }
+
     /// An MCP header may hold templates anywhere, as in `Bearer ${TOKEN}`: each one's text, in order.
     pub fn embedded(value: &'a str) -> impl Iterator<Item = &'a str> {
         value.split_inclusive('}').filter_map(|part| Some(&part[part.find("${")?..]))

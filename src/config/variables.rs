@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::credential::is_secret_literal;
-use super::mask::{is_token, visit_credentials};
+use super::mask::{is_token, secret_in, visit_credentials};
 use super::template::Template;
 use super::{Experiment, Host, Secret};
 use crate::error::{Error, Result};
@@ -53,8 +52,7 @@ impl Experiment {
     pub fn secret_literals(&self) -> BTreeMap<String, BTreeSet<String>> {
         let mut literals = BTreeMap::<_, BTreeSet<_>>::new();
         for (key, written) in self.job_values() {
-            let literal = Template::parse(written).map_or(Some(written), |template| template.fallback);
-            if let Some(literal) = literal.filter(|it| !it.is_empty() && is_secret_literal(key, it)) {
+            if let Some(literal) = secret_in(key, written) {
                 literals.entry(key.to_owned()).or_default().insert(literal.to_owned());
             }
         }

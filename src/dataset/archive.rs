@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 use tar::EntryType;
 
 use super::plain::Allowance;
 use crate::error::{Context, Error, Result};
+use crate::syntax::plain_relative;
 
 const MAX_PADDING_BYTES: u64 = 16 << 20;
 
@@ -60,9 +61,5 @@ pub fn unpack(archive: &Path, folder: &Path, mut allowance: Allowance) -> Result
 }
 
 fn inside(path: &Path) -> Result<PathBuf> {
-    let parts = path.components().filter(|part| *part != Component::CurDir);
-    if parts.clone().all(|part| matches!(part, Component::Normal(_))) {
-        return Ok(parts.collect());
-    }
-    Err(Error::input(format!("the archive has {path:?}, which leads out of its folder")))
+    plain_relative(path).ok_or_else(|| Error::input(format!("the archive has {path:?}, which leads out of its folder")))
 }

@@ -21,8 +21,8 @@ impl Converter {
     /// The task at `path`, or else the tasks in it, in whichever format.
     pub fn tasks_at(&self, path: &Path, progress: Progress) -> Result<Vec<TaskRef>> {
         let path = &task::absolute(path)?;
-        let dataset = path.file_name().filter(|_| path.is_dir() && !path.join("task.toml").exists());
-        let dataset = dataset.map(|name| name.to_string_lossy().into_owned());
+        let is_dataset = path.is_dir() && !path.join(task::MANIFEST).exists();
+        let dataset = if is_dataset { path.file_name().map(|name| name.to_string_lossy().into_owned()) } else { None };
         let Some(files) = sforge::discover(path)? else {
             return Ok(task::discover(path)?.into_iter().map(|folder| TaskRef::new(folder, dataset.clone())).collect());
         };

@@ -17,6 +17,7 @@ use crate::config::{Downloads, GitFolder, Host, Package, PinnedDataset, Remote, 
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Progress, blocking};
 use crate::record::JobDir;
+use crate::task::MANIFEST;
 
 const AT_ONCE: usize = 8;
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
@@ -118,12 +119,15 @@ impl<'a> Downloader<'a> {
 }
 
 impl Downloads for Downloader<'_> {
-    fn resolve(&self, remote: &Remote, job: Option<&Path>) -> Result<PinnedDataset> {
+    fn resolve(&self, remote: &Remote, job: &Path) -> Result<PinnedDataset> {
         let asked = remote.key();
         // What is wrong with that job is reported when it is opened.
-        let plan = job.and_then(|folder| JobDir(folder.to_owned()).plan().ok().flatten());
+        let plan = JobDir(job.to_owned()).plan().ok().flatten();
         let pinned = plan.into_iter().flat_map(|plan| plan.experiment.datasets).find(|dataset| dataset.asked == asked);
-        pinned.map_or_else(|| Ok(PinnedDataset { asked, ..wait_for(|| self.resolve_now(remote))? }), Ok)
+        match pinned {
+            Some(pinned) => Ok(pinned),
+            None => Ok(PinnedDataset { asked, ..wait_for(|| self.resolve_now(remote))? }),
+        }
     }
 
     fn tasks_at(&self, path: &Path) -> Result<Vec<TaskRef>> {
@@ -182,7 +186,7 @@ async fn tasks_of_repository(address: &str, folder: Option<&str>) -> Result<Pinn
     let above = git::folder(url, &commit, folder)?.path;
     let work = tempfile::tempdir()?;
     let mut paths = Checkout::new(url, &commit, work.path().join("checkout")).await?.files().await?;
-    paths.retain(|path| path.ends_with("task.toml") && path.ancestors().nth(2) == Some(Path::new(&above)));
+    paths.retain(|path| path.ends_with(MANIFEST) && path.ancestors().nth(2) == Some(Path::new(&above)));
     paths.sort();
     if paths.is_empty() {
         return Err(Error::input(format!("`{folder}` of {url} holds no task at {commit:.12}"))

@@ -18,7 +18,6 @@ use crate::syntax::{keys, read_text};
 
 /// Harbor asks the hosted registry in place of this one.
 const DEFAULT_URL: &str = "https://raw.githubusercontent.com/laude-institute/harbor/main/registry.json";
-const FILE: &str = "registry.json";
 
 pub struct Registries<'a> {
     pub hub: &'a Hub,
@@ -128,7 +127,7 @@ async fn in_repository(address: &str, path: Option<&str>) -> Result<Vec<Entry>> 
     let commit = git::resolve(url, repository.revision.as_deref()).await?;
     let path = match path {
         Some(path) if path.ends_with(".json") => path.to_owned(),
-        folder => format!("{}/{FILE}", folder.unwrap_or(".")),
+        folder => format!("{}/{}", folder.unwrap_or("."), RegistryPlace::FILE),
     };
     let path = git::folder(url, &commit, &path)?.path;
     let work = tempfile::tempdir()?;

@@ -241,19 +241,6 @@ impl<'a> Table<'a> {
         self.get(key, read)?.ok_or_else(|| self.0.error(format!("needs the key `{key}`")))
     }
 
-    /// Replaces `setting` when the key is present.
-    pub fn set<T, S: From<T>>(
-        &self,
-        key: &str,
-        setting: &mut S,
-        read: impl FnOnce(&Field<'a>) -> Result<T>,
-    ) -> Result<()> {
-        if let Some(value) = self.get(key, read)? {
-            *setting = value.into();
-        }
-        Ok(())
-    }
-
     pub fn list<T>(&self, key: &str, read: impl FnMut(&Field<'a>) -> Result<T>) -> Result<Vec<T>> {
         Ok(self.get(key, |field| field.list(read))?.unwrap_or_default())
     }

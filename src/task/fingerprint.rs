@@ -149,7 +149,7 @@ impl Task {
 }
 
 fn digested_files(dir: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = ["task.toml", "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
+    let mut paths = [MANIFEST, "instruction.md", "README.md", "trajectory.json"].map(PathBuf::from).to_vec();
     for tree in ["environment", "tests", "solution", "steps"] {
         if dir.join(tree).is_dir() {
             let listed = walk(&dir.join(tree), tree != "environment")?;

@@ -7,6 +7,7 @@ use super::{Needs, Step, Task, tree};
 use crate::error::{Context, Error, Result};
 use crate::syntax::read_text;
 
+pub const COMPOSE_FILE: &str = "docker-compose.yaml";
 const MAX_INSTRUCTION_BYTES: u64 = 4 << 20;
 
 impl Task {
@@ -96,7 +97,7 @@ impl Step {
 }
 
 fn has_recipe(dir: &Path) -> bool {
-    ["Dockerfile", "docker-compose.yaml"].iter().any(|name| dir.join(name).is_file())
+    ["Dockerfile", COMPOSE_FILE].iter().any(|name| dir.join(name).is_file())
 }
 
 /// The kernel would answer "not found" for such a script, and that would read as a missing reward.
@@ -115,7 +116,7 @@ fn check_shebang(script: &Path) -> Result<()> {
     ))
 }
 
-pub(super) fn strip_canary(text: &str) -> &str {
+fn strip_canary(text: &str) -> &str {
     let is_canary = |line: &&str| {
         let line = line.trim();
         (line.starts_with('#') || (line.starts_with("<!--") && line.ends_with("-->")))

@@ -11,7 +11,7 @@ use super::{
 use crate::error::{Context, Error, Kind, Result};
 use crate::syntax::{Field, Table, Warnings, read_text};
 
-pub(super) const MANIFEST: &str = "task.toml";
+pub const MANIFEST: &str = "task.toml";
 pub(super) const MAX_BYTES: u64 = 1 << 20;
 const VERIFIER_TIMEOUT: Duration = Duration::from_secs(600);
 

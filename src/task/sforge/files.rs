@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::spec::{Container, Evaluation, Spec};
 use crate::error::Result;
-use crate::task::manifest::MANIFEST;
-use crate::task::{NAME_DIRECTIVE, OUTPUT_MARKS};
+use crate::task::{COMPOSE_FILE, MAIN_SERVICE, MANIFEST, NAME_DIRECTIVE, OUTPUT_MARKS};
 
 /// EdgeBench's.
 const BUDGET_SEC: f64 = 12.0 * 3600.0;
@@ -123,8 +122,8 @@ impl Spec {
             "mem_limit": self.judge.memory_mb.map(|mib| format!("{mib}m")),
         });
         let main = json!({"depends_on": {GAME_SERVICE: {"condition": "service_healthy"}}});
-        let project = without_nulls(json!({"services": {"main": main, GAME_SERVICE: game}}));
-        files.insert("environment/docker-compose.yaml".to_owned(), serde_yaml::to_string(&project)?);
+        let project = without_nulls(json!({"services": {MAIN_SERVICE: main, GAME_SERVICE: game}}));
+        files.insert(format!("environment/{COMPOSE_FILE}"), serde_yaml::to_string(&project)?);
         Ok(files)
     }
 }

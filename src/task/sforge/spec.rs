@@ -1,13 +1,13 @@
 //! One task's JSON file, with what `BENCHMARK.yaml` says of its base image.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::names;
 use crate::error::{Context, Error, Kind, Result};
-use crate::syntax::{Field, Table, Warnings, read_text, yaml};
+use crate::syntax::{Field, Table, Warnings, plain_relative, read_text, yaml};
 use crate::task::manifest::MAX_BYTES;
 use crate::task::{Environment, Judge};
 
@@ -215,10 +215,7 @@ fn working_directory(field: &Field) -> Result<String> {
 }
 
 fn relative_path(field: &Field) -> Result<PathBuf> {
-    let written = PathBuf::from(field.word()?);
-    let parts = written.components().filter(|part| *part != Component::CurDir);
-    let is_inside = parts.clone().all(|part| matches!(part, Component::Normal(_)));
-    is_inside.then(|| parts.collect()).ok_or_else(|| field.expected("a path within `cwd`"))
+    plain_relative(Path::new(&field.word()?)).ok_or_else(|| field.expected("a path within `cwd`"))
 }
 
 fn outermost(paths: Vec<PathBuf>) -> Vec<String> {
