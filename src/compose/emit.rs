@@ -36,16 +36,18 @@ fn lines(value: &Value, placeholders: &BTreeSet<String>) -> Vec<String> {
             let items = Vec::from_iter(items.iter().flat_map(|item| lines(item, placeholders)));
             written.push(format!("[{}]", items.join(", ")));
         }
-        Value::String(text) => {
-            let restore = |part: &str| match part.rfind("$${").filter(|at| placeholders.contains(&part[at + 1..])) {
-                Some(at) => format!("{}{}", &part[..at], &part[at + 1..]),
-                None => part.to_owned(),
-            };
-            written.push(quoted(&String::from_iter(text.replace('$', "$$").split_inclusive('}').map(restore))));
-        }
+        Value::String(text) => written.push(quoted(&with_dollars_doubled(text, placeholders))),
         other => written.push(serde_json::json!(other).to_string()),
     }
     written
+}
+
+fn with_dollars_doubled(text: &str, placeholders: &BTreeSet<String>) -> String {
+    let restore = |part: &str| match part.rfind("$${").filter(|at| placeholders.contains(&part[at + 1..])) {
+        Some(at) => format!("{}{}", &part[..at], &part[at + 1..]),
+        None => part.to_owned(),
+    };
+    text.replace('$', "$$").split_inclusive('}').map(restore).collect()
 }
 
 fn is_block(value: &Value) -> bool {

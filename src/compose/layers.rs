@@ -58,7 +58,9 @@ pub(super) fn stack(request: &Request) -> Result<Merged> {
         stack.lay(&name, &document)?;
         // What the job's own files read needs nobody's consent.
         let read = std::mem::take(&mut stack.variables.read_from_host);
-        host_variables.extend(read.into_iter().filter(|_| !request.extra_files.contains(path)));
+        if !request.extra_files.contains(path) {
+            host_variables.extend(read);
+        }
     }
     stack.lay_on_main("the job's `mounts`", json!({"environment": request.env, "volumes": request.mounts}))?;
 

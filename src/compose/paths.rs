@@ -17,8 +17,11 @@ pub fn clean(path: &Path) -> PathBuf {
 /// Follows the links in as much of the path as exists. A link to nothing could lead anywhere, so it gives the root.
 pub fn real(path: &Path) -> PathBuf {
     let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok());
-    let resolve = |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
-    existing.map_or_else(|| path.to_owned(), |existing| clean(&resolve(existing).unwrap_or_else(|| "/".into())))
+    let Some(existing) = existing else { return path.to_owned() };
+    match (existing.canonicalize(), path.strip_prefix(existing)) {
+        (Ok(resolved), Ok(rest)) => clean(&resolved.join(rest)),
+        _ => "/".into(),
+    }
 }
 
 pub fn is_within(path: &Path, dir: &Path) -> bool {

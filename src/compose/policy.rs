@@ -66,7 +66,9 @@ struct Inspector<'a> {
 
 pub fn inspect(definition: &Definition, env_files: &[PathBuf], request: &Request) -> Vec<Finding> {
     let mut inspector = Inspector { request, definition, subject: String::new(), findings: Vec::new() };
-    env_files.iter().for_each(|path| inspector.host_file("env_file", path));
+    for path in env_files {
+        inspector.host_file("env_file", path);
+    }
     for (name, service) in &definition.services {
         inspector.subject = format!("services.{name}.");
         inspector.image(service);
@@ -99,7 +101,11 @@ impl Inspector<'_> {
     }
 
     fn ways_out(&mut self, rules: &[(&str, bool, &str)]) {
-        rules.iter().filter(|rule| rule.1).for_each(|(key, _, what)| self.note(Verdict::WayOut, key, what));
+        for &(key, applies, what) in rules {
+            if applies {
+                self.note(Verdict::WayOut, key, what);
+            }
+        }
     }
 
     fn host_file(&mut self, key: &str, path: &Path) {
@@ -157,7 +163,9 @@ impl Inspector<'_> {
         let attachments = || self.definition.services.values().flat_map(|service| service.networks.values());
         let is_inside =
             |server: &String| server == NO_DNS || attachments().any(|it| it.ipv4_address.as_ref() == Some(server));
-        if let Some(server) = service.dns.iter().find(|server| self.request.is_offline() && !is_inside(server)) {
+        if self.request.is_offline()
+            && let Some(server) = service.dns.iter().find(|server| !is_inside(server))
+        {
             self.note(Verdict::WayOut, "dns", format!("asks {server}, which is no service's `ipv4_address`"));
         }
     }

@@ -232,7 +232,10 @@ fn long_port(text: &str) -> Option<Value> {
     let host_ip = parts.next().map(|address| address.trim_matches(['[', ']']));
     let targets = port_range(target)?.len();
     if let Some(published) = published {
-        port_range(published).filter(|ports| targets == 1 || ports.len() == targets)?;
+        let host_ports = port_range(published)?.len();
+        if targets != 1 && host_ports != targets {
+            return None;
+        }
     }
     Some(yaml(json!({"target": target, "published": published, "host_ip": host_ip, "protocol": protocol})))
 }

@@ -51,6 +51,9 @@ fn logging(logging: &mut Logging) -> Option<Note> {
 
 fn build_network(build: &mut Build, request: &Request) -> Option<Note> {
     build.network.take_if(|network| network == "default" || network == "bridge");
-    build.network.take_if(|network| network == "host" && !request.allow_host_access)?;
+    if build.network.as_deref() != Some("host") || request.allow_host_access {
+        return None;
+    }
+    build.network = None;
     Some(("build.network", "is host, which needs --allow-host-access; the build uses the default network"))
 }

@@ -39,8 +39,8 @@ impl TryFrom<String> for Nanos {
         let mut rest = text.as_str();
         while !rest.is_empty() && text != "0" {
             let (number, after) = split_number(rest);
-            let unit;
-            (unit, rest) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+            let (unit, next) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+            rest = next;
             total = scale(number, unit, &TIME_UNITS)
                 .and_then(|part| total.checked_add(part))
                 .ok_or_else(|| format!("`{text}` is not a duration such as 500ms, 30s or 1m30s"))?;

@@ -18,7 +18,8 @@ pub fn connect(
 ) -> Result<()> {
     let offline = request.is_offline();
     for (name, service) in &mut definition.services {
-        if !request.has_offline_phase() && service.network_mode.take_if(|mode| mode == "bridge").is_some() {
+        if !request.has_offline_phase() && service.network_mode.as_deref() == Some("bridge") {
+            service.network_mode = None;
             warnings.push(format!("`services.{name}.network_mode` is bridge, for which `default` stands in"));
         }
         if name != MAIN && service.network_mode.is_none() && service.networks.is_empty() {

@@ -117,9 +117,9 @@ impl Arm {
     /// What it speaks to its provider, if it calls a model.
     pub fn api_format(&self) -> Option<ApiFormat> {
         let spoken = self.agent.api_formats();
-        let of_model =
-            Some(ApiFormat::Messages).filter(|it| self.model_prefix() == Some("anthropic") && spoken.contains(it));
-        self.model_api_format.or(of_model).or(spoken.first().copied())
+        let prefers_messages = self.model_prefix() == Some("anthropic") && spoken.contains(&ApiFormat::Messages);
+        let usual = if prefers_messages { Some(ApiFormat::Messages) } else { spoken.first().copied() };
+        self.model_api_format.or(usual)
     }
 
     /// The part of `model_name` before its first slash.

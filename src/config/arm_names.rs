@@ -10,8 +10,10 @@ use crate::error::{Error, Result};
 /// An arm without a name goes by its mode, and by whatever sets it apart from others of that mode.
 pub(super) fn assign_names(arms: &mut [Arm]) -> Result<()> {
     let mut taken = BTreeSet::new();
-    if let Some(twin) = arms.iter().find(|arm| !arm.name.is_empty() && !taken.insert(arm.name.clone())) {
-        return Err(Error::input(format!("two arms are named `{}`", twin.name)).hint("give each its own `kwargs.arm`"));
+    for name in arms.iter().map(|arm| &arm.name).filter(|name| !name.is_empty()) {
+        if !taken.insert(name.clone()) {
+            return Err(Error::input(format!("two arms are named `{name}`")).hint("give each its own `kwargs.arm`"));
+        }
     }
     let kind = |arm: &Arm| arm.agent.mode().unwrap_or(arm.agent.title()).to_owned();
     let traits = |arm: &Arm| {

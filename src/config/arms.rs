@@ -116,14 +116,20 @@ fn with_agents(arms: &[Arm], names: &[String]) -> Result<Vec<Arm>> {
     let mut chosen = Vec::new();
     for name in names {
         let agent = Arm::of_agent(name)?.agent;
-        if (agent.name(), agent.import_path()) == (first.agent.name(), first.agent.import_path()) {
+        if agent.name() == first.agent.name() && agent.import_path() == first.agent.import_path() {
             chosen.extend_from_slice(arms);
             continue;
         }
-        let model_name = first.model_name.clone().filter(|_| agent.calls_model());
+        let model_name = if agent.calls_model() { first.model_name.clone() } else { None };
         let model_api_format = first.model_api_format.filter(|format| agent.api_formats().contains(format));
-        let (name, ignored_options) = Default::default();
-        chosen.push(Arm { name, agent, model_name, model_api_format, ignored_options, ..first.clone() });
+        chosen.push(Arm {
+            name: String::new(),
+            agent,
+            model_name,
+            model_api_format,
+            ignored_options: Vec::new(),
+            ..first.clone()
+        });
     }
     Ok(chosen)
 }

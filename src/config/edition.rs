@@ -146,9 +146,10 @@ impl Edition {
             submission: table.get("submission", Field::word)?,
         };
         // A rule that is misspelt must not be dropped.
-        warnings.take().into_iter().next().map_or(Ok(edition), |warning| {
-            Err(Error::input(warning.replace(", and is ignored", "")).hint("docs/editions.md lists the keys"))
-        })
+        if let Some(warning) = warnings.take().first() {
+            return Err(Error::input(warning.replace(", and is ignored", "")).hint("docs/editions.md lists the keys"));
+        }
+        Ok(edition)
     }
 
     /// The one whose folders the checkout has.

@@ -130,5 +130,6 @@ fn addresses(arm: &Arm, host: &Host) -> Vec<String> {
 }
 
 fn common<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
-    values.next().filter(|first| values.all(|other| other == *first))
+    let first = values.next()?;
+    values.all(|other| other == first).then_some(first)
 }

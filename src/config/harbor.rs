@@ -21,7 +21,8 @@ impl Experiment {
         for task in &self.tasks {
             match self.dataset_of(task) {
                 Some((dataset, name)) => {
-                    datasets.entry(dataset.to_string()).or_insert((dataset, Vec::new())).1.push(name)
+                    let (_, names) = datasets.entry(dataset.to_string()).or_insert((dataset, Vec::new()));
+                    names.push(name);
                 }
                 None => tasks.push(harbor_task(&task.path, task.source.as_ref(), task.origin.as_ref())),
             }

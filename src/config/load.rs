@@ -100,11 +100,17 @@ pub fn load(flags: &Overrides, preset: Preset, mut host: Host, downloads: &dyn D
         if !draft.has_attempts && !matches!(preset, Preset::Smoke(_)) {
             experiment.n_attempts = edition.attempts;
         }
-        warnings.extend(take_budget(&mut experiment, edition).filter(|_| preset == Preset::Full));
+        let other_budget = take_budget(&mut experiment, edition);
+        if preset == Preset::Full {
+            warnings.extend(other_budget);
+        }
     }
     if experiment.services == Services::Auto {
-        let of_preset = Some(Services::OnCall).filter(|_| preset != Preset::Run);
-        experiment.services = followed.map_or(of_preset, |edition| edition.services).unwrap_or(Services::Auto);
+        experiment.services = match followed {
+            Some(edition) => edition.services.unwrap_or(Services::Auto),
+            None if preset == Preset::Run => Services::Auto,
+            None => Services::OnCall,
+        };
     }
 
     if let Some(scope) = &flags.audit {
@@ -126,7 +132,9 @@ pub fn load(flags: &Overrides, preset: Preset, mut host: Host, downloads: &dyn D
     warnings.extend(selection.warnings);
     warnings.extend(notes(&experiment, &selection.unfiltered, &host));
     let mut of_tasks = GroupedWarnings::default();
-    tasks.iter().for_each(|task| of_tasks.add(&task.dir_name, &task.warnings));
+    for task in &tasks {
+        of_tasks.add(&task.dir_name, &task.warnings);
+    }
     warnings.extend(of_tasks.lines());
     let unfiltered = selection.unfiltered;
     Ok(Loaded { experiment, schedule, host, job_name, jobs_dir, quiet, tasks, warnings, unfiltered })
@@ -183,7 +191,8 @@ fn take_budget(experiment: &mut Experiment, edition: &Edition) -> Option<String>
         arm.override_timeout.get_or_insert(budget);
     }
     let other = experiment.arms.iter().filter_map(|arm| experiment.set_budget(arm)).find(|own| *own != budget)?;
-    let [other, budget] = [other, budget].map(|time| time.as_secs_f64());
+    let other = other.as_secs_f64();
+    let budget = budget.as_secs_f64();
     Some(format!("the agent's time is set to {other} s, and {} gives {budget} s", edition.title))
 }
 

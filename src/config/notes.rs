@@ -35,5 +35,6 @@ fn lacking_tiers<'a>(experiment: &Experiment, arm: &'a Arm, host: &Host) -> Opti
     let pricing = Pricing::new(experiment, arm);
     let (built_in, _) = pricing.built_in(&arm.provider_host(host), None)?;
     let rises = built_in.tiers.iter().any(|tier| tier.above_input_tokens > 0);
-    arm.model_name.as_deref().filter(|_| rises && pricing.of_job.is_some_and(|price| price.tiers.is_empty()))
+    let is_flat = pricing.of_job.is_some_and(|price| price.tiers.is_empty());
+    if rises && is_flat { arm.model_name.as_deref() } else { None }
 }

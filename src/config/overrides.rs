@@ -83,7 +83,10 @@ impl Override {
 
     /// An agent reads text by itself for the keys that it knows. For others, text is JSON if it can be, as in Harbor.
     pub(super) fn value_for(&self, is_known_key: bool) -> Value {
-        match self.value.as_str().filter(|_| !is_known_key).map(str::trim) {
+        if is_known_key {
+            return self.value.clone();
+        }
+        match self.value.as_str().map(str::trim) {
             Some("True") => true.into(),
             Some("False") => false.into(),
             Some("None") => Value::Null,

@@ -96,7 +96,7 @@ pub fn find(asked: &str, host: &str, answered: Option<&str>) -> Option<&'static 
     }
     let of_host = provider_at(host);
     // Azure serves OpenAI's models at the hosts of its others, too.
-    let sibling = of_host.filter(|provider| *provider == "azure_ai").map(|_| "azure");
+    let sibling = (of_host == Some("azure_ai")).then_some("azure");
     let providers = [of_host, sibling, route].into_iter().flatten().chain(KNOWN_BY_NAME);
     let region = aws_region(host);
     providers.filter_map(|provider| ROWS.get(provider)).find_map(|models| {
@@ -117,7 +117,10 @@ fn provider_at(host: &str) -> Option<&'static str> {
     let is_at = |domain: &str| host.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'));
     let provider = HOSTS.into_iter().find(|(domain, _)| is_at(domain))?.1;
     // Anybody can rent a host of Amazon's.
-    Some(provider).filter(|provider| !provider.starts_with("bedrock") || aws_region(host).is_some())
+    if provider.starts_with("bedrock") && aws_region(host).is_none() {
+        return None;
+    }
+    Some(provider)
 }
 
 fn aws_region(host: &str) -> Option<&str> {

@@ -98,8 +98,8 @@ impl Arm {
     pub fn at_written_address(&self, host: &Host) -> Option<Self> {
         let provider = self.provider.as_ref()?;
         let written = provider.base_url.as_ref()?;
-        host.provider_url(provider.url_variable.as_ref()?)?;
-        if self.is_usual_address(written, host) {
+        let variable = provider.url_variable.as_ref()?;
+        if host.provider_url(variable).is_none() || self.is_usual_address(written, host) {
             return None;
         }
         let key_variable = self.model_api_key_name.clone();

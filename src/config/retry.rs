@@ -38,7 +38,8 @@ impl RetryRules {
             Some(list) => is_among(list),
             None => names.iter().any(|name| USUALLY_EXCLUDED.contains(name)),
         };
-        !is_excluded && if self.include_exceptions.is_empty() { is_fair } else { is_among(&self.include_exceptions) }
+        let is_included = if self.include_exceptions.is_empty() { is_fair } else { is_among(&self.include_exceptions) };
+        is_included && !is_excluded
     }
 
     /// Before a retry that follows so many others.

@@ -64,7 +64,7 @@ impl Sampling {
     pub(super) fn check(&self, tasks: &[Task], has_feedback: bool) -> Result<()> {
         let wants_samples = self.interval.is_some_and(|interval| !interval.is_zero());
         let lacks_rounds = |task: &&Task| !task.steps.iter().all(|step| self.has_rounds(step));
-        if let Some(task) = tasks.iter().find(lacks_rounds).filter(|_| wants_samples) {
+        if wants_samples && let Some(task) = tasks.iter().find(lacks_rounds) {
             return Err(Error::input(format!(
                 "--eval-interval needs a separate verifier, and {} has none",
                 task.dir_name

@@ -41,8 +41,10 @@ impl Found {
                     tasks
                 }
             };
-            for task in tasks.iter_mut().filter(|_| source.name.is_some()) {
-                task.source.clone_from(&source.name);
+            if source.name.is_some() {
+                for task in &mut tasks {
+                    task.source.clone_from(&source.name);
+                }
             }
             found.by_source.push((source, tasks));
         }

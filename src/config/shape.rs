@@ -36,8 +36,8 @@ impl Shape {
     }
 
     pub(super) fn check(&self, folders: &[&Path]) -> Result<()> {
-        let read = folders.iter().filter(|_| self.needs_files());
-        let tasks = task::load_all(read.map(|folder| Task::load(folder)))?;
+        let read = if self.needs_files() { folders } else { &[] };
+        let tasks = task::load_all(read.iter().map(|folder| Task::load(folder)))?;
         let mut causes = Vec::new();
         let offline = tasks.iter().filter(|task| task.is_offline()).count();
         for (what, expected, found) in [("tasks", self.tasks, folders.len()), ("offline tasks", self.offline, offline)]

@@ -136,8 +136,9 @@ impl Source {
         let checkout = host.lhtb_checkout();
         let is_later = |other: &&Edition| other.folders.len() > edition.folders.len();
         let later = checkout.as_deref().ok().and_then(Edition::of_checkout).filter(is_later);
+        let names = if edition.folders.len() == 1 { edition.all_task_names().unwrap_or_default() } else { &[] };
         let of_folder = |checkout: &Path, folder: &String| Self {
-            include: edition.all_task_names().filter(|_| edition.folders.len() == 1).unwrap_or_default().to_vec(),
+            include: names.to_vec(),
             ..Self::at(Place::Local(checkout.join(folder)))
         };
         let title = &edition.title;

@@ -90,7 +90,7 @@ impl Experiment {
     }
 
     fn job_values(&self) -> impl Iterator<Item = (&str, &str)> {
-        let verifier = Some(&self.verifier.env).filter(|_| !self.verifier.disable);
+        let verifier = (!self.verifier.disable).then_some(&self.verifier.env);
         let tables = self.arms.iter().map(|arm| &arm.env).chain([&self.environment.env]).chain(verifier);
         let headers = self.arms.iter().flat_map(|arm| header_templates(&arm.mcp_servers));
         tables.flatten().map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
@@ -111,8 +111,8 @@ impl Experiment {
         let entries = tables.into_iter().flat_map(|(own, job)| {
             own.iter().filter(move |(key, _)| !job.is_some_and(|job: &EnvTable| job.contains_key(*key)))
         });
-        let headers = header_templates(&task.environment.mcp_servers).filter(|_| self.calls_model());
-        entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(headers)
+        let servers = if self.calls_model() { task.environment.mcp_servers.as_slice() } else { &[] };
+        entries.map(|(key, value)| (key.as_str(), value.as_str())).chain(header_templates(servers))
     }
 }
 

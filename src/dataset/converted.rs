@@ -40,7 +40,9 @@ impl Converter {
             }
         }
         task::refuse_all(errors, "are not valid")?;
-        warnings.lines().iter().for_each(|line| progress(&format!("warning: {line}")));
+        for line in warnings.lines() {
+            progress(&format!("warning: {line}"));
+        }
         Ok(tasks)
     }
 

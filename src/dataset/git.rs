@@ -103,12 +103,8 @@ impl Checkout {
 
     /// Writes the files below `paths`, with those of Git LFS if that is installed.
     pub async fn write_out(&self, paths: &[&str]) -> Result<()> {
-        let pattern = |path: &&str| {
-            let escaped = path.chars().flat_map(|c| ['\\', c].into_iter().skip(usize::from(!"\\*?[ ".contains(c))));
-            if path.is_empty() { "/*\n".to_owned() } else { format!("/{}\n", String::from_iter(escaped)) }
-        };
         fs_err::create_dir_all(self.folder.join(".git/info"))?;
-        let patterns = String::from_iter(paths.iter().chain([&".gitattributes"]).map(pattern));
+        let patterns = String::from_iter(paths.iter().copied().chain([".gitattributes"]).map(sparse_pattern));
         fs_err::write(self.folder.join(".git/info/sparse-checkout"), patterns)?;
         self.git(&["config", "core.sparseCheckout", "true"]).await?;
         // A pointer that this leaves is refused when the files are taken.
@@ -119,6 +115,21 @@ impl Checkout {
     async fn git(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         run(Some(&self.folder), arguments).await
     }
+}
+
+/// The line of a sparse checkout that takes this path, and all below it.
+fn sparse_pattern(path: &str) -> String {
+    if path.is_empty() {
+        return "/*\n".to_owned();
+    }
+    let mut line = "/".to_owned();
+    for c in path.chars() {
+        if "\\*?[ ".contains(c) {
+            line.push('\\');
+        }
+        line.push(c);
+    }
+    line + "\n"
 }
 
 async fn run(folder: Option<&Path>, arguments: &[&str]) -> Result<Vec<u8>> {

@@ -58,7 +58,9 @@ impl Registries<'_> {
 
     async fn at_address(&self, url: &str) -> Result<Vec<Entry>> {
         let url = reqwest::Url::parse(url).map_err(|error| Error::input(error.to_string()))?;
-        if let Some(path) = url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+        if url.scheme() == "file"
+            && let Ok(path) = url.to_file_path()
+        {
             return read(&path);
         }
         let http = &self.hub.http;
@@ -113,10 +115,12 @@ impl Registries<'_> {
 impl TaskEntry {
     /// A misspelt commit would run another version of the task.
     fn refuse_slips(&self) -> Result<()> {
-        let slip = |key: &String| Some((key.clone(), keys::near_miss(key, &["git_url", "git_commit_id"])?));
-        self.others.keys().find_map(slip).map_or(Ok(()), |(key, real)| {
-            Err(Error::input(format!("`{key}` is not a known key")).hint(format!("did you mean `{real}`?")))
-        })
+        for key in self.others.keys() {
+            if let Some(real) = keys::near_miss(key, &["git_url", "git_commit_id"]) {
+                return Err(Error::input(format!("`{key}` is not a known key")).hint(format!("did you mean `{real}`?")));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -173,8 +173,8 @@ fn take_line<'a>(rest: &mut &'a str) -> &'a str {
 }
 
 fn take_until<'a>(rest: &mut &'a str, stop: impl Fn(char) -> bool) -> &'a str {
-    let taken;
-    (taken, *rest) = rest.split_at(rest.find(stop).unwrap_or(rest.len()));
+    let (taken, after) = rest.split_at(rest.find(stop).unwrap_or(rest.len()));
+    *rest = after;
     taken
 }
 

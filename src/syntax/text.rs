@@ -26,10 +26,12 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
 /// Adds to a parser's error what pasting brought into `text`, which the parser's own words do not name.
 pub fn blame_pasting(error: Error, text: &str) -> Error {
     let hint = text.lines().zip(1..).find_map(|(line, number)| {
-        let what = match () {
-            () if line.starts_with("```") => "is a Markdown fence: remove it",
-            () if line.contains('\u{a0}') => "has a no-break space: type an ordinary one",
-            () => return None,
+        let what = if line.starts_with("```") {
+            "is a Markdown fence: remove it"
+        } else if line.contains('\u{a0}') {
+            "has a no-break space: type an ordinary one"
+        } else {
+            return None;
         };
         Some(format!("line {number} {what}"))
     });

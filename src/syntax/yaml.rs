@@ -68,7 +68,10 @@ fn refuse_repeated_anchors(text: &str) -> Result<()> {
         for pair in words.windows(2) {
             let starts_value = pair[0] == "-" || pair[0].ends_with(':');
             let name = pair[1].strip_prefix('&').filter(|name| name.starts_with(char::is_alphanumeric));
-            if let Some(name) = name.filter(|name| starts_value && !seen.insert(*name)) {
+            if starts_value
+                && let Some(name) = name
+                && !seen.insert(name)
+            {
                 return Err(Error::input(format!("line {number} defines the anchor &{name} a second time"))
                     .hint("give each anchor its own name"));
             }

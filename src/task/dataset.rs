@@ -47,10 +47,13 @@ pub fn refuse_all(mut errors: Vec<Error>, summary: &str) -> Result<()> {
         return errors.pop().map_or(Ok(()), |error| Err(error.with_kind(Kind::Input)));
     }
     let mut all = Error::input(format!("{} tasks {summary}", errors.len()));
-    let common_hint = errors[0].hint.clone().filter(|_| errors.iter().all(|error| error.hint == errors[0].hint));
+    let have_one_hint = errors.iter().all(|error| error.hint == errors[0].hint);
+    let common_hint = if have_one_hint { errors[0].hint.clone() } else { None };
     for error in errors {
-        let hint = error.hint.as_ref().filter(|_| common_hint.is_none());
-        all.causes.push(hint.map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})")));
+        all.causes.push(match &error.hint {
+            Some(hint) if !have_one_hint => format!("{error} ({hint})"),
+            _ => error.to_string(),
+        });
     }
     Err(all.hint(common_hint.unwrap_or_else(|| "mend them, or leave them out with -x".to_owned())))
 }

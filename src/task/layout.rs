@@ -30,8 +30,9 @@ impl Task {
 
     /// An `environment/` with nothing to build is copied into the working directory.
     pub fn workdir_upload(&self) -> Option<PathBuf> {
-        Some(self.environment_dir())
-            .filter(|dir| !has_recipe(dir) && dir.read_dir().is_ok_and(|mut it| it.next().is_some()))
+        let dir = self.environment_dir();
+        let is_copied = !has_recipe(&dir) && dir.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        is_copied.then_some(dir)
     }
 
     pub fn check_links(&self) -> Result<()> {

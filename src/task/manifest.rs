@@ -49,7 +49,9 @@ impl Task {
         let path = dir.join(MANIFEST);
         let text = read_text(&path, MAX_BYTES)?;
         let mut task = Self::parse(&dir, &text).context(|| format!("{} is not valid", path.display()))?;
-        task.warnings.iter_mut().for_each(|warning| *warning = format!("{MANIFEST}: {warning}"));
+        for warning in &mut task.warnings {
+            *warning = format!("{MANIFEST}: {warning}");
+        }
         Ok(task)
     }
 
@@ -70,8 +72,10 @@ impl Task {
             steps.push(resolve(dir, None, &environment, &Layer::default(), &shared));
         }
         let mut names = BTreeSet::new();
-        if let Some(name) = steps.iter().flat_map(|step| &step.name).find(|name| !names.insert(name.to_lowercase())) {
-            return Err(Error::input(format!("two steps are named `{name}`")));
+        for name in steps.iter().flat_map(|step| &step.name) {
+            if !names.insert(name.to_lowercase()) {
+                return Err(Error::input(format!("two steps are named `{name}`")));
+            }
         }
         let strategies = [("mean", RewardStrategy::Mean), ("final", RewardStrategy::Final)];
         let reward_strategy = root.get("multi_step_reward_strategy", |field| field.choice(&strategies))?;

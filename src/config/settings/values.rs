@@ -100,7 +100,9 @@ pub fn address(field: &Field) -> Result<String> {
 pub(super) fn variable_name(field: &Field) -> Result<String> {
     let name = field.word()?.trim().to_owned();
     let is_name = name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    Some(name).filter(|_| is_name).ok_or_else(|| {
-        field.error("must be the name of a variable, such as MY_PROVIDER_KEY").hint("put the key itself in .env")
-    })
+    if !is_name {
+        let error = field.error("must be the name of a variable, such as MY_PROVIDER_KEY");
+        return Err(error.hint("put the key itself in .env"));
+    }
+    Ok(name)
 }

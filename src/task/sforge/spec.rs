@@ -222,6 +222,6 @@ fn outermost(paths: Vec<PathBuf>) -> Vec<String> {
     let paths = BTreeSet::from_iter(paths);
     let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|above| paths.contains(above));
     let text =
-        |path: &PathBuf| Some(path.to_string_lossy()).filter(|it| !it.is_empty()).map_or(".".to_owned(), String::from);
+        |path: &PathBuf| if path.as_os_str().is_empty() { ".".to_owned() } else { path.to_string_lossy().into_owned() };
     paths.iter().filter(is_outermost).map(text).collect()
 }
