@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::capture::{Capture, Captured, SHARED_MEMORY};
 use super::changes::{Verb, differences};
+use super::folder::{open_store, remove_all, share};
 use super::manifest::{Bytes, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
 use super::put_back::Saved;
 use super::scan::{MADE_ANEW, Reach};
-use super::snapshot::{self, Draft, Snapshot, open_store};
+use super::snapshot::{Draft, Snapshot};
 use super::store::NewPack;
 use super::taker::Policy;
 use super::undo::Undo;
@@ -89,7 +90,7 @@ impl<'a> RestorePoints<'a> {
     pub async fn take(&self) -> Result<RestorePoint> {
         let began = Instant::now();
         self.make_room()?;
-        snapshot::share(&self.journal.dir, &self.dir, &[])?;
+        share(&self.journal.dir, &self.dir, &[])?;
         let previous = Snapshot::open(&self.dir, BEFORE).ok().or_else(|| self.latest_checkpoint());
         let store = open_store(&self.dir)?;
         let mut pack = NewPack::begin(&store, self.policy.min_free_disk_mb)?;
@@ -229,7 +230,7 @@ impl<'a> RestorePoints<'a> {
             return Ok(());
         }
         let (_, checkpoint) = self.copy(restore_point, &[]).await?;
-        snapshot::share(&self.dir, &self.journal.dir, &[(PORTABLE, name)])?;
+        share(&self.dir, &self.journal.dir, &[(PORTABLE, name)])?;
         self.journal.add_checkpoint(CheckpointRecord { name: name.to_owned(), ..checkpoint })
     }
 
@@ -267,7 +268,7 @@ impl<'a> RestorePoints<'a> {
     fn make_room(&self) -> Result<()> {
         let Ok(last) = Snapshot::open(&self.dir, BEFORE) else { return Ok(()) };
         let sizes = last.manifest.services.iter().flat_map(|files| &files.entries).map(|entry| entry.stamp.size);
-        if snapshot::remove_all(&self.dir.0, true)? > 2 * sizes.sum::<u64>() + SLACK_BYTES {
+        if remove_all(&self.dir.0, true)? > 2 * sizes.sum::<u64>() + SLACK_BYTES {
             fs_err::remove_dir_all(&self.dir.0)?;
         }
         Ok(())

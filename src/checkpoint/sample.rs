@@ -6,7 +6,7 @@ use std::path::Path;
 use fastcdc::v2020::StreamCDC;
 
 use super::content::{MIN_CHUNK_BYTES, USUAL_CHUNK_BYTES};
-use super::snapshot::open_store;
+use super::folder::open_store;
 use super::store::{ChunkId, MAX_CHUNK_BYTES, NewPack, Store};
 use crate::error::Result;
 use crate::record::TrialDir;

@@ -7,11 +7,12 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::capture::Capture;
+use super::folder::open_store;
 use super::listing::{ImageListing, ImageListings};
 use super::masks::{Masker, Masks};
 use super::originals;
 use super::scan::Reach;
-use super::snapshot::{Draft, Snapshot, open_store};
+use super::snapshot::{Draft, Snapshot};
 use super::store::NewPack;
 use crate::config::{CheckpointTimes, Secret};
 use crate::error::{Error, Kind, Result};

@@ -5,9 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::content::{Content, ContentWriter, Part};
+use super::folder::open_store;
 use super::manifest::{Bytes, Change, Entry, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
-use super::snapshot::{Draft, open_store};
+use super::snapshot::Draft;
 use super::store::NewPack;
 use super::*;
 use crate::config::{Credential, Scope, Secret, Secrets};

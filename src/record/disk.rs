@@ -7,9 +7,9 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::error::{Context, Error, Kind, Result};
+use super::while_others_run;
+use crate::error::{Context, Result};
 
 /// `None` when the file does not exist.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
@@ -60,31 +60,6 @@ pub fn copy_tree(from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> R
     Ok(())
 }
 
-/// The folder need not exist yet.
-pub fn free_disk_mb(folder: &Path) -> Option<u64> {
-    let usage = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
-    Some(usage.f_bavail.saturating_mul(usage.f_frsize) >> 20)
-}
-
-pub fn check_disk(folders: &[&Path], min_free_mb: u64) -> Result<()> {
-    folders.iter().try_for_each(|folder| require_room(folder.display(), free_disk_mb(folder), min_free_mb))
-}
-
-/// A disk that cannot be measured passes.
-pub fn require_room(of: impl std::fmt::Display, free_mb: Option<u64>, min_free_mb: u64) -> Result<()> {
-    let Some(free_mb) = free_mb.filter(|free_mb| *free_mb < min_free_mb) else { return Ok(()) };
-    let message = format!("the disk of {of} has {free_mb} MiB free, less than {min_free_mb}");
-    Err(Error::new(Kind::DiskFull, message).hint("free some space, or lower LHTB_MIN_FREE_DISK_MB"))
-}
-
-/// For work on many files or large ones, or waiting for the disk, which would hold up the answers that stream.
-pub fn while_others_run<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::try_current().map(|handle| handle.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
-    }
-}
-
 fn replace(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
@@ -126,17 +101,5 @@ pub mod simulated {
         pub static SYNC: std::cell::RefCell<Option<Sync>> = const { std::cell::RefCell::new(None) };
         /// Tears each unsynced write on this thread.
         pub static IS_FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_disk_is_measured_even_if_the_folder_is_not_made_yet() {
-        let folder = std::env::temp_dir().join("not/made/yet");
-        assert!(check_disk(&[&folder], 0).is_ok());
-        assert_eq!(check_disk(&[&folder], u64::MAX).unwrap_err().kind, Kind::DiskFull);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::naming::{Naming, PlannedTrial};
-use super::{Amendment, HeldVariables, Shard, Time};
+use super::{Amendment, HeldVariables, Provenance, Shard, TaskImages, Time};
 use crate::config::{Arm, Experiment, Schedule};
 use crate::error::{Error, Result};
 use crate::task::{Digests, Fingerprint, Metadata, Reader, Task};
@@ -153,98 +153,4 @@ pub struct MergedPart {
     pub name: String,
     pub shard: Shard,
     pub provenance: Provenance,
-}
-
-/// By service. A separate verifier's services start with `verifier/`.
-pub type TaskImages = BTreeMap<String, ImageRecord>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ImageRecord {
-    pub id: String,
-    pub reference: String,
-    pub digest: Option<String>,
-    /// Whether we made it. Its reference then stands for its inputs, while its ID differs from build to build.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub built: bool,
-    /// A digest of its layers and settings, and one of what we made it from. Both are the same under either image store.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub content: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inputs: Option<String>,
-}
-
-fn agree(one: &Option<String>, another: &Option<String>) -> bool {
-    one.is_some() && one == another
-}
-
-impl ImageRecord {
-    /// Also across engines.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let has_same_inputs = agree(&self.inputs, &other.inputs) || (self.built && self.reference == other.reference);
-        self.has_same_content(other) || has_same_inputs
-    }
-
-    /// Under either image store. Two builds from the same inputs may differ.
-    pub fn has_same_content(&self, other: &Self) -> bool {
-        self.id == other.id || agree(&self.digest, &other.digest) || agree(&self.content, &other.content)
-    }
-
-    pub fn identity(&self) -> &str {
-        self.digest.as_deref().unwrap_or(if self.built { &self.reference } else { &self.id })
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Provenance {
-    pub lhtb_docker: String,
-    pub engine: String,
-    pub engine_api: String,
-    pub kernel: String,
-    /// `containerd`, or the name of a storage driver.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub store: String,
-    /// Versions by program. Empty when no arm calls a model.
-    pub runtime: BTreeMap<String, String>,
-    pub runtime_volume: Option<String>,
-    /// The volume of each part that is mounted inside that one. Empty if it holds the parts itself.
-    pub runtime_parts: BTreeMap<String, String>,
-    /// By the arm's name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub arm_providers: BTreeMap<String, ArmProviders>,
-    /// What each of Harbor's classes says that it is, by the arm's name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub agents: BTreeMap<String, AgentIdentity>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ArmProviders {
-    /// Each that the arm has used, in order.
-    pub addresses: Vec<String>,
-    /// What requests call its model.
-    pub request_model: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AgentIdentity {
-    pub name: String,
-    pub version: Option<String>,
-}
-
-impl Provenance {
-    /// The address of each provider that the arm has used, in order.
-    pub fn providers_of(&self, arm: &str) -> &[String] {
-        self.arm_providers.get(arm).map_or(&[], |own| &own.addresses)
-    }
-
-    /// Whether `versions` agree with ours on each program that both have. A job of format 1 lists unused ones too.
-    pub fn has_same_programs(&self, versions: &BTreeMap<String, String>) -> bool {
-        let in_both = |program: &&String| versions.contains_key(*program);
-        let commit =
-            |versions: &BTreeMap<String, String>, program: &str| versions.get(&format!("{program}_commit")).cloned();
-        let is_same = |program: &String| {
-            self.runtime[program] == versions[program] && commit(&self.runtime, program) == commit(versions, program)
-        };
-        self.runtime.keys().filter(in_both).all(is_same)
-    }
 }

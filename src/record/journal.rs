@@ -6,10 +6,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use chrono::Utc;
-use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::state_file::StateFile;
 use super::{
@@ -34,14 +32,6 @@ struct State {
     live: Live,
     /// Present while the agent's time is counted.
     clock: Option<Stopwatch>,
-}
-
-impl TrialRecord {
-    /// The `id` of the result of the trial with this name. Every runner comes to the same.
-    pub fn id(&self, trial: &str) -> Uuid {
-        let hash = Sha256::digest(format!("{trial} {}", self.started_at));
-        uuid::Builder::from_random_bytes(std::array::from_fn(|index| hash[index])).into_uuid()
-    }
 }
 
 impl Journal {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
 
 use super::{
     AgentState, AsideReason, CheckpointRecord, Conditions, CpuPressure, EarlierAttempt, Exception, Hosts,
@@ -83,6 +85,12 @@ pub struct TrialRecord {
 }
 
 impl TrialRecord {
+    /// The `id` of the result of the trial with this name. Every runner comes to the same.
+    pub fn id(&self, trial: &str) -> Uuid {
+        let hash = Sha256::digest(format!("{trial} {}", self.started_at));
+        uuid::Builder::from_random_bytes(std::array::from_fn(|index| hash[index])).into_uuid()
+    }
+
     /// Earlier attempts included: they were paid for too.
     pub fn total_spend(&self) -> Spend {
         [self.earlier_spend(), self.spend].into_iter().sum()

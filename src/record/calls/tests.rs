@@ -1,3 +1,5 @@
+//! Every call comes back as it was written, and what requests share is stored once.
+
 use serde_json::{Value, json};
 
 use super::*;
