@@ -187,7 +187,7 @@ impl Capture<'_, '_> {
         }
         for node in browser.describe(&unknown).await? {
             // One of the task's processes may have put something else in its place.
-            let before = found.get(&Bytes(node.path.0.clone())).filter(|it| it.stamp.kind() == Stamp::of(&node).kind());
+            let before = found.get(&Bytes::path_of(&node)).filter(|it| it.stamp.kind() == Stamp::of(&node).kind());
             pending.extend(before.map(|before| Pending::of(node, before.change)));
         }
         pending.sort_by(|a, b| a.entry.path.cmp(&b.entry.path));

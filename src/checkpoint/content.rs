@@ -181,6 +181,11 @@ impl Content {
         })
     }
 
+    /// All its data at once, without its holes.
+    pub fn read(&self, store: &Store, masks: &Masks) -> Result<Vec<u8>> {
+        Ok(self.pieces(store, masks).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     /// Of one that has no holes.
     pub fn reader<'a>(&'a self, store: &'a Store, masks: &'a Masks) -> impl Read {
         PieceReader { pieces: self.pieces(store, masks), present: Cursor::default() }

@@ -45,8 +45,8 @@ async fn receive_text(container: &mut Browser) -> Result<String> {
 pub async fn put_back(container: &mut Browser, files: &ServiceFiles, saved: Saved<'_>) -> Result<()> {
     let Some(file) = files.hosts.as_ref().filter(|file| file.content.size <= MAX_BYTES) else { return Ok(()) };
     let Some(now) = read(container).await? else { return Ok(()) };
-    let pieces = file.content.pieces(saved.store, saved.masks).collect::<Result<Vec<_>>>()?;
-    let then = Hosts { text: String::from_utf8_lossy(&pieces.concat()).into_owned(), hostname: file.hostname.clone() };
+    let bytes = file.content.read(saved.store, saved.masks)?;
+    let then = Hosts { text: String::from_utf8_lossy(&bytes).into_owned(), hostname: file.hostname.clone() };
     let text = then.carried_over(&now);
     if text == now.text {
         return Ok(());

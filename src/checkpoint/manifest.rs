@@ -121,6 +121,10 @@ impl Bytes {
         Self(path.as_os_str().as_bytes().to_vec())
     }
 
+    pub(super) fn path_of(node: &Node) -> Self {
+        Self(node.path.0.clone())
+    }
+
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }

@@ -36,8 +36,9 @@ pub async fn add(
     for some in nodes.chunks(PATHS_IN_A_REQUEST) {
         image.ask_to_read(some.iter().map(|node| node.path.clone()).collect()).await;
         for node in some {
-            let content = receive_file(&mut image, pack, masker).await?;
-            files.originals.extend(content.map(|content| (Bytes(node.path.0.clone()), content)));
+            if let Some(content) = receive_file(&mut image, pack, masker).await? {
+                files.originals.insert(Bytes::path_of(node), content);
+            }
         }
     }
     Ok(())

@@ -70,7 +70,6 @@ fn text(file: Option<(&Snapshot, &Content)>) -> Result<Option<String>> {
     if content.size > MAX_TEXT_BYTES || !content.holes.is_empty() {
         return Ok(None);
     }
-    let pieces = content.pieces(&snapshot.store, &Masks::default()).collect::<Result<Vec<_>>>();
-    let bytes = pieces.map_err(|error| snapshot.unreadable(error))?.concat();
+    let bytes = content.read(&snapshot.store, &Masks::default()).map_err(|error| snapshot.unreadable(error))?;
     Ok(String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
 }

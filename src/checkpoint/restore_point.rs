@@ -188,8 +188,7 @@ impl<'a> RestorePoints<'a> {
             return None;
         }
         let small = entry.content.as_ref().filter(|content| content.size <= MAX_WRITTEN_BYTES);
-        let pieces = small.and_then(|it| it.pieces(store, &self.policy.masks).collect::<Result<Vec<_>>>().ok());
-        let content = pieces.map(|pieces| pieces.concat());
+        let content = small.and_then(|content| content.read(store, &self.policy.masks).ok());
         Some(WrittenFile { path: file.path.clone(), size: stamp.size, is_executable: stamp.mode & 0o111 != 0, content })
     }
 
@@ -211,7 +210,7 @@ impl<'a> RestorePoints<'a> {
         let draft = Draft { manifest: &manifest, masks: &self.policy.masks, record: &record, log_bytes: None };
         draft.write(&self.dir, PORTABLE, pack)?;
         let mut processes = [restore_point.notes.processes.clone(), sidecars.processes].concat();
-        processes.retain(|process| !(process.of_agent && self.policy.exemptions.is_helper(&process.command)));
+        self.policy.leave_out_helpers(&mut processes);
         let checkpoint = CheckpointRecord {
             taken_at: chrono::Utc::now(),
             step: record.steps.len() - 1,
@@ -259,9 +258,8 @@ impl<'a> RestorePoints<'a> {
     }
 
     fn latest_checkpoint(&self) -> Option<Snapshot> {
-        let latest =
-            |record: &TrialRecord| Some(record.checkpoints.iter().rfind(|it| it.missed.is_none())?.name.clone());
-        Snapshot::open(&self.journal.dir, &self.journal.read(latest)?).ok()
+        let name = self.journal.read(|record| Some(record.latest_checkpoint()?.name.clone()))?;
+        Snapshot::open(&self.journal.dir, &name).ok()
     }
 
     /// Nothing leads to the chunks of earlier restore points, so now and then all are dropped.

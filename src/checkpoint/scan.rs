@@ -131,7 +131,7 @@ impl<'a> Scan<'a> {
         let mut originals = if is_in_image { self.image.names_in(folder) } else { HashMap::new() };
         for node in nodes {
             let original = originals.remove(name_of(&node));
-            if !node.is_mount && self.is_held(&Bytes(node.path.0.clone())) {
+            if !node.is_mount && self.is_held(&Bytes::path_of(&node)) {
                 self.compare(node, original);
             }
         }

@@ -16,7 +16,7 @@ use super::snapshot::{Draft, Snapshot};
 use super::store::NewPack;
 use crate::config::{CheckpointTimes, Secret};
 use crate::error::{Error, Kind, Result};
-use crate::record::{CheckpointRecord, Journal};
+use crate::record::{CheckpointRecord, Journal, LiveProcess};
 use crate::sandbox::{Exemptions, Sandbox};
 use crate::warden::Op;
 
@@ -34,6 +34,13 @@ pub struct Policy {
     /// What the arm wants said of each.
     pub about: Option<Value>,
     pub images: Arc<ImageListings>,
+}
+
+impl Policy {
+    /// The agent's own helpers are no part of its work.
+    pub(super) fn leave_out_helpers(&self, processes: &mut Vec<LiveProcess>) {
+        processes.retain(|process| !(process.of_agent && self.exemptions.is_helper(&process.command)));
+    }
 }
 
 pub struct Point {
@@ -141,7 +148,7 @@ impl<'a> Checkpoints<'a> {
         let new_record = self.new_record(point);
         let record = self.journal.masked_record()?;
         let store = Arc::new(open_store(dir)?);
-        let latest = record.checkpoints.iter().rfind(|checkpoint| checkpoint.missed.is_none());
+        let latest = record.latest_checkpoint();
         let previous = latest.and_then(|latest| Snapshot::open_in(store.clone(), dir, &latest.name).ok());
         let previous = previous.map(|snapshot| snapshot.unmasked(&policy.masks));
 
@@ -170,7 +177,7 @@ impl<'a> Checkpoints<'a> {
         let draft =
             Draft { manifest: &captured.manifest, masks: &policy.masks, record: &record, log_bytes: point.log_bytes };
         let stored_bytes = draft.write(dir, &point.name, pack)?;
-        captured.processes.retain(|process| !(process.of_agent && policy.exemptions.is_helper(&process.command)));
+        policy.leave_out_helpers(&mut captured.processes);
         let changed_bytes = captured.changed_bytes;
         let processes = captured.processes;
         let left_out = captured.left_out;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::browser::{Browser, Piece};
+use super::browser::{Browser, PATHS_IN_A_REQUEST, Piece};
 use super::hosts;
 use super::listing::ImageListing;
 use super::manifest::{Bytes, ServiceFiles, Stamp};
@@ -52,7 +52,7 @@ impl Undo<'_> {
 
         container.delete(&plan.deletions).await?;
         let mut attributes = self.put_back_originals(&mut container, &planner, &plan.from_image).await?;
-        let originals = Vec::from_iter(attributes.iter().map(|node| Bytes(node.path.0.clone())));
+        let originals = Vec::from_iter(attributes.iter().map(Bytes::path_of));
         attributes.extend(self.saved.write(&mut container, self.before, &plan.from_store).await?);
         attributes.extend(plan.folders.iter().map(|(path, stamp)| node(path, stamp)));
         container.set_attributes(&attributes).await?;
@@ -61,7 +61,7 @@ impl Undo<'_> {
         }
 
         let rewritten = container.describe(&Vec::from_iter(&originals)).await?;
-        let rewritten = rewritten.iter().map(|node| (Bytes(node.path.0.clone()), Stamp::of(node))).collect();
+        let rewritten = rewritten.iter().map(|node| (Bytes::path_of(node), Stamp::of(node))).collect();
         Ok(Undone { lost: plan.lost.into_iter().cloned().collect(), rewritten })
     }
 
@@ -81,11 +81,9 @@ impl Undo<'_> {
         while !level.is_empty() {
             let mut nodes = image.describe(&Vec::from_iter(&level)).await?;
             nodes.retain(|node| !node.is_mount && Stamp::of(node).can_be_held());
-            let of_kind = |is_wanted: fn(&Stamp) -> bool| {
-                Vec::from_iter(nodes.iter().filter(|it| is_wanted(&Stamp::of(it))).map(|it| Bytes(it.path.0.clone())))
-            };
-            let folders = of_kind(|stamp| stamp.kind().is_dir());
-            for some in nodes.chunks(super::browser::PATHS_IN_A_REQUEST) {
+            let folders =
+                Vec::from_iter(nodes.iter().filter(|node| Stamp::of(node).kind().is_dir()).map(Bytes::path_of));
+            for some in nodes.chunks(PATHS_IN_A_REQUEST) {
                 copy(some, &mut image, container).await?;
             }
             made.extend(nodes);

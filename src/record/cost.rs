@@ -1,7 +1,7 @@
 //! What a trial has cost, worked out from its requests at the prices that hold now.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use super::upgrade::was_booked_at;
 use super::{Metering, ModelRequest, Spend, Time, TrialDir, TrialRecord, Usage};
@@ -87,9 +87,7 @@ impl TrialDir {
 
     /// Those of the attempts that an amendment has moved aside too.
     fn requests(&self, record: &TrialRecord) -> impl Iterator<Item = ModelRequest> {
-        let is_inside = |folder: &&Path| folder.components().all(|part| matches!(part, Component::Normal(_)));
-        let earlier = record.earlier_attempts.iter().map(|attempt| Path::new(&attempt.folder)).filter(is_inside);
-        let logs = earlier.map(|folder| self.0.join(folder).join(FILE)).chain([self.requests_path()]);
+        let logs = record.earlier_folders().map(|folder| self.0.join(folder).join(FILE)).chain([self.requests_path()]);
         BTreeSet::from_iter(logs).into_iter().flat_map(|log| ModelRequest::read_all(&log))
     }
 

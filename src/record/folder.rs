@@ -1,9 +1,9 @@
 //! Where things are in a job folder.
 
 use std::os::fd::AsRawFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
-use super::disk::{read_json, remove_if_present, write_json, write_json_unsynced};
+use super::disk::{is_one_name, read_json, remove_if_present, write_json, write_json_unsynced};
 use super::upgrade::upgrade;
 use super::{Exception, JobPlan, Live, PLAN_FORMAT, TrialRecord, TrialResult};
 use crate::error::{Context, Error, Kind, OPEN_FOLDER, Result, with_real_paths};
@@ -136,9 +136,7 @@ impl TrialDir {
 
     /// Where the attempts that were started again have left theirs.
     pub fn earlier_checkpoints(&self, record: &TrialRecord) -> impl Iterator<Item = PathBuf> {
-        let is_inside = |folder: &&Path| folder.components().all(|part| matches!(part, Component::Normal(_)));
-        let folders = record.earlier_attempts.iter().map(|attempt| Path::new(&attempt.folder)).filter(is_inside);
-        folders.map(|folder| self.0.join(folder).join("checkpoints"))
+        record.earlier_folders().map(|folder| Self(self.0.join(folder)).checkpoints())
     }
 
     /// Moves those of `paths` that exist into the folder of the attempt `old`. After a crash it can be done again.
@@ -216,11 +214,13 @@ impl TrialDir {
 
 /// A record may come from anyone, and none of its names may lead out of the trial's folder.
 fn one_name(name: &str) -> &str {
-    if Path::new(name).file_name().is_some_and(|last| last == name) { name } else { "_" }
+    if is_one_name(name) { name } else { "_" }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     #[test]

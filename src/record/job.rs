@@ -1,10 +1,11 @@
 //! `plan.json`: what a job is to run, and on what.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::disk::is_one_name;
 use super::naming::{Naming, PlannedTrial};
 use super::{Amendment, HeldVariables, Provenance, Shard, TaskImages, Time};
 use crate::config::{Arm, Experiment, Schedule};
@@ -109,7 +110,7 @@ impl JobPlan {
     /// A plan may come from anyone, and its trials' names are joined to folders.
     pub(super) fn check(&self) -> Result<()> {
         for trial in self.trials.iter().chain(self.part_of.iter().flat_map(|whole| &whole.trials)) {
-            if Path::new(&trial.name).file_name().is_none_or(|last| *last != *trial.name) {
+            if !is_one_name(&trial.name) {
                 return Err(Error::input(format!("it has a trial named {:?}", trial.name)));
             }
             if self.experiment.arm(&trial.arm).is_none() {

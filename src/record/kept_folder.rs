@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::disk::stays_inside;
 use super::{JobDir, copy_tree, read_json, write_json_unsynced};
 use crate::config::Redactor;
 use crate::error::{Error, Result};
@@ -94,10 +95,7 @@ impl KeptFolder {
         let index: BTreeMap<PathBuf, Kind> =
             read_json(&self.index_path())?.ok_or_else(|| Error::input("the job has not kept these files"))?;
         let is_link = |path: &Path| matches!(index.get(path), Some(Kind::Link(_)));
-        let is_plain = |place: &&PathBuf| {
-            place.components().all(|part| matches!(part, Component::Normal(_)))
-                && !place.ancestors().skip(1).any(is_link)
-        };
+        let is_plain = |place: &Path| stays_inside(place) && !place.ancestors().skip(1).any(is_link);
         if let Some(odd) = index.keys().find(|place| !is_plain(place)) {
             return Err(Error::input(format!("{} lists {odd:?}", self.index_path().display())));
         }

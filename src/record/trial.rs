@@ -1,11 +1,13 @@
 //! All that happened in a trial. It is `state.json` while the trial runs, and part of `result.json` afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::disk::stays_inside;
 use super::{
     AgentState, AsideReason, CheckpointRecord, Conditions, CpuPressure, EarlierAttempt, Exception, Hosts,
     InterimGrading, Live, Parent, Phase, Regrade, Rewards, Ruling, ServiceReadBack, Span, Spend, StepRecord, Time,
@@ -122,6 +124,11 @@ impl TrialRecord {
         format!("attempts/{}", self.earlier_attempts.len() + 1)
     }
 
+    /// Those of the earlier attempts, from the trial's folder. A record may come from anyone, so none leads out of it.
+    pub(super) fn earlier_folders(&self) -> impl Iterator<Item = &Path> {
+        self.earlier_attempts.iter().map(|attempt| Path::new(&attempt.folder)).filter(|folder| stays_inside(folder))
+    }
+
     /// Has this record go on after `old`, which becomes an earlier attempt. What `self` has spent is not that attempt's.
     pub fn follow(&mut self, old: &Self, exception: Exception, reason: AsideReason) {
         let folder = old.next_attempt_folder();
@@ -180,6 +187,11 @@ impl TrialRecord {
 
     pub fn checkpoint(&self, name: &str) -> Option<&CheckpointRecord> {
         self.checkpoints.iter().find(|checkpoint| checkpoint.name == name)
+    }
+
+    /// Of those that were not missed.
+    pub fn latest_checkpoint(&self) -> Option<&CheckpointRecord> {
+        self.checkpoints.iter().rfind(|checkpoint| checkpoint.missed.is_none())
     }
 
     pub fn set_reward_of(&mut self, checkpoint: &str, reward: Option<f64>) {
