@@ -62,7 +62,8 @@ impl Error {
 
     /// Says what was being done, and keeps the present message as its cause.
     pub fn context(mut self, message: impl Into<String>) -> Self {
-        self.causes.insert(0, std::mem::replace(&mut self.message, with_real_paths(&message.into())));
+        let cause = std::mem::replace(&mut self.message, with_real_paths(&message.into()));
+        self.causes.insert(0, cause);
         self
     }
 }

@@ -140,11 +140,7 @@ impl Capture<'_, '_> {
         let size_of = |it: &Found| if it.stamp.kind().is_file() { it.stamp.size } else { 0 };
         let mut sizes = Vec::from_iter(found.values().map(size_of));
         sizes.sort_unstable();
-        let mut total = 0_u64;
-        let too_large = sizes.into_iter().find(|&size| {
-            total = total.saturating_add(size);
-            total > self.max_mb << 20
-        });
+        let too_large = first_beyond(&sizes, self.max_mb << 20);
         let is_unsaved = |it: &Found| !it.stamp.can_be_held() || too_large.is_some_and(|size| size_of(it) >= size);
         self.captured.unsaved.extend(found.extract_if(.., |_, it| is_unsaved(it)).map(|(path, it)| (path, it.stamp)));
     }
@@ -152,18 +148,23 @@ impl Capture<'_, '_> {
     /// Before anything is read, so that a sparse file of a terabyte costs no time.
     fn count_bytes(&mut self, found: &BTreeMap<Bytes, Found>) -> Result<()> {
         let mut inodes = HashSet::new();
-        let files = found.iter().filter(|(_, it)| it.stamp.kind().is_file());
-        let files = Vec::from_iter(files.filter(|(_, it)| it.shared_inode.is_none_or(|inode| inodes.insert(inode))));
+        let mut files = Vec::new();
+        for (path, file) in found.iter().filter(|(_, it)| it.stamp.kind().is_file()) {
+            let is_first_name = file.shared_inode.is_none_or(|inode| inodes.insert(inode));
+            if is_first_name {
+                files.push((path, file));
+            }
+        }
         let sizes = files.iter().map(|(_, file)| file.stamp.size);
         self.captured.changed_bytes = sizes.fold(self.captured.changed_bytes, u64::saturating_add);
         let mb = self.captured.changed_bytes.div_ceil(1 << 20);
-        match files.iter().max_by_key(|(_, file)| file.stamp.size).filter(|_| mb > self.max_mb) {
-            Some((largest, _)) => Err(Error::rejected(format!(
+        match files.iter().max_by_key(|(_, file)| file.stamp.size) {
+            Some((largest, _)) if mb > self.max_mb => Err(Error::rejected(format!(
                 "the changed files have {mb} MiB, and `lhtb_docker.max_checkpoint_mb` is {}; the largest is {}",
                 self.max_mb,
                 self.text(&largest.0)
             ))),
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -179,7 +180,7 @@ impl Capture<'_, '_> {
         let mut pending = Vec::new();
         let mut unknown = Vec::new();
         for (path, now) in &found {
-            let known = previous.and_then(|files| files.entry(path)).filter(|_| !mapped.contains(path));
+            let known = if mapped.contains(path) { None } else { previous.and_then(|files| files.entry(path)) };
             match known.filter(|entry| entry.stamp == now.stamp && entry.content.iter().all(is_stored)) {
                 Some(entry) => pending.push(Pending { entry: entry.clone(), shared_inode: now.shared_inode }),
                 None => unknown.push(path),
@@ -187,8 +188,11 @@ impl Capture<'_, '_> {
         }
         for node in browser.describe(&unknown).await? {
             // One of the task's processes may have put something else in its place.
-            let before = found.get(&Bytes::path_of(&node)).filter(|it| it.stamp.kind() == Stamp::of(&node).kind());
-            pending.extend(before.map(|before| Pending::of(node, before.change)));
+            if let Some(before) = found.get(&Bytes::path_of(&node))
+                && before.stamp.kind() == Stamp::of(&node).kind()
+            {
+                pending.push(Pending::of(node, before.change));
+            }
         }
         pending.sort_by(|a, b| a.entry.path.cmp(&b.entry.path));
         Ok(pending)
@@ -197,9 +201,13 @@ impl Capture<'_, '_> {
     /// Reads a file with several names once.
     async fn read_files(&mut self, pending: &mut [Pending], browser: &mut Browser) -> Result<()> {
         let mut inodes = HashSet::new();
-        let files = pending.iter_mut().filter(|it| it.entry.stamp.kind().is_file());
-        let first_names = files.filter(|it| it.shared_inode.is_none_or(|inode| inodes.insert(inode)));
-        let mut unread = Vec::from_iter(first_names.map(|it| &mut it.entry).filter(|entry| entry.content.is_none()));
+        let mut unread = Vec::new();
+        for file in pending.iter_mut().filter(|it| it.entry.stamp.kind().is_file()) {
+            let is_first_name = file.shared_inode.is_none_or(|inode| inodes.insert(inode));
+            if is_first_name && file.entry.content.is_none() {
+                unread.push(&mut file.entry);
+            }
+        }
         for entries in unread.chunks_mut(PATHS_IN_A_REQUEST) {
             browser.ask_to_read(entries.iter().map(|entry| entry.path.blob()).collect()).await;
             for entry in entries {
@@ -221,7 +229,11 @@ impl Capture<'_, '_> {
                 if entry.content.is_none() {
                     continue;
                 }
-                first_names.extend(shared_inode.filter(|_| entry.link.is_none()).map(|inode| (inode, entries.len())));
+                if let Some(inode) = shared_inode
+                    && entry.link.is_none()
+                {
+                    first_names.insert(inode, entries.len());
+                }
             }
             entries.push(entry);
         }
@@ -233,6 +245,18 @@ impl Capture<'_, '_> {
         self.masker.mask(&mut bytes, usize::MAX, 0);
         format!("{:.200}", String::from_utf8_lossy(&bytes))
     }
+}
+
+/// The size that takes their sum past `max_bytes`.
+fn first_beyond(sizes: &[u64], max_bytes: u64) -> Option<u64> {
+    let mut total = 0_u64;
+    for &size in sizes {
+        total = total.saturating_add(size);
+        if total > max_bytes {
+            return Some(size);
+        }
+    }
+    None
 }
 
 pub(super) async fn receive_file(

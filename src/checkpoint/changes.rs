@@ -68,7 +68,8 @@ fn of_service<'a>(now: &'a ServiceFiles, before: &'a ServiceFiles) -> Vec<Differ
     };
     let of_task = before.entries.iter().map(|it| &it.path).filter(|path| is_gone(path) && !went_with_its_folder(path));
     let of_image = now.deleted.iter().filter(|path| !before.has_deleted(path));
-    let mut all = Vec::from_iter(present.chain(of_task.chain(of_image).map(|it| difference(Verb::Deleted, it, None))));
+    let deleted = of_task.chain(of_image).map(|path| difference(Verb::Deleted, path, None));
+    let mut all = Vec::from_iter(present.chain(deleted));
     all.sort_by_key(|difference| difference.path);
     all
 }

@@ -12,16 +12,22 @@ const AUTO_WITHIN_SEC: f64 = 900.0;
 pub fn due_at_rest(record: &TrialRecord, times: &CheckpointTimes) -> Option<String> {
     let Some(phase) = record.steps.last()?.phases.last() else {
         let is_first = record.steps.len() == 1 && !times.is_off();
-        return unless_tried(record, CheckpointRecord::START.to_owned()).filter(|_| is_first);
+        return if is_first { unless_tried(record, CheckpointRecord::START.to_owned()) } else { None };
     };
+    if phase.grading.is_some() {
+        return None;
+    }
     let wants_wake = times.wake || (times.auto && since_latest(record) >= AUTO_SEC);
     let has_ended = |outcome| !matches!(outcome, WakeOutcome::Running | WakeOutcome::Interrupted);
     let wake = phase.wakes.last().filter(|wake| has_ended(wake.outcome) && wake.was_answered() && !wake.inherited);
-    let of_wake = wake.filter(|_| wants_wake).map(|_| CheckpointRecord::name_of_wake(record.wakes().count()));
-    let of_phase =
-        (times.phase && phase.end.is_some()).then(|| CheckpointRecord::name_of_phase(record.phases().count()));
-    let names = of_wake.into_iter().chain(of_phase).filter(|_| phase.grading.is_none());
-    names.filter_map(|name| unless_tried(record, name)).next()
+    let mut names = Vec::new();
+    if wants_wake && wake.is_some() {
+        names.push(CheckpointRecord::name_of_wake(record.wakes().count()));
+    }
+    if times.phase && phase.end.is_some() {
+        names.push(CheckpointRecord::name_of_phase(record.phases().count()));
+    }
+    names.into_iter().find_map(|name| unless_tried(record, name))
 }
 
 /// At any moment of the agent's work. It is named after the clock's reading, or the last multiple of the interval.
@@ -29,12 +35,18 @@ pub fn due_by_time(record: &TrialRecord, times: &CheckpointTimes) -> Option<Stri
     let is_overdue = times.auto && since_latest(record) >= AUTO_WITHIN_SEC;
     let interval = if is_overdue { 1 } else { times.every_sec? };
     let passed = record.agent_sec() as u64 / interval * interval;
-    unless_tried(record, format!("sec-{passed}")).filter(|_| passed > 0)
+    if passed == 0 {
+        return None;
+    }
+    unless_tried(record, format!("sec-{passed}"))
 }
 
 /// When the agent's time in the present step, of so many, is over.
 pub fn due_for_step(record: &TrialRecord, times: &CheckpointTimes, steps: usize) -> Option<String> {
-    unless_tried(record, CheckpointRecord::name_of_step(record.steps.len(), steps)).filter(|_| !times.is_off())
+    if times.is_off() {
+        return None;
+    }
+    unless_tried(record, CheckpointRecord::name_of_step(record.steps.len(), steps))
 }
 
 fn since_latest(record: &TrialRecord) -> f64 {

@@ -43,7 +43,10 @@ fn write_file(snapshot: &Snapshot, entry: &Entry, content: &Content, target: &Pa
         let zeros = match part.map_err(|error| snapshot.unreadable(error))? {
             Part::Hole(length) => length,
             Part::Data(bytes) if bytes.iter().all(|&byte| byte == 0) => bytes.len() as u64,
-            Part::Data(bytes) => file.write_all(&bytes).map(|()| 0)?,
+            Part::Data(bytes) => {
+                file.write_all(&bytes)?;
+                0
+            }
         };
         file.seek(SeekFrom::Current(zeros as i64))?;
     }

@@ -140,8 +140,8 @@ impl Bytes {
 
     fn is_plain_path(&self) -> bool {
         let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
-        let names = self.0.strip_prefix(b"/").filter(|_| self.0.len() <= MAX_PATH_BYTES);
-        names.is_some_and(|names| names.split(|&byte| byte == b'/').all(is_name))
+        let Some(names) = self.0.strip_prefix(b"/") else { return false };
+        self.0.len() <= MAX_PATH_BYTES && names.split(|&byte| byte == b'/').all(is_name)
     }
 }
 

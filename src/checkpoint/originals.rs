@@ -27,12 +27,13 @@ pub async fn add(
     let mut image = Browser::open(sandbox.browse_image(&files.service).await?).await?;
     let mut nodes = image.describe(&paths).await?;
     nodes.sort_by_key(|node| node.size);
-    let mut total = 0;
-    nodes.retain(|node| {
-        let is_wanted = Stamp::of(node).kind().is_file() && node.size <= MAX_TEXT_BYTES;
-        total += if is_wanted { node.size } else { 0 };
-        is_wanted && total <= MAX_TOTAL_BYTES
-    });
+    nodes.retain(|node| Stamp::of(node).kind().is_file() && node.size <= MAX_TEXT_BYTES);
+    let mut total: u64 = nodes.iter().map(|node| node.size).sum();
+    while total > MAX_TOTAL_BYTES
+        && let Some(largest) = nodes.pop()
+    {
+        total -= largest.size;
+    }
     for some in nodes.chunks(PATHS_IN_A_REQUEST) {
         image.ask_to_read(some.iter().map(|node| node.path.clone()).collect()).await;
         for node in some {

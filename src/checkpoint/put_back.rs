@@ -24,7 +24,9 @@ impl Saved<'_> {
         for entry in entries {
             let node = Node { shared_inode: first_names.contains(&entry.path).then_some((0, 0)), ..node_of(entry) };
             container.make(node.clone()).await;
-            if let Some(content) = entry.content.as_ref().filter(|_| entry.link.is_none()) {
+            if let Some(content) = &entry.content
+                && entry.link.is_none()
+            {
                 for part in content.parts(self.store, self.masks) {
                     container.append(part?).await;
                 }

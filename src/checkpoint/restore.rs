@@ -194,10 +194,12 @@ impl Restore<'_> {
         let now = self.scan(sandbox, &mut container, name).await?;
         let left = service.seeds.put_back(&mut container, &service.files, &now, saved).await;
         let left = left.context(|| format!("cannot undo what the start of the service {name} wrote over"))?;
+        if left.is_empty() {
+            return Ok(None);
+        }
         let named = Vec::from_iter(left.iter().take(MAX_NAMED_PATHS).map(|it| format!("{:.200}", it.path().display())));
         let more = if left.len() > named.len() { " and more" } else { "" };
-        Ok((!left.is_empty())
-            .then(|| format!("the new start of {name} changed the restored {}{more}", named.join(", "))))
+        Ok(Some(format!("the new start of {name} changed the restored {}{more}", named.join(", "))))
     }
 
     async fn scan(&self, sandbox: &dyn Sandbox, container: &mut Browser, service: &str) -> Result<Changes> {
@@ -232,9 +234,9 @@ fn add(archive: &mut Archive, entry: &Entry, store: &Store, masks: &Masks) -> Re
         // A tar cannot name the others.
         xattrs: entry.xattrs.iter().filter_map(xattr).filter(|(name, _)| !name.contains('=')).collect(),
     };
-    let (size, content): (u64, Box<dyn Read>) = match entry.content.as_ref().filter(|_| kind == EntryType::Regular) {
-        Some(content) => (content.size, Box::new(content.reader(store, masks))),
-        None => (0, Box::new(io::empty())),
+    let (size, content): (u64, Box<dyn Read>) = match &entry.content {
+        Some(content) if kind == EntryType::Regular => (content.size, Box::new(content.reader(store, masks))),
+        _ => (0, Box::new(io::empty())),
     };
     archive
         .exact_entry(entry.path.relative(), &attributes, link, size, content)

@@ -7,8 +7,10 @@ use crate::record::{CheckpointRecord, Spend, TrialRecord};
 pub fn find<'a>(record: &'a TrialRecord, point: &str) -> Result<&'a CheckpointRecord> {
     let point = point.trim().to_lowercase();
     let of_last_step = |it: &&CheckpointRecord| it.ends_a_step() && it.step + 1 == record.steps.len();
-    let last = record.checkpoints.iter().find(of_last_step).filter(|_| record.concluded);
-    let found = record.checkpoint(&point).or(last.filter(|_| point == CheckpointRecord::FINAL));
+    let mut found = record.checkpoint(&point);
+    if found.is_none() && record.concluded && point == CheckpointRecord::FINAL {
+        found = record.checkpoints.iter().find(of_last_step);
+    }
     let error = match found.filter(|it| it.name != CheckpointRecord::START) {
         Some(CheckpointRecord { missed: Some(why), .. }) => {
             Error::input(format!("its checkpoint {point} was missed: {why}"))
@@ -28,7 +30,9 @@ pub fn rewind(record: &mut TrialRecord, checkpoint: &CheckpointRecord, mut then:
     then.interrupt_wake(checkpoint.taken_at);
     if checkpoint.inherited {
         let wakes = then.steps.iter_mut().flat_map(|step| &mut step.phases).flat_map(|phase| &mut phase.wakes);
-        wakes.for_each(|wake| wake.inherited = true);
+        for wake in wakes {
+            wake.inherited = true;
+        }
         then.spend = Spend::default();
     }
     if checkpoint.name == CheckpointRecord::PARENTS_FINAL {

@@ -159,9 +159,10 @@ impl<'a> Scan<'a> {
     }
 
     fn is_held(&self, path: &Bytes) -> bool {
-        let of_grader = GRADERS_FOLDERS.iter().filter(|_| self.service == MAIN_SERVICE);
-        let made_anew = MADE_ANEW.iter().filter(|_| self.reach == Reach::Portable);
-        ![warden::FOLDER].iter().chain(of_grader).chain(made_anew).any(|never| path.0 == never.as_bytes())
+        let is_among = |places: &[&str]| places.iter().any(|place| path.0 == place.as_bytes());
+        let is_of_grader = self.service == MAIN_SERVICE && is_among(&GRADERS_FOLDERS);
+        let is_made_anew = self.reach == Reach::Portable && is_among(&MADE_ANEW);
+        !is_among(&[warden::FOLDER]) && !is_of_grader && !is_made_anew
     }
 }
 

@@ -120,10 +120,15 @@ impl Snapshot {
     pub fn verify(&self) -> Result<()> {
         let no_masks = Masks::default();
         let mut seen = HashSet::new();
-        let contents = self.manifest.services.iter().flat_map(ServiceFiles::contents);
-        let distinct = contents.filter(|content| seen.insert((content.data_bytes(), &content.chunks)));
-        let mut pieces = distinct.flat_map(|content| content.pieces(&self.store, &no_masks));
-        pieces.try_for_each(|piece| piece.map(drop)).map_err(|error| self.unreadable(error))
+        for content in self.manifest.services.iter().flat_map(ServiceFiles::contents) {
+            if !seen.insert((content.data_bytes(), &content.chunks)) {
+                continue;
+            }
+            for piece in content.pieces(&self.store, &no_masks) {
+                piece.map_err(|error| self.unreadable(error))?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn unreadable(&self, error: Error) -> Error {

@@ -156,8 +156,11 @@ impl<'a> NewPack<'a> {
 
 /// The regular files of a folder that need not exist.
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
     let mut files = Vec::new();
-    for entry in folder.is_dir().then(|| fs_err::read_dir(folder)).transpose()?.into_iter().flatten() {
+    for entry in fs_err::read_dir(folder)? {
         let entry = entry?;
         if entry.file_type()?.is_file() {
             files.push(entry.path());

@@ -168,10 +168,12 @@ impl<'a> Checkpoints<'a> {
         if !captured.left_out.is_empty() {
             self.sandbox.check_intact().await?;
         }
-        for files in captured.manifest.services.iter_mut().filter(|_| new_record.ends_a_step()) {
-            // They only help to read the work, and are no reason to lose it.
-            if let Err(error) = originals::add(files, &*self.sandbox, &mut pack, masker).await {
-                tracing::debug!(%error, "the image's files were not saved");
+        if new_record.ends_a_step() {
+            for files in &mut captured.manifest.services {
+                // They only help to read the work, and are no reason to lose it.
+                if let Err(error) = originals::add(files, &*self.sandbox, &mut pack, masker).await {
+                    tracing::debug!(%error, "the image's files were not saved");
+                }
             }
         }
         let draft =

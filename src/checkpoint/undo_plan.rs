@@ -68,12 +68,16 @@ impl<'a> Planner<'a> {
                     }
                 }
                 (None, Some(stamp)) => {
-                    plan.lost.extend((stamp.kind().is_file() && *stamp != found.stamp).then_some(path))
+                    if stamp.kind().is_file() && *stamp != found.stamp {
+                        plan.lost.push(path);
+                    }
                 }
-                (None, None) if found.change == Change::Added || !self.had_original(path) => drop(doomed.insert(path)),
-                (None, None) => match original_folder.filter(|_| is_folder) {
-                    Some(original) => plan.folders.push((path, original)),
-                    None => plan.from_image.push(path),
+                (None, None) if found.change == Change::Added || !self.had_original(path) => {
+                    doomed.insert(path);
+                }
+                (None, None) => match original_folder {
+                    Some(original) if is_folder => plan.folders.push((path, original)),
+                    _ => plan.from_image.push(path),
                 },
             }
         }

@@ -116,8 +116,11 @@ impl TrialDir {
         for request in self.requests(record) {
             let charge = pricing.charge(&request);
             logged += charge.spend;
-            let later = times.iter().zip(&mut costs).filter(|(time, _)| request.at <= **time);
-            later.for_each(|(_, cost)| cost.add(charge));
+            for (time, cost) in times.iter().zip(&mut costs) {
+                if request.at <= *time {
+                    cost.add(charge);
+                }
+            }
         }
         (logged.usage.total() > 0 || record.total_spend().usage.total() == 0).then_some(costs)
     }

@@ -91,11 +91,13 @@ const CLASSES: [(ExceptionType, &str, Owner, Outcome); 31] = {
 impl ExceptionType {
     /// As results store it.
     pub fn name(self) -> &'static str {
-        self.class().1
+        let (_, name, ..) = self.class();
+        name
     }
 
     fn outcome(self) -> Outcome {
-        self.class().3
+        let (.., outcome) = self.class();
+        outcome
     }
 
     fn class(self) -> (Self, &'static str, Owner, Outcome) {

@@ -62,7 +62,8 @@ impl JobDir {
     }
 
     fn current(&self, name: &str) -> PathBuf {
-        Some(self.amended().join(name)).filter(|path| path.exists()).unwrap_or_else(|| self.0.join(name))
+        let amended = self.amended().join(name);
+        if amended.exists() { amended } else { self.0.join(name) }
     }
 
     /// `None` in a folder that Harbor wrote.

@@ -34,7 +34,9 @@ impl Hosts {
     }
 
     pub fn add_all(&mut self, more: Self) {
-        more.0.into_iter().for_each(|(host, requests)| self.add(&host, requests));
+        for (host, requests) in more.0 {
+            self.add(&host, requests);
+        }
     }
 }
 

@@ -134,7 +134,10 @@ impl Journal {
 
     /// Lets the clock stand whenever the runner is suspended. `publish` reads it often enough for that.
     pub fn watch_for_suspension(&self) {
-        self.state().clock.iter().for_each(Stopwatch::watch_for_suspension);
+        let state = self.state();
+        if let Some(clock) = &state.clock {
+            clock.watch_for_suspension();
+        }
     }
 
     /// For time that turns out not to have been the agent's. Returns how many of its seconds had been charged.
@@ -149,7 +152,9 @@ impl Journal {
     /// The wake that was running at the time of `live`, ended there and given what no other wake has spent.
     pub fn interrupted_wake(&self, live: &Live) -> Option<Wake> {
         let record = &mut self.state().record;
-        record.wakes().last().filter(|wake| wake.outcome == WakeOutcome::Running)?;
+        if record.wakes().last()?.outcome != WakeOutcome::Running {
+            return None;
+        }
         record.spend += live.in_flight;
         record.interrupt_wake(live.updated_at).cloned()
     }

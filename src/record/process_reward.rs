@@ -96,7 +96,10 @@ fn timed_lines(record: &TrialRecord, index: usize) -> Vec<ProcessReward> {
 
 /// A reward that does not count is an error here.
 fn final_line(record: &TrialRecord, step: &StepRecord) -> Option<ProcessReward> {
-    let graded = step.verifier.filter(|_| step.finished)?;
+    if !step.finished {
+        return None;
+    }
+    let graded = step.verifier?;
     let number = step.timed_gradings.len() + 1;
     let cause = step.agent_end.as_ref()?.cause;
     let has_used_its_time = matches!(cause, Cause::Timeout | Cause::BudgetExhausted);
@@ -109,7 +112,7 @@ fn final_line(record: &TrialRecord, step: &StepRecord) -> Option<ProcessReward> 
         checkpoint_kind: if is_timed { TIMED } else { FINAL }.to_owned(),
         active_agent_time_sec: step.spent_sec.min(step.budget_sec.unwrap_or(f64::INFINITY)),
         verifier_finished_at: graded.finished_at,
-        rewards: step.rewards.clone().filter(|_| failure.is_none()),
+        rewards: if failure.is_none() { step.rewards.clone() } else { None },
         error: failure.map(|failure| format!("{}: {}", failure.exception_type, failure.exception_message)),
     })
 }

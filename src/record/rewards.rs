@@ -9,7 +9,7 @@ pub type Rewards = BTreeMap<String, Number>;
 
 /// The score: the `reward` key, or the only key.
 pub fn headline(rewards: &Rewards) -> Option<f64> {
-    let only = rewards.values().next().filter(|_| rewards.len() == 1);
+    let only = if rewards.len() == 1 { rewards.values().next() } else { None };
     rewards.get("reward").or(only)?.as_f64()
 }
 

@@ -71,7 +71,8 @@ pub fn next_round(rounds: &[Round], tests_digest: &str, has_agent_ended: bool) -
     let is_due = |index: &usize| rounds[*index].is_due(tests_digest);
     let submission = (0..rounds.len()).filter(is_due).find(|index| rounds[*index].kind == RoundKind::Submission);
     let newest = rounds.iter().rposition(|round| round.kind == RoundKind::Sample).filter(is_due);
-    submission.or(newest).or((0..rounds.len()).find(is_due).filter(|_| has_agent_ended))
+    let overtaken = if has_agent_ended { (0..rounds.len()).find(is_due) } else { None };
+    submission.or(newest).or(overtaken)
 }
 
 /// What counts of these rounds.

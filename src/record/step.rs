@@ -123,8 +123,9 @@ impl StepRecord {
 
     /// The boundary's own reading, if this one is so little after it as it takes to freeze the agent.
     pub fn nominal_sec(&self, reading: f64) -> f64 {
-        let late = self.grading_interval_sec.map(|interval| reading % interval).filter(|late| *late < LATE_SEC);
-        reading - late.filter(|late| *late < reading).unwrap_or_default()
+        let Some(interval) = self.grading_interval_sec else { return reading };
+        let late = reading % interval;
+        if late < LATE_SEC && late < reading { reading - late } else { reading }
     }
 
     /// Those after its phases and the timed ones, by the agent's clock.

@@ -196,7 +196,9 @@ impl TrialRecord {
 
     pub fn set_reward_of(&mut self, checkpoint: &str, reward: Option<f64>) {
         let named = self.checkpoints.iter_mut().filter(|it| it.name == checkpoint && it.missed.is_none());
-        named.for_each(|checkpoint| checkpoint.reward = reward);
+        for checkpoint in named {
+            checkpoint.reward = reward;
+        }
     }
 
     /// The checkpoints that a trial which has lost its containers can go back to, the latest first.

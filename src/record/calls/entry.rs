@@ -47,7 +47,8 @@ impl Entry {
         let mut content = Vec::new();
         let frame = zstd::Decoder::with_buffer(file).ok()?.single_frame();
         frame.take(MAX_ENTRY_BYTES).read_to_end(&mut content).ok()?;
-        let bytes = content.split_off(content.iter().position(|&byte| byte == b'\n')? + 1);
+        let end_of_head = content.iter().position(|&byte| byte == b'\n')?;
+        let bytes = content.split_off(end_of_head + 1);
         Some(Self { head: serde_json::from_slice(&content).ok()?, bytes })
     }
 

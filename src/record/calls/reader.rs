@@ -31,7 +31,10 @@ impl TrialDir {
             return Ok(());
         }
         let mut copy = fs_err::File::create(to.calls_path())?;
-        entries.try_for_each(|entry| Ok(copy.write_all(&entry.frame()?)?))
+        for entry in entries {
+            copy.write_all(&entry.frame()?)?;
+        }
+        Ok(())
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> + use<> {

@@ -54,7 +54,10 @@ impl CallLog {
     fn append(&self, bytes: &[u8], entry: impl FnOnce(&mut Open, Vec<u8>) -> Entry) -> Result<u64> {
         let write = || -> Result<u64> {
             let mut kept = self.open.lock().unwrap();
-            let mut open = kept.take().map_or_else(|| while_others_run(|| Open::at_end(&self.dir)), Ok)?;
+            let mut open = match kept.take() {
+                Some(open) => open,
+                None => while_others_run(|| Open::at_end(&self.dir))?,
+            };
             let frame = entry(&mut open, self.redactor.bytes(bytes)).frame()?;
             write_unsynced(&mut open.file, &frame)?;
             Ok(kept.insert(open).last_call)

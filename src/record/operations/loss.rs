@@ -39,7 +39,9 @@ impl Journal {
     pub fn fail_proof(&self, why: String, first: Option<FirstGrading>) -> Result<()> {
         self.save(|record| {
             let index = record.steps.len() - 1;
-            record.checkpoints.iter_mut().filter(|it| it.step == index).for_each(|it| it.reward = None);
+            for checkpoint in record.checkpoints.iter_mut().filter(|it| it.step == index) {
+                checkpoint.reward = None;
+            }
             proof(record).failure = Some(why.clone());
             let Some(first) = first else {
                 record.present_step().exception = Some(Exception::new(ExceptionType::RestoreUnproved, why));
