@@ -8,10 +8,7 @@ use serde_json::Value;
 use super::transcript::{LogEvent, Tool};
 use crate::error::Result;
 use crate::gateway::{Said, command_in};
-use crate::record::{Journal, LogFile, Refusal, Wake, WakeOutcome};
-
-/// Requests that cannot be answered, after which such an agent is stopped. Terminus-2 needs three to get over one.
-pub const MAX_DEAD_ENDS: u32 = 10;
+use crate::record::LogFile;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -88,27 +85,5 @@ impl Transcriber {
             Said::Result { id, output } => Event::ToolEnded(Tool { output, ..self.open_calls.remove(&id)? }),
             _ => return None,
         })
-    }
-}
-
-/// A program of the user's may have nothing to ask, and may take a cap for the end of its work. Its status says neither.
-pub fn correct_clean_exit(wake: &mut Wake) {
-    match wake.refusal {
-        _ if wake.exit_status != Some(0) => {}
-        Some(Refusal::TrialCap | Refusal::JobCap) => wake.outcome = WakeOutcome::Failed,
-        None if wake.requests == 0 && wake.outcome == WakeOutcome::Failed => {
-            wake.outcome = WakeOutcome::Idle;
-            wake.error = None;
-        }
-        _ => {}
-    }
-}
-
-/// For an agent that is about to begin its phase again, because it cannot go on with a conversation.
-pub fn note_lost_conversation(journal: &Journal) {
-    if let Some(id) = journal.phase(|phase| phase.wakes.last().filter(|it| it.was_answered()).map(|it| it.id.clone())) {
-        journal.observe_lost_conversation();
-        journal
-            .note(format!("wake {id} was cut short, and the agent began a new conversation on the files that it left"));
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::dialogue::Dialogue;
-use super::events::note_lost_conversation;
+use super::opaque::note_lost_conversation;
 use super::pacing::failure;
 use super::shell::Shell;
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};

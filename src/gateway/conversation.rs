@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::formats::at_path;
-use super::json::Json;
-use super::reader::{Reader, parse};
+use super::json::{Json, parse};
+use super::reader::Reader;
 use super::seen::{Said, Seen};
 use super::wire::{WireFormat, text_of};
 use crate::record::{Call, Time};

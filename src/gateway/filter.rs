@@ -8,10 +8,10 @@ use hyper::HeaderMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::denial::Denial;
 use super::json::{Json, Object};
 use super::patterns::Patterns;
 use super::redact::echoes;
-use super::wire::Denial;
 
 /// Of the parts that are read. Real requests have under ten levels.
 const MAX_DEPTH: usize = 32;

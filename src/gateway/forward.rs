@@ -9,20 +9,22 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::denial::Denial;
+use super::event_filter::EventFilter;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::filter::Filter;
 use super::formats::{at_path, wire_format};
-use super::json::items;
+use super::json::{items, parse};
 use super::lease::{LeaseState, Leases};
-use super::reader::{EventFilter, Reader, parse};
+use super::reader::Reader;
 use super::recorder::Recording;
 use super::redact::{self, echoes};
 use super::scripted::MARK_HEADER;
 use super::seen::Said;
 use super::server::{self, BodySender, MAX_REQUEST_BYTES, Request, Response};
 use super::upstream::{Provider, Upstream};
-use super::wire::{Denial, UsageRequest, WireFormat};
+use super::wire::{UsageRequest, WireFormat};
 use crate::config::ApiFormat;
 use crate::record::Refusal;
 

@@ -68,6 +68,11 @@ impl<'a> Visitor<'a> for Object<'a> {
     }
 }
 
+/// Null for anything that is not JSON.
+pub fn parse(data: &[u8]) -> Value {
+    serde_json::from_slice(data).unwrap_or_default()
+}
+
 /// The items of a list. Anything else has none.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)

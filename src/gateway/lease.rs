@@ -11,13 +11,13 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::billing::{Billing, Unbilled};
+use super::denial::Denial;
 use super::facts::Facts;
 use super::filter::Policy;
 use super::meter::Meter;
 use super::patience::Patience;
 use super::recorder::{Recorder, Recording};
 use super::seen::Said;
-use super::wire::Denial;
 use crate::config::ApiFormat;
 use crate::record::{Metering, Refusal};
 

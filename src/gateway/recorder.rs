@@ -6,7 +6,7 @@ use chrono::Utc;
 use regex::bytes::Regex;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::wire::Denial;
+use super::denial::Denial;
 use crate::error::{Error, Result};
 use crate::record::{CallEnd, CallLog, CallStart, Refusal, Time};
 

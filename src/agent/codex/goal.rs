@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::has_run_a_tool;
-use crate::agent::dialogue::{Dialogue, Lines};
+use crate::agent::dialogue::Dialogue;
+use crate::agent::output::Lines;
 use crate::agent::pacing::failure;
 use crate::error::Result;
 use crate::record::{Cause, End, LogFile, Wake, WakeOutcome, tail};

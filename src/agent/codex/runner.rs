@@ -6,7 +6,7 @@ use super::environment::{Environment, Extras};
 use super::goal::GoalDialogue;
 use super::program::{self, CODEX, CONTROL, HOME, SHIMS, TOKEN_VARIABLE};
 use super::{CodexOptions, ExecDialogue, IterationContext, read_event};
-use crate::agent::boundary::time_note_hook;
+use crate::agent::notes::time_note_hook;
 use crate::agent::pacing::open_thread;
 use crate::agent::shell::{Shell, write_file};
 use crate::agent::wake::{Stop, WakeRules, WakeSpec, Wakes};

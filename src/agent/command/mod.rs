@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::dialogue::Dialogue;
-use super::events::{Event, MAX_DEAD_ENDS, Transcriber, correct_clean_exit, note_lost_conversation, read_event};
+use super::events::{Event, Transcriber, read_event};
+use super::opaque::{MAX_DEAD_ENDS, correct_clean_exit, note_lost_conversation};
 use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION, end_of_program, idle_end};
 use super::shell::Shell;
 use super::transcript::LogFormat;

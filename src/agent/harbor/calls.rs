@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::protocol::{Answer, Call, Exec};
 use super::shared_logs::{Flow, SharedLogs};
 use crate::agent::Clock;
-use crate::agent::dialogue::Lines;
+use crate::agent::output::Lines;
 use crate::agent::shell::Shell;
 use crate::engine::Archive;
 use crate::error::{Kind, Result};

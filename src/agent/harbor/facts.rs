@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::agent::Workplace;
-use crate::agent::boundary::{time_note, time_note_hook};
+use crate::agent::notes::{time_note, time_note_hook};
 use crate::agent::variables::path_in;
 use crate::config::Feedback;
 use crate::error::Result;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::replan;
-use crate::agent::dialogue::Lines;
+use crate::agent::output::Lines;
 use crate::agent::shell::write_file;
 use crate::agent::wake::{Monitor, Wakes};
 use crate::checkpoint::{PAUSE_LIMIT, Point};

@@ -1,5 +1,6 @@
 //! Wakes: runs of an agent's program, each with its own token, its files on the host, and a receipt.
 
+mod admission;
 mod course;
 mod program;
 mod spec;

@@ -1,15 +1,14 @@
 //! Runs one wake's program: gives it its token, keeps its logs, and pauses it for checkpoints and timed gradings.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::Instant;
 
+use super::admission::admission;
 use super::course::{Course, LOOK_AT_GATEWAY};
-use super::spec::{AskAdmission, Monitor, WakeRules, WakeSpec};
+use super::spec::{Monitor, WakeRules, WakeSpec};
 use crate::agent::boundary::OpenWake;
 use crate::agent::clock::UNLIMITED;
 use crate::agent::dialogue::Dialogue;
@@ -18,9 +17,9 @@ use crate::agent::shell::Shell;
 use crate::agent::{Clock, ModelAccess, Workplace, transcript};
 use crate::checkpoint::Point;
 use crate::config::{Pricing, Secret};
-use crate::error::{Error, Kind, Result};
-use crate::gateway::{Admission, Billing, Facts, Lease, Policy, Recorder, Said, Terms, new_token};
-use crate::record::{LogFile, Refusal, Wake, tail, while_others_run};
+use crate::error::{Kind, Result};
+use crate::gateway::{Billing, Facts, Lease, Policy, Recorder, Said, Terms, new_token};
+use crate::record::{LogFile, Wake, tail, while_others_run};
 use crate::sandbox::{Halt, Process};
 use crate::task::Network;
 use crate::warden::{Control, Exit, ExitReport, Reply};
@@ -262,32 +261,4 @@ impl Program<'_> {
 
 pub fn reason_to_park(work: Workplace, model: &ModelAccess, facts: &Facts) -> Option<Halt> {
     work.streaks.lock().unwrap().provider.reason_to_park(facts, &model.provider, model.outage_limit)
-}
-
-/// A request waits for a timed grading's end. A fault of the machine goes to `faults`, because it may have frozen the wake.
-fn admission(ask: Option<AskAdmission>, mut clock: Clock, faults: UnboundedSender<Error>) -> Option<Admission> {
-    // Only the wake itself may call for a grading.
-    let boundaries = clock.boundaries.take();
-    if ask.is_none() && boundaries.is_none() {
-        return None;
-    }
-    Some(Arc::new(move || {
-        let boundaries = boundaries.clone();
-        let asking = ask.as_ref().map(|ask| ask(clock.clone()));
-        // Detached, because a warden whose runner stops listening freezes the agent.
-        let asking = tokio::spawn(async move {
-            let _between_gradings = OptionFuture::from(boundaries.as_ref().map(|it| it.grading.read())).await;
-            OptionFuture::from(asking).await.unwrap_or(Ok(None))
-        });
-        let faults = faults.clone();
-        Box::pin(async move {
-            match asking.await.map_err(Error::from).flatten() {
-                Ok(refusal) => refusal.map_or(Ok(()), Err),
-                Err(fault) => {
-                    let _ = faults.send(fault);
-                    Err(Refusal::AdmissionFailed)
-                }
-            }
-        })
-    }))
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::gateway::failure::Failure;
-use crate::gateway::json::items;
-use crate::gateway::reader::parse;
+use crate::gateway::json::{items, parse};
 use crate::gateway::seen::{Answer, Said, Seen, append};
 use crate::gateway::usage::{Heading, Names};
 use crate::gateway::wire::text_of;

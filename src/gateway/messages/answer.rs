@@ -3,8 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::gateway::failure::Failure;
-use crate::gateway::json::items;
-use crate::gateway::reader::parse;
+use crate::gateway::json::{items, parse};
 use crate::gateway::seen::{Answer, Said, Seen, append};
 use crate::gateway::usage::Heading;
 use crate::gateway::wire::text_of;

@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use crate::gateway::failure::Failure;
-use crate::gateway::json::items;
-use crate::gateway::reader::parse;
+use crate::gateway::json::{items, parse};
 use crate::gateway::seen::{Answer, Said, Seen};
 use crate::gateway::usage::{Heading, Names};
 use crate::gateway::wire::text_of;

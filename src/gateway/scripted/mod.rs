@@ -24,7 +24,7 @@ use sha2::{Digest, Sha256};
 pub use script::Script;
 
 use super::formats::{at_path, wire_format};
-use super::reader::parse;
+use super::json::parse;
 use super::server::{self, Request, Response, Server};
 use super::wire::WireFormat;
 use crate::config::ApiFormat;
