@@ -54,9 +54,9 @@ impl Clock {
         Self { boundaries: boundaries.next().is_some().then_some(boundaries), ..self }
     }
 
-    /// The clock of a wake that begins now.
-    pub fn wake(&self, limit: WakeLimit) -> Self {
-        Self { phase_end: self.spent() + limit.length, ..self.clone() }
+    /// The clock of a wake that begins now, and may last for `length`.
+    pub fn wake(&self, length: Duration) -> Self {
+        Self { phase_end: self.spent() + length, ..self.clone() }
     }
 
     pub fn spent(&self) -> Duration {

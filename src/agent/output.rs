@@ -1,5 +1,13 @@
 //! Puts together what a program prints, which comes in pieces.
 
+use crate::record::tail;
+
+/// Keeps the end of all the pieces so far, for a message.
+pub fn add_to_tail(kept: &mut String, piece: &[u8]) {
+    kept.push_str(&String::from_utf8_lossy(piece));
+    *kept = tail(kept);
+}
+
 /// Cuts a stream into lines. One longer than 32 MiB loses its start.
 #[derive(Default)]
 pub struct Lines {

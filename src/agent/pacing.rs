@@ -59,6 +59,11 @@ pub fn end_of_program(wake: &Wake) -> End {
     }
 }
 
+/// Most agents are idle when the model answers and calls no tool.
+pub fn has_run_a_tool(wake: &Wake) -> bool {
+    wake.tool_calls > 0
+}
+
 /// The end of the agent's time, if it has done no work in the last `limit` phases.
 pub fn idle_end(phases: &[Phase], limit: u32, has_worked: fn(&Wake) -> bool) -> Option<End> {
     // A wake that the provider failed had no chance to work.

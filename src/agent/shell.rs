@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::clock::{Bound, WakeLimit};
 use super::pause::pass_boundary_beside;
 use super::{Clock, Workplace};
 use crate::error::Result;
@@ -50,7 +49,7 @@ impl Shell {
     /// Between two wakes, on the agent's time. A timed grading may come in the middle.
     pub async fn run_on(&self, clock: &Clock, before: Vec<Op>, argv: Vec<String>, limit: Duration) -> Result<Output> {
         let length = limit.min(clock.left());
-        let clock = clock.wake(WakeLimit { length, bound: Bound::Cap });
+        let clock = clock.wake(length);
         let process = self.sandbox.start(self.user.as_deref(), before, self.command(argv, length)).await?;
         Output::of(Box::new(OnTheClock { process, clock })).await
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dialogue::Dialogue;
 use super::opaque::note_lost_conversation;
-use super::pacing::failure;
+use super::pacing::{failure, has_run_a_tool};
 use super::shell::Shell;
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
 use super::{Agent, Clock, Workplace};
@@ -66,7 +66,7 @@ impl Agent for Simulated {
 
 impl Dialogue for Simulated {
     fn has_worked(&self, wake: &Wake) -> bool {
-        wake.tool_calls > 0
+        has_run_a_tool(wake)
     }
 
     fn insists_on_answers(&self) -> bool {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Wake, head, tail};
 
 pub const FILE: &str = "events.jsonl";
+/// Beside it.
+pub const PROMPT_FILE: &str = "prompt.txt";
 
 /// Codex keeps about 1 MiB of a command's output.
 const MAX_LINE_BYTES: u64 = 4 << 20;

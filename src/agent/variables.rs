@@ -2,6 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::Workplace;
+use crate::error::Result;
+use crate::sandbox::paths::TIME_NOTE;
 use crate::syntax::Vars;
 
 /// What the engine gives a container whose image sets none.
@@ -10,7 +13,25 @@ const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
 /// Where the providers' own libraries look for a key.
 pub const KEY_VARIABLES: &[&str] = &["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
 /// Under timed gradings, it names the file with the latest word on the time.
-pub const TIME_NOTE_VARIABLE: &str = "LHTB_TIME_NOTE";
+const TIME_NOTE_VARIABLE: &str = "LHTB_TIME_NOTE";
+
+/// What a program sees that is started with `added`.
+pub fn on_top_of(of_container: &Vars, added: &Vars) -> Vars {
+    let mut variables = of_container.clone();
+    variables.extend(added.clone());
+    variables
+}
+
+/// What the user's program and a class's commands both get, on top of the container's variables.
+pub fn common_variables(work: Workplace) -> Result<Vars> {
+    let mut variables = work.agent_env()?;
+    let own = on_top_of(work.sandbox.env(), &variables);
+    variables.extend(past_the_proxy(&own, work.model_access()?.gateway.ip()));
+    if work.experiment.leaves_notes(work.arm) {
+        variables.insert(TIME_NOTE_VARIABLE.to_owned(), TIME_NOTE.to_owned());
+    }
+    Ok(variables)
+}
 
 pub fn path_in(variables: &Vars) -> &str {
     variables.get("PATH").map_or(DEFAULT_PATH, String::as_str)

@@ -7,7 +7,7 @@ use hyper::header::{HeaderMap, RETRY_AFTER};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json::items;
+use super::json::{items, parse};
 use super::patterns::Patterns;
 use crate::record::ProviderFailure;
 
@@ -16,6 +16,7 @@ const MAX_MESSAGE_CHARS: usize = 300;
 /// A provider that names no longer a wait expects us back, whatever else it says.
 const SHORT_WAIT: Duration = Duration::from_secs(120);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
+const UNEXPLAINED: &str = "the response failed";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -55,6 +56,15 @@ impl Failure {
         Self { class, status: None, message, retry_after: None, is_silence: false }
     }
 
+    /// The provider says that the response failed, and no more.
+    pub(super) fn unexplained() -> Self {
+        Self::outage(UNEXPLAINED)
+    }
+
+    pub(super) fn no_output() -> Self {
+        Self::outage("the response holds no output")
+    }
+
     pub(super) fn silence(length: Duration) -> Self {
         Self { is_silence: true, ..Self::outage(&format!("the provider was silent for {length:?}")) }
     }
@@ -65,7 +75,7 @@ impl Failure {
     }
 
     pub(super) fn of_response(status: u16, headers: &HeaderMap, body: &[u8]) -> Self {
-        let json: Value = serde_json::from_slice(body).unwrap_or_default();
+        let json = parse(body);
         let error = error_in(&json);
         let text = String::from_utf8_lossy(body);
         let said = message_of(error).unwrap_or(&text);
@@ -82,7 +92,7 @@ impl Failure {
     /// An error that came after a status of 200.
     pub(super) fn of_event(event: &Value) -> Self {
         let error = error_in(event);
-        let outage = Self::outage(message_of(error).or(error["code"].as_str()).unwrap_or("the response failed"));
+        let outage = Self::outage(message_of(error).or(error["code"].as_str()).unwrap_or(UNEXPLAINED));
         let code = &error["code"];
         let status = code.as_u64().and_then(|code| code.try_into().ok()).or_else(|| code.as_str()?.parse().ok());
         Self { class: class_of(status, error, &outage.message), ..outage }

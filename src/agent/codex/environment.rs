@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use toml::{Table, Value, toml};
 
 use super::program::{HOME, SHIMS, TOKEN_VARIABLE};
-use crate::agent::variables::{past_the_proxy, path_in};
+use crate::agent::variables::{on_top_of, past_the_proxy, path_in};
 use crate::syntax::Vars;
 
 /// `rg` and `apply_patch` go at the end of the PATH, where they hide nothing.
@@ -31,7 +31,7 @@ pub struct Environment {
 impl Environment {
     /// `of_agent` are the variables that the task and the job give the agent.
     pub fn new(of_container: &Vars, of_agent: Vars, gateway: IpAddr, extras: &Extras) -> Self {
-        let own = Vars::from_iter(of_container.clone().into_iter().chain(of_agent.clone()));
+        let own = on_top_of(of_container, &of_agent);
         let path = [&[path_in(&own), CODEX_TOOLS], extras.path_folders].concat().join(":");
         let mut ours = Vars::from([("CODEX_HOME".to_owned(), HOME.to_owned())]);
         ours.extend(extras.variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));

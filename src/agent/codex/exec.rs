@@ -1,12 +1,8 @@
 //! The dialogue with `codex exec --json`.
 
 use crate::agent::dialogue::Dialogue;
+use crate::agent::pacing::has_run_a_tool;
 use crate::record::{Wake, WakeOutcome};
-
-/// Codex is idle when the model answers and calls no tool.
-pub fn has_run_a_tool(wake: &Wake) -> bool {
-    wake.tool_calls > 0
-}
 
 /// It must stay in `thread` if it is given one.
 pub struct ExecDialogue {

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::has_run_a_tool;
 use crate::agent::dialogue::Dialogue;
 use crate::agent::output::Lines;
-use crate::agent::pacing::failure;
+use crate::agent::pacing::{failure, has_run_a_tool};
 use crate::error::Result;
 use crate::record::{Cause, End, LogFile, Wake, WakeOutcome, tail};
 use crate::warden::{Blob, Control};

@@ -13,13 +13,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use environment::Extras;
-pub use exec::{ExecDialogue, has_run_a_tool};
+pub use exec::ExecDialogue;
 pub use log::read_event;
 pub use options::{CodexOptions, ExecutionMode, IterationContext, ReplanCadence, TaskEntry};
 pub use runner::CodexRunner;
 
 use self::program::{OWN_FOLDER, SESSIONS, TASK_DOCUMENT};
-use super::pacing::{end_of_program, idle_end};
+use super::pacing::{end_of_program, has_run_a_tool, idle_end};
 use super::shell::write_file;
 use super::transcript::LogFormat;
 use super::wake::Stop;

@@ -14,7 +14,7 @@ use super::opaque::{MAX_DEAD_ENDS, correct_clean_exit, note_lost_conversation};
 use super::pacing::{IDLE_LIMIT, IDLE_LIMITS, IDLE_OPTION, end_of_program, idle_end};
 use super::shell::Shell;
 use super::transcript::LogFormat;
-use super::variables::{KEY_VARIABLES, TIME_NOTE_VARIABLE, gateway_addresses, past_the_proxy, path_in};
+use super::variables::{KEY_VARIABLES, common_variables, gateway_addresses, on_top_of, path_in};
 use super::wake::{Stop, WakeRules, WakeSpec, Wakes};
 use super::{Agent, Clock, Profile, Workplace};
 use crate::config::{AgentOptions, ApiFormat, Host, OwnFiles, Secret, Setting, user_path};
@@ -23,7 +23,6 @@ use crate::gateway::Said;
 use crate::record::{End, LogFile, Phase, Wake};
 use crate::runtime::Part;
 use crate::sandbox::Halt;
-use crate::sandbox::paths::TIME_NOTE;
 use crate::syntax::{Field, Vars};
 use crate::warden::Control;
 
@@ -169,14 +168,10 @@ impl OwnCommand {
 
     fn variables(&self, work: Workplace) -> Result<Vars> {
         let model = work.model_access()?;
-        let mut variables = work.agent_env()?;
-        let own = Vars::from_iter(work.sandbox.env().clone().into_iter().chain(variables.clone()));
+        let mut variables = common_variables(work)?;
+        let own = on_top_of(work.sandbox.env(), &variables);
         variables.extend(gateway_addresses(model.gateway));
-        variables.extend(past_the_proxy(&own, model.gateway.ip()));
         variables.extend(MODEL_VARIABLES.map(|name| (name.to_owned(), model.provider.request_model.clone())));
-        if work.experiment.leaves_notes(work.arm) {
-            variables.insert(TIME_NOTE_VARIABLE.to_owned(), TIME_NOTE.to_owned());
-        }
         for part in self.staged() {
             variables.insert("PATH".to_owned(), format!("{}:{}", path_in(&own), part.path()));
         }

@@ -13,6 +13,7 @@ use super::protocol::{Answer, Call, Exec};
 use super::shared_logs::{Flow, SharedLogs};
 use crate::agent::Clock;
 use crate::agent::output::Lines;
+use crate::agent::pause::set_limit;
 use crate::agent::shell::Shell;
 use crate::engine::Archive;
 use crate::error::{Kind, Result};
@@ -150,7 +151,7 @@ impl Calls {
                 biased;
                 Ok(()) = self.deadline.changed() => {
                     let left = *self.deadline.borrow_and_update() - Instant::now();
-                    process.send(Control::SetLimit { ms: left.as_micros().div_ceil(1000) as u64 }).await;
+                    set_limit(process, left).await;
                     continue;
                 }
                 () = stop.cancelled(), if !is_stopping => continue,

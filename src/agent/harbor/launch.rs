@@ -10,13 +10,13 @@ use super::options::{CLAUDE_CODE, HarborOptions};
 use super::protocol::{Build, Model, Order};
 use crate::agent::Workplace;
 use crate::agent::shell::{Shell, write_file};
-use crate::agent::variables::{KEY_VARIABLES, TIME_NOTE_VARIABLE, gateway_addresses, past_the_proxy, path_in};
+use crate::agent::variables::{KEY_VARIABLES, common_variables, gateway_addresses, on_top_of, path_in};
 use crate::config::{Arm, Templates};
 use crate::error::{Context, Result};
 use crate::gateway::new_token;
 use crate::record::LogFile;
 use crate::runtime::Part;
-use crate::sandbox::paths::{AGENT_LOGS, TIME_NOTE};
+use crate::sandbox::paths::AGENT_LOGS;
 use crate::syntax::Vars;
 use crate::warden::{Command, Op};
 
@@ -138,18 +138,14 @@ pub fn build(
 
 /// What each of the class's commands gets, on top of the container's variables.
 fn variables_of_commands(options: &HarborOptions, work: Workplace) -> Result<Vars> {
-    let mut variables = work.agent_env()?;
-    let own = Vars::from_iter(work.sandbox.env().clone().into_iter().chain(variables.clone()));
+    let mut variables = common_variables(work)?;
+    let own = on_top_of(work.sandbox.env(), &variables);
     let path = match options.staged_program() {
         // Its folder holds nothing else, and the record must name the version that runs.
         Some(program) => format!("{}/bin:{}", program.path(), path_in(&own)),
         None => format!("{}:{}/bin", path_in(&own), Part::Tmux.path()),
     };
     variables.insert("PATH".to_owned(), path);
-    variables.extend(past_the_proxy(&own, work.model_access()?.gateway.ip()));
-    if work.experiment.leaves_notes(work.arm) {
-        variables.insert(TIME_NOTE_VARIABLE.to_owned(), TIME_NOTE.to_owned());
-    }
     if options.name == CLAUDE_CODE {
         variables.extend(CLAUDE_CODE_SWITCHES.map(|name| (name.to_owned(), "1".to_owned())));
     }

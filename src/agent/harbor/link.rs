@@ -15,10 +15,10 @@ use super::protocol::{About, Answer, Call, Done, END_OF_LOG, Order, Report};
 use super::shared_logs::{Flow, SharedLogs};
 use crate::agent::Clock;
 use crate::agent::events::Event;
-use crate::agent::output::Lines;
+use crate::agent::output::{Lines, add_to_tail};
 use crate::agent::shell::Shell;
 use crate::error::{Error, Kind, Result};
-use crate::record::{LogFile, tail};
+use crate::record::LogFile;
 use crate::sandbox::{Process, Sandbox};
 use crate::warden::{Blob, Control, Exit, ExitReport, Reply, Spare};
 
@@ -154,7 +154,7 @@ impl Link {
             match self.next().await? {
                 Reply::Stderr { bytes } => {
                     log.append(&bytes.0)?;
-                    stderr = tail(&(stderr + &String::from_utf8_lossy(&bytes.0)));
+                    add_to_tail(&mut stderr, &bytes.0);
                 }
                 Reply::Ended { report } if report.exit.status() == Some(0) => return Ok(()),
                 Reply::Ended { report } => {

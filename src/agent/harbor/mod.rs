@@ -27,7 +27,7 @@ use self::record::save_logs;
 use self::wake::{ClassDialogue, LOST_WAKES};
 use super::events::read_event;
 use super::opaque::MAX_DEAD_ENDS;
-use super::pacing::idle_end;
+use super::pacing::{has_run_a_tool, idle_end};
 use super::setup::LOAD_TIMEOUT;
 use super::shell::Shell;
 use super::transcript::LogFormat;
@@ -150,7 +150,7 @@ impl Agent for HarborAgent {
     }
 
     fn idle_end(&self, phases: &[Phase]) -> Option<End> {
-        idle_end(phases, self.0.idle_wake_limit, |wake| wake.tool_calls > 0)
+        idle_end(phases, self.0.idle_wake_limit, has_run_a_tool)
     }
 
     fn helpers(&self) -> &'static [&'static str] {

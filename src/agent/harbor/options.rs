@@ -78,7 +78,11 @@ impl HarborOptions {
 
     /// Whether it is one of those that are tested here, so that we know how it behaves.
     pub fn is_well_known(&self) -> bool {
-        STAGED.iter().any(|(name, _)| *name == self.name)
+        self.well_known_class().is_some()
+    }
+
+    fn well_known_class(&self) -> Option<&'static str> {
+        STAGED.iter().find(|(name, _)| *name == self.name).map(|(_, class)| *class)
     }
 
     /// The program that is staged, so that the class need not install it. Another version it has to install.
@@ -99,7 +103,7 @@ impl HarborOptions {
         }
         let Some(files) = &self.files else { return kwargs };
         for place in files.sources.keys() {
-            if let [KWARG_FILES, key, _] = Vec::from_iter(place.split('/'))[..] {
+            if let Some(key) = kwarg_of_place(place) {
                 kwargs.insert(key.to_owned(), format!("{}/{place}", Part::Files(files.clone()).path()).into());
             }
         }
@@ -125,7 +129,7 @@ impl AgentOptions for HarborOptions {
     }
 
     fn import_path(&self) -> Option<&str> {
-        self.import_path.as_deref().or(STAGED.iter().find(|(name, _)| *name == self.name).map(|(_, class)| *class))
+        self.import_path.as_deref().or(self.well_known_class())
     }
 
     fn api_formats(&self) -> &'static [ApiFormat] {
@@ -231,9 +235,14 @@ impl AgentOptions for HarborOptions {
 
 /// The option that has brought the file at this place.
 fn key_of_place(place: &str) -> &str {
+    kwarg_of_place(place).unwrap_or(IMPORT_PATH_KEY)
+}
+
+/// `None` for a module of the class's.
+fn kwarg_of_place(place: &str) -> Option<&str> {
     match Vec::from_iter(place.split('/'))[..] {
-        [KWARG_FILES, key, _] => key,
-        _ => IMPORT_PATH_KEY,
+        [KWARG_FILES, key, _] => Some(key),
+        _ => None,
     }
 }
 

@@ -11,7 +11,7 @@ use crate::agent::Workplace;
 use crate::agent::dialogue::Dialogue;
 use crate::agent::events::{Event, Transcriber};
 use crate::agent::opaque::{correct_clean_exit, note_lost_conversation};
-use crate::agent::pacing::{end_of_program, open_thread};
+use crate::agent::pacing::{end_of_program, has_run_a_tool, open_thread};
 use crate::agent::transcript;
 use crate::error::Result;
 use crate::gateway::Said;
@@ -119,7 +119,7 @@ impl Dialogue for ClassDialogue {
     }
 
     fn has_worked(&self, wake: &Wake) -> bool {
-        self.commands > 0 || wake.tool_calls > 0
+        self.commands > 0 || has_run_a_tool(wake)
     }
 
     fn insists_on_answers(&self) -> bool {

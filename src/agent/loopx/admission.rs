@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use serde_json::Value;
 
-use super::command::{ask, probe_words};
+use super::command::should_run;
 use crate::agent::shell::Shell;
 use crate::agent::wake::AskAdmission;
 use crate::error::Kind;
@@ -17,7 +17,7 @@ pub fn asker(shell: &Shell) -> AskAdmission {
     Arc::new(move |clock| {
         let shell = shell.clone();
         let asking = async move {
-            match ask(&shell, Vec::new(), &probe_words(), &[], &clock).await {
+            match should_run(&shell, &clock).await {
                 Err(error) if error.kind == Kind::Rejected => Ok(Some(Refusal::AdmissionFailed)),
                 packet => Ok(refusal(&packet?)),
             }

@@ -35,14 +35,15 @@ pub fn argv(words: &str, verbatim: &[&str]) -> Vec<String> {
 }
 
 /// What LoopX is asked between wakes. It opens no turn and spends nothing.
-pub fn probe_words() -> String {
-    format!(
+pub async fn should_run(shell: &Shell, clock: &Clock) -> Result<Value> {
+    let words = format!(
         "quota should-run --goal-id {GOAL} --agent-id {AGENT} --runtime-profile generic_cli --include-detail scheduler"
-    )
+    );
+    ask(shell, Vec::new(), &words, &[], clock).await
 }
 
 /// LoopX's JSON answer, whether or not that says `ok`.
-pub async fn ask(shell: &Shell, before: Vec<Op>, words: &str, verbatim: &[&str], clock: &Clock) -> Result<Value> {
+async fn ask(shell: &Shell, before: Vec<Op>, words: &str, verbatim: &[&str], clock: &Clock) -> Result<Value> {
     let run = shell.run_on(clock, before, argv(words, verbatim), COMMAND_LIMIT).await?;
     serde_json::from_slice(&run.stdout).map_err(|_| run.failure().context(name(words)))
 }

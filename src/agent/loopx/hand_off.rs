@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::replan;
-use crate::agent::output::Lines;
+use crate::agent::output::{Lines, add_to_tail};
 use crate::agent::shell::write_file;
 use crate::agent::wake::{Monitor, Wakes};
 use crate::checkpoint::{PAUSE_LIMIT, Point};
 use crate::error::{Error, Result};
-use crate::record::tail;
 use crate::sandbox::{Output, Process};
 use crate::warden::{Blob, Control, Exit, Op, Reply};
 
@@ -109,9 +108,7 @@ impl Monitor for HandOff<'_> {
                     point = self.take_event(&serde_json::from_slice(&line).unwrap_or_default()).await.or(point);
                 }
             }
-            Reply::Stderr { bytes } => {
-                self.stderr = tail(&format!("{}{}", self.stderr, String::from_utf8_lossy(&bytes.0)))
-            }
+            Reply::Stderr { bytes } => add_to_tail(&mut self.stderr, &bytes.0),
             Reply::Ended { report } if matches!(report.exit, Exit::Status { .. }) => {
                 return Err(Error::failed(format!("the listener for replans failed: {}", self.stderr.trim())));
             }

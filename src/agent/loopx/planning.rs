@@ -33,7 +33,7 @@ enum Status {
 
 pub async fn plan(loopx: &LoopxRunner<'_>, request: &str) -> Result<(), Stop> {
     let wakes = loopx.wakes();
-    let journal = loopx.wakes().work.journal;
+    let journal = wakes.work.journal;
     loop {
         let packet = planning_packet(loopx, request).await?;
         let mut ended = wake_planner(loopx, &packet).await?;

@@ -1,6 +1,6 @@
 //! Follows LoopX's scheduler between wakes, and bears with LoopX's passing errors.
 
-use super::command::{LoopxRunner, ask, probe_words};
+use super::command::{LoopxRunner, should_run};
 use super::replan;
 use super::scheduler::{Move, Scheduler};
 use crate::agent::pacing::{MAX_FAILURES, backoff};
@@ -18,7 +18,7 @@ impl Polling {
     /// Returns when LoopX wants a wake. Its stop ends the phase.
     pub async fn until_wake(&mut self, loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
         loop {
-            let packet = ask(&loopx.wakes().shell, Vec::new(), &probe_words(), &[], &loopx.wakes().clock).await;
+            let packet = should_run(&loopx.wakes().shell, &loopx.wakes().clock).await;
             match packet.and_then(|packet| Ok((self.scheduler.decide(&packet)?, packet))) {
                 Ok((Move::Wake, packet)) => return Ok(replan::before_wake(loopx.wakes(), &packet).await?),
                 Ok((Move::Stop(end), _)) => return Err(Stop::End(end)),

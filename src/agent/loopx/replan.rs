@@ -8,6 +8,8 @@ use crate::error::Result;
 use crate::record::TrialRecord;
 
 const OBLIGATION: &str = "obligation_id";
+/// Of a checkpoint's name. Its number follows.
+const PREFIX: &str = "replan-";
 
 pub fn is_wanted(wakes: &Wakes) -> bool {
     wakes.work.checkpoints.policy.times.replan
@@ -15,7 +17,7 @@ pub fn is_wanted(wakes: &Wakes) -> bool {
 
 /// Those that have had their one try, whatever came of it.
 pub fn known_obligations(record: &TrialRecord) -> Vec<String> {
-    let replans = record.checkpoints.iter().filter(|checkpoint| checkpoint.name.starts_with("replan-"));
+    let replans = record.checkpoints.iter().filter(|checkpoint| checkpoint.name.starts_with(PREFIX));
     replans
         .map(|it| it.about.as_ref().and_then(|about| about[OBLIGATION].as_str()).unwrap_or_default().into())
         .collect()
@@ -24,7 +26,7 @@ pub fn known_obligations(record: &TrialRecord) -> Vec<String> {
 /// `None` for a repeat.
 pub fn point(record: &TrialRecord, obligation: &str) -> Option<Point> {
     let known = known_obligations(record);
-    let point = Point::named(format!("replan-{}", known.len() + 1));
+    let point = Point::named(format!("{PREFIX}{}", known.len() + 1));
     known.iter().all(|it| it != obligation).then(|| Point { about: Some(json!({OBLIGATION: obligation})), ..point })
 }
 

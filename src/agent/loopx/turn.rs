@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 use super::command::{self, AGENT, CAPABILITIES, GOAL, LoopxRunner};
 use super::polling::Polling;
 use crate::agent::codex::program::CONTROL;
-use crate::agent::codex::{CodexRunner, IterationContext, has_run_a_tool};
+use crate::agent::codex::{CodexRunner, IterationContext};
 use crate::agent::dialogue::Dialogue;
 use crate::agent::output::Lines;
+use crate::agent::pacing::has_run_a_tool;
 use crate::agent::shell::write_file;
+use crate::agent::transcript::PROMPT_FILE;
 use crate::agent::wake::{Stop, WakeSpec};
 use crate::error::Result;
 use crate::record::{End, LogFile, Wake, WakeOutcome, head, tail};
@@ -49,7 +51,7 @@ pub async fn recover_pending(loopx: &LoopxRunner<'_>) -> Result<(), Stop> {
 
 async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop> {
     let wakes = loopx.wakes();
-    let journal = loopx.wakes().work.journal;
+    let journal = wakes.work.journal;
     wakes.require_time(None)?;
     journal.set_agent_state(PENDING_TURN, &turn)?;
     let mut heard = TurnOutput::default();
@@ -57,7 +59,7 @@ async fn run_once(loopx: &LoopxRunner<'_>, turn: PendingTurn) -> Result<(), Stop
 
     let folder = journal.wake_folder(&ended.wake);
     let reply = heard.reply();
-    fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&heard.prompt))?;
+    fs_err::write(folder.join(PROMPT_FILE), journal.secrets.text.text(&heard.prompt))?;
     let summary = format!("{:#}\n", json!({"turn_instance_id": turn.id, "reply": reply}));
     fs_err::write(folder.join("turn.json"), journal.secrets.text.text(&summary))?;
     journal.set_agent_state(PENDING_TURN, still_pending(turn, &reply))?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::atif::{Step, ToolCall};
-use crate::agent::transcript::{LogEvent, LogFormat, LogReader, Tool};
+use crate::agent::transcript::{LogEvent, LogFormat, LogReader, PROMPT_FILE, Tool};
 
 const MAX_PROMPT_BYTES: u64 = 1 << 20;
 /// A program may print without end.
@@ -15,7 +15,7 @@ const BYTES_OF_A_STEP: usize = 1 << 10;
 
 pub fn prompt_of_wake(wake_folder: &Path) -> String {
     let mut bytes = Vec::new();
-    let _ = fs_err::File::open(wake_folder.join("prompt.txt"))
+    let _ = fs_err::File::open(wake_folder.join(PROMPT_FILE))
         .and_then(|it| it.take(MAX_PROMPT_BYTES).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).into()
 }

@@ -12,6 +12,7 @@ use super::spec::{Monitor, WakeRules, WakeSpec};
 use crate::agent::boundary::OpenWake;
 use crate::agent::clock::UNLIMITED;
 use crate::agent::dialogue::Dialogue;
+use crate::agent::output::add_to_tail;
 use crate::agent::pause::{point_by_time, set_limit};
 use crate::agent::shell::Shell;
 use crate::agent::{Clock, ModelAccess, Workplace, transcript};
@@ -19,7 +20,7 @@ use crate::checkpoint::Point;
 use crate::config::{Pricing, Secret};
 use crate::error::{Kind, Result};
 use crate::gateway::{Billing, Facts, Lease, Policy, Recorder, Said, Terms, new_token};
-use crate::record::{LogFile, Wake, tail, while_others_run};
+use crate::record::{LogFile, Wake, while_others_run};
 use crate::sandbox::{Halt, Process};
 use crate::task::Network;
 use crate::warden::{Control, Exit, ExitReport, Reply};
@@ -192,7 +193,7 @@ impl Program<'_> {
                 }
                 Heard::FromProgram(Ok(Reply::Stderr { bytes })) => {
                     stderr.append(&bytes.0)?;
-                    last_stderr = tail(&(last_stderr + &String::from_utf8_lossy(&bytes.0)));
+                    add_to_tail(&mut last_stderr, &bytes.0);
                 }
                 Heard::FromProgram(Ok(Reply::Ended { report })) => return Ok((report, last_stderr)),
                 Heard::FromProgram(Ok(_)) => {}

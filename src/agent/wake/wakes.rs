@@ -178,7 +178,7 @@ impl<'a> Wakes<'a> {
         let limit = self.require_time(self.rules.cap.into_iter().chain(spec.planning_limit).min())?;
         let began = Instant::now();
         let suspended_sec = journal.read(|record| record.suspended_sec);
-        let clock = self.clock.wake(limit);
+        let clock = self.clock.wake(limit.length);
         let mut wake = Wake {
             id: self.next_id(),
             planning: spec.planning_limit.is_some(),
@@ -189,7 +189,7 @@ impl<'a> Wakes<'a> {
         };
         journal.save_wake(&wake)?;
         let folder = journal.wake_folder(&wake);
-        fs_err::write(folder.join("prompt.txt"), journal.secrets.text.text(&spec.prompt))?;
+        fs_err::write(folder.join(transcript::PROMPT_FILE), journal.secrets.text.text(&spec.prompt))?;
 
         let program = Program {
             work: self.work,

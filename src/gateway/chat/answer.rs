@@ -25,13 +25,33 @@ const NAMES: Names = Names {
 pub struct Completion {
     text: String,
     reasoning: String,
-    /// The ID, the name and the arguments of each, by its index.
-    calls: BTreeMap<u64, [String; 3]>,
+    /// By their indices.
+    calls: BTreeMap<u64, ToolCall>,
     output_bytes: usize,
     heading: Heading,
     metering: Option<Metering>,
     finish_reason: Option<String>,
     has_ended: bool,
+}
+
+/// Or the part of one that a delta has.
+#[derive(Default)]
+pub struct ToolCall {
+    id: String,
+    name: String,
+    arguments: String,
+}
+
+impl ToolCall {
+    pub fn read(call: &Value) -> Self {
+        let tool = call.get("function").unwrap_or(&call["custom"]);
+        let arguments = text_of(tool.get("arguments").unwrap_or(&tool["input"]));
+        Self { id: text_of(&call["id"]), name: text_of(&tool["name"]), arguments }
+    }
+
+    pub fn into_said(self) -> Said {
+        Said::Call { id: self.id, name: self.name, arguments: self.arguments }
+    }
 }
 
 impl Completion {
@@ -51,13 +71,16 @@ impl Completion {
         add_to(&mut self.reasoning, text_of(message.get("reasoning_content").unwrap_or(&message["reasoning"])));
         for (place, call) in (0..).zip(items(&message["tool_calls"])) {
             let index = call["index"].as_u64().unwrap_or(place).min(MAX_CALLS as u64);
-            let [id, name, arguments] = self.calls.entry(index).or_default();
-            let tool = call.get("function").unwrap_or(&call["custom"]);
-            // Some providers repeat these two in every delta.
-            for (kept, given) in [(id, &call["id"]), (name, &tool["name"])].into_iter().filter(|it| it.0.is_empty()) {
-                add_to(kept, text_of(given));
+            let kept = self.calls.entry(index).or_default();
+            let given = ToolCall::read(call);
+            // Some providers repeat the ID and the name in every delta.
+            if kept.id.is_empty() {
+                add_to(&mut kept.id, given.id);
             }
-            add_to(arguments, text_of(tool.get("arguments").unwrap_or(&tool["input"])));
+            if kept.name.is_empty() {
+                add_to(&mut kept.name, given.name);
+            }
+            add_to(&mut kept.arguments, given.arguments);
         }
         self.output_bytes += bytes;
     }
@@ -70,17 +93,15 @@ impl Completion {
         let has_output = self.output_bytes > 0 || self.metering.as_ref().is_some_and(|it| it.usage.output_tokens > 0);
         let end = match self.finish_reason.as_deref() {
             Some(reason @ "content_filter") => Seen::Failed(Failure::cut_short(reason)),
-            Some("error" | "network_error" | "insufficient_system_resource") => {
-                Seen::Failed(Failure::outage("the response failed"))
-            }
+            Some("error" | "network_error" | "insufficient_system_resource") => Seen::Failed(Failure::unexplained()),
             // Reasoning that is not shown may have taken all of it.
             Some("length") => Seen::Answered,
             _ if has_output => Seen::Answered,
-            _ => Seen::Failed(Failure::outage("the response holds no output")),
+            _ => Seen::Failed(Failure::no_output()),
         };
         let calls = std::mem::take(&mut self.calls).into_values();
         let texts = [Said::Reasoning(std::mem::take(&mut self.reasoning)), Said::Text(std::mem::take(&mut self.text))];
-        let said = texts.into_iter().chain(calls.map(|[id, name, arguments]| Said::Call { id, name, arguments }));
+        let said = texts.into_iter().chain(calls.map(ToolCall::into_said));
         let facts = [self.heading.model.clone().map(Seen::Model), self.metering.take().map(Seen::Usage), Some(end)];
         said.flat_map(Said::seen).chain(facts.into_iter().flatten()).collect()
     }

@@ -39,12 +39,7 @@ impl WireFormat for ChatCompletions {
         if message["role"] == "tool" {
             return vec![Said::Result { id: text_of(&message["tool_call_id"]), output: text }];
         }
-        let call = |call: &Value| {
-            let tool = call.get("function").unwrap_or(&call["custom"]);
-            let arguments = text_of(tool.get("arguments").unwrap_or(&tool["input"]));
-            Said::Call { id: text_of(&call["id"]), name: text_of(&tool["name"]), arguments }
-        };
-        let calls = items(&message["tool_calls"]).iter().map(call);
+        let calls = items(&message["tool_calls"]).iter().map(|call| answer::ToolCall::read(call).into_said());
         [said_by(&message["role"], text)].into_iter().chain(calls).collect()
     }
 

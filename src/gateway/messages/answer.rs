@@ -39,7 +39,7 @@ impl Message {
                 Seen::Failed(Failure { class: ProviderFailure::ContextWindow, ..Failure::cut_short(reason) })
             }
             Some("server_timeout") => Seen::Failed(Failure::outage("the answer was cut short: server_timeout")),
-            None if self.output_bytes == 0 => Seen::Failed(Failure::outage("the response holds no output")),
+            None if self.output_bytes == 0 => Seen::Failed(Failure::no_output()),
             _ => Seen::Answered,
         };
         let model = self.heading.model.clone().map(Seen::Model);

@@ -38,9 +38,9 @@ impl Response {
         let end = match response["status"].as_str() {
             _ if !response["error"].is_null() => Seen::Failed(Failure::of_event(response)),
             Some("incomplete") => incomplete(response),
-            Some("failed" | "cancelled") => Seen::Failed(Failure::outage("the response failed")),
+            Some("failed" | "cancelled") => Seen::Failed(Failure::unexplained()),
             _ if has_output => Seen::Answered,
-            _ => Seen::Failed(Failure::outage("the response holds no output")),
+            _ => Seen::Failed(Failure::no_output()),
         };
         with_facts(response, end)
     }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::command::command;
 use super::script::Script;
+use crate::gateway::json::items;
 use crate::gateway::wire::text_of;
 
 /// Starts an output line of the form `@tool NAME JSON`.
@@ -20,7 +21,7 @@ const YIELD_MS: u32 = 30_000;
 const MAX_OUTPUT_TOKENS: u32 = 2000;
 
 pub fn next_item(request: &Value, script: &Script) -> Value {
-    let history = request["input"].as_array().map_or(&[][..], Vec::as_slice);
+    let history = items(&request["input"]);
     let Some(start) = history.iter().rposition(is_prompt).filter(|_| !script.idle) else {
         return message("Nothing to do.");
     };
