@@ -20,7 +20,8 @@ pub fn correct_clean_exit(wake: &mut Wake) {
 
 /// For an agent that is about to begin its phase again, because it cannot go on with a conversation.
 pub fn note_lost_conversation(journal: &Journal) {
-    if let Some(id) = journal.phase(|phase| phase.wakes.last().filter(|it| it.was_answered()).map(|it| it.id.clone())) {
+    let cut_short = journal.phase(|phase| phase.wakes.last().filter(|it| it.was_answered()).map(|it| it.id.clone()));
+    if let Some(id) = cut_short {
         journal.observe_lost_conversation();
         journal
             .note(format!("wake {id} was cut short, and the agent began a new conversation on the files that it left"));

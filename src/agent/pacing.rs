@@ -86,7 +86,7 @@ pub fn open_thread<'a>(wakes: impl Iterator<Item = &'a Wake>) -> Option<String> 
             is_closed = wake.outcome != WakeOutcome::Interrupted;
         }
     }
-    thread.filter(|_| !is_closed)
+    if is_closed { None } else { thread }
 }
 
 impl Pacing {

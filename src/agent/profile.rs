@@ -41,7 +41,9 @@ impl Profile {
         if arm.skills.is_some() && !self.uses_skills {
             return refusal("cannot use the arm's `skills`".to_owned(), "skills");
         }
-        if let Some(server) = servers.first().filter(|_| !self.uses_mcp_servers) {
+        if let Some(server) = servers.first()
+            && !self.uses_mcp_servers
+        {
             return refusal(format!("cannot use the MCP server `{}`", server.name), "mcp_servers");
         }
         match servers.iter().find(|server| has_headers(server) && !self.sends_mcp_headers) {

@@ -37,12 +37,18 @@ pub struct ProviderWatch {
     pub patience: Patience,
     /// From the first to the latest failure of an unbroken run, across wakes.
     failing: Option<Range<Instant>>,
-    /// The failures in a row and the answers of the present wake, when the arm was last told of them.
-    told: [u64; 2],
+    /// Those of the present wake, when the arm was last told of them.
+    told: Counts,
     /// When each of the latest wakes began that it turned down at once, for a reason that we do not know.
     turned_down: Vec<Instant>,
     /// The latest timed grading, in which the agent could not ask.
     grading: Option<Range<Instant>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counts {
+    failures_in_a_row: u32,
+    answered: u64,
 }
 
 impl ProviderWatch {
@@ -50,7 +56,7 @@ impl ProviderWatch {
     pub fn add_wake(&mut self, facts: &Facts, began: Instant) {
         self.failing = self.failing(facts);
         self.patience = facts.patience;
-        self.told = [0; 2];
+        self.told = Counts::default();
         let is_unexplained = facts.failure.as_ref().is_some_and(|it| it.class == ProviderFailure::BadRequest);
         if is_unexplained && facts.answered == 0 {
             self.turned_down.push(began);
@@ -71,12 +77,13 @@ impl ProviderWatch {
 
     /// Lets the arm's other trials know how this one fares.
     pub fn tell_arm(&mut self, facts: &Facts, provider: &ArmProvider, trial: &TrialDir) {
-        let [failures, answers] = std::mem::replace(&mut self.told, [facts.failures_in_a_row.into(), facts.answered]);
+        let before = self.told;
+        self.told = Counts { failures_in_a_row: facts.failures_in_a_row, answered: facts.answered };
         let failed_trials = &mut provider.failed_trials.lock().unwrap();
-        if facts.answered > answers {
+        if facts.answered > before.answered {
             failed_trials.clear();
         }
-        if facts.failing.is_some() && self.told != [failures, answers] {
+        if facts.failing.is_some() && self.told != before {
             failed_trials.insert(trial.0.clone());
         }
     }
@@ -132,9 +139,10 @@ impl ProviderWatch {
     fn failing(&self, facts: &Facts) -> Option<Range<Instant>> {
         let class = facts.failure.as_ref().map(|failure| failure.class);
         let is_down = class.is_some_and(ProviderFailure::may_pass);
-        let in_this_wake = facts.failing.clone().filter(|_| is_down);
+        let in_this_wake = if is_down { facts.failing.clone() } else { None };
         let has_been_up = facts.answered > 0 || (class.is_some() && !is_down);
-        match (self.failing.clone().filter(|_| !has_been_up), in_this_wake) {
+        let before_it = if has_been_up { None } else { self.failing.clone() };
+        match (before_it, in_this_wake) {
             (Some(earlier), Some(now)) => Some(earlier.start..now.end),
             (earlier, now) => earlier.or(now),
         }

@@ -139,7 +139,7 @@ fn summarize_events(events: impl Iterator<Item = LogEvent>, wake: &mut Wake) {
     for event in events.filter(|event| !matches!(event, LogEvent::Unreadable { .. })) {
         error = None;
         match event {
-            LogEvent::ThreadStarted(id) => drop(wake.thread_id.get_or_insert(id)),
+            LogEvent::ThreadStarted(id) if wake.thread_id.is_none() => wake.thread_id = Some(id),
             LogEvent::Message(message) => wake.last_message = Some(head(&message, MESSAGE_CHARS)),
             LogEvent::Error(message) | LogEvent::TurnFailed(message) => error = Some(tail(&message)),
             LogEvent::ToolStarted(tool) | LogEvent::ToolEnded(tool)

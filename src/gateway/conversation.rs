@@ -69,7 +69,8 @@ impl Conversations {
     /// Calls are given in their order. `None` for one at which no model runs.
     pub fn read(&mut self, call: &Call) -> Option<Turn> {
         let (format, _) = at_path(&call.start.path).filter(|(format, path)| !format.free_paths().contains(path))?;
-        if std::mem::replace(&mut self.wake_started_at, call.start.wake_started_at) != call.start.wake_started_at {
+        if self.wake_started_at != call.start.wake_started_at {
+            self.wake_started_at = call.start.wake_started_at;
             self.last_answer.clear();
         }
         let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&call.request).unwrap_or_default();
@@ -92,7 +93,7 @@ impl Conversations {
         let has_history = marks.iter().any(|mark| mark.role == Role::Model);
         // A request with no history begins a conversation, unless it is another try.
         let is_retry = self.open.front().is_some_and(|last| !last.was_answered && last.marks == marks);
-        let closest = self.closest(&marks).filter(|_| has_history || is_retry);
+        let closest = if has_history || is_retry { self.closest(&marks) } else { None };
         let earlier = closest.map_or(&[][..], |index| &self.open[index].marks);
         let goes_on = marks.starts_with(earlier);
         let mut unmatched = if goes_on { HashMap::new() } else { count(earlier) };
@@ -117,7 +118,9 @@ impl Conversations {
         turn.follows_compaction = turn.sent.iter().any(|said| matches!(said, Said::Compaction(_)))
             || (has_dropped_answers && marks.len() <= earlier.len())
             || (is_new_start && self.has_summary(&turn.sent));
-        if let Some(index) = closest.filter(|_| goes_on) {
+        if let Some(index) = closest
+            && goes_on
+        {
             self.open.remove(index);
         }
         self.open.push_front(Conversation { marks, was_answered });
@@ -208,6 +211,8 @@ fn parsed(json: &RawValue) -> Value {
 
 fn count(marks: &[Mark]) -> HashMap<Mark, usize> {
     let mut counts = HashMap::new();
-    marks.iter().for_each(|mark| *counts.entry(*mark).or_default() += 1);
+    for mark in marks {
+        *counts.entry(*mark).or_default() += 1;
+    }
     counts
 }

@@ -61,7 +61,9 @@ impl Exchange {
                 }
                 Seen::ToolCall => self.lease_state.facts().tool_calls += 1,
                 Seen::Said(said) => self.lease_state.transcribe(said),
-                Seen::Id(id) => drop(self.lease_state.own_answers.lock().unwrap().insert(id)),
+                Seen::Id(id) => {
+                    self.lease_state.own_answers.lock().unwrap().insert(id);
+                }
                 Seen::Model(name) => {
                     let models = &mut self.lease_state.facts().models;
                     if models.len() < MAX_MODELS {

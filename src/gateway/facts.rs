@@ -89,8 +89,11 @@ impl Facts {
 
     /// Of a wake that ends now.
     pub fn mishaps(&self) -> BTreeSet<Mishap> {
-        let unanswered = (!self.open.is_empty()).then_some(Mishap::Unanswered);
-        self.mishaps.iter().copied().chain(unanswered).collect()
+        let mut mishaps = self.mishaps.clone();
+        if !self.open.is_empty() {
+            mishaps.insert(Mishap::Unanswered);
+        }
+        mishaps
     }
 
     /// The silences that no answer has ended.

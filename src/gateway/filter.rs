@@ -147,8 +147,10 @@ impl Filter<'_> {
             Json::List(items) => items.into_iter().try_for_each(|item| self.check_value(key, item, place)),
             Json::Object(object) => {
                 object.entries().try_for_each(|(key, value)| self.check_entry(key, value, place))?;
-                match object.get::<String>("type").filter(|_| place.is_in_history) {
-                    Some(kind) if !TABLE.harmless_types.fit(&kind) => self.meet_unknown("type", &kind),
+                match object.get::<String>("type") {
+                    Some(kind) if place.is_in_history && !TABLE.harmless_types.fit(&kind) => {
+                        self.meet_unknown("type", &kind)
+                    }
                     _ => Ok(()),
                 }
             }

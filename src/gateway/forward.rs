@@ -86,7 +86,9 @@ impl Account {
         let Admitted { streams, usage_request } = match admitted {
             Ok(admitted) => admitted,
             Err(denial) => {
-                recording.into_iter().for_each(|recording| recording.refuse(&denial));
+                if let Some(recording) = recording {
+                    recording.refuse(&denial);
+                }
                 return Err(denial);
             }
         };
@@ -240,7 +242,9 @@ fn check(format: &dyn WireFormat, body: &[u8], lease_state: &LeaseState) -> Resu
     if lease_state.awaits_results() {
         let request = parse(body);
         let said = items(&request[format.history_key()]).iter().flat_map(|item| format.said_in(item));
-        said.filter(|it| matches!(it, Said::Result { .. })).for_each(|result| lease_state.transcribe(result));
+        for result in said.filter(|it| matches!(it, Said::Result { .. })) {
+            lease_state.transcribe(result);
+        }
     }
     let streams = fields.get("stream") == Some(true);
     let usage_request = if streams { format.usage_request(body, &fields) } else { None };

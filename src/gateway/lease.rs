@@ -91,7 +91,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.by_token.lock().unwrap().remove(self.token());
         let cut_off = Vec::from_iter(self.lease_state.unbilled.lock().unwrap().keys().copied());
-        cut_off.into_iter().for_each(|request| self.lease_state.settle(request, Bill::Unknown));
+        for request in cut_off {
+            self.lease_state.settle(request, Bill::Unknown);
+        }
         self.lease_state.recordings.lock().unwrap().clear();
     }
 }
@@ -193,7 +195,9 @@ impl LeaseState {
         let body_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(body);
         let number = self.facts().note_request(body_hash, now);
         self.unbilled.lock().unwrap().insert(number, Unbilled::new(body));
-        self.recordings.lock().unwrap().extend(recording.map(|recording| (number, recording)));
+        if let Some(recording) = recording {
+            self.recordings.lock().unwrap().insert(number, recording);
+        }
         self.note_call(number, |call| call.end.failure = Some("it was cut off".to_owned()));
         number
     }
@@ -215,12 +219,17 @@ impl LeaseState {
     pub fn transcribe(&self, said: Said) {
         let Some(transcript) = &self.terms.transcript else { return };
         let mut open_calls = self.open_calls.lock().unwrap();
-        match &said {
-            Said::Call { id, .. } => drop(open_calls.insert(id.clone())),
-            Said::Result { id, .. } if !open_calls.remove(id) => return,
-            _ => {}
+        let is_new = match &said {
+            Said::Call { id, .. } => {
+                open_calls.insert(id.clone());
+                true
+            }
+            Said::Result { id, .. } => open_calls.remove(id),
+            _ => true,
+        };
+        if is_new {
+            let _ = transcript.send(said);
         }
-        let _ = transcript.send(said);
     }
 
     pub fn awaits_results(&self) -> bool {

@@ -145,7 +145,10 @@ impl Client {
 
     fn while_permitted(&self, slot: OwnedSemaphorePermit, work: impl Future<Output: Send> + Send + 'static) {
         let work = self.end.clone().run_until_cancelled_owned(work);
-        tokio::spawn(async move { drop((work.await, slot)) });
+        tokio::spawn(async move {
+            work.await;
+            drop(slot);
+        });
     }
 }
 

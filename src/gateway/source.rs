@@ -58,8 +58,11 @@ impl ModelSource {
 
     /// By the arm's name. Empty for the scripted model, which needs no check. Arms that would ask the same ask once.
     pub async fn check(&self, experiment: &Experiment) -> BTreeMap<String, Result<Endpoint>> {
+        if self.scripted.is_some() {
+            return BTreeMap::new();
+        }
         let question = |arm: &Arm| (&self.upstreams[&arm.name], usable_formats(arm));
-        let arms = Vec::from_iter(experiment.model_arms().filter(|_| self.scripted.is_none()));
+        let arms = Vec::from_iter(experiment.model_arms());
         let first_alike = |arm: &Arm| arms.iter().position(|other| question(other) == question(arm));
         let asking = arms.iter().enumerate().filter(|(index, arm)| first_alike(arm) == Some(*index));
         let answers = asking.map(async |(index, arm)| (Some(index), check_arm(arm, question(arm).0).await));
@@ -104,7 +107,7 @@ async fn check_arm(arm: &Arm, upstream: &Upstream) -> Result<Endpoint> {
     let mut not_served = None;
     for &format in &usable {
         match check_endpoint(upstream, format).await {
-            Err(error) if error.kind == Kind::NotFound => drop(not_served.get_or_insert(error)),
+            Err(error) if error.kind == Kind::NotFound => not_served = not_served.or(Some(error)),
             outcome => return outcome,
         }
     }

@@ -105,7 +105,8 @@ fn reported_cost(counts: &Value) -> Option<f64> {
     }
     let cost = dollars(&counts["cost"]).or(dollars(&counts["cost"]["total_cost"]))?;
     // With the user's own key behind it, OpenRouter's cost is only its fee.
-    let upstream = dollars(&counts["cost_details"]["upstream_inference_cost"]).filter(|_| counts["is_byok"] == true);
+    let upstream =
+        if counts["is_byok"] == true { dollars(&counts["cost_details"]["upstream_inference_cost"]) } else { None };
     Some(cost + upstream.unwrap_or_default())
 }
 

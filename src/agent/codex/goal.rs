@@ -138,7 +138,10 @@ impl Dialogue for GoalDialogue {
         let mut controls = Vec::new();
         let mut events = Vec::new();
         for line in self.lines.push(stdout) {
-            let Some(message) = serde_json::from_slice(&line).ok().filter(|_| !self.closed) else { continue };
+            if self.closed {
+                break;
+            }
+            let Ok(message) = serde_json::from_slice(&line) else { continue };
             controls.extend(self.handle(&message, &mut events).into_iter().map(send));
             self.closed = self.is_over();
             if self.closed {

@@ -73,8 +73,9 @@ pub fn settings(
         env_key = TOKEN_VARIABLE
         stream_idle_timeout_ms = idle_ms
     };
-    settings
-        .extend(options.reasoning_effort.clone().map(|effort| ("model_reasoning_effort".to_owned(), effort.into())));
+    if let Some(effort) = options.reasoning_effort.clone() {
+        settings.insert("model_reasoning_effort".to_owned(), effort.into());
+    }
     settings
 }
 

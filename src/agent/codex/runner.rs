@@ -132,8 +132,10 @@ impl<'a> CodexRunner<'a> {
 
     /// The thread that `iteration_context: resume` continues.
     pub fn thread_to_resume(&self) -> Option<String> {
-        let thread = self.wakes.work.journal.read(|record| open_thread(record.wakes()));
-        thread.filter(|_| self.options.iteration_context == IterationContext::Resume)
+        match self.options.iteration_context {
+            IterationContext::Resume => self.wakes.work.journal.read(|record| open_thread(record.wakes())),
+            IterationContext::Fresh => None,
+        }
     }
 
     /// The thread in which this phase's work was cut short, by the provider or by a resume.

@@ -111,9 +111,12 @@ impl Calls {
             }
             started => started?,
         };
-        let served = self.follow(&mut *process, &exec, stop).await?;
+        let mut served = self.follow(&mut *process, &exec, stop).await?;
         // Only the main container's counters are the trial's.
-        Ok(Served { report: served.report.filter(|_| exec.sidecar.is_none()), ..served })
+        if exec.sidecar.is_some() {
+            served.report = None;
+        }
+        Ok(served)
     }
 
     async fn start_in_main(&self, exec: &Exec, left: Duration) -> Result<Box<dyn Process>> {
@@ -166,7 +169,9 @@ impl Calls {
                     }
                     if self.ends_with_result && status_of_result.is_none() {
                         status_of_result = lines.push(&bytes.0).iter().find_map(|line| status_in_result(line));
-                        stop_at = status_of_result.map(|_| self.clock.spent() + GRACE_AFTER_RESULT).or(stop_at);
+                        if status_of_result.is_some() {
+                            stop_at = Some(self.clock.spent() + GRACE_AFTER_RESULT);
+                        }
                     }
                 }
                 Ok(Reply::Ended { report }) => break report,

@@ -111,7 +111,7 @@ impl TimeFacts {
         let last_end = step.wakes().filter_map(|wake| wake.span.finished_at).next_back();
         let is_news = step.timed_gradings.last().is_some_and(|grading| Some(grading.span.started_at) >= last_end);
         let facts = Self::after_grading(step);
-        Self { note: facts.note.filter(|_| is_news), ..facts }
+        if is_news { facts } else { Self { note: None, ..facts } }
     }
 }
 

@@ -51,8 +51,14 @@ const CLAUDE_CODE_SWITCHES: [&str; 5] = [
 
 impl HarborOptions {
     pub(super) fn parts_of_bridge(&self) -> Vec<Part> {
-        let packages = Some(self.with.clone()).filter(|with| !with.is_empty()).map(Part::Packages);
-        [Part::Harbor].into_iter().chain(self.files.clone().map(Part::Files)).chain(packages).collect()
+        let mut parts = vec![Part::Harbor];
+        if let Some(files) = &self.files {
+            parts.push(Part::Files(files.clone()));
+        }
+        if !self.with.is_empty() {
+            parts.push(Part::Packages(self.with.clone()));
+        }
+        parts
     }
 
     pub(super) fn parts_of_task(&self) -> Vec<Part> {

@@ -168,7 +168,9 @@ impl Link {
 
     fn tell(&self, order: &Order) {
         // A bridge that has gone shows in its replies.
-        order.controls().into_iter().for_each(|control| drop(self.controls.send(control)));
+        for control in order.controls() {
+            let _ = self.controls.send(control);
+        }
     }
 
     fn tell_answer(&self, id: u64, answer: Answer) {
@@ -186,8 +188,9 @@ impl Link {
             Reply::Ended { report } => self.hear_of_end(report.exit)?,
             _ => {}
         }
-        let is_log_whole = self.order_state.is_log_whole;
-        if let Some(done) = self.order_state.done.take_if(|_| is_log_whole) {
+        if self.order_state.is_log_whole
+            && let Some(done) = self.order_state.done.take()
+        {
             self.conclude(done);
         }
         Ok(())
@@ -212,7 +215,9 @@ impl Link {
     fn conclude(&mut self, done: Done) {
         self.failure = done.failure();
         self.finish(Exit::Status { code: done.error.is_some().into() });
-        if let Some(message) = done.error.filter(|_| self.order_state.cut.is_none()) {
+        if let Some(message) = done.error
+            && self.order_state.cut.is_none()
+        {
             let event = Event::Error { message, traceback: done.traceback };
             self.output.push_back(Reply::Stdout { bytes: Blob(event.line()) });
         }
@@ -311,7 +316,10 @@ impl Link {
 
     /// The order's end, once the class is done and all of its commands have ended.
     fn take_end(&mut self) -> Option<ExitReport> {
-        let exit = self.order_state.exit.clone().filter(|_| self.serving.is_empty())?;
+        let exit = self.order_state.exit.clone()?;
+        if !self.serving.is_empty() {
+            return None;
+        }
         if !self.order_state.has_shared_logs {
             self.share_logs_at_end();
             return None;
@@ -350,11 +358,11 @@ impl Process for Link {
             }
             let deadline = *self.deadline.borrow();
             let is_working = self.order_state.exit.is_none();
-            let give_up = self.order_state.cut.as_ref().map(|(_, give_up)| *give_up).filter(|_| is_working);
+            let give_up = self.order_state.cut.as_ref().map(|(_, give_up)| *give_up);
             tokio::select! {
                 biased;
                 () = sleep_until(deadline), if is_working && !self.order_state.has_frozen_agent => self.meet_deadline(),
-                () = sleep_until(give_up.unwrap_or(deadline)), if give_up.is_some() => {
+                () = sleep_until(give_up.unwrap_or(deadline)), if is_working && give_up.is_some() => {
                     self.is_usable = false;
                     self.finish(Exit::Stopped);
                 }
@@ -365,7 +373,8 @@ impl Process for Link {
                 }
                 () = sleep_until(self.share_at), if is_working && self.calls.are_logs_live => self.share_logs_meanwhile(),
                 reply = self.replies.recv(), if is_working => {
-                    self.hear(reply.unwrap_or_else(|| Err(Error::failed("the bridge has ended"))).map_err(of_machine)?)?;
+                    let reply = reply.unwrap_or_else(|| Err(Error::failed("the bridge has ended")));
+                    self.hear(reply.map_err(of_machine)?)?;
                 }
             }
         }

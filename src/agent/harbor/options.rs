@@ -188,7 +188,9 @@ impl AgentOptions for HarborOptions {
         for (key, value) in kwargs.filter(|(key, _)| may_name_a_file(key) && !key.contains('/')) {
             // Anything else may be a path in the container, or no path at all.
             let file = value.as_str().and_then(|text| user_path(text, &host.vars).ok()).filter(|path| path.is_file());
-            if let Some((file, name)) = file.as_ref().and_then(|file| Some((file, file.file_name()?.to_str()?))) {
+            if let Some(file) = &file
+                && let Some(name) = file.file_name().and_then(|name| name.to_str())
+            {
                 sources.insert(format!("{KWARG_FILES}/{key}/{name}"), file.clone());
             }
         }
@@ -267,8 +269,13 @@ fn requirement(field: &Field) -> Result<String> {
 }
 
 fn provider_key_in(value: &Value) -> Option<&str> {
-    let mut entries = value.as_object()?.iter().filter(|(_, inner)| !inner.is_null());
-    entries.find_map(|(key, inner)| {
-        PROVIDER_KEYS.contains(&key.as_str()).then_some(key.as_str()).or(provider_key_in(inner))
-    })
+    for (key, inner) in value.as_object()? {
+        if PROVIDER_KEYS.contains(&key.as_str()) && !inner.is_null() {
+            return Some(key);
+        }
+        if let Some(found) = provider_key_in(inner) {
+            return Some(found);
+        }
+    }
+    None
 }

@@ -54,7 +54,9 @@ async fn try_to_save(work: Workplace<'_>, wake: Option<&str>) -> Result<()> {
 }
 
 fn put_in_place(logs: &Path, folder: &Path, wake_folder: Option<&Path>) -> Result<()> {
-    if let Some(wake_folder) = wake_folder.filter(|_| logs.join(CONTEXT).is_file()) {
+    if let Some(wake_folder) = wake_folder
+        && logs.join(CONTEXT).is_file()
+    {
         replace(&logs.join(CONTEXT), &wake_folder.join(CONTEXT))?;
     }
     for entry in fs_err::read_dir(logs.join("agent"))? {
@@ -85,7 +87,10 @@ fn keep_once(source: &Path, wake_folder: &Path, name: &str) -> Result<()> {
     }
     let superseded = earlier.filter(|earlier| goes_on_from(source, earlier));
     replace(source, &wake_folder.join(name))?;
-    Ok(superseded.map_or(Ok(()), fs_err::remove_file)?)
+    if let Some(superseded) = superseded {
+        fs_err::remove_file(superseded)?;
+    }
+    Ok(())
 }
 
 fn goes_on_from(later: &Path, earlier: &Path) -> bool {

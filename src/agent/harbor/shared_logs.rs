@@ -144,7 +144,9 @@ async fn copy_changes(sandbox: &dyn Sandbox, from: &mut Side, to: &mut Side, lac
     }
     let gone = Vec::from_iter(from.agreed.keys().filter(|path| !present.contains_key(path)).cloned());
     present.retain(|path, node| from.has_changed(path, node));
-    if present.extract_if(.., |_, node| node.size > MAX_FILE_MIB << 20).count() > 0 {
+    let changed = present.len();
+    present.retain(|_, node| node.size <= MAX_FILE_MIB << 20);
+    if present.len() < changed {
         *lack = Some(format!("a file is larger than {MAX_FILE_MIB} MiB"));
     }
     if !(gone.is_empty() && present.is_empty()) {
@@ -159,7 +161,9 @@ async fn copy_changes(sandbox: &dyn Sandbox, from: &mut Side, to: &mut Side, lac
         for (path, original) in present {
             to.torn.remove(&path);
             if let Some(of_copy) = copies.get(&path).and_then(stamp) {
-                from.agreed.extend(stamp(&original).map(|of_original| (path.clone(), of_original)));
+                if let Some(of_original) = stamp(&original) {
+                    from.agreed.insert(path.clone(), of_original);
+                }
                 to.agreed.insert(path, of_copy);
             }
         }

@@ -61,7 +61,9 @@ pub async fn try_out(
     let done_of = |candidate: &Candidate| outcomes.iter().find(|it| it.key == candidate.key).map(|it| &it.done);
     for candidate in candidates {
         if let Some(Done { about: Some(about), .. }) = done_of(candidate) {
-            candidate.kept.parent().map_or(Ok(()), fs_err::create_dir_all)?;
+            if let Some(folder) = candidate.kept.parent() {
+                fs_err::create_dir_all(folder)?;
+            }
             write_json(&candidate.kept, about)?;
         }
     }

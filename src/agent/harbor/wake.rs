@@ -57,13 +57,11 @@ impl ClassDialogue {
             Some(_) => note_lost_conversation(work.journal),
             None => {}
         }
-        let is_installed = about.is_installed;
-        let transcriber = Transcriber::default();
         Ok(Self {
             run,
-            is_installed,
+            is_installed: about.is_installed,
             is_well_known: options.is_well_known(),
-            transcriber,
+            transcriber: Transcriber::default(),
             commands: 0,
             has_shell_ended: false,
             traceback: None,
@@ -154,9 +152,10 @@ fn saved_changes(work: Workplace, last: &Wake) -> Result<Vec<Vec<Value>>> {
     let mut of_wakes = Vec::new();
     let mut wanted = Some(last.id.clone());
     for wake in work.journal.step(|step| Vec::from_iter(step.wakes().rev().cloned())) {
-        if wanted.take_if(|id| *id == wake.id).is_none() {
+        if wanted.as_ref() != Some(&wake.id) {
             continue;
         }
+        wanted = None;
         let mut changes = Vec::new();
         let events = fs_err::File::open(work.journal.wake_folder(&wake).join(transcript::FILE))?;
         // The model is to see its conversation as it was.

@@ -48,6 +48,11 @@ async fn ask(shell: &Shell, before: Vec<Op>, words: &str, verbatim: &[&str], clo
     serde_json::from_slice(&run.stdout).map_err(|_| run.failure().context(name(words)))
 }
 
+/// Why an answer does not say `ok`.
+pub fn reason_in(answer: &Value) -> Option<&str> {
+    answer["error"].as_str().or(answer["reason"].as_str())
+}
+
 fn name(words: &str) -> String {
     format!("`loopx {}` failed", words.split(" --").next().unwrap_or(words))
 }
@@ -111,7 +116,7 @@ impl<'a> LoopxRunner<'a> {
         if answer["ok"] == true {
             return Ok(answer);
         }
-        let reason = answer["error"].as_str().or(answer["reason"].as_str()).unwrap_or("it gave no reason");
+        let reason = reason_in(&answer).unwrap_or("it gave no reason");
         Err(Error::rejected(format!("{reason:.500}")).context(name(words)))
     }
 

@@ -38,7 +38,8 @@ def listen(path: str) -> socket.socket:
 
 
 def read_request(connection: socket.socket) -> bytes:
-    request, give_up = b"", time.monotonic() + REQUEST_SECONDS
+    request = b""
+    give_up = time.monotonic() + REQUEST_SECONDS
     while b"\n" not in request and len(request) <= MAX_REQUEST_BYTES:
         connection.settimeout(max(give_up - time.monotonic(), 0.001))
         piece = connection.recv(MAX_REQUEST_BYTES)
@@ -94,7 +95,8 @@ def answer(connection: socket.socket, folder: str, turn: str, known: set[str]) -
 
 def main() -> None:
     path, folder, turn, *obligations = sys.argv[1:]
-    listener, known = listen(path), set(obligations)
+    listener = listen(path)
+    known = set(obligations)
     say(listening=True)
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
         # A failure here is ours, and no refusal: it ends this program.

@@ -86,11 +86,11 @@ impl<'a> HandOff<'a> {
             work.journal.note(format!("a request on LoopX's hand-off socket was refused: {reason:.200}"));
         }
         let obligation = event["replan"].as_str()?;
-        let point = work.journal.read(|record| replan::point(record, obligation));
-        if point.is_none() {
+        let Some(point) = work.journal.read(|record| replan::point(record, obligation)) else {
             self.release().await;
-        }
-        Some(Point { limit: PAUSE_LIMIT.min(clock.left()), ..point? })
+            return None;
+        };
+        Some(Point { limit: PAUSE_LIMIT.min(clock.left()), ..point })
     }
 }
 
@@ -105,7 +105,8 @@ impl Monitor for HandOff<'_> {
         match heard {
             Reply::Stdout { bytes } => {
                 for line in self.lines.push(&bytes.0) {
-                    point = self.take_event(&serde_json::from_slice(&line).unwrap_or_default()).await.or(point);
+                    let event = serde_json::from_slice(&line).unwrap_or_default();
+                    point = self.take_event(&event).await.or(point);
                 }
             }
             Reply::Stderr { bytes } => add_to_tail(&mut self.stderr, &bytes.0),

@@ -26,17 +26,22 @@ pub fn known_obligations(record: &TrialRecord) -> Vec<String> {
 /// `None` for a repeat.
 pub fn point(record: &TrialRecord, obligation: &str) -> Option<Point> {
     let known = known_obligations(record);
-    let point = Point::named(format!("{PREFIX}{}", known.len() + 1));
-    known.iter().all(|it| it != obligation).then(|| Point { about: Some(json!({OBLIGATION: obligation})), ..point })
+    if known.iter().any(|it| it == obligation) {
+        return None;
+    }
+    let name = format!("{PREFIX}{}", known.len() + 1);
+    Some(Point { about: Some(json!({OBLIGATION: obligation})), ..Point::named(name) })
 }
 
 /// With the packet that has asked for a wake.
 pub async fn before_wake(wakes: &Wakes<'_>, packet: &Value) -> Result<()> {
-    let obligation = obligation_in(packet).filter(|_| is_wanted(wakes));
-    match obligation.and_then(|obligation| wakes.work.journal.read(|record| point(record, obligation))) {
-        Some(point) => wakes.work.checkpoints.take_in_a_pause(point).await,
-        None => Ok(()),
+    if is_wanted(wakes)
+        && let Some(obligation) = obligation_in(packet)
+        && let Some(point) = wakes.work.journal.read(|record| point(record, obligation))
+    {
+        wakes.work.checkpoints.take_in_a_pause(point).await?;
     }
+    Ok(())
 }
 
 fn obligation_in(packet: &Value) -> Option<&str> {

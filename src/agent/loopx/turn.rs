@@ -92,7 +92,9 @@ fn argv(codex: &CodexRunner, turn: &PendingTurn, relay: &str) -> Vec<String> {
     let model = &wakes.model.provider.request_model;
     let mut verbatim = vec!["--project", wakes.work.sandbox.workdir(), "--codex-model", model];
     verbatim.extend(["--validation-command-json", &validation]);
-    verbatim.extend(options.reasoning_effort.iter().flat_map(|effort| ["--codex-reasoning-effort", effort]));
+    if let Some(effort) = &options.reasoning_effort {
+        verbatim.extend(["--codex-reasoning-effort", effort]);
+    }
     match &turn.key {
         Some(key) => verbatim.extend(["--resume-turn-key", key, "--retry-failed-turn"]),
         None => verbatim.extend(["--turn-instance-id", &turn.id]),
@@ -106,7 +108,10 @@ fn still_pending(turn: PendingTurn, reply: &Value) -> Option<PendingTurn> {
         return Some(turn);
     }
     let was_refused = turn.key.is_some() && reply["effects"]["host_invoked"] != true;
-    let key = reply["resume_turn_key"].as_str().filter(|_| !is_judged(reply) && !was_refused)?;
+    if was_refused || is_judged(reply) {
+        return None;
+    }
+    let key = reply["resume_turn_key"].as_str()?;
     Some(PendingTurn { key: Some(key.to_owned()), ..turn })
 }
 
@@ -150,7 +155,7 @@ impl Dialogue for TurnOutput {
     fn amend(&self, wake: &mut Wake) {
         let reply = self.reply();
         wake.agent_state.set(TURN_STATUS, reply["status"].as_str().map(|status| head(status, 100)));
-        let reason = reply["error"].as_str().or(reply["reason"].as_str()).filter(|_| reply["ok"] != true).map(tail);
+        let reason = if reply["ok"] == true { None } else { command::reason_in(&reply).map(tail) };
         if is_judged(&reply) && wake.outcome == WakeOutcome::Failed {
             wake.outcome = if has_run_a_tool(wake) { WakeOutcome::Completed } else { WakeOutcome::Idle };
             wake.error = reason;

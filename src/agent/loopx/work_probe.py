@@ -52,7 +52,8 @@ def is_line(value: object, longest: int) -> bool:
 def make_parser() -> argparse.ArgumentParser:
     usage = "%(prog)s OPTIONS -- COMMAND..."
     parser = argparse.ArgumentParser(NAME, usage, __doc__, EPILOG, allow_abbrev=False)
-    need, may = parser.add_argument_group("required").add_argument, parser.add_argument
+    need = parser.add_argument_group("required").add_argument
+    may = parser.add_argument
     need("--candidate-file", required=True, action="append", metavar="F", help="a measured file; repeat for up to 32")
     need("--output", required=True, metavar="OUT", help="a new file, for the observation")
     need("--input-revision", required=True, metavar="R", help="names the input that the command is run on")
@@ -130,7 +131,8 @@ def read_candidate(paths: list[str]) -> Candidate | None:
     """None if a file cannot be read. The manifest maps each path to the SHA-256 of its content."""
     if not all(os.path.isfile(path) for path in paths):
         return None
-    manifest, write_times = {}, []
+    manifest = {}
+    write_times = []
     try:
         for path in paths:
             with open(path, "rb") as file:
@@ -214,7 +216,8 @@ def parse_diagnostics(path: Path) -> Json:
     reported = json.loads(content)
     if not isinstance(reported, dict) or not set(reported) <= {"search_iterations", "stop_reason"}:
         raise ValueError("they must be a JSON object with no keys but search_iterations and stop_reason")
-    iterations, reason = reported.get("search_iterations"), reported.get("stop_reason")
+    iterations = reported.get("search_iterations")
+    reason = reported.get("stop_reason")
     if iterations is not None and not (type(iterations) is int and 0 <= iterations <= MAX_WHOLE_NUMBER):
         raise ValueError("search_iterations must be a whole number, 0 or more")
     if reason is not None and not is_line(reason, 160):

@@ -56,9 +56,11 @@ pub fn write_files(trajectories: &Trajectories, agent: &AgentInfo) -> Result<()>
 
 /// The steps that any program has written in the folder of a trial, or of one of its steps.
 pub fn read_file(folder: &Path) -> Result<Vec<Step>> {
-    let path = Some(folder.join(FILE)).filter(|path| !path.is_symlink());
-    let document = path.map(|path| read_json::<Document>(&path)).transpose()?;
-    Ok(document.flatten().unwrap_or_default().steps)
+    let path = folder.join(FILE);
+    if path.is_symlink() {
+        return Ok(Vec::new());
+    }
+    Ok(read_json::<Document>(&path)?.unwrap_or_default().steps)
 }
 
 fn shorten(step: &mut Step) {
@@ -66,9 +68,8 @@ fn shorten(step: &mut Step) {
     clip(&mut step.reasoning_content);
     let results = step.observation.iter_mut().flat_map(|observation| &mut observation.results);
     results.for_each(|result| clip(&mut result.content));
-    for argument in
-        step.tool_calls.iter_mut().flat_map(|call| call.arguments.as_object_mut()).flat_map(|it| it.values_mut())
-    {
+    let objects = step.tool_calls.iter_mut().filter_map(|call| call.arguments.as_object_mut());
+    for argument in objects.flat_map(|object| object.values_mut()) {
         if let Value::String(text) = argument {
             clip(text);
         }

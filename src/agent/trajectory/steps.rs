@@ -117,7 +117,9 @@ fn brought_by(call: &Call, turn: &Turn, earlier: &mut [Made]) -> Vec<Step> {
         steps.push(Step { extra, ..Step::new(Source::System, at, "The conversation was compacted.".to_owned()) });
     }
     for (source, texts) in [(Source::System, system), (Source::User, prompts)] {
-        steps.extend((!texts.is_empty()).then(|| Step::new(source, at, texts.join("\n\n"))));
+        if !texts.is_empty() {
+            steps.push(Step::new(source, at, texts.join("\n\n")));
+        }
     }
     steps
 }

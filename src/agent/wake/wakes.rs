@@ -222,7 +222,9 @@ impl<'a> Wakes<'a> {
         let may_lack_one = facts.owes_an_answer(Instant::now()) || wake.mishaps.contains(&Mishap::Suspension);
         wake.lacks_an_answer = is_in_good_order && may_lack_one && !dialogue.insists_on_answers();
 
-        let parking = self.reason_to_park(&facts, began).filter(|_| wake.outcome == WakeOutcome::Failed);
+        // The watch must take in every wake, though only one that failed can park the trial.
+        let reason = self.reason_to_park(&facts, began);
+        let parking = if wake.outcome == WakeOutcome::Failed { reason } else { None };
         if parking.is_some() {
             wake.outcome = WakeOutcome::Interrupted;
         }

@@ -16,8 +16,10 @@ pub struct Message {
     /// Later events give totals, which replace these.
     counts: Map<String, Value>,
     stop_reason: Option<String>,
-    /// The block that is being streamed, as it began, and its deltas.
-    block: (Value, String),
+    /// The block that is being streamed, as it began.
+    block: Value,
+    /// What has been added to it since.
+    deltas: String,
     output_bytes: usize,
 }
 
@@ -80,14 +82,18 @@ impl Answer for Message {
                 self.note(&event["message"], &event["message"]["usage"]);
                 seen.extend(self.metering().map(Seen::UsageSoFar));
             }
-            "content_block_start" => self.block = (event["content_block"].clone(), String::new()),
+            "content_block_start" => {
+                self.block = event["content_block"].clone();
+                self.deltas.clear();
+            }
             "content_block_delta" => {
                 let piece = ["text", "thinking", "partial_json"].map(|key| text_of(&event["delta"][key])).concat();
                 self.output_bytes += piece.len();
-                append(&mut self.block.1, &piece);
+                append(&mut self.deltas, &piece);
             }
             "content_block_stop" => {
-                let (block, deltas) = std::mem::take(&mut self.block);
+                let block = self.block.take();
+                let deltas = std::mem::take(&mut self.deltas);
                 seen = said(&block, &deltas).seen();
             }
             "message_delta" => {

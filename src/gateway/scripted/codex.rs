@@ -22,7 +22,8 @@ const MAX_OUTPUT_TOKENS: u32 = 2000;
 
 pub fn next_item(request: &Value, script: &Script) -> Value {
     let history = items(&request["input"]);
-    let Some(start) = history.iter().rposition(is_prompt).filter(|_| !script.idle) else {
+    let last_prompt = if script.idle { None } else { history.iter().rposition(is_prompt) };
+    let Some(start) = last_prompt else {
         return message("Nothing to do.");
     };
     let call = |prefix: &str, name: &str, arguments: Value| {

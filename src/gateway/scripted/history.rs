@@ -25,9 +25,12 @@ impl History {
     pub fn of(request: &Value) -> Self {
         let mut turns = Vec::new();
         // The model keeps nothing, so an answer's ID holds what it has to remember of that answer.
-        let remembered = request["previous_response_id"].as_str().and_then(|id| id.split_once('.'));
-        turns.extend(remembered.map(|(_, memo)| Turn::Answer(memo.to_owned())));
-        turns.extend(request["input"].as_str().map(|text| Turn::Prompt(text.to_owned())));
+        if let Some((_, memo)) = request["previous_response_id"].as_str().and_then(|id| id.split_once('.')) {
+            turns.push(Turn::Answer(memo.to_owned()));
+        }
+        if let Some(text) = request["input"].as_str() {
+            turns.push(Turn::Prompt(text.to_owned()));
+        }
         turns.extend(items(&request["input"]).iter().chain(items(&request["messages"])).flat_map(turns_of));
 
         let names = items(&request["tools"]).iter().map(|tool| text_of(&tool.get("function").unwrap_or(tool)["name"]));

@@ -94,13 +94,13 @@ impl Script {
     /// What the request with this number meets, counting from 0.
     pub(super) fn fault(&self, number: u64) -> ScriptedFault {
         let mut end = 0;
-        let reached = self.faults.iter().find(|fault| {
+        for fault in &self.faults {
             end += u64::from(fault.times.unwrap_or(1));
-            fault.forever || number < end
-        });
-        reached
-            .copied()
-            .unwrap_or_else(|| ScriptedFault { play: self.chance_fault(number), ..ScriptedFault::default() })
+            if fault.forever || number < end {
+                return *fault;
+            }
+        }
+        ScriptedFault { play: self.chance_fault(number), ..ScriptedFault::default() }
     }
 
     fn chance_fault(&self, number: u64) -> Play {

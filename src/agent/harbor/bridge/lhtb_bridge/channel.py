@@ -33,7 +33,8 @@ class MachineFault(Exception):
 class Channel:
     def __init__(self) -> None:
         # The class and its libraries get stderr for a stdout, and an empty stdin.
-        self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._input = os.fdopen(os.dup(0), "rb")
+        self._output = os.fdopen(os.dup(1), "wb")
         self._log = os.dup(2)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -107,7 +108,8 @@ class Channel:
         return answer
 
     async def until_cancelled(self, work: Coroutine[Any, Any, None]) -> None:
-        working, cancelled = asyncio.create_task(work), asyncio.create_task(self._is_cancelled.wait())
+        working = asyncio.create_task(work)
+        cancelled = asyncio.create_task(self._is_cancelled.wait())
         await asyncio.wait([working, cancelled], return_when=asyncio.FIRST_COMPLETED)
         cancelled.cancel()
         working.cancel()
