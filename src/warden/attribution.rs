@@ -75,8 +75,8 @@ impl Attribution {
             if !notice.is(inotify::ANY_CHANGE) {
                 read_files.insert(notice.path.clone());
             } else if notice.is(inotify::CREATED | inotify::MODIFIED) && !notice.is(inotify::OF_FOLDER) {
-                holder =
-                    *holders.entry(notice.path.clone()).or_insert_with(|| self.look(|it| it.writer(&notice.path))?);
+                let find_writer = || self.look(|activity| activity.writer(&notice.path)).flatten();
+                holder = *holders.entry(notice.path.clone()).or_insert_with(find_writer);
             }
             self.pending.push_back(Pending { notice, sample, heard_at: Instant::now(), holder });
         }

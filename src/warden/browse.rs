@@ -43,16 +43,22 @@ pub fn serve(link: &Link) -> io::Result<()> {
                 continue;
             }
             Control::Stdin { bytes } => {
-                being_written.iter_mut().try_for_each(|file| file.write_all(&bytes.0))?;
+                if let Some(file) = &mut being_written {
+                    file.write_all(&bytes.0)?;
+                }
                 continue;
             }
             Control::Hole { bytes } => {
-                being_written.iter_mut().try_for_each(|file| holes::append(file, bytes))?;
+                if let Some(file) = &mut being_written {
+                    holes::append(file, bytes)?;
+                }
                 continue;
             }
             Control::SetAttributes { nodes } => {
                 being_written = None;
-                nodes.iter().try_for_each(|it| for_each(from_ref(&it.path), |_| put_back::set_attributes(it)))?;
+                for node in &nodes {
+                    for_each(from_ref(&node.path), |_| put_back::set_attributes(node))?;
+                }
             }
             _ => continue,
         }

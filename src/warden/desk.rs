@@ -28,7 +28,11 @@ pub fn serve(link: &Link) -> io::Result<()> {
     let address = SocketAddr::from_abstract_name(SOCKET)?;
     let listener = patiently(|| UnixListener::bind_addr(&address))?;
     let (sender, answers) = channel();
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(attend(client, &answers))));
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let _ = attend(client, &answers);
+        }
+    });
     while let Ok(Event::Control(Control::Answer { text, is_refusal })) = link.events.recv() {
         let _ = sender.send([&[u8::from(is_refusal)], text.as_bytes()].concat());
     }

@@ -68,7 +68,10 @@ pub fn overwrite(path: &Path) -> io::Result<File> {
 
 /// `None` for anything but a regular file of at most that size.
 pub fn read_small(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
-    fs::symlink_metadata(path).ok().filter(|it| it.is_file() && it.len() <= max_bytes)?;
+    let metadata = fs::symlink_metadata(path).ok()?;
+    if !metadata.is_file() || metadata.len() > max_bytes {
+        return None;
+    }
     let mut content = Vec::new();
     open_without_following(path).ok()?.take(max_bytes).read_to_end(&mut content).ok()?;
     Some(content)

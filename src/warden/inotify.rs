@@ -100,7 +100,10 @@ impl Inotify {
         let descriptor = self.file.as_ref().map_or(-1, File::as_raw_fd);
         let is_ready = sys::readable(descriptor, timeout_ms);
         self.has_backlog = false;
-        let Some(mut file) = self.file.as_ref().filter(|_| is_ready) else { return Vec::new() };
+        if !is_ready {
+            return Vec::new();
+        }
+        let Some(mut file) = self.file.as_ref() else { return Vec::new() };
         let length = file.read(&mut self.buffer).unwrap_or(0);
         self.has_backlog = length + MAX_NOTICE_BYTES > self.buffer.len();
         let mut notices = Vec::new();

@@ -75,17 +75,19 @@ fn main() -> ExitCode {
 fn serve(ops: Vec<Op>) -> Link {
     sys::adopt_orphans();
     let link = Link::listen();
-    link::send(&match ops.into_iter().try_for_each(|op| perform(op, &link)) {
+    let last_reply = match ops.into_iter().try_for_each(|op| perform(op, &link)) {
         Ok(()) => Reply::Done,
         Err(error) => Reply::Failed { message: error.to_string() },
-    });
+    };
+    link::send(&last_reply);
     link
 }
 
 fn idle() {
     loop {
         std::thread::sleep(Duration::from_secs(IDLE_SEC));
-        if !process::Table::read().is_ok_and(|table| table.processes.iter().any(|it| it.is_warden() && !it.is_this())) {
+        let Ok(table) = process::Table::read() else { return };
+        if !table.processes.iter().any(|it| it.is_warden() && !it.is_this()) {
             return;
         }
     }

@@ -37,7 +37,7 @@ pub fn serve(request: fn(Vec<Op>) -> Link) -> ExitCode {
 
 /// Succeeds if the stream is ready for another request.
 fn work(request: fn(Vec<Op>) -> Link, is_wanted: bool) -> ExitCode {
-    let ops = is_wanted.then(link::receive).flatten();
+    let ops = if is_wanted { link::receive() } else { None };
     if ops.is_some_and(|ops| request(ops).await_release()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -62,7 +62,7 @@ pub fn run(command: &Command, link: &Link) -> io::Result<ExitReport> {
 }
 
 fn followed_log(command: &Command) -> Option<&String> {
-    command.log.as_ref().filter(|_| command.owner == Owner::Agent)
+    if command.owner == Owner::Agent { command.log.as_ref() } else { None }
 }
 
 fn spawn(command: &Command) -> io::Result<Child> {
@@ -120,7 +120,11 @@ fn watch(command: &Command, pid: i32, stdin: Sender<Vec<u8>>, link: &Link) -> io
     let (exit, runner_gone) = loop {
         let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         match link.events.recv_timeout(left) {
-            Ok(Event::Control(Control::Stdin { bytes })) => drop(stdin.as_ref().map(|stdin| stdin.send(bytes.0))),
+            Ok(Event::Control(Control::Stdin { bytes })) => {
+                if let Some(stdin) = &stdin {
+                    let _ = stdin.send(bytes.0);
+                }
+            }
             Ok(Event::Control(Control::CloseStdin)) => stdin = None,
             Ok(Event::Control(Control::Stop)) => break (Exit::Stopped, false),
             Ok(Event::Control(Control::SetLimit { ms })) => deadline = after(ms),

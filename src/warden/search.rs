@@ -37,7 +37,9 @@ pub fn locate(wanted: Vec<Blob>, copies: &[Blob], mounts: &Mounts) -> Vec<PathBu
         } else {
             let found = passages.find_in(&text_of_file(&path).unwrap_or_default());
             let letters: usize = found.into_iter().map(|index| passages.all[index].len()).sum();
-            weighed.extend((letters > 0).then_some((letters, path)));
+            if letters > 0 {
+                weighed.push((letters, path));
+            }
         }
     }
     weighed.sort_by_key(|(letters, _)| Reverse(*letters));

@@ -39,7 +39,9 @@ impl Sightings {
         let paths = agents_files.iter().map(Path::new);
         // A link itself is never opened.
         let watched = paths.clone().filter_map(|path| if is_link_to_file(path) { Some(path) } else { path.parent() });
-        BTreeSet::from_iter(watched).into_iter().for_each(|path| inotify.add(path, OPEN_AND_CLOSE));
+        for path in BTreeSet::from_iter(watched) {
+            inotify.add(path, OPEN_AND_CLOSE);
+        }
         let reward =
             |name: &str| (Path::new(VERIFIER_LOGS).join(name), RewardFile { name: name.into(), ..Default::default() });
         Self {
@@ -135,7 +137,7 @@ fn read_tests(mut paths: Vec<PathBuf>) -> BTreeMap<PathBuf, TestFile> {
     let mut room = MAX_BYTES_OF_ALL_TEXTS;
     let mut tests = BTreeMap::new();
     for (index, path) in paths.into_iter().enumerate() {
-        let content = (index < MAX_LISTED / 4).then(|| files::read_small(&path, MAX_TEXT_BYTES.min(room))).flatten();
+        let content = if index < MAX_LISTED / 4 { files::read_small(&path, MAX_TEXT_BYTES.min(room)) } else { None };
         let text = content.and_then(|content| String::from_utf8(content).ok());
         room -= text.as_ref().map_or(0, |text| text.len() as u64);
         let test = TestFile { path: path.to_string_lossy().into_owned(), text, ..TestFile::default() };

@@ -110,7 +110,10 @@ impl<'a> Watch<'a> {
         let is_new_folder = |it: &&Notice| it.is(inotify::OF_FOLDER) && it.is(inotify::CREATED | inotify::MOVED_TO);
         let new_folders = Vec::from_iter(notices.iter().filter(is_new_folder).map(|notice| notice.path.clone()));
         attribution.hear(notices, !self.inotify.has_backlog);
-        for folder in new_folders.iter().filter(|_| !self.plan.written_folders.is_empty()) {
+        if self.plan.written_folders.is_empty() {
+            return;
+        }
+        for folder in &new_folders {
             self.inotify.add_tree(folder, inotify::ANY_CHANGE, is_unwatched);
         }
     }
