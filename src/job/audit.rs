@@ -56,13 +56,17 @@ impl Request {
             let views = trials.iter().map(|it| job.dir.trial(&it.name).view(false)).collect::<Result<Vec<_>>>()?;
             let Some(fingerprint) = fingerprints.get(&name) else {
                 let is_worth_keeping = reference.path.is_dir() && views.iter().all(|view| view.status.is_finished());
-                wishes.drop.extend((!is_worth_keeping).then_some(name));
+                if !is_worth_keeping {
+                    wishes.drop.push(name);
+                }
                 continue;
             };
             for (trial, view) in trials.iter().zip(views) {
                 let may_pass =
                     |failure: Failure| failure.owner() == Owner::Machine || is_about_a_pull(&failure.message);
-                wishes.rerun.extend(view.failure.is_some_and(may_pass).then(|| trial.name.clone()));
+                if view.failure.is_some_and(may_pass) {
+                    wishes.rerun.push(trial.name.clone());
+                }
             }
             if job.plan.task_digest(&name) != Some(&fingerprint.digest()) {
                 wishes.replace.push(name);

@@ -140,7 +140,9 @@ pub(super) fn add_to_shared_plan(dir: &JobDir, own: &JobPlan) -> Result<()> {
     }
     for (task, images) in &own.images {
         let known = plan.images.entry(task.clone()).or_default();
-        *known = images.clone().into_iter().chain(std::mem::take(known)).collect();
+        for (key, image) in images {
+            known.entry(key.clone()).or_insert_with(|| image.clone());
+        }
     }
     dir.write_plan(&plan)
 }

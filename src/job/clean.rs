@@ -42,7 +42,9 @@ impl JobObjects {
             if jobs.is_empty() {
                 JobDir(folder.clone()).required_plan()?;
             }
-            jobs.iter_mut().for_each(|job| job.folders.extend([folder.clone()]));
+            for job in &mut jobs {
+                job.folders.insert(folder.clone());
+            }
         }
         for job in &mut jobs {
             job.folders.extend(Vec::from_iter(job.folders.iter().filter_map(|folder| renamed(folder, &job.id))));

@@ -50,7 +50,9 @@ impl StoredJob {
                 .hint(format!("tasks are matched by the names of their folders, such as {example}")));
         }
         for reference in &mut references {
-            reference.origin.take_if(|_| !flags.paths.is_empty());
+            if !flags.paths.is_empty() {
+                reference.origin = None;
+            }
             locator.locate_task(reference, version)?;
         }
         request.tasks = task::load_all(references.iter().map(|reference| request.load_task(reference)))?;
@@ -103,7 +105,9 @@ impl StoredJob {
             for trial in plan.trials.iter_mut().filter(|trial| trial.task == task) {
                 self.plan.task_digest(&task).unwrap_or_default().clone_into(&mut trial.task_digest);
             }
-            plan.tasks.extend(self.plan.tasks.get(&task).map(|planned| (task, planned.clone())));
+            if let Some(planned) = self.plan.tasks.get(&task) {
+                plan.tasks.insert(task, planned.clone());
+            }
         }
         let Provenance { runtime, runtime_volume, runtime_parts, agents, .. } = self.plan.provenance.clone();
         let provenance = Provenance { runtime, runtime_volume, runtime_parts, agents, ..plan.provenance };

@@ -149,9 +149,10 @@ impl Dispatch {
             if !ledger.begun.contains(&planned.name) {
                 check_disk(&[&context.job_dir.0], context.schedule.min_free_disk_mb)?;
                 context.sandboxes.check_disk(context.schedule.min_free_disk_mb).await?;
-                context.model.as_ref().map_or(Ok(()), |model| model.job_meter.check()).map_err(|_| {
-                    Error::failed("the job has reached its cap on tokens or cost").hint("resume it with a higher cap")
-                })?;
+                if context.model.as_ref().is_some_and(|model| model.job_meter.check().is_err()) {
+                    let error = Error::failed("the job has reached its cap on tokens or cost");
+                    return Err(error.hint("resume it with a higher cap"));
+                }
             }
             let stop = self.arm_stops.entry(planned.arm.clone()).or_insert_with(|| self.stop.child_token()).clone();
             let context = context.clone();

@@ -20,7 +20,9 @@ impl<'a> Forecast<'a> {
         let rounds = rounds(&request.experiment, all_tasks).into_iter().enumerate();
         let own = rounds.filter(|(round, _)| request.shard.is_none_or(|shard| shard.has_round(*round)));
         let trials = own.flat_map(|(_, (task, _))| request.experiment.arms.iter().map(move |arm| (task, arm)));
-        Self { request, trials: request.longest_first(trials.collect()) }
+        let mut trials = Vec::from_iter(trials);
+        trials.sort_by(|(one, _), (other, _)| request.longest_first(one, other));
+        Self { request, trials }
     }
 
     /// `None` if it has no limit.

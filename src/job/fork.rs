@@ -1,6 +1,7 @@
 //! Plans a job whose trials go on from one checkpoint of another's trial.
 
 use super::derived::NewFolder;
+use super::held::task_has_changed;
 use super::inputs::Version;
 use super::provider::stay_with_provider;
 use super::{Request, StoredJob};
@@ -88,7 +89,7 @@ impl Fork<'_> {
         if plan.task_digest(&self.trial.task) == Some(&self.trial.task_digest) {
             return Ok(());
         }
-        Err(Error::input(format!("the files of the task {} have changed", request.tasks[0].dir.display()))
+        Err(task_has_changed(&request.tasks[0].dir)
             .hint("pass -p with the task as it was; `regrade` can give the forks its new tests afterwards"))
     }
 

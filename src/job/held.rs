@@ -1,6 +1,7 @@
 //! Which trials of a job that has begun cannot run, because their task is no longer the one that was planned.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 
 use super::Request;
 use crate::error::Error;
@@ -61,13 +62,20 @@ impl Request {
         };
         let job = self.dir.0.display();
         let task = &trial.task;
-        let hint = match plan.derived.is_some() || plan.part_of.is_some() {
-            true => "put them back".to_owned(),
-            false => format!(
+        if causes.is_empty() {
+            return None;
+        }
+        let hint = if plan.derived.is_some() || plan.part_of.is_some() {
+            "put them back".to_owned()
+        } else {
+            format!(
                 "put them back, or take them with `lhtb-docker amend {job} --replace {task}`, or use `--drop {task}`"
-            ),
+            )
         };
-        let error = Error::input(format!("the files of the task {} have changed", path.display())).hint(hint);
-        (!causes.is_empty()).then_some(Error { causes, ..error })
+        Some(Error { causes, ..task_has_changed(path).hint(hint) })
     }
+}
+
+pub(super) fn task_has_changed(folder: &Path) -> Error {
+    Error::input(format!("the files of the task {} have changed", folder.display()))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::harbor_files::JobTally;
+use super::tally::JobTally;
 use crate::error::{Kind, Result};
 use crate::record::{JobDir, JobPlan, PlannedTrial, Spend, TrialRecord, TrialStatus, TrialView};
 

@@ -166,7 +166,11 @@ fn write_events(job: &JobDir, parts: &[Part], ledger: &Ledger, missing: usize) -
     let mut events = Vec::new();
     for part in parts {
         let is_kept = |event: &Event| event.trial.as_ref().is_some_and(|trial| ledger.finished.contains(trial));
-        Event::read_all(&part.dir.events_path(), |event| events.extend(Some(event).filter(is_kept)))?;
+        Event::read_all(&part.dir.events_path(), |event| {
+            if is_kept(&event) {
+                events.push(event);
+            }
+        })?;
     }
     events.sort_by_key(|event| event.at);
     let reason = format!("it was merged without {missing} of its trials");

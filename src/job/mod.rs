@@ -22,12 +22,15 @@ mod regrade;
 mod reopen;
 mod request;
 mod requirements;
+mod review;
+mod secrets;
 mod services;
 mod shell;
 #[cfg(test)]
 mod simulation;
 pub mod slurm;
 mod stored;
+mod tally;
 mod variables;
 mod work;
 
@@ -39,7 +42,8 @@ pub use merge::merge;
 pub use open::Job;
 pub use queue::has_in_queue;
 pub use regrade::Regrade;
-pub use request::{Request, Review};
+pub use request::Request;
+pub use review::Review;
 pub use shell::Throwaway;
 pub use stored::StoredJob;
 pub use work::Work;

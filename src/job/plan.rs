@@ -1,6 +1,6 @@
 //! Which trials a job has, and in what order they start.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -52,7 +52,8 @@ impl Request {
                 whole.push(planned);
             }
         }
-        let trials = self.longest_first(trials).into_iter().map(|(_, planned)| planned).collect();
+        trials.sort_by(|(one, _), (other, _)| self.longest_first(one, other));
+        let trials = trials.into_iter().map(|(_, planned)| planned).collect();
         Ok(JobPlan {
             format: PLAN_FORMAT,
             upgraded_from: None,
@@ -82,19 +83,19 @@ impl Request {
 
     /// In the order in which their first trials start.
     pub fn tasks_in_order(&self) -> Vec<Task> {
-        let tasks = self.longest_first(self.tasks.iter().map(|task| (task, ())).collect());
-        tasks.into_iter().map(|(task, ())| task.clone()).collect()
+        let mut tasks = self.tasks.clone();
+        tasks.sort_by(|one, other| self.longest_first(one, other));
+        tasks
     }
 
     /// A task that the earlier job lacks may take its whole budget. Shards are cut before this, so it moves no trial
     /// to another one.
-    pub(super) fn longest_first<'a, T>(&self, mut trials: Vec<(&'a Task, T)>) -> Vec<(&'a Task, T)> {
+    pub(super) fn longest_first(&self, one: &Task, other: &Task) -> Ordering {
         let length = |task: &Task| match self.likely_sec.get(&task.dir_name) {
             Some(seconds) => *seconds,
             None => longest_budget(&self.experiment, task).as_secs_f64(),
         };
-        trials.sort_by(|(one, _), (other, _)| length(other).total_cmp(&length(one)));
-        trials
+        length(other).total_cmp(&length(one))
     }
 
     /// Refuses to go on with `plan` under other settings, which would mix two experiments.

@@ -119,7 +119,9 @@ impl<'a> Regrade<'a> {
                 leave_cost_to_first(&mut record, &dir)?;
             }
             write_json(&dir.state_path(), &record)?;
-            lacks.extend(lack.map(|error| error.context(format!("the trial {} cannot be regraded", planned.name))));
+            if let Some(lack) = lack {
+                lacks.push(lack.context(format!("the trial {} cannot be regraded", planned.name)));
+            }
         }
         if lacks.len() == self.plan.trials.len() {
             let first = lacks.into_iter().next().unwrap_or_else(|| Error::input("it has no trials"));
@@ -133,6 +135,10 @@ impl<'a> Regrade<'a> {
 
 /// The work was paid for once, however often it is graded.
 fn leave_cost_to_first(record: &mut TrialRecord, dir: &TrialDir) -> Result<()> {
-    record.regrade.iter_mut().flat_map(|regrade| &mut regrade.work).for_each(|work| work.spend = Spend::default());
+    if let Some(regrade) = &mut record.regrade
+        && let Some(work) = &mut regrade.work
+    {
+        work.spend = Spend::default();
+    }
     Ok(remove_if_present(&dir.requests_path())?)
 }

@@ -7,6 +7,8 @@ use crate::compose::{CheckedProject, FILE_NAME, ImageSource};
 use crate::engine::{Engine, Features};
 use crate::error::{Context, Result};
 use crate::image::{Source, Store};
+use crate::runtime::Warden;
+use crate::sandbox::docker::check_binds;
 use crate::task::{self, Task};
 
 const SUMMARY: &str = "cannot run on this engine";
@@ -42,9 +44,19 @@ impl Request {
         task::refuse_all(join_all(checks).await.into_iter().filter_map(Result::err).collect(), SUMMARY)
     }
 
-    /// A task that cannot be read is reported where it is reviewed or run.
-    fn readable_projects(&self, task: &Task) -> Vec<CheckedProject> {
-        self.projects(task).unwrap_or_default()
+    /// Fails if a task binds files that an engine on another machine does not see.
+    pub async fn check_binds(&self, engine: &Engine, warden: &Warden) -> Result<()> {
+        if engine.info.is_local {
+            return Ok(());
+        }
+        for task in &self.tasks {
+            for project in self.readable_projects(task) {
+                check_binds(engine, warden, &project)
+                    .await
+                    .context(|| format!("the task {} cannot run", task.dir_name))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,14 +1,10 @@
-//! Holds the host's variables that a job's containers read, and tells which of them are credentials.
+//! Holds the host's variables that a job's containers read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Request;
 use crate::compose::FILE_NAME;
-use crate::config::{
-    Credential, REHEARSAL_KEY, Scope, Secrets, TaskRef, digest, is_secret_variable, scope_of_key, scope_of_literal,
-    scope_of_variable,
-};
-use crate::engine::proxy_credentials;
+use crate::config::{REHEARSAL_KEY, digest, is_secret_variable};
 use crate::error::{Error, Result};
 use crate::record::{HeldValue, HeldVariables};
 use crate::task::Task;
@@ -104,11 +100,10 @@ impl Request {
     }
 
     /// Each variable that is read, set or not, with its own name and the keys that it fills.
-    fn read_variables(&self, tasks: &[Task]) -> BTreeMap<String, BTreeSet<String>> {
+    pub(super) fn read_variables(&self, tasks: &[Task]) -> BTreeMap<String, BTreeSet<String>> {
         let mut variables = self.experiment.referenced_variables(tasks);
         for task in tasks.iter().filter(|task| self.has_compose_file(task)) {
-            // A task that cannot be read is reported where it is reviewed or run.
-            for project in self.projects(task).unwrap_or_default() {
+            for project in self.readable_projects(task) {
                 for name in project.looked_up_variables() {
                     variables.entry(name.clone()).or_default();
                 }
@@ -124,46 +119,5 @@ impl Request {
         let of_verifiers = task.steps.iter().flat_map(|step| step.tests_dirs.clone());
         let has_own = of_verifiers.chain([task.environment_dir()]).any(|folder| folder.join(FILE_NAME).exists());
         has_own || !self.experiment.environment.extra_docker_compose.is_empty()
-    }
-
-    /// Every credential of the host's that could reach the job's files. A task's own values are never among them.
-    pub fn secrets(&self) -> Secrets {
-        let experiment = &self.experiment;
-        let mut found = Vec::new();
-        let mut variables = self.read_variables(&self.tasks);
-        // The saved work may hold one that only the agent was given.
-        for (name, _) in self.variables.iter().filter(|(_, held)| matches!(held, HeldValue::Digest(_))) {
-            variables.entry(name.clone()).or_insert_with(|| [name.clone(), "KEY".to_owned()].into());
-        }
-        for (name, keys) in variables {
-            let Some(value) = self.host.vars.get(&name) else { continue };
-            let scope = keys.iter().filter_map(|key| scope_of_variable(key, value)).max();
-            found.push((name, value.clone(), scope));
-        }
-        for (key, values) in experiment.secret_literals() {
-            found.extend(values.iter().map(|value| (key.clone(), value.clone(), scope_of_literal(&key, value))));
-        }
-        for (name, key) in experiment.provider_keys(&self.host).into_iter().chain(experiment.secret_options()) {
-            found.push((name, key.expose().to_owned(), scope_of_key(key.expose())));
-        }
-        let mut credentials = proxy_credentials();
-        for (name, value, scope) in found {
-            if let Some(scope) = scope.filter(|scope| !self.is_public(value.trim(), *scope)) {
-                credentials.extend(Credential::spellings(&name, &value, scope));
-            }
-        }
-        Secrets::new(credentials)
-    }
-
-    /// Whether the job or a task spells it out anyway, as the name of a model or as a task's own default.
-    fn is_public(&self, value: &str, scope: Scope) -> bool {
-        let of_arms = self.experiment.arms.iter().flat_map(|arm| arm.model_names().chain([arm.name.as_str()]));
-        let mut names = of_arms.map(str::to_owned).chain(self.experiment.tasks.iter().map(TaskRef::name));
-        if value == REHEARSAL_KEY || names.any(|name| name == value) {
-            return true;
-        }
-        let mut settings =
-            self.tasks.iter().flat_map(|it| [it.dir.join("task.toml"), it.environment_dir().join(FILE_NAME)]);
-        scope < Scope::Names && settings.any(|path| fs_err::read_to_string(path).is_ok_and(|text| text.contains(value)))
     }
 }

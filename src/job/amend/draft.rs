@@ -8,6 +8,7 @@ use crate::config::{Additions, Arm, Overrides, Pricing};
 use crate::dataset::Downloader;
 use crate::error::{Error, Result};
 use crate::fetch::Progress;
+use crate::job::held::task_has_changed;
 use crate::job::inputs::Version;
 use crate::job::provider::stay_with_provider;
 use crate::job::{Request, Review, StoredJob};
@@ -120,7 +121,7 @@ impl Amending {
         let (name, trials) = self.trials_of(wanted)?;
         let task = self.load_version(&name, Version::Edited)?;
         let fingerprint = task.fingerprint()?;
-        let is_copy = self.request.experiment.task(&name).is_some_and(|reference| reference.copy.is_some());
+        let is_copy = self.request.is_copy(&name);
         let has_moved = self.plan.experiment.task(&name).is_some_and(|reference| reference.path != task.dir);
         if is_copy || (trials[0].task_digest == fingerprint.digest() && !has_moved) {
             self.warnings.push(format!("the task {name} has not changed"));
@@ -167,9 +168,10 @@ impl Amending {
         if chosen.is_empty() && !which.eq_ignore_ascii_case(ERRORS) {
             let mut found = self.plan.find_trial(which).cloned();
             if let Err(Error { hint: Some(hint), .. }) = &mut found {
-                *hint += &String::from_iter(
-                    [ERRORS.to_owned()].into_iter().chain(classes.clone()).map(|word| format!(", or {word}")),
-                );
+                *hint += &format!(", or {ERRORS}");
+                for class in &classes {
+                    *hint += &format!(", or {class}");
+                }
             }
             chosen.push(found?);
         }
@@ -257,8 +259,7 @@ impl Amending {
         let task = self.load(&trial.task)?;
         let needs = self.request.needs(self.job.plan.arm(trial));
         if self.plan.changed_parts(&trial.task, &task.fingerprint()?).iter().any(|reader| reader.is_among(needs)) {
-            let error = Error::input(format!("the files of the task {} have changed", task.dir.display()));
-            return Err(error.hint(format!("add `--replace {}` to take them", trial.task)));
+            return Err(task_has_changed(&task.dir).hint(format!("add `--replace {}` to take them", trial.task)));
         }
         Ok(())
     }

@@ -25,15 +25,17 @@ pub fn keep_inputs(
         let Some(digest) = plan.task_digest(&task.dir_name) else { continue };
         let kept = KeptFolder::of_task(job, &task.dir_name, digest);
         // A copy lacks the solution, and was held to the plan when it was made.
-        let is_copy = request.experiment.task(&task.dir_name).is_some_and(|reference| reference.copy.is_some());
+        let is_copy = request.is_copy(&task.dir_name);
         let is_download = request.experiment.origin_of(task).is_some();
         if !kept.exists() && (is_copy || fingerprints[&task.dir_name].digest() == digest) {
             let keep = || kept.write(&kept_entries(task, is_download)?, &secrets.work);
             keep().context(|| format!("cannot keep the task {}", task.dir_name))?;
         }
     }
-    let arms = request.experiment.arms.iter().filter(|_| request.runs_agents);
-    for files in arms.flat_map(Arm::own_files) {
+    if !request.runs_agents {
+        return Ok(());
+    }
+    for files in request.experiment.arms.iter().flat_map(Arm::own_files) {
         let kept = KeptFolder::of_agent(job, &files.digest);
         if !kept.exists() && files.require_unchanged().is_ok() {
             kept.write(&files.entries()?, &secrets.work).context(|| "cannot keep the agent's own files")?;

@@ -51,7 +51,7 @@ impl<'a> Locator<'a> {
             other_roots: lhtb_tasks.into_iter().chain(std::env::current_dir()).collect(),
             unmask: request.secrets().work.reversed(),
             downloads,
-            needs_solution: request.runs_agents && request.experiment.runs_solution(),
+            needs_solution: request.runs_solution(),
         })
     }
 
@@ -148,7 +148,10 @@ impl<'a> Locator<'a> {
         let fill = |folder: &Path| {
             kept.unpack(folder, &self.unmask)?;
             let has_links = ["steps", "tests"].iter().any(|name| folder.join(name).is_symlink());
-            rest.filter(|_| !has_links).map_or(Ok(()), |rest| copy_tree(rest, folder, &|place| !is_kept(place)))
+            match rest {
+                Some(rest) if !has_links => copy_tree(rest, folder, &|place| !is_kept(place)),
+                _ => Ok(()),
+            }
         };
         let is_right = |folder: &Path| {
             self.changed_parts(name, folder).is_some_and(|it| it.iter().all(|part| *part == Reader::Solution))

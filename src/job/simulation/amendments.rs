@@ -7,7 +7,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::faults::{Odds, TOKENS_OF_AN_ANSWER};
-use super::runner::{resume, resume_through, run_job};
+use super::runner::{paused_runtime, resume, resume_through, run_job};
 use super::tasks::Tasks;
 use crate::config::{Override, Overrides, Schedule};
 use crate::job::{Amending, Overruling, RulingRequest, StoredJob, Wishes};
@@ -40,9 +40,13 @@ async fn amend(dir: &JobDir) {
 /// Returns whether `work` came to so many steps.
 async fn crashes(step: u32, work: impl Future<Output = ()>) -> bool {
     let steps = Cell::new(0);
-    simulated_disk::SYNC.set(Some(Box::new(move |_| match steps.replace(steps.get() + 1) == step {
-        true => std::panic::resume_unwind(Box::new("amend has crashed")),
-        false => Ok(()),
+    simulated_disk::SYNC.set(Some(Box::new(move |_| {
+        let present = steps.get();
+        steps.set(present + 1);
+        if present == step {
+            std::panic::resume_unwind(Box::new("amend has crashed"));
+        }
+        Ok(())
     })));
     let has_crashed = AssertUnwindSafe(work).catch_unwind().await.is_err();
     simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
@@ -58,7 +62,7 @@ fn crash_at(step: u32) -> (bool, bool) {
     let before = view(&job.dir);
     fs_err::write(chosen[0].dir.join("tests/test.sh"), "test -e answer && echo 1 > /logs/verifier/reward.txt").unwrap();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = paused_runtime();
     runtime.block_on(async {
         let has_crashed = crashes(step, amend(dir)).await;
         let is_settled = view(dir) != before;
@@ -113,7 +117,7 @@ fn a_regrade_proves_its_restore_through_any_fault_and_the_first_reward_stays_if_
         fs_err::write(task.dir.join("tests/test.sh"), "echo 0.25 > /logs/verifier/reward.txt").unwrap();
 
         let odds = Odds { quiet_points: random.u32(..60), one_in: 15, max_faults: 4, lasting: None };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = paused_runtime();
         runtime.block_on(async {
             simulated_disk::SYNC.set(Some(Box::new(|_| Ok(()))));
             let wishes = Wishes { replace: vec!["once".into()], ..Wishes::default() };
@@ -142,7 +146,7 @@ fn crash_in_ruling_at(step: u32) -> (bool, bool) {
     let before = view(dir);
     let voided = json!([1, ["once 1 Some(None) 0", "passes 1 Some(None) 0"]]);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = paused_runtime();
     runtime.block_on(async {
         let has_crashed = crashes(step, void_two(dir)).await;
         let is_settled = view(dir) != before;

@@ -83,7 +83,7 @@ pub fn run_like(
         likely_sec: likely_sec.clone(),
         ..Request::without_tasks(dir.clone(), experiment(tasks, agent), schedule.clone(), HOST.clone())
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = paused_runtime();
     let (results, history, machine, wall) = runtime.block_on(async {
         let started = tokio::time::Instant::now();
         let faults = Arc::new(Faults::new(dir.clone(), random, odds));
@@ -104,6 +104,10 @@ pub fn run_like(
         containers_left: world.containers.len(),
         _folder: folder,
     }
+}
+
+pub fn paused_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
 fn experiment(tasks: &[Task], agent: &str) -> Experiment {

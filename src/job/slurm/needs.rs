@@ -44,10 +44,14 @@ impl Needs {
         if !flags.sets_cpus() {
             settings.extend(["CPUsPerTask", "MinCPUsNode", "NumCPUs"].map(|key| format!("{key}={}", self.cpus)));
         }
-        if let Some(memory_mb) = self.memory_mb.filter(|_| !flags.sets_memory()) {
+        if let Some(memory_mb) = self.memory_mb
+            && !flags.sets_memory()
+        {
             settings.push(format!("MinMemoryNode={memory_mb}"));
         }
-        if let Some((minutes, most)) = self.minutes.zip(minutes_of_array).filter(|_| !flags.fixes_time()) {
+        if let Some((minutes, most)) = self.minutes.zip(minutes_of_array)
+            && !flags.fixes_time()
+        {
             settings.push(format!("TimeLimit={}", minutes.min(most)));
         }
         if self.gpus > 0 && !flags.sets_gpus() {
