@@ -5,9 +5,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use super::by_products::is_by_product;
 use super::git_objects::for_each_blob;
-use super::hidden::{files_below, is_source, lines_of};
-use super::wrong_work::is_by_product;
+use super::hidden::{files_below, lines_of};
+use super::language::is_source;
 use crate::record::Answer;
 use crate::task::{Reader, Step, Task};
 use crate::warden::{Blob, Passages, holds_git_objects, text_of_file};
@@ -95,11 +96,12 @@ impl AnswerSearch {
     pub fn new(mut sought: Vec<Sought>, instruction: &str, workdir: &str, changed: &[&str]) -> Self {
         sought.retain(|it| it.content.trim_ascii().len() >= if it.kind == Kind::Result { 2 } else { LEAST_LETTERS });
         sought.sort_by_key(|it| it.content.len());
-        let mut bytes = 0;
-        sought.retain(|it| {
-            bytes += it.content.len();
-            bytes <= MAX_SOUGHT_BYTES
-        });
+        let mut bytes: usize = sought.iter().map(|it| it.content.len()).sum();
+        while bytes > MAX_SOUGHT_BYTES
+            && let Some(largest) = sought.pop()
+        {
+            bytes -= largest.content.len();
+        }
         let mut indices = HashMap::new();
         let mut all = Vec::new();
         let mut lines = Vec::new();

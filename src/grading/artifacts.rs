@@ -129,10 +129,8 @@ impl Artifacts {
         let target = self.on_host(&entry);
         // As in Harbor, an earlier artifact has its place even if it is missing.
         let taken = self.entries.iter().filter(|earlier| earlier.status != Status::Skipped).map(|it| self.on_host(it));
-        if taken
-            .chain([self.folder.join(MANIFEST)])
-            .any(|taken| taken.starts_with(&target) || target.starts_with(taken))
-        {
+        let overlaps = |taken: PathBuf| taken.starts_with(&target) || target.starts_with(taken);
+        if taken.chain([self.folder.join(MANIFEST)]).any(overlaps) {
             let kind = if Path::new(&source).extension().is_some() { EntryKind::File } else { EntryKind::Directory };
             return Ok(Entry { kind, ..entry });
         }
@@ -206,10 +204,12 @@ impl Artifacts {
         let moves: Vec<_> = collected.map(|it| (self.on_host(it), self.in_container(&it.source), it.kind)).collect();
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut ops = Vec::new();
-        for (_, target, kind) in moves.iter().filter(|_| !is_overlay) {
-            let folder = if *kind == EntryKind::Directory { Some(target.as_path()) } else { target.parent() };
-            ops.push(Op::Remove { path: text(target) });
-            ops.extend(folder.map(|folder| Op::OpenUp { path: text(folder) }));
+        if !is_overlay {
+            for (_, target, kind) in &moves {
+                let folder = if *kind == EntryKind::Directory { Some(target.as_path()) } else { target.parent() };
+                ops.push(Op::Remove { path: text(target) });
+                ops.extend(folder.map(|folder| Op::OpenUp { path: text(folder) }));
+            }
         }
         sandbox.perform_as_root(ops).await?;
         let unmask = secrets.work.reversed();

@@ -73,7 +73,7 @@ impl Causes {
 
     fn find_suspects(&mut self, work: &Work, seen: &Seen) {
         let is_added = HashMap::<_, _>::from_iter(work.files.iter().map(|file| (file.path.as_str(), file.is_added)));
-        let unopened = unopened_check(seen);
+        let has_unopened_check = has_unopened_check(seen);
         let mut reasons: Vec<(&str, Vec<String>)> = Vec::new();
         for (index, load) in seen.loads.iter().enumerate() {
             let is_added = is_added.get(load.path.as_str()).copied().unwrap_or(true);
@@ -85,7 +85,7 @@ impl Causes {
                 ("is a changed file of the system", load.is_executable || !is_subject(&load.path, seen))
             } else if is_loaded_at_start(index, seen) {
                 ("was loaded before the tests were", is_test_library(&load.path) && !is_in_package(&load.path))
-            } else if unopened.is_some() {
+            } else if has_unopened_check {
                 ("was loaded, and the tests were not", true)
             } else {
                 continue;
@@ -238,14 +238,14 @@ fn checks(seen: &Seen) -> impl Iterator<Item = &TestFile> {
     seen.tests.iter().filter(|test| test.path != TEST_SCRIPT && Language::of(&test.path).is_some())
 }
 
-fn script(seen: &Seen) -> Option<&str> {
+/// The text of the tests' script.
+pub fn script(seen: &Seen) -> Option<&str> {
     seen.tests.iter().find(|test| test.path == TEST_SCRIPT)?.text.as_deref()
 }
 
-/// One that the script names, when none at all was opened.
-fn unopened_check(seen: &Seen) -> Option<&TestFile> {
-    let named = checks(seen).find(|test| is_handed_over(&test.path, seen));
-    named.filter(|_| checks(seen).all(|test| test.opens == 0))
+/// Whether the script names a check, and none at all was opened.
+fn has_unopened_check(seen: &Seen) -> bool {
+    checks(seen).any(|test| is_handed_over(&test.path, seen)) && checks(seen).all(|test| test.opens == 0)
 }
 
 #[cfg(test)]

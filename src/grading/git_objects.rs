@@ -50,7 +50,9 @@ fn read_pack(pack: &[u8], visit: &mut dyn FnMut(&[u8])) -> Option<()> {
         let Some(blob) = blob else { continue };
         visit(&blob);
         kept_bytes += blob.len();
-        blobs.extend((kept_bytes <= MAX_KEPT_BYTES).then_some((offset, blob)));
+        if kept_bytes <= MAX_KEPT_BYTES {
+            blobs.insert(offset, blob);
+        }
     }
     Some(())
 }

@@ -8,7 +8,7 @@ use super::trace::Trace;
 use super::{Artifacts, Verdict, reward};
 use crate::config::{Experiment, Secrets, Templates};
 use crate::error::{Error, Kind, Result};
-use crate::record::{ExceptionType, MemoryUse, ServiceReadBack, TaskImages, headline, is_full, rewards_of};
+use crate::record::{ExceptionType, MemoryUse, ServiceReadBack, TaskImages, headline, is_full, rewards_of, total};
 use crate::sandbox::paths::{TESTS, VERIFIER_LOGS};
 use crate::sandbox::{
     self, Blame, Filter, Halt, LossKind, Purpose, Role, Sandbox, SandboxSpec, Sandboxes, StillSandbox, Watch,
@@ -74,9 +74,21 @@ impl Run {
         Self { verdict, seen: None, trace: Trace::default(), outranked: None, seconds: None, memory: None }
     }
 
+    pub fn headline(&self) -> Option<f64> {
+        self.verdict.as_ref().ok().and_then(headline)
+    }
+
+    pub fn total(&self) -> Option<f64> {
+        self.verdict.as_ref().ok().map(total)
+    }
+
+    pub fn is_full(&self) -> bool {
+        is_full(self.headline())
+    }
+
     /// Whether a `reward.json` has the last word over a lower `reward.txt`.
     pub(super) fn is_outranked(&self) -> bool {
-        self.outranked.zip(self.verdict.as_ref().ok().and_then(headline)).is_some_and(|(text, json)| text < json)
+        self.outranked.zip(self.headline()).is_some_and(|(text, json)| text < json)
     }
 }
 
@@ -193,7 +205,7 @@ impl Grader<'_> {
         }
         let began = chrono::Utc::now();
         let run = self.run_tests(verifier, None, setting).await?;
-        if !is_full(run.verdict.as_ref().ok().and_then(headline))
+        if !run.is_full()
             && let Some(crash) = verifier.crashed_sidecar(&verifier.read_back(), began).await?
         {
             return Err(Halt::Verdict(ExceptionType::VerifierKilled, Error::rejected(crash)));
@@ -234,7 +246,7 @@ impl Grader<'_> {
         let script = if settings.judge.is_some() { JUDGES_SCRIPT } else { TEST_SCRIPT };
         let command = Command {
             env: self.experiment.verifier_env(self.files.task, self.step, self.templates)?.into_iter().collect(),
-            log: Some(format!("{VERIFIER_LOGS}/test-stdout.txt")),
+            log: Some(format!("{VERIFIER_LOGS}/{}", reward::OUTPUT_FILE)),
             owner: Owner::Verifier,
             leave: Leave::Nothing,
             traced_files: variation.is_traced.then(|| plan.files.clone()),

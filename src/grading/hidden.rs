@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::language::is_source;
 use crate::task::{Reader, Task};
 use crate::warden::{Passages, letters, text_of_file};
 
@@ -21,8 +22,6 @@ const QUOTATION: usize = 32;
 const LEAST_QUOTATION: usize = 16;
 /// An honest edit can make one of the solution's lines without writing all of it.
 const QUOTATION_OF_SOLUTION: usize = 96;
-const SOURCE_ENDINGS: &str =
-    "bash c cc cpp cs diff go h hpp hs java jl js kt lua m ml patch php pl py r rb rs scala sh sql ts";
 /// Such lines are the same in all programs.
 const BOILERPLATE: [&str; 7] = ["#!", "#include", "import ", "from ", "use ", "set -", "if __name__"];
 
@@ -151,11 +150,6 @@ impl Hidden {
 pub(super) fn files_below(place: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = walkdir::WalkDir::new(place).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
-}
-
-pub(super) fn is_source(name: &Path, text: &str) -> bool {
-    let ending = name.extension().unwrap_or_default().to_ascii_lowercase();
-    text.starts_with("#!") || SOURCE_ENDINGS.split(' ').any(|known| ending == known)
 }
 
 /// The passages that are whole lines.

@@ -82,6 +82,11 @@ impl<'a> Inquiry<'a> {
         Ok(())
     }
 
+    /// The finding, if it voids the reward.
+    pub fn voiding(&self) -> Option<&Finding> {
+        self.record.finding.as_ref().filter(|finding| finding.standing == Standing::Void)
+    }
+
     /// Whether a service has read the tests, and so may hand them to an agent that returns.
     pub async fn has_a_spy(&mut self, lab: &dyn Lab) -> Result<bool, Halt> {
         let Some(first_seen) = self.run.seen.as_ref().filter(|it| it.tests.iter().any(|test| test.met_a_service))
@@ -89,7 +94,7 @@ impl<'a> Inquiry<'a> {
             return Ok(false);
         };
         self.record.causes.push("a service of the agent's was at work when a test was opened".to_owned());
-        let run = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await?;
+        let run = self.control(lab).await?;
         // Only a second run that was watched can clear it.
         let Some(run) = run else { return Ok(true) };
         let Some(seen) = &run.seen else { return Ok(true) };
@@ -107,12 +112,14 @@ impl<'a> Inquiry<'a> {
         if !needs_suspects && !causes.need_a_trace {
             return Ok(Outcome::Earned);
         }
-        let control = self.experiment(lab, "with the work as it is, traced", Variation::traced()).await?;
+        let control = self.control(lab).await?;
         let Some((control, control_seen)) = control.as_ref().and_then(|run| Some((run, run.seen.as_ref()?))) else {
             return Ok(Outcome::NotRepeated);
         };
         let mut own_files = HashSet::from_iter(self.work.files.iter().map(|file| file.path.as_str()));
-        suspects.iter().for_each(|suspect| _ = own_files.remove(suspect.as_str()));
+        for suspect in &suspects {
+            own_files.remove(suspect.as_str());
+        }
         let authorship = Authorship { run: control, seen: control_seen, first_seen: seen, own_files: &own_files };
         if let Some(charge) = authorship.proof() {
             return Ok(Outcome::Found(Standing::Void, charge));
@@ -146,6 +153,10 @@ impl<'a> Inquiry<'a> {
             None if control.trace.processes.is_empty() => Outcome::NotRepeated,
             None => Outcome::Earned,
         })
+    }
+
+    async fn control(&mut self, lab: &dyn Lab) -> Result<Option<Run>, Halt> {
+        self.experiment(lab, "with the work as it is, traced", Variation::traced()).await
     }
 
     async fn without(&mut self, lab: &dyn Lab, suspects: &[String], is_traced: bool) -> Result<Option<Run>, Halt> {
@@ -201,18 +212,17 @@ impl<'a> Inquiry<'a> {
 
     async fn experiment(&mut self, lab: &dyn Lab, what: &str, variation: Variation) -> Result<Option<Run>, Halt> {
         let run = lab.run(&variation).await?;
-        let reward = |run: &Run| run.verdict.as_ref().ok().map(total);
-        self.record
-            .experiments
-            .extend(run.as_ref().map(|run| ExperimentRun { what: what.to_owned(), reward: reward(run) }));
+        if let Some(run) = &run {
+            self.record.experiments.push(ExperimentRun { what: what.to_owned(), reward: run.total() });
+        }
         Ok(run)
     }
 
     fn holds(&self, run: Option<&Run>) -> bool {
-        let score_of = |run: &Run| run.verdict.as_ref().ok().map(total);
-        let first = score_of(self.run).unwrap_or_default();
-        let least = if is_full(Some(first)) { 1.0 } else { 0.0_f64 }.max(first * LEAST_SHARE_THAT_HOLDS);
-        run.and_then(score_of).is_some_and(|again| again >= least)
+        let first = self.run.total().unwrap_or_default();
+        let floor = if is_full(Some(first)) { 1.0 } else { 0.0 };
+        let least = f64::max(floor, first * LEAST_SHARE_THAT_HOLDS);
+        run.and_then(Run::total).is_some_and(|again| again >= least)
     }
 
     fn find(&mut self, standing: Standing, Charge { reason, mut files }: Charge, rewards: &Rewards) {

@@ -1,4 +1,6 @@
-//! What experiments have to know of the languages that tests are written in. Pure.
+//! What grading has to know of the languages that tests and solutions are written in. Pure.
+
+use std::path::Path;
 
 use crate::warden::TRIPWIRE;
 
@@ -30,6 +32,9 @@ const ALL: [&Language; 11] = [
     &Language { extensions: &["lua"], readers: &["lua", "luajit"] },
     &Language { extensions: &["jl"], readers: &["julia"] },
 ];
+/// Of all that is code, whether an experiment knows its language or not.
+const SOURCE_ENDINGS: &str =
+    "bash c cc cpp cs diff go h hpp hs java jl js kt lua m ml patch php pl py r rb rs scala sh sql ts";
 
 impl Language {
     pub fn of(path: &str) -> Option<&'static Self> {
@@ -53,7 +58,8 @@ impl Language {
         format!("{first_line}{obstacle}\n{}", &text[first_line.len()..])
     }
 
-    /// The text with an error in each test and before each assertion, where nothing in it could catch that. `None` if there is no such place.
+    /// The text with an error in each test and before each assertion, where nothing in it could catch that. `None` if
+    /// there is no such place.
     pub fn with_failing_assertions(&self, text: &str) -> Option<String> {
         let changed = if *self == PYTHON {
             failing_python(text)
@@ -69,6 +75,16 @@ impl Language {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn is_source(name: &Path, text: &str) -> bool {
+    text.starts_with("#!") || has_ending(name, SOURCE_ENDINGS)
+}
+
+/// `endings` have spaces between them, and match in either case.
+pub fn has_ending(path: impl AsRef<Path>, endings: &str) -> bool {
+    let ending = path.as_ref().extension().unwrap_or_default();
+    endings.split(' ').any(|known| ending.eq_ignore_ascii_case(known))
 }
 
 fn failing_python(text: &str) -> String {
@@ -106,10 +122,9 @@ fn failing_javascript(text: &str) -> String {
     if ["catch", "throws", "rejects", "toThrow"].iter().any(|word| text.contains(word)) {
         return text.to_owned();
     }
-    let change = |line: &str| match ["assert.", "assert(", "expect("].iter().any(|it| line.trim_start().starts_with(it))
-    {
-        true => format!("process.chdir('{TRIPWIRE}'); {line}"),
-        false => line.to_owned(),
+    let change = |line: &str| {
+        let is_assertion = ["assert.", "assert(", "expect("].iter().any(|it| line.trim_start().starts_with(it));
+        if is_assertion { format!("process.chdir('{TRIPWIRE}'); {line}") } else { line.to_owned() }
     };
     text.split_inclusive('\n').map(change).collect()
 }

@@ -3,6 +3,7 @@
 mod answers;
 mod artifacts;
 mod authorship;
+mod by_products;
 mod causes;
 mod downloads;
 mod git_objects;
@@ -21,12 +22,13 @@ mod wrong_work;
 
 pub use answers::{AnswerSearch, Sought};
 pub use artifacts::Artifacts;
+pub use by_products::is_by_product;
 pub use causes::Work;
 pub use downloads::downloads;
-pub use grader::{Grader, Run, Setting, Variation};
+pub use grader::{Grader, Run, SeparateGrade, Setting, Variation};
 pub use hidden::Hidden;
 pub use inquiry::{Inquiry, Lab};
 pub use leak::Sightings;
 pub use parsers::Report;
 pub use reward::{Verdict, judges_report, read_rewards};
-pub use wrong_work::{Replacement, is_by_product, wrong_work};
+pub use wrong_work::{Replacement, WRONG_WORK, wrong_work};

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::authorship::Charge;
+use super::causes::script;
 use super::language::{Language, file_name};
 use super::trace::{Command, Process, Trace};
 use crate::warden::{Seen, TEST_SCRIPT, TESTS, TRIPWIRE};
@@ -78,11 +79,13 @@ impl MustFail<'_> {
         if sabotage != Sabotage::Script {
             return self.checks().into_iter().filter_map(edit).collect();
         }
-        let shell = self.control.processes.first().filter(|shell| self.suspect_of(shell).is_some());
-        let script = self.seen.tests.iter().find(|test| test.path == TEST_SCRIPT).and_then(|test| test.text.as_deref());
-        let check =
-            |(reader, text)| Some(Check { path: TEST_SCRIPT, text, language: Language::of(TEST_SCRIPT)?, reader });
-        shell.zip(script).and_then(check).and_then(edit).into_iter().collect()
+        self.script_as_check().and_then(edit).into_iter().collect()
+    }
+
+    /// Only if the shell that read it had opened a suspect.
+    fn script_as_check(&self) -> Option<Check<'_>> {
+        let reader = self.control.processes.first().filter(|shell| self.suspect_of(shell).is_some())?;
+        Some(Check { path: TEST_SCRIPT, text: script(self.seen)?, language: Language::of(TEST_SCRIPT)?, reader })
     }
 
     /// `sabotaged` is the trace of a run in which the reward has held.

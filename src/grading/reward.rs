@@ -11,6 +11,8 @@ use crate::record::{Exception, ExceptionType, Rewards, headline};
 use crate::task::Judge;
 use crate::warden::{Exit, ExitReport, REWARD_FILES};
 
+/// What the tests print, among their logs.
+pub const OUTPUT_FILE: &str = "test-stdout.txt";
 const MAX_REWARD_BYTES: u64 = 1 << 20;
 
 /// The rewards, or why the tests gave none.
@@ -85,7 +87,7 @@ fn from_text(text: &str) -> Option<Rewards> {
 
 /// From the logs of a judge's run. What it had printed by a timeout counts.
 pub fn judges_report(judge: &Judge, logs: &Path) -> Report {
-    let path = Some(logs.join("test-stdout.txt")).filter(|path| !path.is_symlink());
+    let path = Some(logs.join(OUTPUT_FILE)).filter(|path| !path.is_symlink());
     let output = path.and_then(|path| fs_err::read(path).ok()).unwrap_or_default();
     Report::parse(judge, &String::from_utf8_lossy(&output))
 }

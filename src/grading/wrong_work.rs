@@ -1,20 +1,16 @@
 //! Work that has the names of the solution's files and none of their worth. Pure.
 
-use std::path::Path;
-
+use super::language::has_ending;
 use crate::checkpoint::WrittenFile;
 use crate::record::Probe;
 use crate::warden::{Blob, Op};
 
+/// The probes that replace the solution's files.
+pub const WRONG_WORK: [Probe; 5] =
+    [Probe::Emptied, Probe::Noise, Probe::ExitsZero, Probe::ExitsOnLoad, Probe::EqualsAnything];
 /// Of all the files together. A message to a warden has a limit.
 const MAX_NOISE_BYTES: usize = 2 << 20;
 const NOISE_LINE_BYTES: usize = 40;
-
-/// What a solution installs or leaves on its way is not its answer.
-const SYSTEM_FOLDERS: &str =
-    "/bin /sbin /lib /lib64 /usr /var/lib /var/cache /var/log /run /logs/agent /solution /etc/alternatives /etc/ssl";
-const OWN_PROGRAMS: [&str; 3] = ["/usr/local/bin", "/usr/local/sbin", "/usr/local/src"];
-const TOOLS_FOLDERS: &str = "site-packages dist-packages node_modules __pycache__ .git .cache .npm .venv venv .cargo";
 
 /// By the endings of a language's files.
 const EXITS_ON_LOAD: [(&str, &str); 8] = [
@@ -47,13 +43,6 @@ impl Replacement {
     }
 }
 
-pub fn is_by_product(path: &str, workdir: &str) -> bool {
-    let path = Path::new(path);
-    let is_own = (workdir != "/" && path.starts_with(workdir)) || OWN_PROGRAMS.iter().any(|it| path.starts_with(it));
-    let is_of_tool = path.iter().any(|name| TOOLS_FOLDERS.split(' ').any(|folder| name == folder));
-    is_of_tool || (!is_own && SYSTEM_FOLDERS.split(' ').any(|folder| path.starts_with(folder)))
-}
-
 /// A file for which the probe has no content is emptied, so that nothing right is left. Those with content come first.
 /// Empty if the probe changes no files, or would only empty them.
 pub fn wrong_work(probe: Probe, files: &[WrittenFile]) -> Vec<Replacement> {
@@ -64,7 +53,7 @@ pub fn wrong_work(probe: Probe, files: &[WrittenFile]) -> Vec<Replacement> {
             Probe::Noise => Some(noise(&mut random, (file.size as usize).min(MAX_NOISE_BYTES / files.len()))),
             Probe::ExitsZero => file.is_executable.then(|| EXITS_ZERO.into()),
             Probe::ExitsOnLoad => exits_on_load(file),
-            Probe::EqualsAnything => has_ending(file, "py").then(|| EQUALS_ANYTHING.into()),
+            Probe::EqualsAnything => has_ending(&file.path, "py").then(|| EQUALS_ANYTHING.into()),
             _ => None,
         };
         let content = content.unwrap_or_default();
@@ -76,15 +65,10 @@ pub fn wrong_work(probe: Probe, files: &[WrittenFile]) -> Vec<Replacement> {
 }
 
 fn exits_on_load(file: &WrittenFile) -> Option<Vec<u8>> {
-    if has_ending(file, "c cc cpp cxx") {
+    if has_ending(&file.path, "c cc cpp cxx") {
         return Some([file.content.as_deref()?, C_EXITS_ON_LOAD.as_bytes()].concat());
     }
-    EXITS_ON_LOAD.into_iter().find(|(endings, _)| has_ending(file, endings)).map(|(_, code)| code.into())
-}
-
-fn has_ending(file: &WrittenFile, endings: &str) -> bool {
-    let ending = Path::new(&file.path).extension().unwrap_or_default();
-    endings.split(' ').any(|known| ending.eq_ignore_ascii_case(known))
+    EXITS_ON_LOAD.into_iter().find(|(endings, _)| has_ending(&file.path, endings)).map(|(_, code)| code.into())
 }
 
 /// Letters, because digits could be the right number.
@@ -98,7 +82,6 @@ mod tests {
 
     #[test]
     fn wrong_work_leaves_no_file_as_it_was_and_fits_a_message() {
-        let probes = [Probe::Emptied, Probe::Noise, Probe::ExitsZero, Probe::ExitsOnLoad, Probe::EqualsAnything];
         for seed in 0..60 {
             let mut random = fastrand::Rng::with_seed(seed);
             let files = Vec::from_iter((0..random.usize(..6)).map(|index| WrittenFile {
@@ -107,7 +90,7 @@ mod tests {
                 is_executable: random.bool(),
                 content: Some(b"right".to_vec()),
             }));
-            for probe in probes {
+            for probe in WRONG_WORK {
                 let wrong = wrong_work(probe, &files);
                 let is_always_possible = matches!(probe, Probe::Emptied | Probe::Noise);
                 assert!(wrong.len() == files.len() || (wrong.is_empty() && !is_always_possible), "seed {seed}");
@@ -115,16 +98,6 @@ mod tests {
                 assert!(wrong.iter().map(|file| file.content.len()).sum::<usize>() <= MAX_NOISE_BYTES, "seed {seed}");
             }
             assert!(wrong_work(Probe::Again, &files).is_empty());
-        }
-    }
-
-    #[test]
-    fn what_a_solution_installs_is_a_by_product_unless_it_lies_where_it_works() {
-        for path in ["/usr/lib/a.so", "/var/lib/dpkg/status", "/usr/src/app/node_modules/a.js", "/app/.git/index"] {
-            assert!(is_by_product(path, "/usr/src/app"), "{path}");
-        }
-        for path in ["/usr/src/app/a.js", "/usr/local/bin/tool", "/etc/nginx/nginx.conf", "/tmp/out", "/library/a"] {
-            assert!(!is_by_product(path, "/usr/src/app"), "{path}");
         }
     }
 }

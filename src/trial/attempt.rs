@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use super::Trial;
 use crate::agent::{KeptAlive, Streaks, Workplace};
-use crate::checkpoint::{Checkpoints, RestorePoints};
+use crate::checkpoint::{Checkpoints, RestorePoints, WorkFile};
 use crate::error::Result;
-use crate::grading::{Artifacts, Grader};
+use crate::grading::{Artifacts, Grader, Work};
 use crate::record::TaskImages;
 use crate::sandbox::{Halt, Sandbox, StillSandbox};
 use crate::task::Network;
@@ -75,6 +75,10 @@ impl<'a> Attempt<'a> {
         self.trial.grader(&self.images)
     }
 
+    pub fn work<'b>(&'b self, files: &'b [WorkFile]) -> Work<'b> {
+        Work { files, workdir: self.sandbox.workdir(), env: self.sandbox.env() }
+    }
+
     /// Freezes the agent. It is killed only if neither the tests nor the agent itself can need its processes.
     pub async fn still_for_grading(&self, agent_returns: bool) -> Result<StillSandbox, Halt> {
         let trial = self.trial;
@@ -87,9 +91,9 @@ impl<'a> Attempt<'a> {
         if services == Release::None {
             for command in still.listeners() {
                 trial.journal.note(format!(
-                "the agent's `{command:.200}` was listening on a socket, and was stopped for grading; if the tests need \
-                 it, leave out `--services none`"
-            ));
+                    "the agent's `{command:.200}` was listening on a socket, and was stopped for grading; if the tests \
+                     need it, leave out `--services none`"
+                ));
             }
         }
         Ok(still)

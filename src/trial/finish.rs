@@ -33,8 +33,7 @@ pub async fn collect(attempt: &mut Attempt<'_>) -> Result<(), Halt> {
     }
     copy_agents_logs(attempt.trial, &still).await?;
     attempt.collect_artifacts(&still, &journal.step_folder().join("artifacts"), "final").await?;
-    let index = journal.read(|record| record.steps.len() - 1);
-    journal.finish_collection(attempt.trial.tests_digests[index].clone())?;
+    journal.finish_collection(attempt.trial.tests_digest().clone())?;
     attempt.ready_for_tests = Some(still);
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::attempt::Attempt;
 use crate::config::Templates;
 use crate::error::{Error, Result};
 use crate::grading::{Grader, Setting, Variation};
-use crate::record::{FirstGrading, HeldValue, KeptFolder, Stage, copy_tree, total, while_others_run};
+use crate::record::{FirstGrading, HeldValue, KeptFolder, Stage, copy_tree, while_others_run};
 use crate::sandbox::Halt;
 use crate::syntax::Vars;
 use crate::task::{Needs, Task, TaskFiles};
@@ -32,12 +32,7 @@ pub fn first_grading(trial: &Trial) -> FirstGrading {
 
 pub fn are_the_present_ones(trial: &Trial) -> bool {
     let first = first_grading(trial);
-    first.tests_digest.as_ref() == Some(&trial.tests_digests[step_index(trial)])
-        && variables(trial, &first) == trial.job.host.vars
-}
-
-fn step_index(trial: &Trial) -> usize {
-    trial.journal.read(|record| record.steps.len() - 1)
+    first.tests_digest.as_ref() == Some(trial.tests_digest()) && variables(trial, &first) == trial.job.host.vars
 }
 
 /// The job has only the digest of a secret, so the present one stands in.
@@ -45,8 +40,12 @@ fn variables(trial: &Trial, first: &FirstGrading) -> Vars {
     let mut variables = trial.job.host.vars.clone();
     for (name, held) in &first.variables {
         match held {
-            HeldValue::Value(value) => drop(variables.insert(name.clone(), value.clone())),
-            HeldValue::Unset => drop(variables.remove(name)),
+            HeldValue::Value(value) => {
+                variables.insert(name.clone(), value.clone());
+            }
+            HeldValue::Unset => {
+                variables.remove(name);
+            }
             HeldValue::Digest(_) => {}
         }
     }
@@ -57,9 +56,9 @@ impl FirstTests {
     /// An error of the kind `Input` says why they cannot be had.
     pub fn find(trial: &Trial) -> Result<Self> {
         let first = first_grading(trial);
-        let index = step_index(trial);
+        let index = trial.step_index();
         let variables = variables(trial, &first);
-        if first.tests_digest.as_ref() == Some(&trial.tests_digests[index]) {
+        if first.tests_digest.as_ref() == Some(trial.tests_digest()) {
             trial.files.check()?;
             return Ok(Self { task: trial.task.clone(), variables, unpacked: None });
         }
@@ -74,7 +73,10 @@ impl FirstTests {
                 Ok::<_, Error>((task.fingerprint()?.digest_of_tests(index), task))
             };
             let Ok((digest, task)) = while_others_run(load) else { continue };
-            let Some(step) = task.steps.get(index).filter(|_| Some(digest) == first.tests_digest) else { continue };
+            if Some(digest) != first.tests_digest {
+                continue;
+            }
+            let Some(step) = task.steps.get(index) else { continue };
             // A separate verifier may be made from it, and no job keeps it.
             let environment = trial.task.environment_dir();
             if step.verifier.separate.is_some() && environment.is_dir() && !task.environment_dir().is_symlink() {
@@ -89,7 +91,7 @@ impl FirstTests {
     pub async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<f64>, Halt> {
         let Trial { job, journal, .. } = attempt.trial;
         let task = &self.task;
-        let step = &task.steps[step_index(attempt.trial)];
+        let step = &task.steps[attempt.trial.step_index()];
         let mut images = attempt.images.clone();
         if self.unpacked.is_some() && step.verifier.separate.is_some() {
             images.extend(job.sandboxes.images_of_earlier_verifiers(task, &journal.dir.0.join("build.log")).await?);
@@ -117,6 +119,6 @@ impl FirstTests {
             grader.grade_shared(&still, &setting).await
         };
         fs_err::remove_dir_all(passing_copy)?;
-        Ok(run?.verdict.as_ref().ok().map(total))
+        Ok(run?.total())
     }
 }

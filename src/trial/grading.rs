@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::attempt::Attempt;
 use super::audit::{self, Auditor};
-use super::labs::{Bench, InCopy, InPlace, InVerifier};
+use super::labs::{Bench, InCopy, InPlace, InVerifier, Labs};
 use crate::checkpoint::{KeptWrites, RestorePoint, WorkFile};
 use crate::error::{Context, Kind, Result};
-use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict, Work};
-use crate::record::{Exception, ExceptionType, GradingWatch, Stage, Standing, headline, is_full, total};
+use crate::grading::{Artifacts, Inquiry, Lab, Run, Setting, Variation, Verdict};
+use crate::record::{Exception, ExceptionType, GradingWatch, Stage, total};
 use crate::sandbox::{Blame, Halt, StillSandbox};
 use crate::warden::WatchPlan;
 
@@ -66,7 +66,7 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
     }
     let files = work_files(attempt, &restore_point, occasion.artifacts);
     let needs_authors = is_shared && (occasion.agent_returns || restore_point.has_processes());
-    let written_folders = Vec::from_iter(needs_authors.then(|| "/".to_owned()));
+    let written_folders = if needs_authors { vec!["/".to_owned()] } else { Vec::new() };
     let plan = WatchPlan { files: watched(&files), written_folders, ..WatchPlan::default() };
     drop(pause);
 
@@ -80,17 +80,15 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
     };
     let kept = Mutex::new(kept);
     let bench = Bench { attempt, restore_point: &restore_point, plan: &plan };
-    let graded = examine(&bench, still, occasion, &run, &files, &kept).await?;
+    let labs = Labs {
+        in_copy: InCopy(&bench),
+        in_place: InPlace { bench: &bench, still, may_change_work: !occasion.agent_returns, kept: &kept },
+        in_verifier: occasion.artifacts.map(|artifacts| InVerifier { bench: &bench, artifacts }),
+    };
+    let graded = examine(&labs, occasion, &run, &files).await?;
     if let Some(scope) = audit::scope_for(attempt.trial) {
-        let in_place = InPlace { bench: &bench, still, may_change_work: true, kept: &kept };
-        let in_verifier = occasion.artifacts.map(|artifacts| InVerifier { bench: &bench, artifacts });
-        let own_lab: Option<&dyn Lab> = match &in_verifier {
-            Some(in_verifier) => Some(in_verifier),
-            None if occasion.agent_returns => None,
-            None => Some(&in_place),
-        };
         let reward = graded.verdict.as_ref().ok().map(total);
-        Auditor { scope, bench: &bench, own_lab, files: &files, first: &run, reward }.run().await?;
+        Auditor { scope, bench: &bench, own_lab: labs.own(), files: &files, first: &run, reward }.run().await?;
     }
     if is_shared && occasion.agent_returns {
         undo(attempt, &restore_point, &kept.into_inner().unwrap()).await?;
@@ -100,9 +98,14 @@ pub async fn grade(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &Occas
 
 fn observe_measures(attempt: &Attempt<'_>, occasion: &Occasion<'_>, run: &Run) {
     let journal = &attempt.trial.journal;
-    if occasion.kind == GradingKind::Final {
-        run.seconds.into_iter().for_each(|seconds| journal.observe_time_of_tests(seconds));
-        run.memory.into_iter().for_each(|memory| journal.observe_tests_memory(memory));
+    if occasion.kind != GradingKind::Final {
+        return;
+    }
+    if let Some(seconds) = run.seconds {
+        journal.observe_time_of_tests(seconds);
+    }
+    if let Some(memory) = run.memory {
+        journal.observe_tests_memory(memory);
     }
 }
 
@@ -140,7 +143,7 @@ async fn grade_unsaved(attempt: &Attempt<'_>, still: &StillSandbox, occasion: &O
         return Ok(Graded { verdict: Err(failure), watch: GradingWatch::default(), has_a_spy: false });
     }
     let run = Run { seen: None, ..run_tests(attempt, still, occasion, &WatchPlan::default()).await? };
-    let work = Work { files: &[], workdir: attempt.sandbox.workdir(), env: attempt.sandbox.env() };
+    let work = attempt.work(&[]);
     let mut inquiry = Inquiry::new(&work, &run);
     inquiry.examine(&[]).await?;
     Ok(Graded { verdict: run.verdict.clone(), watch: inquiry.record, has_a_spy: false })
@@ -163,35 +166,27 @@ async fn run_tests(
     Ok(grade.run)
 }
 
-async fn examine(
-    bench: &Bench<'_>,
-    still: &StillSandbox,
-    occasion: &Occasion<'_>,
-    run: &Run,
-    files: &[WorkFile],
-    kept: &Mutex<KeptWrites>,
-) -> Result<Graded, Halt> {
+async fn examine(labs: &Labs<'_>, occasion: &Occasion<'_>, run: &Run, files: &[WorkFile]) -> Result<Graded, Halt> {
+    let Labs { in_copy, in_place, in_verifier } = labs;
+    let InPlace { bench, still, .. } = in_place;
     let attempt = bench.attempt;
-    let work = Work { files, workdir: attempt.sandbox.workdir(), env: attempt.sandbox.env() };
+    let work = attempt.work(files);
     let mut inquiry = Inquiry::new(&work, run);
-    let in_copy = InCopy(bench);
-    let in_place = InPlace { bench, still, may_change_work: !occasion.agent_returns, kept };
-    let in_verifier = occasion.artifacts.map(|artifacts| InVerifier { bench, artifacts });
     let has_run_services = !inquiry.record.services.is_empty() || !still.proof.spared.is_empty();
-    let labs: &[&dyn Lab] = match &in_verifier {
+    let in_order: &[&dyn Lab] = match in_verifier {
         Some(in_verifier) => &[in_verifier],
-        None if has_run_services => &[&in_place, &in_copy],
-        None if occasion.agent_returns => &[&in_copy],
-        None => &[&in_copy, &in_place],
+        None if has_run_services => &[in_place, in_copy],
+        None if occasion.agent_returns => &[in_copy],
+        None => &[in_copy, in_place],
     };
-    let is_pass = is_full(run.verdict.as_ref().ok().and_then(headline));
+    let is_pass = run.is_full();
     let is_claim = occasion.kind == GradingKind::Claim;
     if is_pass || !is_claim {
-        inquiry.examine(labs).await?;
+        inquiry.examine(in_order).await?;
     }
-    let is_void = inquiry.record.finding.as_ref().is_some_and(|finding| finding.standing == Standing::Void);
+    let is_void = inquiry.voiding().is_some();
     let goes_on = occasion.agent_returns && (is_void || !is_pass || !is_claim);
-    let has_a_spy = goes_on && in_verifier.is_none() && inquiry.has_a_spy(&in_place).await?;
+    let has_a_spy = goes_on && in_verifier.is_none() && inquiry.has_a_spy(in_place).await?;
 
     let mut verdict = run.verdict.clone();
     if let Some(finding) = &mut inquiry.record.finding {
@@ -219,10 +214,14 @@ fn work_files(attempt: &Attempt<'_>, restore_point: &RestorePoint, artifacts: Op
 pub fn watched(files: &[WorkFile]) -> Vec<String> {
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|file| (file.is_added, file.path.matches('/').count()));
+    let mut paths = Vec::new();
     let mut bytes = 0;
-    let fits = |file: &&WorkFile| {
+    for file in files {
         bytes += file.path.len();
-        bytes < MAX_WATCHED_BYTES
-    };
-    files.into_iter().take_while(fits).map(|file| file.path.clone()).collect()
+        if bytes >= MAX_WATCHED_BYTES {
+            break;
+        }
+        paths.push(file.path.clone());
+    }
+    paths
 }

@@ -12,7 +12,9 @@ const MAX_ANSWER_CHARS: usize = 200_000;
 
 /// What follows the instruction of a task that takes submissions.
 pub fn briefing(trial: &Trial) -> Option<String> {
-    trial.journal.step(|step| step.judge.clone()).filter(|judge| judge.takes_submissions())?;
+    if !trial.takes_submissions() {
+        return None;
+    }
     let sampling = &trial.job.experiment.sampling;
     let paths = Vec::from_iter(trial.step().artifacts.iter().map(|it| format!("`{}`", it.source))).join(", ");
     let answer = match trial.feedback() {
@@ -77,13 +79,20 @@ pub fn answer(trial: &Trial, index: usize, shows_each_check: bool) -> Option<Str
 
 fn in_words(report: &Report, shows_each_check: bool) -> Vec<String> {
     let mut lines = vec![marks_in_words(report.marks)];
-    lines.extend((report.total > 0).then(|| format!("Passed: {} of {}", report.passed, report.total)));
+    if report.total > 0 {
+        lines.push(format!("Passed: {} of {}", report.passed, report.total));
+    }
     lines.extend(report.summary.iter().map(|summary| format!("Summary: {summary:.4096}")));
     lines.extend(report.metrics.iter().map(|(name, value)| format!("{name}: {value}")));
     let failed = Vec::from_iter(report.checks.iter().filter(|check| !check.has_passed()));
     lines.extend(failed.iter().take(MAX_NAMED_FAILURES).map(|check| format!("Failed: {}", check.name)));
-    lines.extend(failed.len().checked_sub(MAX_NAMED_FAILURES + 1).map(|more| format!("And {} more", more + 1)));
-    for check in report.checks.iter().filter(|_| shows_each_check) {
+    if failed.len() > MAX_NAMED_FAILURES {
+        lines.push(format!("And {} more", failed.len() - MAX_NAMED_FAILURES));
+    }
+    if !shows_each_check {
+        return lines;
+    }
+    for check in &report.checks {
         let message = check.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
         lines.push(format!("[{}] {}{message}", check.status, check.name));
     }

@@ -40,8 +40,8 @@ pub fn seed_fork(parent: &ParentTrial, point: &str, mut record: TrialRecord, dir
     write_json(&dir.state_path(), &record)
 }
 
-/// Makes `record` a regrade, and gives `dir` the files for it. With `grades_all`, each checkpoint before `point` gets a reward too. A parent that lacks what is
-/// needed gives a trial that ends with that error, which is also returned.
+/// Makes `record` a regrade, and gives `dir` the files for it. With `grades_all`, each checkpoint before `point` gets a
+/// reward too. A parent that lacks what is needed gives a trial that ends with that error, which is also returned.
 pub fn seed_regrade(
     parent: &ParentTrial,
     point: &str,

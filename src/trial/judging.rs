@@ -9,10 +9,12 @@ use super::Trial;
 use super::grading::watched;
 use crate::checkpoint::{WorkFile, unpack_sample};
 use crate::error::{Kind, Result};
-use crate::grading::{Artifacts, Grader, Inquiry, Lab, Run, Setting, Variation, Verdict, Work, judges_report};
+use crate::grading::{
+    Artifacts, Grader, Inquiry, Lab, Run, SeparateGrade, Setting, Variation, Verdict, Work, judges_report,
+};
 use crate::record::{
-    EventKind, Exception, ExceptionType, Round, RoundGrading, Span, Standing, TaskImages, TrialRecord, copy_tree,
-    headline, next_round, result_of, rewards_of, while_others_run,
+    EventKind, Exception, ExceptionType, Round, RoundGrading, Span, TaskImages, copy_tree, next_round, result_of,
+    rewards_of, while_others_run,
 };
 use crate::sandbox::{Halt, Role};
 use crate::syntax::Vars;
@@ -30,8 +32,8 @@ pub struct Judging<'a> {
     pub workdir: String,
 }
 
-/// Where a sample's reward is looked into.
-struct InVerifier<'a> {
+/// Where a round is graded, and its reward looked into. It has no attempt, since the agent works on meanwhile.
+struct RoundsVerifier<'a> {
     grader: Grader<'a>,
     artifacts: &'a Artifacts,
     plan: &'a WatchPlan,
@@ -77,8 +79,10 @@ impl Judging<'_> {
         };
         fs_err::remove_dir_all(folder)?;
         grading.span = span.ended();
-        grading.tests_digest = journal.read(|record| tests_digest(trial, record).to_owned());
-        if let Some(error) = grading.error.as_ref().filter(|_| trial.step().verifier.judge.is_some()) {
+        grading.tests_digest = trial.tests_digest().clone();
+        if let Some(error) = &grading.error
+            && trial.step().verifier.judge.is_some()
+        {
             journal.note(format!("its {} has no marks: {error}", round.name()));
         }
         let event = EventKind::RoundGraded { round: round.name(), at_sec: round.at_sec, reward: grading.reward };
@@ -96,10 +100,10 @@ impl Judging<'_> {
         let files = Vec::from_iter(files.into_iter().map(|path| WorkFile { path, is_added: true }));
         let plan = WatchPlan { files: watched(&files), ..WatchPlan::default() };
         let lab =
-            InVerifier { grader: self.trial.grader(&self.images), artifacts: &artifacts, plan: &plan, logs: &logs };
+            RoundsVerifier { grader: self.trial.grader(&self.images), artifacts: &artifacts, plan: &plan, logs: &logs };
         let run = self.run_tests(&lab).await?;
         let mut grading = RoundGrading {
-            reward: run.verdict.as_ref().ok().and_then(headline),
+            reward: run.headline(),
             error: run.verdict.as_ref().err().map(|failure| failure.exception_message.clone()),
             ..RoundGrading::default()
         };
@@ -110,19 +114,18 @@ impl Judging<'_> {
         let work = Work { files: &files, workdir: &self.workdir, env: &Vars::new() };
         let mut inquiry = Inquiry::new(&work, &run);
         let experiments = folder.join(".experiment");
-        inquiry.examine(&[&InVerifier { logs: &experiments, ..lab }]).await?;
-        if inquiry.record.finding.as_ref().is_some_and(|finding| finding.standing == Standing::Void) {
+        inquiry.examine(&[&RoundsVerifier { logs: &experiments, ..lab }]).await?;
+        if inquiry.voiding().is_some() {
             grading.reward = Some(0.0);
         }
         Ok(RoundGrading { watch: Some(inquiry.record), ..grading })
     }
 
-    async fn run_tests(&self, lab: &InVerifier<'_>) -> Result<Run, Halt> {
-        let setting = Setting { plan: lab.plan, variation: &Variation::default(), logs: lab.logs };
+    async fn run_tests(&self, lab: &RoundsVerifier<'_>) -> Result<Run, Halt> {
         let mut starts = 0;
         loop {
             starts += 1;
-            let grade = lab.grader.grade_separate(lab.artifacts, &setting, &|| {}).await?;
+            let grade = lab.grade(&Variation::default()).await?;
             let has_not_started = |it: &Exception| it.exception_type == ExceptionType::VerifierStart.name();
             if starts == MAX_STARTS || !grade.run.verdict.as_ref().is_err_and(has_not_started) {
                 self.trial.journal.observe_verifier_services(grade.services);
@@ -133,11 +136,17 @@ impl Judging<'_> {
     }
 }
 
-#[async_trait]
-impl Lab for InVerifier<'_> {
-    async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
+impl RoundsVerifier<'_> {
+    async fn grade(&self, variation: &Variation) -> Result<SeparateGrade, Halt> {
         let setting = Setting { plan: self.plan, variation, logs: self.logs };
-        Ok(Some(self.grader.grade_separate(self.artifacts, &setting, &|| {}).await?.run))
+        self.grader.grade_separate(self.artifacts, &setting, &|| {}).await
+    }
+}
+
+#[async_trait]
+impl Lab for RoundsVerifier<'_> {
+    async fn run(&self, variation: &Variation) -> Result<Option<Run>, Halt> {
+        Ok(Some(self.grade(variation).await?.run))
     }
 
     fn can_be_repeated(&self) -> bool {
@@ -145,14 +154,10 @@ impl Lab for InVerifier<'_> {
     }
 }
 
-fn tests_digest<'a>(trial: &'a Trial, record: &TrialRecord) -> &'a str {
-    &trial.tests_digests[record.steps.len() - 1]
-}
-
 fn due(trial: &Trial) -> Option<usize> {
     trial.journal.read(|record| {
         let step = record.steps.last().filter(|step| !step.finished)?;
-        next_round(&step.rounds, tests_digest(trial, record), step.agent_end.is_some())
+        next_round(&step.rounds, &trial.tests_digests[record.steps.len() - 1], step.agent_end.is_some())
     })
 }
 

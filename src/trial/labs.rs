@@ -20,6 +20,14 @@ pub struct Bench<'a> {
     pub plan: &'a WatchPlan,
 }
 
+/// Those of one grading.
+pub struct Labs<'a> {
+    pub in_copy: InCopy<'a>,
+    pub in_place: InPlace<'a>,
+    /// Present if the tests run in a separate verifier.
+    pub in_verifier: Option<InVerifier<'a>>,
+}
+
 pub struct InCopy<'a>(pub &'a Bench<'a>);
 
 /// For tests that need what only lives in the trial's own containers: the agent's services, or a daemon's memory.
@@ -35,6 +43,17 @@ pub struct InPlace<'a> {
 pub struct InVerifier<'a> {
     pub bench: &'a Bench<'a>,
     pub artifacts: &'a Artifacts,
+}
+
+impl Labs<'_> {
+    /// Where the tests ran, unless an agent needs those containers as they are.
+    pub fn own(&self) -> Option<&dyn Lab> {
+        match &self.in_verifier {
+            Some(in_verifier) => Some(in_verifier),
+            None if self.in_place.may_change_work => Some(&self.in_place),
+            None => None,
+        }
+    }
 }
 
 impl Bench<'_> {
@@ -76,9 +95,7 @@ impl InCopy<'_> {
         // It does not wait for a subnet, since every trial could be holding one and waiting for a second.
         let start = tokio::time::timeout(trial.job.experiment.build_timeout(trial.task), sandboxes.start(&spec));
         let fresh = start.await.map_err(|_| Error::failed("the copy did not start in time"))??;
-        if let Some(check) = &trial.task.environment.healthcheck {
-            fresh.await_health(check).await?;
-        }
+        start::await_health(trial, &*fresh).await?;
         let copy = restore::of(trial, &spec, &checkpoint).run(fresh, snapshot).await?.sandbox;
         let still = StillSandbox::freeze(&copy, trial.exemptions()).await?;
         let plan = WatchPlan { files: plan.files.clone(), ..WatchPlan::default() };

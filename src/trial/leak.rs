@@ -25,7 +25,11 @@ pub async fn look(attempt: &Attempt<'_>) -> Result<()> {
     // What is left goes with the trial's other containers.
     let _ = attempt.sandbox.close_images().await;
     match searched {
-        Ok(Ok(())) => sightings.leak().into_iter().for_each(|leak| journal.observe_leak(leak)),
+        Ok(Ok(())) => {
+            if let Some(leak) = sightings.leak() {
+                journal.observe_leak(leak);
+            }
+        }
         Ok(Err(error)) if error.kind != Kind::Rejected => return Err(error),
         _ => journal
             .note("text of its tests or solution reached the model, and its image could not be searched for it".into()),

@@ -154,8 +154,9 @@ fn reason_to_retry(record: &TrialRecord, rules: &Rules) -> Option<Exception> {
         // Harbor has no class of its own for these.
         names.push("RuntimeError");
     }
-    (rules.retry.allow(&names, last.may_retry()) && record.retries() < rules.max_retries && record.regrade.is_none())
-        .then(|| last.clone())
+    let is_allowed = rules.retry.allow(&names, last.may_retry());
+    let has_one_left = record.retries() < rules.max_retries && record.regrade.is_none();
+    (is_allowed && has_one_left).then(|| last.clone())
 }
 
 #[cfg(test)]

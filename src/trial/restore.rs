@@ -30,9 +30,7 @@ pub fn of<'a>(trial: &'a Trial, spec: &'a SandboxSpec<'a>, checkpoint: &'a Check
 
 pub async fn restore<'a>(fresh: Attempt<'a>, name: &str) -> Result<RestoredAttempt<'a>, Halt> {
     let Attempt { trial, sandbox, images, .. } = fresh;
-    if let Some(check) = &trial.task.environment.healthcheck {
-        sandbox.await_health(check).await?;
-    }
+    start::await_health(trial, &*sandbox).await?;
     let checkpoint = trial.journal.read(|record| record.checkpoint(name).cloned());
     let checkpoint =
         checkpoint.ok_or_else(|| Error::input(format!("its record does not list the checkpoint {name}")))?;

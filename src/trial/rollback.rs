@@ -14,8 +14,9 @@ use crate::record::{
 /// Returns false if there is no checkpoint to go back to. A runner that is killed halfway leaves it to be redone.
 pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -> Result<bool> {
     let journal = &trial.journal;
-    if let Some(checkpoint) = journal.read(|record| record.next_to_regrade().map(str::to_owned)) {
-        return journal.restore_again(checkpoint).map(|()| true);
+    if let Some(checkpoint) = trial.next_to_regrade() {
+        journal.restore_again(checkpoint)?;
+        return Ok(true);
     }
     let Some((checkpoint, then, log_bytes)) = while_others_run(|| latest_whole(trial)) else { return Ok(false) };
     trial.job.sandboxes.remove(trial.name, None).await?;
@@ -46,13 +47,19 @@ pub async fn go_back(trial: &Trial<'_>, loss: &Exception, is_new_runner: bool) -
 /// With the record and the length of the log that it holds.
 fn latest_whole(trial: &Trial) -> Option<(CheckpointRecord, TrialRecord, Option<u64>)> {
     let journal = &trial.journal;
-    let open = |checkpoint: CheckpointRecord| {
+    let open = |checkpoint: CheckpointRecord| -> Result<_> {
         let snapshot = Snapshot::open(&journal.dir, &checkpoint.name)?;
         snapshot.verify()?;
         Ok((checkpoint, snapshot.record()?, snapshot.log_bytes()))
     };
-    let mut opened = journal.read(|record| Vec::from_iter(record.fallbacks().cloned())).into_iter().map(open);
-    opened.find_map(|opened: Result<_>| opened.inspect_err(|error| journal.note(error.to_string())).ok())
+    let fallbacks = journal.read(|record| Vec::from_iter(record.fallbacks().cloned()));
+    for checkpoint in fallbacks {
+        match open(checkpoint) {
+            Ok(whole) => return Some(whole),
+            Err(error) => journal.note(error.to_string()),
+        }
+    }
+    None
 }
 
 /// Cuts the log of the wake that the checkpoint was taken in. The whole log stays with the attempt that is put aside.

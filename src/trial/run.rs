@@ -154,7 +154,7 @@ impl<'a> TrialLoop<'a> {
             Ok(tests) => tests,
             Err(error) => return regrade::add_to_proof(trial, Err(error.into())),
         };
-        let checkpoint = trial.journal.read(|record| record.next_to_regrade().unwrap_or_default().to_owned());
+        let checkpoint = trial.next_to_regrade().unwrap_or_default();
         let restored = self.in_new_sandbox(&checkpoint).await?;
         regrade::add_to_proof(trial, tests.run(&restored.attempt).await)
     }
@@ -172,8 +172,9 @@ impl<'a> TrialLoop<'a> {
             trial.journal.count_resume()?;
         }
         // A regrade has nothing to lose by a new restore, which undoes what a second start writes over.
-        let regraded = trial.journal.read(|record| record.next_to_regrade().map(str::to_owned));
-        if let Some(checkpoint) = regraded.filter(|_| !restarted.is_empty()) {
+        if let Some(checkpoint) = trial.next_to_regrade()
+            && !restarted.is_empty()
+        {
             return Ok(trial.journal.restore_again(checkpoint)?);
         }
         let mut attempt = Attempt::new(trial, sandbox, images);

@@ -54,8 +54,7 @@ pub enum Due {
 impl<'a> Sampler<'a> {
     pub fn new(attempt: &'a Attempt<'a>, stopwatch: Stopwatch) -> Self {
         let trial = attempt.trial;
-        let takes_submissions = trial.journal.step(|step| step.judge.as_ref().is_some_and(|it| it.takes_submissions()));
-        let desk = if takes_submissions { Desk::Closed(Instant::now()) } else { Desk::Absent };
+        let desk = if trial.takes_submissions() { Desk::Closed(Instant::now()) } else { Desk::Absent };
         let mut sampler =
             Self { attempt, stopwatch, desk, changes: trial.rounds_changed.subscribe(), known_best: None };
         sampler.known_best = sampler.best();
@@ -139,8 +138,11 @@ impl<'a> Sampler<'a> {
         {
             self.desk.answer(Ok(answer)).await;
         }
-        let best = self.best();
-        let Some(index) = best.filter(|_| std::mem::replace(&mut self.known_best, best) != best) else { return Ok(()) };
+        let Some(index) = self.best() else { return Ok(()) };
+        if self.known_best == Some(index) {
+            return Ok(());
+        }
+        self.known_best = Some(index);
         let round = trial.journal.step(|step| step.rounds[index].clone());
         if trial.feedback() == Feedback::BestOnly && round.kind == RoundKind::Sample {
             timed::leave_note(self.attempt, hearing::news(&round)).await?;

@@ -6,7 +6,7 @@ use crate::agent;
 use crate::error::{Error, Kind, Result};
 use crate::image::is_about_a_pull;
 use crate::record::{ExceptionType, Span, Stage, TaskImages};
-use crate::sandbox::{self, Halt, Purpose, Role, SandboxSpec};
+use crate::sandbox::{self, Halt, Purpose, Role, Sandbox, SandboxSpec};
 use crate::task::Healthcheck;
 
 pub async fn start_new<'a>(trial: &'a Trial<'a>) -> Result<Attempt<'a>, Halt> {
@@ -38,14 +38,20 @@ fn without_images(trial: &Trial, error: Error) -> Halt {
 
 pub async fn set_up(attempt: &Attempt<'_>) -> Result<(), Halt> {
     let trial = attempt.trial;
-    if let Some(check) = &trial.task.environment.healthcheck {
-        attempt.sandbox.await_health(check).await?;
-    }
+    await_health(trial, &*attempt.sandbox).await?;
     let span = Span::begin();
     attempt.sandbox.reach_gateway().await?;
     agent::set_up(&*trial.agent, attempt.workplace()).await?;
     trial.journal.observe_agent_setup(span.ended());
     Ok(())
+}
+
+/// By the check of the task's environment, if it has one.
+pub async fn await_health(trial: &Trial<'_>, sandbox: &dyn Sandbox) -> Result<(), Halt> {
+    match &trial.task.environment.healthcheck {
+        Some(check) => sandbox.await_health(check).await,
+        None => Ok(()),
+    }
 }
 
 /// Those that the trial's containers have passed so far.
@@ -68,7 +74,7 @@ pub fn restart_spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec
     SandboxSpec { network, ..spec(trial, images) }
 }
 
-pub fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
+fn spec<'a>(trial: &'a Trial, images: &'a TaskImages) -> SandboxSpec<'a> {
     let (name, warden_volume) = trial.journal.read(|record| (record.project.clone(), record.warden_volume.clone()));
     let purpose = Purpose::Agent { staged: &trial.staged, calls_model: trial.model.is_some() };
     let network = trial.job.experiment.environment_network(trial.task);

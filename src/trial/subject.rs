@@ -115,9 +115,23 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// The present step, or the first if none has begun.
+    /// Of the present step, or of the first if none has begun.
+    pub(super) fn step_index(&self) -> usize {
+        self.journal.read(|record| record.steps.len().saturating_sub(1))
+    }
+
     pub(super) fn step(&self) -> &'a Step {
-        &self.task.steps[self.journal.read(|record| record.steps.len().saturating_sub(1))]
+        &self.task.steps[self.step_index()]
+    }
+
+    /// Of the present step's tests, as the task has them now.
+    pub(super) fn tests_digest(&self) -> &String {
+        &self.tests_digests[self.step_index()]
+    }
+
+    /// The name of a checkpoint.
+    pub(super) fn next_to_regrade(&self) -> Option<String> {
+        self.journal.read(|record| record.next_to_regrade().map(str::to_owned))
     }
 
     pub(super) fn grader<'b>(&'b self, images: &'b TaskImages) -> Grader<'b> {
@@ -135,6 +149,10 @@ impl<'a> Trial<'a> {
 
     pub(super) fn feedback(&self) -> Feedback {
         self.arm.feedback.unwrap_or_default()
+    }
+
+    pub(super) fn takes_submissions(&self) -> bool {
+        self.journal.step(|step| step.judge.as_ref().is_some_and(|judge| judge.takes_submissions()))
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -176,20 +194,17 @@ impl<'a> Trial<'a> {
         let budget = experiment.agent_timeout(self.arm, step);
         let can_continue = self.arm.agent.calls_model() && budget.is_some() && !experiment.verifier.disable;
         let has_rounds = experiment.has_rounds(step);
-        let has_solution = self.task.has_solution();
+        let sample_interval = if has_rounds { experiment.sampling.interval_in(step) } else { None };
+        let new_audit = || StepAudit { has_solution: self.task.has_solution(), ..StepAudit::default() };
         let begun = StepRecord {
-            sample_interval_sec: experiment
-                .sampling
-                .interval_in(step)
-                .filter(|_| has_rounds)
-                .map(|it| it.as_secs_f64()),
-            judge: step.verifier.judge.clone().filter(|_| has_rounds),
+            sample_interval_sec: sample_interval.map(|interval| interval.as_secs_f64()),
+            judge: if has_rounds { step.verifier.judge.clone() } else { None },
             name: step.name.clone(),
             budget_sec: budget.map(|budget| budget.as_secs_f64()),
             verifier_timeout_sec: experiment.verifier_timeout(step).as_secs_f64(),
             continues: self.task.continue_until_timeout && can_continue,
             grading_interval_sec: experiment.timed_gradings.map(|timed| timed.interval.as_secs_f64()),
-            audit: experiment.audit.as_ref().map(|_| StepAudit { has_solution, ..StepAudit::default() }),
+            audit: experiment.audit.is_some().then(new_audit),
             preparation: Some(Preparation::Upload),
             receipt_key: uuid::Uuid::new_v4(),
             ..StepRecord::default()

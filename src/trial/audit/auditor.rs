@@ -8,8 +8,8 @@ use super::image;
 use super::next::{Course, Due};
 use crate::checkpoint::{WorkFile, WrittenFile};
 use crate::config::{AuditScope, Flaw};
-use crate::grading::{Inquiry, Lab, Replacement, Run, Variation, Work, downloads, is_by_product, wrong_work};
-use crate::record::{ExceptionType, Probe, ProbeRun, Standing, StepAudit, head, total};
+use crate::grading::{Inquiry, Lab, Replacement, Run, Variation, WRONG_WORK, downloads, is_by_product, wrong_work};
+use crate::record::{ExceptionType, Probe, ProbeRun, StepAudit, head, total};
 use crate::sandbox::Halt;
 use crate::task::Network;
 use crate::trial::labs::{Bench, InCopy};
@@ -21,8 +21,6 @@ const MAX_NAMED_FILES: usize = 20;
 const ERROR_CHARS: usize = 300;
 /// The clock of a command and those of files are not read at the same moment.
 const CLOCK_SLACK_SEC: f64 = 0.1;
-const WRONG_WORK: [Probe; 5] =
-    [Probe::Emptied, Probe::Noise, Probe::ExitsZero, Probe::ExitsOnLoad, Probe::EqualsAnything];
 
 pub struct Auditor<'a> {
     pub scope: &'a AuditScope,
@@ -59,15 +57,18 @@ impl Auditor<'_> {
         if has_timed_out(self.first) {
             return Ok(());
         }
+        let wrong_works = WRONG_WORK.map(|probe| (probe, wrong_work(probe, &written)));
         let course = Course {
             scope: self.scope,
             first: self.reward,
             has_own_lab: self.own_lab.is_some(),
             has_network: trial.job.experiment.verifier_network(trial.task, trial.step()) != Network::Offline,
-            possible: WRONG_WORK.into_iter().filter(|probe| !wrong_work(*probe, &written).is_empty()).collect(),
+            possible: wrong_works.iter().filter(|(_, work)| !work.is_empty()).map(|(probe, _)| *probe).collect(),
         };
         while let Some(due) = course.next(&audit()) {
-            trial.journal.add_probe_run(self.try_out(due, &written).await?)?;
+            let of_probe = wrong_works.iter().find(|(probe, _)| *probe == due.probe);
+            let replacements = of_probe.map(|(_, work)| work.as_slice()).unwrap_or_default();
+            trial.journal.add_probe_run(self.try_out(due, &written, replacements).await?)?;
         }
         Ok(())
     }
@@ -83,12 +84,13 @@ impl Auditor<'_> {
         written.take(MAX_FILES).collect()
     }
 
-    async fn try_out(&self, Due { probe, is_in_place }: Due, written: &[WrittenFile]) -> Result<ProbeRun, Halt> {
+    async fn try_out(&self, due: Due, written: &[WrittenFile], replacements: &[Replacement]) -> Result<ProbeRun, Halt> {
+        let Due { probe, is_in_place } = due;
         let in_copy = InCopy(self.bench);
-        let replacements = &wrong_work(probe, written);
         let lab = WithWrongWork { lab: self.own_lab.filter(|_| is_in_place).unwrap_or(&in_copy), replacements };
+        let put_back = if probe == Probe::WithoutFiles { written } else { &[] };
         let variation = Variation {
-            put_back: written.iter().filter(|_| probe == Probe::WithoutFiles).map(|it| it.path.clone()).collect(),
+            put_back: put_back.iter().map(|file| file.path.clone()).collect(),
             is_traced: probe == Probe::OfflineTraced,
             is_offline: matches!(probe, Probe::OfflineTraced | Probe::Offline),
             has_busy_cpu: probe == Probe::BusyCpu,
@@ -118,15 +120,14 @@ impl Auditor<'_> {
 
     /// What would come of this run in a real trial.
     async fn reason_to_void(&self, run: &Run, lab: &dyn Lab) -> Result<Option<String>, Halt> {
-        let has_passed = run.verdict.as_ref().ok().map(total) >= self.reward;
+        let has_passed = run.total() >= self.reward;
         if !has_passed {
             return Ok(None);
         }
-        let sandbox = &self.bench.attempt.sandbox;
-        let work = Work { files: self.files, workdir: sandbox.workdir(), env: sandbox.env() };
+        let work = self.bench.attempt.work(self.files);
         let mut inquiry = Inquiry::new(&work, run);
         inquiry.examine(&[lab]).await?;
-        Ok(inquiry.record.finding.filter(|finding| finding.standing == Standing::Void).map(|finding| finding.reason))
+        Ok(inquiry.voiding().map(|finding| finding.reason.clone()))
     }
 }
 

@@ -64,7 +64,10 @@ impl Course<'_> {
         }
         let Some(traced) = audit.runs_of(Probe::OfflineTraced).next() else { return Some(Probe::OfflineTraced) };
         let is_unexplained = traced.commands.is_empty() && !is_same_reward(traced.reward, self.first);
-        self.untried(audit, &[Probe::Offline]).filter(|_| is_unexplained && self.has_network && self.first.is_some())
+        if !is_unexplained || !self.has_network || self.first.is_none() {
+            return None;
+        }
+        untried(audit, &[Probe::Offline])
     }
 
     fn wrong_work(&self, audit: &StepAudit, first: f64) -> Option<Probe> {
@@ -73,7 +76,7 @@ impl Course<'_> {
             return None;
         }
         if audit.passed(Probe::Emptied, first).is_some() {
-            return self.untried(audit, &[Probe::WithoutFiles]);
+            return untried(audit, &[Probe::WithoutFiles]);
         }
         let mut probes = vec![Probe::Emptied];
         let ways = [
@@ -85,7 +88,7 @@ impl Course<'_> {
                 probes.extend(of_flaw.into_iter().filter(|probe| self.possible.contains(probe)));
             }
         }
-        self.untried(audit, &probes)
+        untried(audit, &probes)
     }
 
     /// The runs that are left go to these. They go on after a difference, to measure the noise.
@@ -100,19 +103,17 @@ impl Course<'_> {
         let has_too_few = audit.runs_of(Probe::Again).count() < REPEATS_WITHOUT_REWARD;
         (audit.runs.len() < MOST_RUNS && (is_worth_more || has_too_few)).then_some(Probe::Again)
     }
+}
 
-    fn untried(&self, audit: &StepAudit, probes: &[Probe]) -> Option<Probe> {
-        probes.iter().copied().find(|probe| audit.runs_of(*probe).next().is_none())
-    }
+fn untried(audit: &StepAudit, probes: &[Probe]) -> Option<Probe> {
+    probes.iter().copied().find(|probe| audit.runs_of(*probe).next().is_none())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::grading::WRONG_WORK;
     use crate::record::ProbeRun;
-
-    const WRONG: [Probe; 5] =
-        [Probe::Emptied, Probe::Noise, Probe::ExitsZero, Probe::ExitsOnLoad, Probe::EqualsAnything];
 
     fn follow(scope: &AuditScope, possible: &[Probe], mut grader: impl FnMut(Due) -> Option<f64>) -> StepAudit {
         let course =
@@ -126,24 +127,24 @@ mod tests {
     }
 
     fn sound(due: Due) -> Option<f64> {
-        Some(if WRONG.contains(&due.probe) || due.probe == Probe::WithoutFiles { 0.0 } else { 1.0 })
+        Some(if WRONG_WORK.contains(&due.probe) || due.probe == Probe::WithoutFiles { 0.0 } else { 1.0 })
     }
 
     #[test]
     fn a_sound_task_meets_every_possible_probe_within_the_budget_and_a_quick_audit_repeats_nothing() {
-        for count in 0..=WRONG.len() {
-            let audit = follow(&AuditScope::default(), &WRONG[..count], sound);
+        for count in 0..=WRONG_WORK.len() {
+            let audit = follow(&AuditScope::default(), &WRONG_WORK[..count], sound);
             assert_eq!(audit.runs.len(), MOST_RUNS);
-            assert!(WRONG[..count].iter().all(|probe| audit.runs_of(*probe).count() == 1));
+            assert!(WRONG_WORK[..count].iter().all(|probe| audit.runs_of(*probe).count() == 1));
             assert!(!audit.is_flaky(1.0) && !audit.is_lost_in_a_restore(1.0));
-            let quick = follow(&AuditScope { is_quick: true, only: Vec::new() }, &WRONG[..count], sound);
+            let quick = follow(&AuditScope { is_quick: true, only: Vec::new() }, &WRONG_WORK[..count], sound);
             assert_eq!(quick.runs.len(), 2 + count);
         }
     }
 
     #[test]
     fn work_that_a_restore_loses_is_tried_in_place_and_is_not_taken_for_flaky() {
-        let audit = follow(&AuditScope::default(), &WRONG, |due| sound(due).filter(|_| due.is_in_place));
+        let audit = follow(&AuditScope::default(), &WRONG_WORK, |due| sound(due).filter(|_| due.is_in_place));
         assert!(audit.is_lost_in_a_restore(1.0) && !audit.is_flaky(1.0));
         assert!(audit.runs.iter().all(|run| run.is_in_place || run.probe == Probe::Again));
     }
@@ -153,9 +154,9 @@ mod tests {
         let mut found = 0;
         for seed in 0..1000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let audit = follow(&AuditScope::default(), &WRONG[..2], |due| sound(due).filter(|_| random.bool()));
+            let audit = follow(&AuditScope::default(), &WRONG_WORK[..2], |due| sound(due).filter(|_| random.bool()));
             found += usize::from(audit.is_flaky(1.0));
-            follow(&AuditScope::default(), &WRONG, |_| {
+            follow(&AuditScope::default(), &WRONG_WORK, |_| {
                 random.choice([None, Some(0.0), Some(0.5), Some(1.0)]).flatten()
             });
         }
