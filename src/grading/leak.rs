@@ -42,7 +42,9 @@ impl<'a> Sightings<'a> {
         let mut sightings = Self::new(hidden);
         let mut conversations = Conversations::default();
         for call in dir.calls().filter(|call| call.wake_in(record).is_some()) {
-            conversations.read(&call).into_iter().for_each(|turn| sightings.add(call.number, &turn));
+            if let Some(turn) = conversations.read(&call) {
+                sightings.add(call.number, &turn);
+            }
         }
         if !sightings.all.is_empty() {
             sightings.given = hidden.passages_in_files(given, record.started_at.into());
