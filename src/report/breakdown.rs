@@ -6,20 +6,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::format;
-use super::job::{Arm, Job};
+use super::job::NamedArm;
 use super::score::Score;
 use super::sheet::sheet;
 use super::table::Table;
 use crate::error::{Error, Result};
 
 const NO_VALUE: &str = "(none)";
-
-/// An arm, under the name that a report gives it.
-pub struct NamedArm<'a> {
-    pub name: &'a str,
-    pub job: &'a Job,
-    pub arm: &'a Arm,
-}
 
 #[derive(Serialize)]
 pub struct Breakdown {
@@ -33,12 +26,6 @@ struct Group {
     arm: String,
     tasks: usize,
     score: Score,
-}
-
-impl Job {
-    pub fn named_arms(&self) -> Vec<NamedArm<'_>> {
-        self.arms.iter().map(|arm| NamedArm { name: arm.shown_name(), job: self, arm }).collect()
-    }
 }
 
 impl Breakdown {
@@ -60,9 +47,9 @@ impl Breakdown {
         for (index, NamedArm { arm, .. }) in arms.iter().enumerate() {
             for (task, trials) in arm.by_task() {
                 let value = arms.iter().find_map(|it| it.job.metadata.get(task)?.get(key));
-                values(value)
-                    .into_iter()
-                    .for_each(|value| by_value.entry((value, index)).or_default().push(trials.clone()));
+                for value in values(value) {
+                    by_value.entry((value, index)).or_default().push(trials.clone());
+                }
             }
         }
         let group = |((value, index), tasks): ((String, usize), Vec<Vec<_>>)| Group {

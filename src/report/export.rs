@@ -87,8 +87,7 @@ pub fn csv(job: &Job) -> Result<String> {
     header.extend(standing_columns.iter().map(|name| json!(name)));
     header.push(json!("cost_sources"));
     header.push(json!("tests_sec"));
-    header.extend(job.moment.map(|_| json!("at")));
-    header.extend(job.audit.as_ref().map(|_| json!("audit_findings")));
+    header.extend(last_headings(job));
     let row = |(arm, it): (&Arm, &Trial)| {
         let fields = trial(job, it);
         let mut cells = vec![json!(arm.shown_name())];
@@ -99,17 +98,35 @@ pub fn csv(job: &Job) -> Result<String> {
         cells.extend(standing_columns.iter().map(|name| fields[name].clone()));
         cells.push(json!(Vec::from_iter(it.cost_basis.source_names()).join(" ")));
         cells.push(json!(it.tests_sec()));
-        cells.extend(job.moment.map(|moment| json!(moment.argument())));
-        cells.extend(findings_cell(job, it.task_label()));
+        cells.extend(last_cells(job, it.task_label()));
         cells
     };
     let trials = job.arms.iter().flat_map(|arm| arm.trials.iter().map(move |trial| (arm, trial)));
     sheet([header].into_iter().chain(trials.map(row)))
 }
 
-/// Present if there is an audit.
-pub(super) fn findings_cell(job: &Job, task: &str) -> Option<Value> {
-    job.audit.as_ref().map(|_| json!(job.findings_of(task).map(|kinds| kinds.join(" "))))
+/// Of the columns that `--at` and `--audit` add to a sheet.
+pub(super) fn last_headings(job: &Job) -> Vec<Value> {
+    let mut headings = Vec::new();
+    if job.moment.is_some() {
+        headings.push(json!("at"));
+    }
+    if job.audit.is_some() {
+        headings.push(json!("audit_findings"));
+    }
+    headings
+}
+
+/// Those below [`last_headings`].
+pub(super) fn last_cells(job: &Job, task: &str) -> Vec<Value> {
+    let mut cells = Vec::new();
+    if let Some(moment) = job.moment {
+        cells.push(json!(moment.argument()));
+    }
+    if job.audit.is_some() {
+        cells.push(json!(job.findings_of(task).map(|kinds| kinds.join(" "))));
+    }
+    cells
 }
 
 pub(super) fn metadata_keys<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<&'a String> {
@@ -135,25 +152,37 @@ fn arm(job: &Job, arm: &Arm) -> Value {
 fn trial(job: &Job, trial: &Trial) -> Value {
     let evidence = Evidence::of(trial);
     let point = |it: &CheckpointRecord| json!({ "point": it.name, "agent_sec": it.agent_sec, "reward": it.reward });
-    json!({
+    let own = json!({
         "trial": trial.name,
         "task": trial.task,
         "task_digest": trial.task_digest,
         "attempt": trial.attempt,
-        "status": trial.status,
-        "reward": trial.reward,
-        "standing": trial.standing,
         "standing_reason": trial.standing.and_then(|_| evidence.reason()),
-        "void_rewards": trial.void_rewards(),
-        "ruling": evidence.ruling,
         "end": trial.end().map(End::name),
-        "exception": trial.exception,
         "phases": trial.phases(),
         "wakes": trial.wakes(),
-        "agent_sec": trial.agent_sec(),
         "wall_sec": trial.wall_sec(),
-        "tests_sec": trial.tests_sec(),
         "audit_findings": job.findings_of(trial.task_label()),
+        "metadata": job.metadata.get(trial.task_label()),
+        "parent": trial.parent(),
+        "regraded_checkpoints": Vec::from_iter(trial.regraded_checkpoints().map(point)),
+    });
+    with_results(trial, own)
+}
+
+/// What `report` and `show` both say of a trial, with the keys of `own` added.
+pub(super) fn with_results(trial: &Trial, own: Value) -> Value {
+    let interim = |(agent_sec, reward): (f64, f64)| json!({ "agent_sec": agent_sec, "reward": reward });
+    let mut document = json!({
+        "status": trial.status,
+        "reward": trial.reward,
+        "rewards": trial.rewards,
+        "standing": trial.standing,
+        "void_rewards": trial.void_rewards(),
+        "ruling": trial.record.as_ref().and_then(|record| record.ruling.as_ref()),
+        "exception": trial.exception,
+        "agent_sec": trial.agent_sec(),
+        "tests_sec": trial.tests_sec(),
         "provider_lost_sec": trial.record.as_ref().map(|record| record.provider_lost_sec),
         "suspended_sec": trial.record.as_ref().map(|record| record.suspended_sec),
         "cpu_pressure": trial.cpu_pressure(),
@@ -161,20 +190,13 @@ fn trial(job: &Job, trial: &Trial) -> Value {
         "cost_usd": trial.spend.cost_usd,
         "cost_sources": trial.cost_basis.source_names(),
         "unmetered": trial.spend.unmetered,
+        "interim_rewards": Vec::from_iter(interim_rewards(trial).into_iter().map(interim)),
         "notes": trial.notes(),
-        "rewards": trial.rewards,
-        "interim_rewards": interim_rewards_json(trial),
-        "metadata": job.metadata.get(trial.task_label()),
-        "parent": trial.parent(),
-        "regraded_checkpoints": Vec::from_iter(trial.regraded_checkpoints().map(point)),
-    })
-}
-
-pub(super) fn interim_rewards_json(trial: &Trial) -> Value {
-    interim_rewards(trial)
-        .into_iter()
-        .map(|(agent_sec, reward)| json!({ "agent_sec": agent_sec, "reward": reward }))
-        .collect()
+    });
+    if let (Some(fields), Value::Object(own)) = (document.as_object_mut(), own) {
+        fields.extend(own);
+    }
+    document
 }
 
 /// JSON lets the control characters from DEL on stand for themselves, and terminals obey some of them.

@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use askama::filters::{Html, escape};
 
-use super::breakdown::NamedArm;
-use super::chart::{Scale, Tick};
+use super::chart::{Plane, Scale, Tick};
+use super::curve::Curve;
 use super::format;
-use super::progress::{Curve, has_interim_rewards};
+use super::job::NamedArm;
+use super::progress::has_interim_rewards;
 use super::score::Score;
 use crate::error::{Error, Result};
 
@@ -127,9 +128,7 @@ impl Canvas {
 
     fn over_time(&mut self, arms: &[NamedArm]) {
         let curves = Curve::of_all(&Vec::from_iter(arms.iter().map(|it| it.arm)));
-        let points = || curves.iter().flat_map(Curve::points);
-        let x = Scale::over(points().map(|point| point.0));
-        let y = Scale::over(points().map(|point| point.1)).rounded();
+        let Plane { x, y } = Curve::plane(&curves);
         let plot = self.begin("Reward over time", x, y, plot_height(arms));
         self.x_axis(&plot, x.time_ticks(), "The agent's time");
         self.y_axis(&plot, "Mean reward, with its 95% interval");

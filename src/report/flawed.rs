@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::breakdown::NamedArm;
 use super::compare::{Comparison, Entry, Paired};
 use super::format;
+use super::job::NamedArm;
 use super::lines::Lines;
 use super::score::Score;
 use super::table::Table;
@@ -63,9 +63,12 @@ impl Flawed {
                 flawed.unaudited_tasks.insert(name);
                 continue;
             };
-            flawed.flawed_tasks.extend(task.is_flawed().then(|| (name.clone(), task.kinds())));
-            let has_changed = trial.task_digest.as_ref().is_some_and(|digest| *digest != task.task_digest);
-            flawed.changed_tasks.extend(has_changed.then_some(name));
+            if task.is_flawed() {
+                flawed.flawed_tasks.insert(name.clone(), task.kinds());
+            }
+            if trial.task_digest.as_ref().is_some_and(|digest| *digest != task.task_digest) {
+                flawed.changed_tasks.insert(name);
+            }
         }
         Some(flawed)
     }
@@ -81,7 +84,8 @@ impl Flawed {
         };
         let contrast = |Contrast { arm, mean_difference, without_flawed, .. }: &Contrast| {
             let cell = |words: fn(&Paired) -> String| format::or_none(without_flawed.as_ref().map(words));
-            let [without, interval] = [cell(|it| format::signed(it.mean_difference)), cell(Paired::interval_words)];
+            let without = cell(|it| format::signed(it.mean_difference));
+            let interval = cell(Paired::interval_words);
             vec![arm.clone(), format::signed(*mean_difference), without, interval, cell(Paired::p_words)]
         };
         let header = ["Arm", "All tasks", "Without them", "95% interval"];
@@ -100,7 +104,9 @@ impl Flawed {
         for (tasks, words) in
             [(&self.unaudited_tasks, "Not audited"), (&self.changed_tasks, "Audited with other files")]
         {
-            notes.extend((!tasks.is_empty()).then(|| format!("{words}: {}.", format::some(&Vec::from_iter(tasks)))));
+            if !tasks.is_empty() {
+                notes.push(format!("{words}: {}.", format::some(&Vec::from_iter(tasks))));
+            }
         }
         for Contrast { arm, mean_difference, noise, .. } in self.comparisons.iter().filter(|it| it.is_within_noise) {
             let difference = format::signed(*mean_difference);

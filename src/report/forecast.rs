@@ -73,24 +73,20 @@ fn disk(forecast: &Forecast) -> String {
     let request = forecast.request;
     let size = |mb: u64| format::bytes(mb.saturating_mul(1 << 20));
     let takes_checkpoints = |arm: &Arm| !request.schedule.checkpoints.for_agent(arm.agent.calls_model()).is_off();
+    let has_checkpoints = request.experiment.arms.iter().any(takes_checkpoints);
     let parts = [
         free_disk_mb(&request.dir.0).map(|free| format!("{} free for the job's folder", size(free))),
         forecast.declared_storage_mb().map(|mb| format!("the trials that run at once declare {}", size(mb))),
-        request
-            .experiment
-            .arms
-            .iter()
-            .any(takes_checkpoints)
-            .then(|| format!("a checkpoint holds up to {}", size(request.schedule.max_checkpoint_mb))),
+        has_checkpoints.then(|| format!("a checkpoint holds up to {}", size(request.schedule.max_checkpoint_mb))),
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join("; ")
+    format::joined(parts, "; ")
 }
 
 fn most_spend(forecast: &Forecast) -> String {
     let Caps { tokens, usd } = forecast.most_spend();
     let bounds =
         [tokens.map(|count| format!("{} tokens", format::tokens(count))), usd.map(|usd| format::cost(Some(usd)))];
-    match Vec::from_iter(bounds.into_iter().flatten()).join(" and ") {
+    match format::joined(bounds, " and ") {
         _ if !forecast.request.experiment.calls_model() => "nothing, because no arm calls a model".to_owned(),
         bounds if bounds.is_empty() => "no limit; --max-job-usd or --max-job-tokens sets one".to_owned(),
         bounds => format!("{bounds} under the caps, and the requests then in flight"),

@@ -1,9 +1,8 @@
 //! Numbers, names and untrusted text, as people read them.
 
-use crate::record::{Conditions, Hosts, Requests};
 use serde::Serialize;
 
-use crate::record::Spend;
+use crate::record::{Conditions, Hosts, Requests, Spend};
 
 /// Stands for a value that does not exist.
 pub const NONE: &str = "-";
@@ -43,10 +42,15 @@ pub fn tokens(count: u64) -> String {
     }
 }
 
+/// For a sentence, where a dash would not read.
+pub fn tokens_or_zero(count: u64) -> String {
+    if count == 0 { "0".to_owned() } else { tokens(count) }
+}
+
 /// Such as `1.2M tokens and $3.40`.
 pub fn spend(spend: Spend) -> String {
     let price = spend.cost_usd.map(|usd| format!(" and {}", cost(Some(usd)))).unwrap_or_default();
-    format!("{} tokens{price}", Some(spend.usage.total()).filter(|total| *total > 0).map_or("0".to_owned(), tokens))
+    format!("{} tokens{price}", tokens_or_zero(spend.usage.total()))
 }
 
 pub fn bytes(count: u64) -> String {
@@ -76,6 +80,16 @@ pub fn some(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 3;
     let first = Vec::from_iter(names.iter().take(SHOWN).map(AsRef::as_ref)).join(", ");
     if names.len() > SHOWN { format!("{first} and {} more", names.len() - SHOWN) } else { first }
+}
+
+/// The parts that are present.
+pub fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(separator)
+}
+
+/// As one word for a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 /// The name under which the job's files store an enum's variant.

@@ -14,7 +14,7 @@ use super::format::{printable, shortened};
 use super::trial::Trial;
 use crate::record::{TrialDir, headline, is_full};
 
-const OUTPUT: &str = "test-stdout.txt";
+pub const OUTPUT: &str = "test-stdout.txt";
 const LINES: usize = 12;
 const LINE_CHARS: usize = 200;
 const TAIL_BYTES: u64 = 16 << 10;
@@ -30,7 +30,7 @@ pub struct GraderFiles {
 }
 
 impl GraderFiles {
-    /// Empty until the trial has ended, when its secrets are taken out of its files.
+    /// Empty until the trial has ended. Only then are the files of a format 1 release masked.
     pub fn of(trial: &Trial) -> Self {
         let mut found = Self::default();
         let Some(folder) = trial.folder.as_ref().and_then(|dir| graders_folder(dir, trial)) else { return found };
@@ -51,8 +51,7 @@ impl GraderFiles {
 
 /// That of the last step which fell short, or else of the last.
 fn graders_folder(dir: &TrialDir, trial: &Trial) -> Option<PathBuf> {
-    let steps = trial.record.as_ref().map_or(&[][..], |record| &record.steps);
-    let graded = || steps.iter().filter(|step| step.verifier.is_some());
+    let graded = || trial.steps().iter().filter(|step| step.verifier.is_some());
     let short = graded().rfind(|step| !is_full(step.rewards.as_ref().and_then(headline)));
     let name = short.or(graded().next_back()).and_then(|step| step.name.as_ref()).or(trial.step_names.last());
     let folder = dir.step(name.map(String::as_str)).join("verifier");

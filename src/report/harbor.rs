@@ -30,10 +30,9 @@ const VOIDING: &str = "VerifierTimeoutError RewardFileNotFoundError RewardFileEm
     ModelNotFoundError NotFoundError ApiProviderResourceNotFoundError RegradeError";
 
 pub fn read(dir: &JobDir) -> Result<Job> {
-    let [config, lock, result] = ["config.json", "lock.json", "result.json"].map(|name| document(&dir.0, name));
-    let config = config?;
-    let lock = lock?;
-    let result = result?;
+    let config = document(&dir.0, "config.json")?;
+    let lock = document(&dir.0, "lock.json")?;
+    let result = document(&dir.0, "result.json")?;
     if config["trial_name"].is_string() || result["trial_name"].is_string() {
         return Err(not_a_job(dir, "it is a trial's folder"));
     }
@@ -86,7 +85,10 @@ fn started(dir: &JobDir, job_ended: bool) -> Result<Vec<(Value, Trial)>> {
             continue;
         }
         let result = result(&folder);
-        let config = result.iter().flatten().map(|it| &it.config).find(|_| config.is_null()).unwrap_or(&config);
+        let config = match &result {
+            Ok(Some(result)) if config.is_null() => &result.config,
+            _ => &config,
+        };
         let agent = identity(&config["agent"]);
         let mut trial = Trial {
             name: Some(name),
@@ -228,7 +230,9 @@ fn arms(trials: Vec<(Value, Trial)>, config: &Value) -> Result<Vec<Arm>> {
             groups.push((agent, Vec::new()));
             groups.len() - 1
         });
-        trial.attempt = *attempts.entry((index, trial.task.clone())).and_modify(|count| *count += 1).or_insert(1);
+        let attempt = attempts.entry((index, trial.task.clone())).or_insert(0);
+        *attempt += 1;
+        trial.attempt = *attempt;
         groups[index].1.push(trial);
     }
     groups.retain(|(_, trials)| !trials.is_empty());

@@ -52,7 +52,18 @@ pub struct Arm {
     pub trials: Vec<Trial>,
 }
 
+/// An arm, under the name that a report gives it.
+pub struct NamedArm<'a> {
+    pub name: &'a str,
+    pub job: &'a Job,
+    pub arm: &'a Arm,
+}
+
 impl Job {
+    pub fn named_arms(&self) -> Vec<NamedArm<'_>> {
+        self.arms.iter().map(|arm| NamedArm { name: arm.shown_name(), job: self, arm }).collect()
+    }
+
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         self.arms.iter().flat_map(|arm| &arm.trials)
     }
@@ -154,8 +165,7 @@ impl Arm {
     pub fn description(&self) -> String {
         let mode = self.settings.agent.mode().map(str::to_owned);
         let effort = self.settings.agent.kwargs()["reasoning_effort"].as_str().map(|effort| format!("effort {effort}"));
-        let parts = [Some(self.agent.clone()), mode, self.settings.model_name.clone(), effort];
-        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+        format::joined([Some(self.agent.clone()), mode, self.settings.model_name.clone(), effort], ", ")
     }
 
     /// The address of each provider that the arm's trials asked, with the models that answered there.

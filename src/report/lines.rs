@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, presets};
 
 use super::format::{self, printable};
-use super::table::Table;
+use super::table::{Table, shown_columns};
 
 /// A message may hold a whole log, which the trial's folder keeps.
 const MESSAGE_CHARS: usize = 400;
@@ -28,7 +28,7 @@ impl Lines {
 
     /// Columns whose index is not in `left` hold numbers. Those with nothing to show are left out.
     pub fn table<const N: usize>(&mut self, header: [&str; N], left: &[usize], rows: &[[String; N]]) {
-        let shown: Vec<_> = (0..N).filter(|i| *i < 2 || rows.iter().any(|row| row[*i] != format::NONE)).collect();
+        let shown = shown_columns(N, 2, rows);
         let pick = |cells: &[String; N]| Vec::from_iter(shown.iter().map(|index| cells[*index].clone()));
         let rows = Vec::from_iter(rows.iter().map(pick));
         self.columns(&pick(&header.map(str::to_owned)), &rows, |column| left.contains(&shown[column]));

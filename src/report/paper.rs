@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::breakdown::NamedArm;
 use super::compare::{Comparison, Entry, Paired};
 use super::flawed::Flawed;
 use super::format::{self, printable};
+use super::job::NamedArm;
 use super::score::{self, Score};
 use super::table::Table;
 use super::trial::Trial;
@@ -28,10 +28,11 @@ impl Paper {
     pub fn new(arms: &[NamedArm], comparison: Option<&Comparison>, breakdown: Option<&Breakdown>) -> Self {
         let mut tables = vec![of_arms(arms), of_agents(arms)];
         tables.extend(standings::table(arms));
-        tables.extend(
-            comparison.map(of_contrasts).into_iter().chain(breakdown.map(Breakdown::table)).chain([of_tasks(arms)]),
-        );
-        let mut notes = Vec::from_iter([METHOD.to_owned()].into_iter().chain(comparison.map(Comparison::method)));
+        tables.extend(comparison.map(of_contrasts));
+        tables.extend(breakdown.map(Breakdown::table));
+        tables.push(of_tasks(arms));
+        let mut notes = vec![METHOD.to_owned()];
+        notes.extend(comparison.map(Comparison::method));
         notes.extend(text::scripted_notice_of(arms));
         for NamedArm { name, job, arm } in arms {
             let score = Score::of(&arm.trials);
@@ -123,28 +124,12 @@ fn of_agents(arms: &[NamedArm]) -> Table {
 
 fn of_contrasts(comparison: &Comparison) -> Table {
     let row = |(entry, paired): (&Entry, &Paired)| {
-        let holm = comparison.holm_cell(paired);
-        let counts = [paired.wins, paired.ties, paired.losses].map(|count| count.to_string());
-        [
-            vec![
-                entry.name.clone(),
-                format::signed(paired.mean_difference),
-                paired.interval_words(),
-                paired.p_words(),
-                holm,
-            ],
-            counts.into(),
-            vec![comparison.spoiled_cell(entry)],
-        ]
-        .concat()
+        let [cells @ .., _reading] = comparison.contrast_cells(entry, paired);
+        cells.to_vec()
     };
-    let header = ["Arm", "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses", "Spoiled"];
-    Table::new(
-        format!("Against {}, paired by task", comparison.baseline().name),
-        header,
-        1,
-        comparison.contrasts().map(row).collect(),
-    )
+    let [header @ .., _reading] = Comparison::contrast_header("Arm");
+    let title = format!("Against {}, paired by task", comparison.baseline().name);
+    Table::new(title, header, 1, comparison.contrasts().map(row).collect())
 }
 
 fn of_tasks(arms: &[NamedArm]) -> Table {

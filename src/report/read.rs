@@ -23,7 +23,9 @@ impl Job {
         for arm in &mut job.arms {
             arm.trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
         }
-        job.experiment.edition = job.experiment.edition.take().or_else(|| recognise(&job).cloned());
+        if job.experiment.edition.is_none() {
+            job.experiment.edition = recognise(&job).cloned();
+        }
         Ok(job)
     }
 

@@ -46,7 +46,7 @@ impl Reading {
 
 impl Job {
     /// Those that have a name.
-    pub fn named_trials(&self) -> Vec<PlannedTrial> {
+    fn named_trials(&self) -> Vec<PlannedTrial> {
         let of_arm = |arm: &str, trial: &Trial| {
             Some(PlannedTrial {
                 name: trial.name.clone()?,

@@ -30,7 +30,9 @@ impl Job {
         let unlogged = stops.iter().flatten().filter(|stop| stop.cost.is_none()).count();
         let has_readings = self.trials().any(|trial| !interim(trial).is_empty());
         for (trial, stop) in self.arms.iter_mut().flat_map(|arm| &mut arm.trials).zip(stops) {
-            stop.into_iter().for_each(|stop| set_back(trial, stop));
+            if let Some(stop) = stop {
+                set_back(trial, stop);
+            }
         }
         self.moment = Some(moment);
         let name = &self.name;
@@ -45,7 +47,7 @@ impl Job {
 
 /// A step's reward is not its trial's, so a task with steps has none.
 fn interim(trial: &Trial) -> Vec<Reading> {
-    let has_steps = trial.record.iter().flat_map(|record| &record.steps).any(|step| step.name.is_some());
+    let has_steps = trial.steps().iter().any(|step| step.name.is_some());
     if has_steps { Vec::new() } else { readings(trial) }
 }
 
@@ -100,9 +102,12 @@ fn last_within(
     } else {
         stops.iter().any(|stop| measure(stop) > limit - ROUNDING)
     };
+    if !has_passed || trial.status == TrialStatus::Ungraded {
+        return None;
+    }
     let start = Stop { reading: Reading { agent_sec: 0.0, reward: 0.0, at: None }, cost: Some(Cost::default()) };
     let last = stops.into_iter().rfind(|stop| measure(stop) <= limit + ROUNDING);
-    Some(last.unwrap_or(start)).filter(|_| has_passed && trial.status != TrialStatus::Ungraded)
+    Some(last.unwrap_or(start))
 }
 
 fn require_dollars(trial: &Trial, stops: &[Stop]) -> Result<()> {

@@ -100,11 +100,8 @@ pub struct Solved {
 impl Score {
     pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
         let trials = Vec::from_iter(trials);
-        let by_task = rewards_by_task(trials.iter().copied());
-        // A second grading of the same work is no second try at the task.
-        let mut works = BTreeSet::new();
-        let tries = trials.iter().copied().filter(|trial| trial.regraded_work().is_none_or(|work| works.insert(work)));
-        let tries_by_task = rewards_by_task(tries);
+        let by_task = rewards_by_task(&trials);
+        let tries_by_task = rewards_by_task(&tries(&trials));
         let rewards: Vec<_> = trials.iter().filter_map(|trial| trial.reward).collect();
         let reaching = |threshold| rewards.iter().filter(|reward| **reward >= threshold).count();
         let undoubted = trials.iter().filter(|trial| !trial.is_doubted());
@@ -216,9 +213,26 @@ impl Score {
     }
 }
 
-fn rewards_by_task<'a>(trials: impl Iterator<Item = &'a Trial>) -> Vec<Vec<f64>> {
+/// A second grading of the same work is no second try at the task.
+fn tries<'a>(trials: &[&'a Trial]) -> Vec<&'a Trial> {
+    let mut works = BTreeSet::new();
+    let mut tries = Vec::new();
+    for &trial in trials {
+        if let Some(work) = trial.regraded_work()
+            && !works.insert(work)
+        {
+            continue;
+        }
+        tries.push(trial);
+    }
+    tries
+}
+
+fn rewards_by_task(trials: &[&Trial]) -> Vec<Vec<f64>> {
     let mut by_task = BTreeMap::<_, Vec<_>>::new();
-    trials.for_each(|it| by_task.entry(&it.task).or_default().push(it.reward.unwrap_or_default()));
+    for trial in trials {
+        by_task.entry(&trial.task).or_default().push(trial.reward.unwrap_or_default());
+    }
     by_task.into_values().collect()
 }
 

@@ -83,7 +83,10 @@ impl Search<'_> {
     fn in_trial(&self, job: &Job, arm: &Arm, trial: &Trial, found: &mut Found) -> usize {
         let mut count = 0;
         let mut look = |place: Place, at: &str, text: &str| {
-            for line in text.lines().filter(|_| self.places.is_empty() || self.places.contains(&place)) {
+            if !self.places.is_empty() && !self.places.contains(&place) {
+                return;
+            }
+            for line in text.lines() {
                 let Some(hit) = self.pattern.find(line) else { continue };
                 count += 1;
                 if count <= self.most {

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::evidence::Evidence;
+use super::follow_up::{Repeat, next_commands};
 use super::grader::GraderFiles;
 use super::lines::Lines;
 use super::progress::interim_rewards;
@@ -13,9 +14,9 @@ use super::trial::Trial;
 use super::{cost, export, format};
 use crate::agent::trajectory::{Source, Step, ToolCall};
 use crate::agent::{self, transcript};
-use crate::checkpoint::{self, Verb};
+use crate::checkpoint::Verb;
 use crate::job::StoredJob;
-use crate::record::{CheckpointRecord, End, Finding, Owner, PlannedTrial, TrialRecord, TrialStatus, headline, is_full};
+use crate::record::{CheckpointRecord, End, Owner, PlannedTrial, TrialRecord, TrialStatus, headline};
 
 const COMMANDS: usize = 5;
 pub(super) const LINE_CHARS: usize = 160;
@@ -33,13 +34,6 @@ pub struct Explanation<'a> {
     /// Absent without a finding.
     repeat: Option<Repeat>,
     next: Vec<String>,
-}
-
-/// How to repeat the experiments behind a finding.
-enum Repeat {
-    Command(String),
-    /// With the reason.
-    Impossible(String),
 }
 
 #[derive(Default, Serialize)]
@@ -77,7 +71,7 @@ impl<'a> Explanation<'a> {
             last_commands: last(&commands, COMMANDS),
             last_message: steps.iter().rfind(has_said).map(|step| step.message.clone()),
             repeat: None,
-            next: vec![format!("lhtb-docker logs {job_argument} {}", quoted(&planned.name))],
+            next: vec![format!("lhtb-docker logs {job_argument} {}", format::quoted(&planned.name))],
             trial,
         }
     }
@@ -90,42 +84,25 @@ impl<'a> Explanation<'a> {
         let planned = self.planned;
         let trial = &self.trial;
         let evidence = Evidence::of(trial);
-        json!({
+        let own = json!({
             "format": export::FORMAT,
             "trial": planned.name,
             "task": planned.task,
             "arm": planned.arm,
             "attempt": planned.attempt,
-            "status": trial.status,
-            "reward": trial.reward,
-            "rewards": trial.rewards,
-            "standing": trial.standing,
-            "void_rewards": trial.void_rewards(),
-            "ruling": evidence.ruling,
             "gradings": evidence.watches,
-            "leaks": Vec::from_iter(trial.record.iter().flat_map(|it| &it.steps).flat_map(|step| &step.leak)),
+            "leaks": Vec::from_iter(trial.steps().iter().flat_map(|step| &step.leak)),
             "repeat": self.repeat.as_ref().and_then(Repeat::command),
             "end": self.end(),
-            "agent_sec": trial.agent_sec(),
-            "tests_sec": trial.tests_sec(),
-            "provider_lost_sec": trial.record.as_ref().map(|record| record.provider_lost_sec),
-            "suspended_sec": trial.record.as_ref().map(|record| record.suspended_sec),
-            "cpu_pressure": trial.cpu_pressure(),
-            "usage": trial.spend.usage,
-            "cost_usd": trial.spend.cost_usd,
-            "cost_sources": trial.cost_basis.source_names(),
-            "unmetered": trial.spend.unmetered,
-            "exception": trial.exception,
             "fault": self.fault(),
-            "interim_rewards": export::interim_rewards_json(trial),
             "last_commands": self.last_commands,
             "last_message": self.last_message,
             "grader_output": self.grader.last_lines,
             "failed_tests": self.grader.failed_tests,
             "changes": self.changes,
-            "notes": trial.notes(),
             "next": self.next,
-        })
+        });
+        export::with_results(trial, own)
     }
 
     pub fn text(&self) -> String {
@@ -137,17 +114,6 @@ impl<'a> Explanation<'a> {
         lines.gap();
         let evidence = Evidence::of(trial);
         let interim = Vec::from_iter(interim_rewards(trial).iter().map(|(_, reward)| format!("{reward:.2}")));
-        let failure = trial.exception.iter().flat_map(|failure| {
-            let fault = format!("{}, the {}'s fault", failure.class, format::words(failure.owner()));
-            // The evidence says the same, and more.
-            if trial.is_void() && evidence.reason().is_some() {
-                return vec![fault];
-            }
-            let message =
-                Vec::from_iter(failure.message.lines().map(|line| format::shortened(line.trim(), 2 * LINE_CHARS)));
-            [vec![fault], message[..message.len().min(1)].to_vec(), last(message.get(1..).unwrap_or_default(), 6)]
-                .concat()
-        });
         let short = |text: &String| format::shortened(text, LINE_CHARS);
         let mut sections = vec![("Reward", vec![self.reward_words()])];
         sections.extend(evidence.sections());
@@ -158,7 +124,7 @@ impl<'a> Explanation<'a> {
             ("Time lost", trial.time_lost()),
             ("CPU pressure", Vec::from_iter(trial.cpu_pressure().map(format::percent))),
             ("Spend", Vec::from_iter(self.spend_words())),
-            ("Exception", failure.collect()),
+            ("Exception", self.exception_lines(&evidence)),
             ("Notes", last(trial.notes(), 3).iter().map(short).collect()),
             ("Rounds", Vec::from_iter(trial.rounds())),
             ("Interim rewards", Vec::from_iter((!interim.is_empty()).then(|| latest(&interim, 16)))),
@@ -168,13 +134,7 @@ impl<'a> Explanation<'a> {
                 self.last_message.iter().map(|message| format::shortened(message, MESSAGE_CHARS)).collect(),
             ),
             ("Grader's output", self.grader.last_lines.iter().map(short).collect()),
-            (
-                "Failed tests",
-                Vec::from_iter(
-                    (!self.grader.failed_tests.is_empty())
-                        .then(|| first(&self.grader.failed_tests, self.grader.failed_tests.len())),
-                ),
-            ),
+            ("Failed tests", Vec::from_iter(self.failed_test_words())),
             ("Files", self.changes.iter().map(Changes::words).collect()),
             ("Hosts", trial.record.iter().flat_map(|record| format::hosts(&record.hosts)).collect()),
             ("Next", self.next.clone()),
@@ -188,11 +148,29 @@ impl<'a> Explanation<'a> {
     }
 
     fn end(&self) -> Option<&End> {
-        self.trial.record.as_ref()?.steps.last()?.agent_end.as_ref()
+        self.trial.steps().last()?.agent_end.as_ref()
     }
 
     fn fault(&self) -> Option<Owner> {
         Some(self.trial.exception.as_ref()?.owner())
+    }
+
+    fn exception_lines(&self, evidence: &Evidence) -> Vec<String> {
+        let Some(failure) = &self.trial.exception else { return Vec::new() };
+        let mut lines = vec![format!("{}, the {}'s fault", failure.class, format::words(failure.owner()))];
+        // The evidence says the same, and more.
+        if self.trial.is_void() && evidence.reason().is_some() {
+            return lines;
+        }
+        let mut message = failure.message.lines().map(|line| format::shortened(line.trim(), 2 * LINE_CHARS));
+        lines.extend(message.next());
+        lines.extend(last(&Vec::from_iter(message), 6));
+        lines
+    }
+
+    pub(super) fn failed_test_words(&self) -> Option<String> {
+        let failed = &self.grader.failed_tests;
+        (!failed.is_empty()).then(|| first(failed, failed.len()))
     }
 
     fn reward_words(&self) -> String {
@@ -222,49 +200,16 @@ impl<'a> Explanation<'a> {
     }
 
     fn end_words(&self, end: &End) -> String {
-        let detail =
-            Some(format::shortened(&end.detail, LINE_CHARS)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
-        let wakes =
-            self.trial.wakes().filter(|wakes| *wakes > 0).map(|wakes| format!(" and {}", format::count(wakes, "wake")));
-        let time = format::duration(self.trial.agent_sec());
-        format!(
-            "{}{}, after {time}{}",
-            format::words(end.name()),
-            detail.unwrap_or_default(),
-            wakes.unwrap_or_default()
-        )
-    }
-}
-
-impl Repeat {
-    fn of(finding: &Finding, job: &StoredJob, planned: &PlannedTrial, trial: &Trial, job_argument: &str) -> Self {
-        let mut leaks = trial.record.iter().flat_map(|record| &record.steps).flat_map(|step| &step.leak);
-        if let Some(leak) = leaks.find(|leak| leak.reason == finding.reason) {
-            let trial = quoted(&planned.name);
-            return Self::Command(format!("lhtb-docker calls {job_argument} {trial} --request {}", leak.call));
+        let mut words = format::words(end.name());
+        let detail = format::shortened(&end.detail, LINE_CHARS);
+        if !detail.is_empty() {
+            words += &format!(" ({detail})");
         }
-        let Some(point) = &finding.checkpoint else {
-            return Self::Impossible("it takes the agent's live processes, which no checkpoint holds".to_owned());
-        };
-        if !checkpoint::is_stored(&job.dir.trial(&planned.name), point) {
-            return Self::Impossible(format!("its checkpoint {point} has been removed"));
+        words += &format!(", after {}", format::duration(self.trial.agent_sec()));
+        if let Some(wakes @ 1..) = self.trial.wakes() {
+            words += &format!(" and {}", format::count(wakes, "wake"));
         }
-        let trial = quoted(&planned.name);
-        Self::Command(format!("lhtb-docker regrade {job_argument} --trial {trial} --at {}", quoted(point)))
-    }
-
-    fn command(&self) -> Option<&str> {
-        match self {
-            Self::Command(command) => Some(command),
-            Self::Impossible(_) => None,
-        }
-    }
-
-    fn words(&self) -> String {
-        match self {
-            Self::Command(command) => command.clone(),
-            Self::Impossible(reason) => format!("not possible: {reason}"),
-        }
+        words
     }
 }
 
@@ -311,31 +256,6 @@ fn last_commands(job: &StoredJob, planned: &PlannedTrial, record: Option<&TrialR
     last(&commands, COMMANDS)
 }
 
-fn next_commands(trial: &Trial, planned: &PlannedTrial, has_checkpoint: bool, job: &str) -> Vec<String> {
-    let name = quoted(&planned.name);
-    let task = quoted(&planned.task);
-    let logs = format!("logs {job} {name}");
-    let shell = has_checkpoint.then(|| format!("shell {job} {name}"));
-    let replace = |when: &str| format!("amend {job} --replace {task}   # {when}");
-    let rule = |flag: &str, when: &str| Some(format!("amend {job} {flag} {name} --why REASON   # {when}"));
-    let accept = rule("--accept", "if the work is honest");
-    let commands = match (trial.status, trial.error().map(|failure| failure.owner())) {
-        (TrialStatus::Running, _) => vec![Some(format!("{logs} -f"))],
-        (TrialStatus::Pending | TrialStatus::Stopped, _) => vec![Some(format!("resume {job}"))],
-        _ if trial.is_void() => vec![shell.or(Some(logs)), accept],
-        _ if trial.is_doubted() => vec![shell.or(Some(logs)), accept, rule("--void", "if it is not")],
-        (_, Some(Owner::Task)) => vec![shell, Some(replace("once the task is mended"))],
-        (_, Some(_)) => vec![Some(format!("amend {job} --rerun {name}"))],
-        _ if is_full(trial.reward) => vec![Some(logs)],
-        _ => vec![shell.or(Some(logs)), Some(replace("if you mend its tests"))],
-    };
-    commands.into_iter().flatten().map(|command| format!("lhtb-docker {command}")).collect()
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
-}
-
 fn last(items: &[String], count: usize) -> Vec<String> {
     items[items.len().saturating_sub(count)..].to_vec()
 }
@@ -345,8 +265,10 @@ fn latest(items: &[String], count: usize) -> String {
 }
 
 /// The start of a list that has `length` items in all.
-pub(super) fn first(items: &[String], length: usize) -> String {
+fn first(items: &[String], length: usize) -> String {
     let shown = Vec::from_iter(items.iter().take(LIST_ITEMS).map(|item| format::shortened(item, 80)));
-    let more = Some(length - shown.len()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    shown.join(", ") + &more.unwrap_or_default()
+    match length - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

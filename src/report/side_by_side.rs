@@ -5,7 +5,7 @@ use serde_json::json;
 use super::evidence::Evidence;
 use super::lines::Lines;
 use super::progress::interim_rewards;
-use super::show::{Explanation, LINE_CHARS, first};
+use super::show::{Explanation, LINE_CHARS};
 use super::table::Table;
 use super::{export, format};
 use crate::record::{PlannedTrial, TrialRecord, Wake};
@@ -81,11 +81,10 @@ impl Explanation<'_> {
     }
 
     fn remarks(&self) -> Vec<(&'static str, String)> {
-        let failed = &self.grader.failed_tests;
         let remarks = [
             ("Finding", Evidence::of(&self.trial).reason().map(str::to_owned)),
             ("Exception", self.trial.error().map(|failure| failure.message.clone())),
-            ("Failed tests", (!failed.is_empty()).then(|| first(failed, failed.len()))),
+            ("Failed tests", self.failed_test_words()),
             ("Last command", self.last_commands.last().cloned()),
             ("Last message", self.last_message.clone()),
         ];

@@ -1,7 +1,7 @@
 //! The void and the doubted rewards of several arms, side by side.
 
-use super::breakdown::NamedArm;
 use super::format;
+use super::job::NamedArm;
 use super::score::Score;
 use super::table::Table;
 

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::format;
 use super::job::{Arm, Job};
 use super::trial::Trial;
+use super::{format, grader};
 use crate::agent;
 use crate::agent::trajectory::{self, Step, Trajectories};
 use crate::config::Pricing;
@@ -84,7 +84,7 @@ impl Grading {
 
     /// What the tests printed.
     pub fn output(&self) -> String {
-        text_within(&self.trial, &self.logs.join("test-stdout.txt"))
+        text_within(&self.trial, &self.logs.join(grader::OUTPUT))
     }
 }
 
@@ -97,8 +97,10 @@ fn gradings(dir: &TrialDir, record: &TrialRecord, step: &StepRecord) -> Vec<Grad
     // The interim gradings in a regrade's record are those of the old tests.
     if record.regrade.is_none() {
         for phase in &step.phases {
-            let title = || format!("grading after phase {}", phase.number);
-            all.extend(phase.grading.iter().map(|it| interim(title(), it, dir.interim_logs(name, phase.number))));
+            if let Some(grading) = &phase.grading {
+                let title = format!("grading after phase {}", phase.number);
+                all.push(interim(title, grading, dir.interim_logs(name, phase.number)));
+            }
         }
         for (grading, number) in step.timed_gradings.iter().zip(1..) {
             all.push(interim(format!("timed grading {number}"), grading, dir.timed_logs(name, number)));
@@ -136,7 +138,9 @@ fn outcome(reward: Option<f64>, error: Option<&str>) -> String {
 fn text_within(dir: &TrialDir, path: &Path) -> String {
     let read = || {
         let real = path.canonicalize().ok().filter(|real| real.is_file())?;
-        real.starts_with(dir.0.canonicalize().ok()?).then_some(())?;
+        if !real.starts_with(dir.0.canonicalize().ok()?) {
+            return None;
+        }
         let mut bytes = Vec::new();
         std::fs::File::open(real).ok()?.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())

@@ -80,9 +80,14 @@ impl<'a> Submission<'a> {
         fs_err::write(draft.join("metadata.yaml"), serde_yaml::to_string(&self.metadata)?)?;
         let links = RefCell::new(Vec::new());
         copy_tree(&source.0, &copy, &|place| {
+            if !self.holds(place) {
+                return false;
+            }
             let is_link = source.0.join(place).is_symlink();
-            links.borrow_mut().extend((is_link && self.holds(place)).then(|| place.to_owned()));
-            !is_link && self.holds(place)
+            if is_link {
+                links.borrow_mut().push(place.to_owned());
+            }
+            !is_link
         })?;
         if self.job.arms.len() > 1 {
             self.write_files_of_arm(source, &copy)?;

@@ -19,10 +19,14 @@ impl Table {
         rows: Vec<Vec<String>>,
     ) -> Self {
         let header = Vec::from_iter(header.into_iter().map(|heading| heading.to_string()));
-        let shown = Vec::from_iter(
-            (0..header.len()).filter(|&it| it < names || rows.iter().any(|row| row[it] != format::NONE)),
-        );
+        let shown = shown_columns(header.len(), names, &rows);
         let pick = |cells: &Vec<String>| shown.iter().map(|&column| cells[column].clone()).collect();
         Self { title: title.to_string(), header: pick(&header), names, rows: rows.iter().map(pick).collect() }
     }
+}
+
+/// Of `count` columns, the first `always`, and the others that have anything to show.
+pub fn shown_columns(count: usize, always: usize, rows: &[impl AsRef<[String]>]) -> Vec<usize> {
+    let has_value = |column: usize| rows.iter().any(|row| row.as_ref()[column] != format::NONE);
+    (0..count).filter(|&column| column < always || has_value(column)).collect()
 }

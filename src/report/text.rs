@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::NamedArm;
 use super::evidence::Evidence;
 use super::flawed::Flawed;
 use super::format;
-use super::job::{Arm, Job};
+use super::job::{Arm, Job, NamedArm};
 use super::lines::Lines;
 use super::score::Score;
 use super::trial::Trial;
@@ -57,22 +56,30 @@ fn add_means(lines: &mut Lines, job: &Job) {
 pub fn report(job: &Job, breakdown: Option<&Breakdown>) -> String {
     let mut lines = Lines::default();
     lines.line(format!("Job {}: {}", job.name, byline(job)));
-    job.moment.into_iter().for_each(|moment| lines.line(moment.sentence() + "."));
+    if let Some(moment) = job.moment {
+        lines.line(moment.sentence() + ".");
+    }
     for arm in &job.arms {
         trials(&mut lines, job, arm);
         totals(&mut lines, job, arm);
         let departures = rules::departures(job, arm);
         lines.gap();
-        rules::verdict(job, &departures).into_iter().for_each(|verdict| lines.line(verdict));
+        if let Some(verdict) = rules::verdict(job, &departures) {
+            lines.line(verdict);
+        }
         departures.iter().for_each(|departure| lines.line(format!("  - {}", departure.sentence())));
     }
     moved_rewards(&mut lines, job);
-    Flawed::of(&job.named_arms(), None).iter().for_each(|flawed| flawed.add_to(&mut lines));
+    if let Some(flawed) = Flawed::of(&job.named_arms(), None) {
+        flawed.add_to(&mut lines);
+    }
     if let Some(breakdown) = &breakdown {
         lines.titled(&breakdown.table());
     }
     lines.gap();
-    edition::official_notice(job).into_iter().for_each(|notice| lines.line(notice));
+    if let Some(notice) = edition::official_notice(job) {
+        lines.line(notice);
+    }
     let unchecked = rules::unchecked(job);
     if !unchecked.is_empty() {
         lines.line("A job's folder cannot show that:");
@@ -107,7 +114,7 @@ pub fn byline(job: &Job) -> String {
     let started = job.started_at().map(|time| time.format("started %Y-%m-%d %H:%M UTC").to_string());
     let took = job.wall_sec().filter(|_| job.is_finished()).map(|it| format!("took {}", format::duration(Some(it))));
     let unfinished = (!job.is_finished()).then(|| "not finished".to_owned());
-    Vec::from_iter([job.derivation(), Some(job.writer()), started, took, unfinished].into_iter().flatten()).join(", ")
+    format::joined([job.derivation(), Some(job.writer()), started, took, unfinished], ", ")
 }
 
 fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
@@ -138,7 +145,10 @@ fn trials(lines: &mut Lines, job: &Job, arm: &Arm) {
 }
 
 fn doubt(trial: &Trial) -> Option<String> {
-    let finding = Evidence::of(trial).finding().filter(|_| trial.is_doubted())?;
+    if !trial.is_doubted() {
+        return None;
+    }
+    let finding = Evidence::of(trial).finding()?;
     let files = if finding.files.is_empty() { String::new() } else { format!(" ({})", format::some(&finding.files)) };
     Some(format::printable(&format!("doubted{files}: {}", finding.reason)))
 }
@@ -184,7 +194,10 @@ fn repeated_gradings(lines: &mut Lines, regraded: &[&Trial]) {
 
 /// What the parents of a fork's trials had paid for by the checkpoint. It was paid once, however many forks there are.
 fn inherited_spend(job: &Job, arm: &Arm) -> Option<String> {
-    let parent = arm.trials.iter().find_map(Trial::parent).filter(|_| job.is(Derivation::Fork))?;
+    if !job.is(Derivation::Fork) {
+        return None;
+    }
+    let parent = arm.trials.iter().find_map(Trial::parent)?;
     Some(format!("{}, paid by {} until {}", format::spend(parent.spend), parent.trial, parent.point))
 }
 
@@ -199,8 +212,8 @@ fn totals(lines: &mut Lines, job: &Job, arm: &Arm) {
     let score = Score::of(&arm.trials);
     let usage = score.spend.usage;
     let solved = &score.solved;
-    let [input, cached, output] = [usage.input_tokens, usage.cached_tokens, usage.output_tokens]
-        .map(|count| if count == 0 { "0".to_owned() } else { format::tokens(count) });
+    let [input, cached, output] =
+        [usage.input_tokens, usage.cached_tokens, usage.output_tokens].map(format::tokens_or_zero);
     let rows = [
         ("Agent", Some(arm.description())),
         ("Provider", arm.describe_providers()),

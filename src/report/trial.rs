@@ -3,7 +3,7 @@
 use super::format;
 use crate::record::{
     CheckpointRecord, CostBasis, End, Failure, Owner, Parent, ProcessReward, Rewards, RoundKind, Span, Spend, Standing,
-    Time, TrialDir, TrialRecord, TrialResult, TrialStatus, TrialView, result_of,
+    StepRecord, Time, TrialDir, TrialRecord, TrialResult, TrialStatus, TrialView, result_of,
 };
 
 #[derive(Clone, Default)]
@@ -94,6 +94,11 @@ impl Trial {
         self.started_at = Some(record.started_at);
     }
 
+    /// Empty without a record, as in Harbor's trials.
+    pub fn steps(&self) -> &[StepRecord] {
+        self.record.as_ref().map_or(&[], |record| &record.steps)
+    }
+
     pub fn is_finished(&self) -> bool {
         self.status.is_finished()
     }
@@ -164,7 +169,7 @@ impl Trial {
 
     /// That of the final gradings. Where the tests' own is not on record, it is that of the whole grading.
     pub fn tests_sec(&self) -> Option<f64> {
-        let own = self.record.iter().flat_map(|record| &record.steps).filter_map(|step| step.tests_sec);
+        let own = self.steps().iter().filter_map(|step| step.tests_sec);
         own.reduce(|a, b| a + b).or_else(|| self.verifier.iter().filter_map(Span::seconds).reduce(|a, b| a + b))
     }
 
@@ -205,11 +210,12 @@ impl Trial {
 
     /// Such as `144 samples, 3 submissions; sample-97 counts, from 8h 05m`. `None` without rounds.
     pub fn rounds(&self) -> Option<String> {
-        let step = self.record.as_ref()?.steps.last().filter(|step| !step.rounds.is_empty())?;
+        let step = self.steps().last().filter(|step| !step.rounds.is_empty())?;
         let count = |kind, noun| format::count(step.rounds_of(kind).count(), noun);
         let best = step.judge.as_ref().and_then(|judge| step.rounds.get(result_of(&step.rounds, judge).index?));
         let best = best.map(|best| format!("; {} counts, from {}", best.name(), format::duration(Some(best.at_sec))));
-        let [samples, submissions] = [count(RoundKind::Sample, "sample"), count(RoundKind::Submission, "submission")];
+        let samples = count(RoundKind::Sample, "sample");
+        let submissions = count(RoundKind::Submission, "submission");
         Some(format!("{samples}, {submissions}{}", best.unwrap_or_default()))
     }
 
@@ -219,7 +225,10 @@ impl Trial {
 
     /// Why the agent's time ended.
     pub fn end(&self) -> Option<&End> {
-        self.record.as_ref().filter(|_| self.cut_sec.is_none())?.steps.last()?.agent_end.as_ref()
+        if self.cut_sec.is_some() {
+            return None;
+        }
+        self.steps().last()?.agent_end.as_ref()
     }
 
     /// How the trial stands, in a word or two.

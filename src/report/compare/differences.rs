@@ -48,9 +48,8 @@ fn between(a: &Entry, b: &Entry) -> Vec<String> {
     if [a, b].iter().all(|entry| entry.job.is(Derivation::Fork)) {
         let [of_a, of_b] = [a, b].map(|entry| forks::points(entry.arm));
         let unshared = Vec::from_iter(of_a.symmetric_difference(&of_b));
-        let warning = || format!("{differ} the checkpoints that they began at: {}", format::some(&unshared));
         if !unshared.is_empty() {
-            warnings.push(warning());
+            warnings.push(format!("{differ} the checkpoints that they began at: {}", format::some(&unshared)));
         }
     }
     let variables = differing_variables(&a.job.variables, &b.job.variables);

@@ -12,10 +12,9 @@ pub use forks::pool_forks;
 pub use paired::{Pair, Paired};
 pub use pool::pool_equal_arms;
 
-use super::breakdown::NamedArm;
-use super::job::Job;
+use super::job::{Job, NamedArm};
 use super::score::{self, Score};
-use super::statistics;
+use super::{format, statistics};
 use crate::error::{Error, Result};
 
 pub struct Comparison<'a> {
@@ -36,10 +35,8 @@ impl<'a> Comparison<'a> {
                 .hint("name two jobs, or one job with several agents"));
         }
         if let Some(name) = baseline {
-            let Some(index) = entries
-                .iter()
-                .position(|entry| entry.name == name || (entry.arm.label.is_some() && entry.arm.name == name))
-            else {
+            let is_named = |entry: &Entry| entry.name == name || (entry.arm.label.is_some() && entry.arm.name == name);
+            let Some(index) = entries.iter().position(is_named) else {
                 let names = Vec::from_iter(entries.iter().map(|entry| format!("{:?}", entry.name))).join(", ");
                 return Err(Error::input(format!("no arm is named {name:?}")).hint(format!("use one of {names}")));
             };
@@ -60,7 +57,9 @@ impl<'a> Comparison<'a> {
         };
         let mut paired = others.iter().map(pair).collect::<Result<Vec<_>>>()?;
         let adjusted = statistics::holm(&Vec::from_iter(paired.iter().map(|it| it.p_value)));
-        paired.iter_mut().zip(adjusted).for_each(|(paired, p)| paired.p_holm = p);
+        for (paired, p) in paired.iter_mut().zip(adjusted) {
+            paired.p_holm = p;
+        }
         let warnings = differences::warnings(baseline, others);
         Ok(Self { entries, paired, warnings, is_by_point })
     }
@@ -73,16 +72,33 @@ impl<'a> Comparison<'a> {
         self.entries.iter().map(|entry| NamedArm { name: &entry.name, job: entry.job, arm: entry.arm }).collect()
     }
 
-    /// With one comparison there is nothing to adjust, and a table leaves the column out.
-    pub fn holm_cell(&self, paired: &Paired) -> String {
-        super::format::or_none((self.paired.len() > 1).then(|| paired.holm_words()))
+    /// The headings of [`Self::contrast_cells`]. `first` stands above the arms' names.
+    pub fn contrast_header(first: &str) -> [&str; 10] {
+        [first, "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses", "Spoiled", "Reading"]
+    }
+
+    pub fn contrast_cells(&self, entry: &Entry, paired: &Paired) -> [String; 10] {
+        // With one comparison there is nothing to adjust, and a table leaves the column out.
+        let holm = (self.paired.len() > 1).then(|| paired.holm_words());
+        [
+            entry.name.clone(),
+            format::signed(paired.mean_difference),
+            paired.interval_words(),
+            paired.p_words(),
+            format::or_none(holm),
+            paired.wins.to_string(),
+            paired.ties.to_string(),
+            paired.losses.to_string(),
+            self.spoiled_cell(entry),
+            paired.reading().to_owned(),
+        ]
     }
 
     /// The trials that the pairs leave out, such as `4 against 0`: first the entry's, then the baseline's.
     pub fn spoiled_cell(&self, entry: &Entry) -> String {
         let own = entry.score.spoiled;
         let of_baseline = self.baseline().score.spoiled;
-        super::format::or_none((own + of_baseline > 0).then(|| format!("{own} against {of_baseline}")))
+        format::or_none((own + of_baseline > 0).then(|| format!("{own} against {of_baseline}")))
     }
 
     pub fn cost_notes(&self) -> Vec<String> {

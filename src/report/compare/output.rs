@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Comparison, Entry, Pair, Paired};
 use crate::error::Result;
@@ -34,24 +34,8 @@ pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
     }
 
     let baseline = &comparison.baseline().name;
-    let contrast = |(entry, paired): (&Entry, &Paired)| {
-        [
-            entry.name.clone(),
-            format::signed(paired.mean_difference),
-            paired.interval_words(),
-            paired.p_words(),
-            comparison.holm_cell(paired),
-            paired.wins.to_string(),
-            paired.ties.to_string(),
-            paired.losses.to_string(),
-            comparison.spoiled_cell(entry),
-            paired.reading().to_owned(),
-        ]
-    };
-    let against = format!("Against {baseline}");
-    let header =
-        [&against, "Difference", "95% interval", "p", "Holm p", "Wins", "Ties", "Losses", "Spoiled", "Reading"];
-    lines.table(header, &[0, 9], &Vec::from_iter(comparison.contrasts().map(contrast)));
+    let contrasts = comparison.contrasts().map(|(entry, paired)| comparison.contrast_cells(entry, paired));
+    lines.table(Comparison::contrast_header(&format!("Against {baseline}")), &[0, 9], &Vec::from_iter(contrasts));
 
     for (entry, paired) in comparison.contrasts().filter(|(_, paired)| paired.wins + paired.losses > 0) {
         let mover = |pair: &Pair| {
@@ -61,7 +45,9 @@ pub fn text(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
         let header = ["Largest movers", baseline, &entry.name, "Difference"];
         lines.table(header, &[0], &Vec::from_iter(paired.movers().into_iter().map(mover)));
     }
-    Flawed::of(&comparison.named_arms(), Some(comparison)).iter().for_each(|flawed| flawed.add_to(&mut lines));
+    if let Some(flawed) = Flawed::of(&comparison.named_arms(), Some(comparison)) {
+        flawed.add_to(&mut lines);
+    }
     if let Some(breakdown) = &breakdown {
         lines.titled(&breakdown.table());
     }
@@ -94,17 +80,16 @@ pub fn json(comparison: &Comparison, breakdown: Option<&Breakdown>) -> String {
 pub fn csv(comparison: &Comparison) -> Result<String> {
     let entries = &comparison.entries;
     let keys = export::metadata_keys(entries.iter().map(|entry| entry.job));
-    let names = entries.iter().map(|entry| entry.name.clone()).chain(keys.iter().map(|key| format!("metadata.{key}")));
-    let moment = comparison.baseline().job.moment;
     let job = comparison.baseline().job;
-    let names =
-        names.chain(moment.map(|_| "at".to_owned())).chain(job.audit.as_ref().map(|_| "audit_findings".to_owned()));
-    let header = ["task".to_owned()].into_iter().chain(names).map(Value::from).collect();
+    let mut header = vec![json!("task")];
+    header.extend(entries.iter().map(|entry| json!(entry.name)));
+    header.extend(keys.iter().map(|key| json!(format!("metadata.{key}"))));
+    header.extend(export::last_headings(job));
     let row = |task: &String| {
         let metadata = json!(entries.iter().find_map(|entry| entry.job.metadata.get(task)));
         let rewards = entries.iter().map(|entry| json!(entry.rewards.get(task)));
         let cells = [json!(task)].into_iter().chain(rewards).chain(keys.iter().map(|key| metadata[key].clone()));
-        cells.chain(moment.map(|moment| json!(moment.argument()))).chain(export::findings_cell(job, task)).collect()
+        cells.chain(export::last_cells(job, task)).collect()
     };
     let tasks: BTreeSet<_> = entries.iter().flat_map(|entry| entry.rewards.keys()).collect();
     sheet([header].into_iter().chain(tasks.into_iter().map(row)))

@@ -73,5 +73,7 @@ fn absorb(pool_job: &mut Job, index: usize, job: &Job, arm: Arm) {
         pool_job.amendments.push(amendment);
     }
     pool.trials.extend(arm.trials);
-    pool_job.metadata = job.metadata.clone().into_iter().chain(std::mem::take(&mut pool_job.metadata)).collect();
+    for (task, metadata) in &job.metadata {
+        pool_job.metadata.entry(task.clone()).or_insert_with(|| metadata.clone());
+    }
 }

@@ -1,8 +1,9 @@
 //! The figure of each arm's mean over the agent's time.
 
 use crate::report::NamedArm;
-use crate::report::chart::{Plane, Scale};
-use crate::report::progress::{Curve, has_interim_rewards};
+use crate::report::chart::Plane;
+use crate::report::curve::Curve;
+use crate::report::progress::has_interim_rewards;
 
 pub struct Curves {
     pub plane: Plane,
@@ -24,9 +25,7 @@ impl Curves {
             return None;
         }
         let curves = Curve::of_all(&arms);
-        let points = || curves.iter().flat_map(Curve::points);
-        let plane =
-            Plane { x: Scale::over(points().map(|it| it.0)), y: Scale::over(points().map(|it| it.1)).rounded() };
+        let plane = Curve::plane(&curves);
         let series = |(arm, curve): (&NamedArm, &Curve)| Series {
             name: arm.name.to_owned(),
             line: plane.steps(&curve.means),

@@ -55,7 +55,10 @@ fn bounded(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
         room = room.saturating_sub(line.chars().count() + "<div></div>".len());
         shown.push(line);
     }
-    shown.extend(Some(lines.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")));
+    let rest = lines.count();
+    if rest > 0 {
+        shown.push(format!("and {rest} more"));
+    }
     shown
 }
 

@@ -5,6 +5,7 @@ use crate::record::{ServiceReadBack, TrialRecord};
 use crate::report::job::Origin;
 use crate::report::trial::Trial;
 use crate::report::{Job, format, rules};
+use crate::task::MAIN_SERVICE;
 
 pub fn of_job(job: &Job) -> Facts {
     let mut facts = Facts::default();
@@ -67,7 +68,7 @@ pub fn of_trial(job: &Job, trial: &Trial) -> Facts {
 
 /// The cells of a trial's row: limits, time limits, networks and stillness.
 pub fn read_back(record: &TrialRecord) -> [String; 4] {
-    let main = record.services.iter().find(|service| service.service == "main");
+    let main = record.services.iter().find(|service| service.service == MAIN_SERVICE);
     let networks = main.map(|main| {
         let names = Vec::from_iter(main.networks.keys().map(String::as_str)).join(", ");
         let fenced = if record.fence.is_empty() { "" } else { ", fenced" };

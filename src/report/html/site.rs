@@ -112,7 +112,7 @@ struct Patch {
 
 impl<'a> TrialPage<'a> {
     fn new(NamedArm { name, job, arm }: &NamedArm<'a>, trial: &'a Trial, title: &'a str) -> Self {
-        let steps = trial.record.iter().flat_map(|record| &record.steps);
+        let steps = trial.steps().iter();
         let leaks = Vec::from_iter(steps.flat_map(|step| &step.leak).map(|leak| leak.call));
         let mut page = Self {
             title,

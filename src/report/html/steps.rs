@@ -37,10 +37,12 @@ pub fn items(chapters: &[Chapter], leaks: &[u64]) -> Vec<Item> {
     let start = chapters.iter().flat_map(|chapter| &chapter.steps).find_map(Step::time);
     let mut items = Vec::new();
     for (chapter, index) in chapters.iter().zip(1..) {
-        items.extend(chapter.name.iter().map(|name| Item::plain("chapter", format!("Step {name} of the task"), "")));
-        items.extend(
-            chapter.fault.iter().map(|fault| Item::plain("bad", "The trajectory cannot be read".into(), fault)),
-        );
+        if let Some(name) = &chapter.name {
+            items.push(Item::plain("chapter", format!("Step {name} of the task"), ""));
+        }
+        if let Some(fault) = &chapter.fault {
+            items.push(Item::plain("bad", "The trajectory cannot be read".into(), fault));
+        }
         if !chapter.solution_output.is_empty() {
             items.push(Item::plain("work", "The solution's output".into(), &chapter.solution_output));
         }
@@ -50,7 +52,8 @@ pub fn items(chapters: &[Chapter], leaks: &[u64]) -> Vec<Item> {
             while let Some(grading) = gradings.next_if(|it| it.at.is_some() && it.at < step.time()) {
                 items.push(Item::of_grading(grading));
             }
-            if std::mem::replace(&mut wake, &step.extra["wake"]) != wake {
+            if step.extra["wake"] != *wake {
+                wake = &step.extra["wake"];
                 let title = format!("Wake {}, in phase {}", wake.as_str().unwrap_or_default(), step.extra["phase"]);
                 items.push(Item { gist: String::new(), ..Item::plain("chapter", title, "") });
             }
@@ -142,5 +145,5 @@ fn figures(step: &Step, start: Option<Time>) -> String {
         tokens("completion_tokens", "out"),
         step.metrics["cost_usd"].as_f64().map(|usd| format::small_cost(Some(usd))),
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join(" · ")
+    format::joined(parts, " · ")
 }

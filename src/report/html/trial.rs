@@ -39,7 +39,7 @@ pub struct WakeView<'a> {
 impl<'a> TrialView<'a> {
     /// The grader's output gets at most `room` characters.
     pub fn new(job: &Job, arm: &'a Arm, trial: &'a Trial, room: usize) -> Self {
-        let steps = trial.record.iter().flat_map(|record| &record.steps);
+        let steps = trial.steps().iter();
         let phases = steps.flat_map(|step| step.phases.iter().map(move |it| PhaseView::new(step, it)));
         let timeline = Timeline::new(trial);
         let provenance = provenance::of_trial(job, trial);
@@ -103,8 +103,10 @@ fn facts(trial: &Trial) -> Facts {
         let outcome = it.error.clone().filter(|_| it.reward.is_none()).unwrap_or_else(|| format::reward(it.reward));
         format!("{}: {outcome}", format::duration(Some(it.at_sec)))
     };
-    let of_own_tests = record.steps.iter().filter(|_| record.regrade.is_none());
-    facts.add("Timed gradings", of_own_tests.flat_map(|step| &step.timed_gradings).map(timed));
+    // Those in a regrade's record are of the old tests.
+    if record.regrade.is_none() {
+        facts.add("Timed gradings", record.steps.iter().flat_map(|step| &step.timed_gradings).map(timed));
+    }
     facts.add("Rounds", trial.rounds());
     facts.add("Time lost", trial.time_lost());
     facts.add("CPU pressure", trial.cpu_pressure().map(format::percent));
@@ -125,7 +127,7 @@ fn prefix(step: &StepRecord) -> String {
 }
 
 fn joined<const N: usize>(parts: [Option<String>; N]) -> String {
-    Vec::from_iter(parts.into_iter().flatten()).join(" · ")
+    format::joined(parts, " · ")
 }
 
 impl<'a> PhaseView<'a> {

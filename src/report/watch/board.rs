@@ -95,11 +95,14 @@ impl Board {
     pub fn load(job: &JobDir, plan: &JobPlan, slurm_has_it: bool) -> Result<Self> {
         let has_runner = job.has_runner();
         let mut board = Self::new(job, plan, has_runner);
-        if !has_runner && board.trials.iter().all(|row| row.stage == Stage::Done) {
+        if has_runner {
+            return Ok(board);
+        }
+        if board.trials.iter().all(|row| row.stage == Stage::Done) {
             board.state = JobState::Finished;
-        } else if !has_runner && slurm_has_it {
+        } else if slurm_has_it {
             board.state = JobState::Queued;
-        } else if !has_runner {
+        } else {
             board.parked_reason = parked_reason(job)?;
             board.state = if board.parked_reason.is_some() { JobState::Parked } else { JobState::Dead };
         }
@@ -114,19 +117,12 @@ impl Board {
             state: JobState::Running,
             parked_reason: None,
             is_on_slurm: plan.slurm_array.is_some(),
-            trials: plan
-                .trials
-                .iter()
-                .map(|planned| Row {
-                    label: plan.label(planned),
-                    pricing: plan.pricing(planned),
-                    likely_sec: plan.likely_sec.get(&planned.task).copied(),
-                    ..Row::queued(planned)
-                })
-                .collect(),
+            trials: plan.trials.iter().map(|planned| Row::queued(plan, planned)).collect(),
             warnings: Vec::new(),
         };
-        (0..board.trials.len()).for_each(|index| board.refresh(index, attended));
+        for index in 0..board.trials.len() {
+            board.refresh(index, attended);
+        }
         board
     }
 
@@ -155,8 +151,10 @@ impl Board {
 
     /// `None` unless the job runs.
     pub(super) fn likely_left_sec(&self) -> Option<f64> {
+        if self.state != JobState::Running {
+            return None;
+        }
         time_left::estimate(&Vec::from_iter(self.trials.iter().filter_map(Row::progress)))
-            .filter(|_| self.state == JobState::Running)
     }
 
     /// In the plan's order.
@@ -185,9 +183,18 @@ impl Board {
 }
 
 impl Row {
-    fn queued(planned: &PlannedTrial) -> Self {
+    fn queued(plan: &JobPlan, planned: &PlannedTrial) -> Self {
         let PlannedTrial { name, task, arm, attempt, .. } = planned.clone();
-        Self { name, task, arm, attempt, ..Self::default() }
+        Self {
+            name,
+            task,
+            arm,
+            attempt,
+            label: plan.label(planned),
+            pricing: plan.pricing(planned),
+            likely_sec: plan.likely_sec.get(&planned.task).copied(),
+            ..Self::default()
+        }
     }
 
     pub fn is_running(&self) -> bool {

@@ -99,10 +99,10 @@ impl Display {
     }
 
     fn refresh(&mut self) -> Instant {
-        self.attended.retain(|&index| {
+        for &index in &self.attended {
             self.board.refresh(index, true);
-            self.board.trials[index].stage != Stage::Done
-        });
+        }
+        self.attended.retain(|&index| self.board.trials[index].stage != Stage::Done);
         Instant::now()
     }
 

@@ -7,7 +7,7 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use super::board::{Board, JobState, Row, Totals};
 use super::text::{self, printable};
 use crate::record::Stage;
-use crate::report::cost;
+use crate::report::{cost, format};
 
 /// Columns are given up before trials' names get shorter than this.
 const MIN_NAME_WIDTH: usize = 16;
@@ -35,7 +35,7 @@ const ARM: Column = left("ARM", 0, 6, |row| Some(truncate_str(&printable(&row.ar
 const PHASE: Column = right("PHASE", 0, 3, |row| (row.phase > 0).then(|| row.phase.to_string()));
 const WAKES: Column = right("WAKES", 0, 4, |row| (row.wakes > 0).then(|| row.wakes.to_string()));
 const TOKENS: Column = right("TOKENS", 0, 5, |row| Some(row.spend.usage.total()).filter(|n| *n > 0).map(text::tokens));
-const COST: Column = right("COST", 6, 0, |row| row.spend.cost_usd.map(|cost| format!("${cost:.2}")));
+const COST: Column = right("COST", 6, 0, |row| row.spend.cost_usd.map(|cost| format::cost(Some(cost))));
 const MEMORY: Column = right("MEM", 5, 1, |row| row.memory_bytes.map(text::bytes));
 
 const IN_FLIGHT: &[Column] = &[
@@ -112,7 +112,7 @@ pub fn status_lines(board: &Board, width: usize) -> Vec<String> {
     lines.extend(summary(board, width));
     let folder = printable(&board.job.real_path().to_string_lossy());
     let on = if board.is_on_slurm { " --on slurm" } else { "" };
-    let resume = format!("To go on: lhtb-docker resume {}{on}", shlex::try_quote(&folder).unwrap_or_default());
+    let resume = format!("To go on: lhtb-docker resume {}{on}", format::quoted(&folder));
     match (board.state, &board.parked_reason) {
         (JobState::Dead, _) => lines.extend(["Its runner ended without parking it.".to_owned(), resume]),
         (_, Some(reason)) => lines.extend([format!("Parked: {}", printable(reason)), resume]),
@@ -142,8 +142,8 @@ fn table(board: &Board, columns: &[Column], rows: &[&Row], width: usize) -> Vec<
     let used = |columns: &[(&Column, usize)], gap: usize| columns.iter().map(|(_, own)| own + gap).sum::<usize>();
 
     // A task's name is enough for `logs` where the task has one trial.
-    let mut tasks = HashSet::new();
-    let one_each = board.trials.iter().all(|row| tasks.insert(&row.task));
+    let tasks: HashSet<_> = board.trials.iter().map(|row| &row.task).collect();
+    let one_each = tasks.len() == board.trials.len();
     let name = |row: &Row| printable(if one_each { &row.task } else { &row.name });
     let longest = board.trials.iter().map(|row| measure_text_width(&name(row))).fold("TRIAL".len(), usize::max);
     while columns.len() > 1 && used(&columns, 1) + longest.min(MIN_NAME_WIDTH) > width {
@@ -161,7 +161,7 @@ fn table(board: &Board, columns: &[Column], rows: &[&Row], width: usize) -> Vec<
         }
         line.trim_end().to_owned()
     };
-    let body = rows.iter().map(|row| line(&name(row), &|column| (column.cell)(row).unwrap_or_else(|| "-".into())));
+    let body = rows.iter().map(|row| line(&name(row), &|column| format::or_none((column.cell)(row))));
     std::iter::once(line("TRIAL", &|column| column.title.into())).chain(body).collect()
 }
 

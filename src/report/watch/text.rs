@@ -1,6 +1,7 @@
 //! Figures in a few columns.
 
 use crate::record::Spend;
+use crate::report::format::cost;
 pub use crate::report::format::{count, printable, words};
 
 pub fn duration(seconds: f64) -> String {
@@ -17,11 +18,17 @@ pub fn tokens(count: u64) -> String {
 
 /// The end of a list of figures; empty when no model was called.
 pub fn spend(spend: Spend) -> String {
-    let tokens =
-        Some(spend.usage.total()).filter(|count| *count > 0).map(|count| format!(", {} tokens", tokens(count)));
-    let unmetered =
-        Some(spend.unmetered.requests).filter(|count| *count > 0).map(|count| format!(", {count} unmetered"));
-    [tokens, spend.cost_usd.map(|cost| format!(", ${cost:.2}")), unmetered].into_iter().flatten().collect()
+    let mut words = String::new();
+    if spend.usage.total() > 0 {
+        words += &format!(", {} tokens", tokens(spend.usage.total()));
+    }
+    if spend.cost_usd.is_some() {
+        words += &format!(", {}", cost(spend.cost_usd));
+    }
+    if spend.unmetered.requests > 0 {
+        words += &format!(", {} unmetered", spend.unmetered.requests);
+    }
+    words
 }
 
 /// The end of a list of figures.

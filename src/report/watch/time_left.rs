@@ -15,12 +15,18 @@ pub fn estimate(trials: &[Progress]) -> Option<f64> {
     for trial in trials {
         if let Progress::Running { likely_sec, spent_sec, budget_sec } = *trial {
             let most = budget_sec.map_or(f64::INFINITY, |budget| budget - spent_sec);
-            ends.push(lengths.left_sec(likely_sec, spent_sec).or((most == 0.0).then_some(0.0))?.min(most));
+            let left = match lengths.left_sec(likely_sec, spent_sec) {
+                Some(left) => left,
+                None if most == 0.0 => 0.0,
+                None => return None,
+            };
+            ends.push(left.min(most));
         }
     }
     for trial in trials {
         if let Progress::Waiting { likely_sec, spent_sec } = *trial {
-            *ends.iter_mut().min_by(|one, other| one.total_cmp(other))? += lengths.left_sec(likely_sec, spent_sec)?;
+            let first_free = ends.iter_mut().min_by(|one, other| one.total_cmp(other))?;
+            *first_free += lengths.left_sec(likely_sec, spent_sec)?;
         }
     }
     ends.into_iter().reduce(f64::max)

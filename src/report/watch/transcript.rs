@@ -47,15 +47,21 @@ impl Transcript {
         for (step, path) in self.files() {
             let Some(metadata) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
             if self.opened.insert((path.clone(), std::os::unix::fs::MetadataExt::ino(&metadata))) {
-                self.current.take().map_or(Ok(()), |source| source.close(out))?;
+                self.close_current(out)?;
                 self.current = Some(Source::open(step.as_deref(), &path, self, out)?);
             }
         }
         if last {
-            self.current.take().map_or(Ok(()), |source| source.close(out))?;
+            self.close_current(out)?;
         }
-        self.current.as_mut().map_or(Ok(()), |source| source.print(out))?;
+        if let Some(source) = &mut self.current {
+            source.print(out)?;
+        }
         out.flush()
+    }
+
+    fn close_current(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.current.take().map_or(Ok(()), |source| source.close(out))
     }
 
     /// The files that may hold the agent's output, in the order of writing, each with the name of its step.
