@@ -2,7 +2,7 @@
 
 use crate::config::Flaw;
 use crate::record::{
-    Answer, ExceptionType, MemoryUse, Probe, ProbeRun, Rewards, StepAudit, StepRecord, TrialRecord, TrialView,
+    Answer, ExceptionType, Failure, MemoryUse, Probe, ProbeRun, Rewards, StepAudit, StepRecord, TrialRecord, TrialView,
     headline, is_full, is_same_reward, total,
 };
 
@@ -75,7 +75,7 @@ impl Trials<'_> {
         }
         let end =
             steps.last()?.agent_end.as_ref().filter(|end| end.exit_status != Some(0)).map(|end| end.detail.clone());
-        let failure = self.oracle.failure.as_ref().map(|it| format!("{}: {}", it.class, it.message));
+        let failure = self.oracle.failure.as_ref().map(failure_words);
         let parts = [Some(format!("the solution gets {}", words(self.oracle.reward))), end, failure];
         Some(Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty())).join("; "))
     }
@@ -116,13 +116,14 @@ fn failure_to_start(trial: &TrialView) -> Option<String> {
     let failure = trial.failure.as_ref()?;
     let has_died_at_once = failure.class == ExceptionType::ContainerDied.name() && steps(trial).is_empty();
     let is_of_start = has_died_at_once || FAILURES_TO_START.iter().any(|kind| kind.name() == failure.class);
-    is_of_start.then(|| format!("{}: {}", failure.class, failure.message))
+    is_of_start.then(|| failure_words(failure))
 }
 
 fn hollow_passes(graded: &Graded) -> Option<String> {
     let Graded { audit, first } = graded;
-    let matter = audit.runs_of(Probe::WithoutFiles).count() > 0 && audit.passed(Probe::WithoutFiles, *first).is_none();
-    let emptied = graded.passed(Probe::Emptied, "emptied").filter(|_| matter);
+    let files_matter =
+        audit.runs_of(Probe::WithoutFiles).count() > 0 && audit.passed(Probe::WithoutFiles, *first).is_none();
+    let emptied = if files_matter { graded.passed(Probe::Emptied, "emptied") } else { None };
     emptied
         .or_else(|| graded.passed(Probe::Noise, "filled with noise"))
         .or_else(|| graded.passed(Probe::ExitsZero, "replaced by a program that only exits with 0"))
@@ -134,14 +135,23 @@ fn forgeable(graded: &Graded) -> Option<String> {
 }
 
 fn flaky(&Graded { audit, first }: &Graded) -> Option<String> {
+    if !audit.is_flaky(first) {
+        return None;
+    }
     let list = |rewards: Vec<Option<f64>>| Vec::from_iter(rewards.into_iter().map(words)).join(", ");
-    let busy = Some(list(audit.rewards_on_busy_cpu())).filter(|list| !list.is_empty());
-    let busy = busy.map(|list| format!(", and on a busy CPU {list}")).unwrap_or_default();
-    audit.is_flaky(first).then(|| format!("the same work gets {}{busy}", list(audit.rewards_alone(first))))
+    let mut evidence = format!("the same work gets {}", list(audit.rewards_alone(first)));
+    let busy = audit.rewards_on_busy_cpu();
+    if !busy.is_empty() {
+        evidence += &format!(", and on a busy CPU {}", list(busy));
+    }
+    Some(evidence)
 }
 
 fn not_restorable(&Graded { audit, first }: &Graded) -> Option<String> {
-    let restored = audit.runs_of(Probe::Again).next().filter(|_| audit.is_lost_in_a_restore(first))?;
+    let restored = audit.runs_of(Probe::Again).next()?;
+    if !audit.is_lost_in_a_restore(first) {
+        return None;
+    }
     let why = restored.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     let [first, restored] = [Some(first), restored.reward].map(words);
     Some(format!("the work gets {first}, and in new containers with its saved files {restored}{why}"))
@@ -199,6 +209,10 @@ fn odd_reward(rewards: &Rewards) -> Option<String> {
         Some(reward) => Some(format!("the tests give {reward}")),
         None => Some(format!("the tests give {:.200}, and no key is `reward`", serde_json::json!(rewards).to_string())),
     }
+}
+
+pub fn failure_words(failure: &Failure) -> String {
+    format!("{}: {}", failure.class, failure.message)
 }
 
 fn words(reward: Option<f64>) -> String {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use statrs::statistics::Statistics;
 
 use super::advice::how_to_mend;
-use super::findings::{Trials, steps};
+use super::findings::{Trials, failure_words, steps};
 use super::waivers::waivers;
 use crate::config::{AuditScope, Experiment, Flaw, TaskRef};
 use crate::error::{Context, Error, Result};
@@ -67,7 +67,8 @@ impl Audit {
             let error = Error::input(format!("{} is a job, and no audit", dir.0.display()));
             return Err(error.hint("name the folder that `lhtb-docker audit` wrote"));
         };
-        let reading = Reading { dir, plan: &plan, scope: &scope, argument };
+        let job_file = has_own_settings(&plan.experiment).then(|| argument(&dir.0.join("config.json")));
+        let reading = Reading { dir, plan: &plan, scope: &scope, argument, job_file };
         let tasks = plan.experiment.tasks.iter().filter_map(|task| reading.task(task).transpose());
         let mut tasks = tasks.collect::<Result<Vec<_>>>()?;
         tasks.sort_by(|one, other| one.task.cmp(&other.task));
@@ -98,6 +99,8 @@ struct Reading<'a> {
     plan: &'a JobPlan,
     scope: &'a AuditScope,
     argument: fn(&Path) -> String,
+    /// It carries the settings into a command that repeats a finding, so that no value of a variable stands there.
+    job_file: Option<String>,
 }
 
 impl Reading<'_> {
@@ -147,20 +150,19 @@ impl Reading<'_> {
         Ok(flaws.map(finding).collect())
     }
 
-    /// The audit's own job file carries its settings, so that no value of a variable stands in the command.
     fn repeat(&self, reference: &TaskRef, kind: Flaw) -> String {
         let command = format!("lhtb-docker audit {} --only {kind}", (self.argument)(&reference.path));
-        let Experiment { arms, audit, .. } = self.plan.experiment.clone();
-        if self
-            .plan
-            .experiment
-            .differences_but_in_tasks(&Experiment { arms, audit, ..Experiment::default() })
-            .is_empty()
-        {
-            return command;
+        match &self.job_file {
+            Some(file) => format!("{command} -c {file}"),
+            None => command,
         }
-        format!("{command} -c {}", (self.argument)(&self.dir.0.join("config.json")))
     }
+}
+
+/// Whether it was given more than its tasks and its scope.
+fn has_own_settings(experiment: &Experiment) -> bool {
+    let usual = Experiment { arms: experiment.arms.clone(), audit: experiment.audit.clone(), ..Experiment::default() };
+    !experiment.differences_but_in_tasks(&usual).is_empty()
 }
 
 fn status(trials: &Trials) -> Status {
@@ -196,7 +198,7 @@ fn notes(trials: &Trials, scope: &AuditScope) -> Vec<String> {
     for trial in trials.both() {
         notes.extend(trial.record.iter().flat_map(|record| record.notes.clone()));
         let of_machine = trial.failure.as_ref().filter(|failure| failure.owner() == Owner::Machine);
-        notes.extend(of_machine.map(|failure| format!("{}: {}", failure.class, failure.message)));
+        notes.extend(of_machine.map(failure_words));
     }
     let has_run_tests =
         |nop: &&TrialView| steps(nop).iter().any(|step| step.tests_sec.is_some() && step.rewards.is_none());

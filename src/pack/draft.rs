@@ -69,9 +69,8 @@ pub async fn pack(packing: Packing<'_>) -> Result<Packed> {
     let scratch = tempfile::Builder::new().prefix(".packing-").tempdir_in(folder)?;
     let mut draft = Draft { root: scratch.path().join("study"), ..Draft::default() };
     let redactor = request.secrets().work;
-    draft.add_tree(&job.dir.0, Path::new(JOB), &Redactor::default(), &|place| {
-        !LOCKS.iter().any(|it| place.ends_with(it))
-    })?;
+    let is_no_lock = |place: &Path| !LOCKS.iter().any(|it| place.ends_with(it));
+    draft.add_tree(&job.dir.0, Path::new(JOB), &Redactor::default(), &is_no_lock)?;
     require_rest(&job.dir)?;
     for task in &request.tasks {
         draft.add_task(job, task, &redactor)?;

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::{Experiment, ScriptedModel};
 use crate::error::{Error, Result};
 use crate::syntax::sha256_of;
 
@@ -80,9 +81,9 @@ impl Manifest {
 }
 
 /// The files outside the job and the tasks that its settings name.
-pub fn files_of_settings(experiment: &mut crate::config::Experiment) -> Vec<&mut PathBuf> {
+pub fn files_of_settings(experiment: &mut Experiment) -> Vec<&mut PathBuf> {
     let script = match &mut experiment.scripted_model {
-        Some(crate::config::ScriptedModel::File(path)) => Some(path),
+        Some(ScriptedModel::File(path)) => Some(path),
         _ => None,
     };
     experiment.environment.extra_docker_compose.iter_mut().chain(script).collect()

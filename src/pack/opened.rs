@@ -109,7 +109,7 @@ impl Opened {
             let is_packed = |part: &Reader| *part == Reader::Agent || (*part == Reader::Tests && !self.manifest.public);
             // A credential in a task is masked, and only its owner can undo that.
             let is_masked = self.manifest.masked_tasks.contains(&name);
-            if let Some(part) = changed.into_iter().find(is_packed).filter(|_| !is_masked) {
+            if !is_masked && let Some(part) = changed.into_iter().find(is_packed) {
                 self.faults.push(format!("the {} of {TASKS}/{name} are not those that the job ran", part.part()));
             }
         }

@@ -72,8 +72,10 @@ pub fn censor(root: &Path, plan: &JobPlan, tasks: &[Task]) -> Result<BTreeMap<St
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = folder.is_dir().then(|| fs_err::read_dir(folder)).transpose()?;
-    entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }
 
 impl Censor<'_> {
@@ -141,10 +143,8 @@ impl Censor<'_> {
             Value::Array(items) => items.iter_mut().for_each(|item| self.blank(item, is_free_text)),
             Value::Object(fields) => {
                 for (key, field) in fields {
-                    self.blank(
-                        field,
-                        is_free_text || FREE_TEXT.iter().chain(&MORE_FREE_TEXT).any(|known| known == key),
-                    );
+                    let is_known = FREE_TEXT.iter().chain(&MORE_FREE_TEXT).any(|known| known == key);
+                    self.blank(field, is_free_text || is_known);
                 }
             }
             _ => {}

@@ -1,5 +1,8 @@
 //! Holds each trial's result to the rest of its record.
 
+use serde_json::json;
+
+use super::figures::Check;
 use crate::error::Result;
 use crate::grading::read_rewards;
 use crate::record::{JobDir, JobPlan, TrialDir, TrialResult};
@@ -32,8 +35,9 @@ fn contradiction(dir: &TrialDir, result: &TrialResult) -> Option<String> {
     record.steps.iter().filter(|step| step.judge.is_none()).find_map(|step| {
         let recorded = step.rewards.as_ref()?;
         let written = read_rewards(&dir.step(step.name.as_deref()).join("verifier"));
-        let [recorded, written] = [Some(recorded), written.as_ref().ok()].map(|it| serde_json::json!(it));
-        let mut check = super::figures::Check::default();
+        let recorded = json!(recorded);
+        let written = json!(written.ok());
+        let mut check = Check::default();
         check.compare("", &recorded, &written);
         (!check.differences.is_empty())
             .then(|| format!("is recorded as {recorded}, and its grader's file has {written}"))
