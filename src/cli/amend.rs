@@ -5,8 +5,7 @@ use std::process::ExitCode;
 
 use super::consent::{agrees, list_variables};
 use super::flags::HostFlags;
-use super::messages::{print_answer, print_warnings, say};
-use super::runner::as_argument;
+use super::messages::{as_argument, print_answer, print_warnings, say};
 use crate::config::{Override, Overrides};
 use crate::error::{Error, Result};
 use crate::job::{Amending, Overruling, RulingRequest, Wishes};
@@ -79,7 +78,7 @@ async fn change_plan(args: Args) -> Result<()> {
     let wishes = Wishes { rerun, replace, drop, variables: variable, rebuild, flags };
     let amending = Amending::draft(job.clone(), &wishes, &say).await?;
     let review = amending.review()?;
-    print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+    print_warnings(&review.warnings);
     if amending.changes().is_empty() {
         say(NOTHING_TO_AMEND);
         return Ok(());

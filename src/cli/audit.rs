@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use super::consent::agree_to_variables;
 use super::flags::{self, SelectFlags};
-use super::messages::{print_answer, print_warnings, say};
-use super::runner::{self, as_argument};
+use super::messages::{as_argument, print_answer, print_warnings, say};
+use super::runner;
 use super::setting_flags::{OfJob, SettingFlags};
 use super::slurm::PlaceFlags;
 use crate::audit::{Audit, waivers};
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let names = Vec::from_iter(loaded.tasks.iter().map(|task| task.dir_name.clone()));
     let request = Request::new(loaded);
     let review = request.review()?;
-    print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+    print_warnings(&review.warnings);
     agree_to_variables(&review, args.yes)?;
     let request = request.into_update_of_audit(&flags, &say).await?;
     let conclude = |dir: &JobDir| conclude(dir, Some(&names), &args.form);
@@ -106,10 +106,14 @@ impl Args {
         let mut flags = self.select.overrides();
         flags.paths.extend(self.folders.clone());
         flags.agents.push("oracle".to_owned());
-        flags.agents.extend(scope.covers_any(&Flaw::OF_NO_WORK).then(|| "nop".to_owned()));
+        if scope.covers_any(&Flaw::OF_NO_WORK) {
+            flags.agents.push("nop".to_owned());
+        }
         let name = usual_name(&flags, &scope);
         // The job file may be that of the audit whose finding is repeated, with that audit's name.
-        flags.job.extend((!scope.only.is_empty()).then(|| Override::new("--only", "job_name", name.as_str())));
+        if !scope.only.is_empty() {
+            flags.job.push(Override::new("--only", "job_name", name.as_str()));
+        }
         flags.job.extend(self.job.given.clone());
         flags.usual_job_name = Some(name);
         Overrides { audit: Some(scope), ..flags }
@@ -122,12 +126,12 @@ fn usual_name(flags: &Overrides, scope: &AuditScope) -> String {
     let of_paths = flags.paths.iter().chain(&flags.job_files).filter_map(|path| of_path(path));
     let subject = flags.named.datasets.iter().chain(&flags.named.tasks).cloned().chain(of_paths).next();
     let subject = subject.unwrap_or_else(|| "tasks".to_owned()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let ending = match scope {
-        AuditScope { only, .. } if !only.is_empty() => {
-            chrono::Local::now().format("__%Y-%m-%d__%H-%M-%S%3f").to_string()
-        }
-        AuditScope { is_quick: true, .. } => "__quick".to_owned(),
-        _ => String::new(),
+    let ending = if !scope.only.is_empty() {
+        chrono::Local::now().format("__%Y-%m-%d__%H-%M-%S%3f").to_string()
+    } else if scope.is_quick {
+        "__quick".to_owned()
+    } else {
+        String::new()
     };
     format!("audit__{subject:.40}{ending}")
 }

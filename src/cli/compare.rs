@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::report::{Form, Output, announce};
+use super::messages::print_warnings;
+use super::output::{Form, Output, announce};
 use crate::error::Result;
 use crate::report::compare::{Comparison, output, pool_equal_arms, pool_forks};
 use crate::report::paper::Paper;
@@ -29,7 +30,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let (jobs, warnings) = if args.pool { pool_equal_arms(jobs) } else { (pool_forks(jobs), Vec::new()) };
     let mut comparison = Comparison::new(&jobs, args.baseline.as_deref())?;
     comparison.warnings.extend(warnings);
-    super::messages::print_warnings(&comparison.warnings);
+    print_warnings(&comparison.warnings);
     let arms = comparison.named_arms();
     let breakdown = args.output.breakdown(&arms)?;
     let breakdown = breakdown.as_ref();

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use super::flags;
-use super::messages::print_warnings;
-use super::runner::{self, as_argument};
+use super::messages::{as_argument, print_warnings};
+use super::runner;
 use crate::config::{Override, Overrides, Preset, settings, var};
 use crate::demo;
 use crate::error::Result;
@@ -75,7 +75,9 @@ async fn show_regrade(job: StoredJob, flags: Overrides, quiet: bool) -> Result<E
     }
     let tasks = demo::unpack_stricter_task().await?;
     let dir = job.new_folder(None, &name)?;
-    let [job_argument, tasks_argument, name] = [&job.dir.0, &tasks, &name.into()].map(|it| as_argument(it));
+    let job_argument = as_argument(&job.dir.0);
+    let tasks_argument = as_argument(&tasks);
+    let name = as_argument(name.as_ref());
     eprintln!("\nThe agents' work is kept. Now {} gets a stricter test, and no agent runs again:", demo::REGRADED_TASK);
     eprintln!("  lhtb-docker regrade {job_argument} -p {tasks_argument} --job-name {name}");
     let flags = Overrides { paths: vec![tasks], ..flags };

@@ -1,15 +1,10 @@
 //! The flags of the commands that start from a job's checkpoints.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::flags::HostFlags;
-use super::runner;
-use super::setting_flags::{OfSchedule, SettingFlags};
-use super::slurm::PlaceFlags;
-use crate::config::Overrides;
+use super::run_flags::RunFlags;
 use crate::error::Result;
-use crate::job::{Request, StoredJob};
+use crate::job::StoredJob;
 use crate::record::{CheckpointRecord, JobDir};
 use crate::syntax::{Field, Warnings};
 
@@ -34,35 +29,16 @@ pub struct NewJobFlags {
     /// The new job's folder is DIR/NAME [default: beside the old one]
     #[arg(short = 'o', long, value_name = "DIR")]
     jobs_dir: Option<PathBuf>,
-    /// Show no progress
-    #[arg(short, long)]
-    quiet: bool,
     #[command(flatten)]
-    schedule: SettingFlags<OfSchedule>,
-    #[command(flatten)]
-    host: HostFlags,
-    #[command(flatten)]
-    place: PlaceFlags,
+    pub run: RunFlags,
 }
 
 impl NewJobFlags {
     pub fn folder(&self, parent: &StoredJob, command: &str) -> Result<JobDir> {
-        self.place.is_slurm()?;
+        self.run.place.is_slurm()?;
         let now = chrono::Local::now().format("%Y-%m-%d__%H-%M-%S");
         let name = self.job_name.clone().unwrap_or_else(|| format!("{:.40}__{command}__{now}", parent.plan.name));
         let name = Field::new("--job-name", &name.into(), &Warnings::default()).folder_name()?;
         parent.new_folder(self.jobs_dir.as_deref(), &name)
-    }
-
-    pub fn overrides(&self) -> Overrides {
-        Overrides { job: self.schedule.given.clone(), ..self.host.overrides() }
-    }
-
-    pub async fn run(&self, request: Request) -> Result<ExitCode> {
-        super::messages::print_warnings(&request.host.warnings);
-        if self.place.is_slurm()? {
-            return self.place.submit(request, self.host.env_file.as_deref()).await;
-        }
-        runner::run_to_end(request, self.quiet).await
     }
 }

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         work.start = Some(job.checkpoint(trial, &point)?.1);
     }
     if work.start.is_none() && !args.all {
-        print_warnings(&["what the agent found at its start was not saved, so the task's set-up is listed too".into()]);
+        print_warnings(["what the agent found at its start was not saved, so the task's set-up is listed too"]);
     }
     let checkpoint = &work.checkpoint;
     let snapshot = &work.snapshot;

@@ -41,10 +41,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let parent = StoredJob::open(args.point.job)?;
     let kwargs = kwargs(&args.effort, &args.kwargs);
     let agents = Vec::from_iter(args.agent);
-    let flags = Overrides { agents, models: args.model, kwargs, paths: args.path, ..args.new.overrides() };
+    let flags = Overrides { agents, models: args.model, kwargs, paths: args.path, ..args.new.run.overrides() };
     let trial = parent.plan.find_trial(&args.point.trial)?;
     let fork = Fork { parent: &parent, trial, point: &args.point.at, attempts: args.n_attempts };
     let request = fork.write(args.new.folder(&parent, "fork")?, &flags)?;
-    print_warnings(&Vec::from_iter(fork.old_code_warning(&request)));
-    args.new.run(request).await
+    print_warnings(fork.old_code_warning(&request));
+    args.new.run.start(request).await
 }

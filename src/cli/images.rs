@@ -104,7 +104,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         print_table(&report);
     }
     for check in &checks {
-        check.as_ref().map_or_else(print_error, |check| print_warnings(&check.warnings));
+        match check {
+            Ok(check) => print_warnings(&check.warnings),
+            Err(error) => print_error(error),
+        }
     }
     Ok(if all_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -117,7 +120,7 @@ async fn pin(store: &Store, images: &[JobImage]) -> Result<ExitCode> {
     for pinned in store.pin(&names).await? {
         let earlier = pinned.replaces.map(|earlier| format!(" (was {earlier})")).unwrap_or_default();
         println!("{} {}{earlier}", pinned.name, pinned.identity);
-        print_warnings(pinned.warning.as_slice());
+        print_warnings(pinned.warning);
     }
     Ok(ExitCode::SUCCESS)
 }

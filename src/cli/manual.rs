@@ -103,7 +103,9 @@ fn row(arg: &Arg) -> String {
     let mut parts = Vec::from_iter(arg.get_help().map(ToString::to_string));
     if arg.get_action().takes_values() {
         let values = Vec::from_iter(arg.get_possible_values().iter().map(|value| value.get_name().to_owned()));
-        parts.extend((!values.is_empty()).then(|| format!("[one of: {}]", values.join(", "))));
+        if !values.is_empty() {
+            parts.push(format!("[one of: {}]", values.join(", ")));
+        }
         parts.extend(arg.get_default_values().first().map(|value| format!("[default: {}]", value.display())));
     }
     let cells = [format!("`{}{arg}`", short.unwrap_or_default()), parts.join(" ")];

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::runner::{as_argument, summarise};
+use super::messages::as_argument;
+use super::runner::summarise;
 use crate::error::{Error, Result};
 use crate::record::JobDir;
 use crate::report::{count, printable};
@@ -25,10 +26,10 @@ pub fn run(Args { shards, into }: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let causes = missing.iter().map(|it| {
-        let why = it
-            .part
-            .as_ref()
-            .map_or("its shard was not given".to_owned(), |part| format!("unfinished in {}", part.display()));
+        let why = match &it.part {
+            Some(part) => format!("unfinished in {}", part.display()),
+            None => "its shard was not given".to_owned(),
+        };
         printable(&format!("{} (arm {}, attempt {}): {why}", it.trial.task, it.trial.arm, it.trial.attempt))
     });
     let error = Error::failed(format!("the merged job lacks {}, counted as 0", count(missing.len(), "trial")));

@@ -1,8 +1,11 @@
 //! What commands print.
 
+use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::report::quoted;
 
 pub fn print_error(error: &Error) {
     eprintln!("error: {}", error.message);
@@ -14,7 +17,7 @@ pub fn print_error(error: &Error) {
     }
 }
 
-pub fn print_warnings(warnings: &[String]) {
+pub fn print_warnings(warnings: impl IntoIterator<Item = impl Display>) {
     for warning in warnings {
         eprintln!("warning: {warning}");
     }
@@ -35,4 +38,11 @@ pub fn print_bytes(bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// A folder as the user would type it here.
+pub fn as_argument(folder: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let folder = folder.strip_prefix(here).ok().filter(|path| path.parent().is_some()).unwrap_or(folder);
+    quoted(&folder.to_string_lossy())
 }

@@ -35,7 +35,7 @@ pub async fn run(Args { job, output, images, public, path, env_file }: Args) -> 
     let job = &StoredJob::open(job)?;
     let flags = &Overrides { paths: path, env_file, ..Overrides::default() };
     let packed = pack(Packing { job, flags, output: &output, has_images: images, is_public: public }).await?;
-    print_warnings(&Vec::from_iter(packed.warnings.iter().map(|warning| printable(warning))));
+    print_warnings(packed.warnings.iter().map(|warning| printable(warning)));
     if !packed.left_out.is_empty() {
         let places = some(&Vec::from_iter(packed.left_out.keys()));
         say(&printable(&format!("Left out, as its manifest.json explains: {places}")));

@@ -12,6 +12,7 @@ use crate::config::Preset;
 use crate::engine::Engine;
 use crate::error::{Error, Kind, Result};
 use crate::image::Store;
+use crate::job::Request;
 use crate::preflight::{Finding, Preflight, Status, check_engine, rehearse};
 use crate::report::{count, printable};
 use crate::sandbox::docker::images;
@@ -41,7 +42,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(loaded) => {
             findings.extend(loaded.warnings.iter().map(|warning| Finding::warning("settings", warning, None)));
-            let preflight = Preflight::new(loaded, args.job.shard)?;
+            let shape = loaded.check_shape();
+            let preflight = Preflight::new(Request::new(loaded).narrowed_to(args.job.shard)?, shape);
             let (of_settings, of_machine) =
                 tokio::join!(preflight.check_settings(), preflight.check_machine(engine.as_ref(), true));
             findings.extend(of_settings.into_iter().chain(of_machine));

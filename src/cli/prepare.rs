@@ -48,7 +48,11 @@ pub async fn prepare(request: &Request, engine: &Engine, store: &Store, wanted: 
         ready.push(runtime.describe());
     }
     let outcomes = images::obtain_all(store, wanted, &say).await;
-    let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).map(print_error).count();
+    let mut failures = 0;
+    for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+        print_error(error);
+        failures += 1;
+    }
     if failures > 0 {
         return Err(Error::failed(format!("{failures} of {} could not be had", count(wanted.len(), "image"))));
     }

@@ -36,15 +36,15 @@ pub struct Args {
 
 pub async fn run(Args { job, path, trial, at, n_attempts, yes, new }: Args) -> Result<ExitCode> {
     let parent = StoredJob::open(job)?;
-    let flags = Overrides { paths: path, ..new.overrides() };
+    let flags = Overrides { paths: path, ..new.run.overrides() };
     let trials = match trial {
         Some(wanted) => std::slice::from_ref(parent.plan.find_trial(&wanted)?),
         None => &parent.plan.trials[..],
     };
     let mut regrade = Regrade::plan(&parent, trials, &at, new.folder(&parent, "regrade")?, &flags)?;
     let review = regrade.review()?;
-    print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+    print_warnings(&review.warnings);
     agree_to_variables(&review, yes)?;
     regrade.repeat(n_attempts);
-    new.run(regrade.write()?).await
+    new.run.start(regrade.write()?).await
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::HostFlags;
+use super::messages::print_warnings;
 use super::setting_flags::{OfContainers, SettingFlags};
 use crate::config::{self, Arm, Overrides, Templates};
 use crate::error::{Error, Result};
@@ -49,9 +50,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let leave = if experiment.allow_host_access { "reaches the host" } else { "needs --allow-host-access" };
     let reach = Vec::from_iter(project.host_reach().iter().map(|finding| format!("{leave}: {finding}")));
-    super::messages::print_warnings(
-        &[&host.warnings, &job_warnings, &task.warnings, project.warnings(), &reach].concat(),
-    );
+    print_warnings([&host.warnings, &job_warnings, &task.warnings, project.warnings(), &reach].concat());
     std::io::stdout().write_all(project.to_yaml()?.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -56,27 +56,29 @@ pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
     }
     let pilot = args.like.clone().map(|folder| report::Job::read(&JobDir(folder))).transpose()?;
     let likely_sec = pilot.as_ref().map(report::likely_sec).transpose()?.unwrap_or_default();
+    let request_of = |loaded| Request { likely_sec, ..Request::new(loaded) }.narrowed_to(args.job.shard);
     if args.dry_run {
         let all_tasks = loaded.tasks.clone();
-        let request = Request { likely_sec, ..Request::new(loaded) };
-        return dry_run(request, &all_tasks, pilot.as_ref(), &args).await;
+        return dry_run(request_of(loaded)?, &all_tasks, pilot.as_ref(), &args).await;
     }
     let quiet = loaded.quiet;
     let is_slurm = args.place.is_slurm()?;
     // It keeps a login over ssh open for the runner.
     let mut _engine = None;
     let request = if preset == Preset::Run {
-        let request = Request { likely_sec, ..Request::new(loaded) }.narrowed_to(args.job.shard)?;
+        let request = request_of(loaded)?;
         let review = request.review()?;
         request.check_budgets()?;
-        print_warnings(&Vec::from_iter(review.warnings.iter().cloned()));
+        print_warnings(&review.warnings);
         agree_to_variables(&review, args.job.yes)?;
         request
     } else {
-        let mut preflight = Preflight::new(loaded, args.job.shard)?;
-        preflight.request.likely_sec = likely_sec;
+        let shape = loaded.check_shape();
+        let preflight = Preflight::new(request_of(loaded)?, shape);
         // What is wrong with the tasks is for the checks to list, all of it at once.
-        preflight.request.review().map_or(Ok(()), |review| agree_to_variables(&review, args.job.yes))?;
+        if let Ok(review) = preflight.request.review() {
+            agree_to_variables(&review, args.job.yes)?;
+        }
         // Each node prepares its own engine, and the machine that submits need not have one.
         if is_slurm {
             require(preflight.check_settings().await)?;
@@ -91,10 +93,14 @@ pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
     runner::run_to_end(request, quiet).await
 }
 
-async fn dry_run(request: Request, all_tasks: &[Task], pilot: Option<&report::Job>, args: &Args) -> Result<ExitCode> {
-    let mut request = request.narrowed_to(args.job.shard)?;
+async fn dry_run(
+    mut request: Request,
+    all_tasks: &[Task],
+    pilot: Option<&report::Job>,
+    args: &Args,
+) -> Result<ExitCode> {
     request.check_budgets()?;
-    print_warnings(&Vec::from_iter(request.review_tasks()?.warnings));
+    print_warnings(request.review_tasks()?.warnings);
     // Under Slurm the engines that count are the nodes'.
     if !args.place.is_slurm()? {
         match Engine::connect().await {
@@ -105,7 +111,7 @@ async fn dry_run(request: Request, all_tasks: &[Task], pilot: Option<&report::Jo
                 }
             }
             Err(error) if request.depends_on_engine() => {
-                print_warnings(&[format!("heredocs, runtimes and CDI devices are not checked: {error}")]);
+                print_warnings([format!("heredocs, runtimes and CDI devices are not checked: {error}")]);
             }
             Err(_) => {}
         }

@@ -1,14 +1,13 @@
 //! What every command that runs a job does: signals, the live display, the summary and the exit status.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::sync::CancellationToken;
 
-use super::messages::{print_error, say};
+use super::messages::{as_argument, print_error, say};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::job::{Job, Request};
@@ -68,13 +67,6 @@ pub fn summarise(dir: &JobDir) -> Result<()> {
     let _ = std::io::stdout().write_all(report::summary(dir)?.as_bytes());
     say(&format!("For more: lhtb-docker report {}", as_argument(&dir.0)));
     Ok(())
-}
-
-/// A folder as the user would type it here.
-pub fn as_argument(folder: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    let folder = folder.strip_prefix(here).ok().filter(|path| path.parent().is_some()).unwrap_or(folder);
-    shlex::try_quote(&folder.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 /// The first Ctrl-C or SIGTERM cancels the token, and the second ends the program.

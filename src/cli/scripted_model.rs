@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::runner::INTERRUPTED;
 use crate::error::Result;
 use crate::gateway::scripted::{Script, ScriptedModel};
 
@@ -24,5 +25,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let model = ScriptedModel::start(Script { log: args.log, ..script }, args.listen).await?;
     println!("{}", model.base_url());
     tokio::signal::ctrl_c().await?;
-    Ok(ExitCode::from(130))
+    Ok(INTERRUPTED.into())
 }

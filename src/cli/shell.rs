@@ -63,7 +63,7 @@ async fn visit(throwaway: &Throwaway, checkpoint: &CheckpointRecord, snapshot: S
         let commands = Vec::from_iter(checkpoint.processes.iter().map(|process| format!("`{:.60}`", process.command)));
         warnings.push(format!("a checkpoint holds no processes, and these were alive: {}", some(&commands)));
     }
-    print_warnings(&Vec::from_iter(warnings.iter().map(|warning| printable(warning))));
+    print_warnings(warnings.iter().map(|warning| printable(warning)));
 
     let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     if has_terminal && args.command.is_empty() {

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::messages::print_answer;
-use super::runner::as_argument;
+use super::messages::{as_argument, print_answer};
 use crate::error::Result;
-use crate::report::Reading;
 use crate::report::show::Explanation;
 use crate::report::side_by_side::SideBySide;
+use crate::report::{Reading, quoted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.json { only.json() } else { only.text() }
     } else {
         let name = naming.short_name(found[0]);
-        let next = format!("lhtb-docker show {job} {}", shlex::try_quote(&name).unwrap_or_default());
+        let next = format!("lhtb-docker show {job} {}", quoted(&name));
         let all = SideBySide { trials, next };
         if args.json { all.json() } else { all.text() }
     };

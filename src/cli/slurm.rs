@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::flags::HostFlags;
-use super::messages::{print_warnings, say};
-use super::runner::{INTERRUPTED, as_argument, on_interrupt, open, run_and_show, summarise};
+use super::messages::{as_argument, print_error, print_warnings, say};
+use super::runner::{INTERRUPTED, on_interrupt, open, run_and_show, summarise};
 use crate::error::{Error, Result};
 use crate::job::slurm::{Commands, SbatchFlags, Submitted};
 use crate::job::{Request, slurm};
@@ -60,7 +60,7 @@ impl PlaceFlags {
 
     pub async fn submit(&self, request: Request, env_file: Option<&Path>) -> Result<ExitCode> {
         let flags = SbatchFlags(&self.sbatch);
-        print_warnings(&flags.check()?);
+        print_warnings(flags.check()?);
         let dir = request.dir.clone();
         let at_once = request.schedule.concurrency;
         match slurm::submit(request, &commands(env_file, flags)?, flags).await? {
@@ -90,7 +90,7 @@ fn commands(env_file: Option<&Path>, flags: SbatchFlags) -> Result<Commands> {
 fn announce(submitted: &Submitted, at_once: usize) {
     let Submitted { ids, cluster, trials, left_for_later, warning } = submitted;
     println!("{}", ids.join("\n"));
-    print_warnings(warning.as_slice());
+    print_warnings(warning);
     let (arrays, for_the_rest) = ids.split_at(ids.len() - usize::from(*left_for_later > 0));
     let array = format!("array{} {}", if arrays.len() > 1 { "s" } else { "" }, arrays.join(", then "));
     let place = cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
@@ -121,8 +121,8 @@ fn note_parking(dir: &JobDir, trial: Option<String>, error: &Error) {
 
 pub async fn run_element(ElementArgs { job, first, host }: ElementArgs) -> Result<ExitCode> {
     let index: Option<usize> = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|id| id.parse().ok());
-    let index =
-        first + index.ok_or_else(|| Error::input("only Slurm runs this command").hint("use `run --on slurm`"))?;
+    let index = index.ok_or_else(|| Error::input("only Slurm runs this command").hint("use `run --on slurm`"))?;
+    let index = first + index;
     let dir = JobDir(job);
     let plan = dir.required_plan()?;
     let interrupt = on_interrupt()?;
@@ -138,7 +138,9 @@ pub async fn run_element(ElementArgs { job, first, host }: ElementArgs) -> Resul
         Ok(failed) => Ok(u8::from(failed > 0).into()),
         Err(Halt::Interrupted) => Ok(INTERRUPTED.into()),
         Err(Halt::ParkJob(reason)) => {
-            slurm::cancel_waiting(&plan).await.unwrap_or_else(|error| super::messages::print_error(&error));
+            if let Err(error) = slurm::cancel_waiting(&plan).await {
+                print_error(&error);
+            }
             Err(reason)
         }
         Err(halt) => Err(halt.into_error()),

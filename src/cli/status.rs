@@ -40,9 +40,11 @@ async fn load_board(job: &JobDir) -> Result<Board> {
 
 /// None if `folder` is a job itself.
 fn jobs_in(folder: &JobDir) -> Vec<JobDir> {
+    if folder.plan_path().exists() {
+        return Vec::new();
+    }
     let entries = walkdir::WalkDir::new(&folder.0).min_depth(1).max_depth(1).sort_by_file_name().into_iter().flatten();
-    let jobs = entries.map(|entry| JobDir(entry.into_path())).filter(|job| job.plan_path().is_file());
-    if folder.plan_path().exists() { Vec::new() } else { jobs.collect() }
+    entries.map(|entry| JobDir(entry.into_path())).filter(|job| job.plan_path().is_file()).collect()
 }
 
 /// One job that cannot be read does not hide the others.
@@ -51,7 +53,7 @@ async fn list(jobs: &[JobDir], as_json: bool) -> Result<ExitCode> {
     for job in jobs {
         match load_board(job).await {
             Ok(board) => boards.push(board),
-            Err(error) => print_warnings(&[error.to_string()]),
+            Err(error) => print_warnings([error]),
         }
     }
     let document = || serde_json::json!({"format": FORMAT, "jobs": Vec::from_iter(boards.iter().map(Board::json))});

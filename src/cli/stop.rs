@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::messages::say;
-use super::runner::as_argument;
+use super::messages::{as_argument, say};
 use crate::error::{Error, Result};
 use crate::job::StoredJob;
 use crate::record::TrialStatus;

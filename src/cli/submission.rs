@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let names = Vec::from_iter(links.iter().map(|link| link.to_string_lossy()));
         warnings.push(printable(&format!("these links are left out: {}", some(&names))));
     }
-    print_warnings(&warnings);
+    print_warnings(warnings);
     print_answer(&format!("{}\n", args.output.join(&submission.folder).display()))?;
     say("Nothing was uploaded. The agent's logs may reveal solutions, so read them before you publish them.");
     Ok(ExitCode::SUCCESS)

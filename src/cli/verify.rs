@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::consent::{agree_to_variables, agrees};
-use super::messages::{print_answer, print_warnings, say};
-use super::runner::{self, as_argument};
+use super::messages::{as_argument, print_answer, print_error, print_warnings, say};
+use super::runner;
 use super::unpack::{reaches_of, require_sound};
 use crate::config::Overrides;
 use crate::error::{Error, Result};
@@ -56,8 +56,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     if !opened.unchecked_tasks().is_empty() {
         answer +=
-            &(printable(&format!("These tasks cannot be held to their digests: {}", some(opened.unchecked_tasks())))
-                + "\n");
+            &printable(&format!("These tasks cannot be held to their digests: {}", some(opened.unchecked_tasks())));
+        answer.push('\n');
     }
     print_answer(&answer)?;
     if !args.regrade {
@@ -97,7 +97,7 @@ async fn regrade(opened: Opened, scratch: &Path, args: &Args) -> Result<Option<J
     match runner::run_and_show(running, &interrupt, args.quiet).await {
         Ok(_) => Job::read(&dir).map(Some),
         Err(halt) => {
-            super::messages::print_error(&halt.into_error());
+            print_error(&halt.into_error());
             Ok(None)
         }
     }

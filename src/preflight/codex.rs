@@ -59,13 +59,16 @@ fn shortened_tasks(request: &Request, arm: &Arm, options: &CodexOptions) -> Opti
             && budgets.any(|budget| budget.is_none_or(|budget| limit < budget))
     };
     let names = Vec::from_iter(request.tasks.iter().filter(is_cut).map(|task| &task.dir_name));
+    if names.is_empty() {
+        return None;
+    }
     let message = format!(
         "LOOPX_SCHEDULER_TIMEOUT_SEC ends the only phase of {} after {} s, before the agent's time is up",
         some(&names),
         limit.as_secs_f64()
     );
     let fix = "unset it, and `scheduler_timeout_sec` in the job file, to give each task all of its time";
-    (!names.is_empty()).then(|| Finding::warning("clock", message, Some(fix)))
+    Some(Finding::warning("clock", message, Some(fix)))
 }
 
 /// LoopX's stop packets have no cadence, which a scheduler that looked for one first would take for an error.

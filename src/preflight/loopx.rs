@@ -48,8 +48,11 @@ pub async fn check(engine: &Engine, experiment: &Experiment, staged: Option<(Run
 
 fn needs(options: &CodexOptions) -> Vec<Need> {
     let settings = profile_settings(options).into_iter().map(|it| Need { command: "configure-goal", words: it.words });
-    let envelope = Need { command: "heartbeat-prompt", words: "--turn-envelope".to_owned() };
-    settings.chain(options.turn_envelope.then_some(envelope)).collect()
+    let mut needs = Vec::from_iter(settings);
+    if options.turn_envelope {
+        needs.push(Need { command: "heartbeat-prompt", words: "--turn-envelope".to_owned() });
+    }
+    needs
 }
 
 async fn require(engine: &Engine, runtime: &Runtime, image: &str, need: &Need) -> Result<()> {

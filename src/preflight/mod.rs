@@ -13,10 +13,8 @@ pub use machine::check_engine;
 pub use rehearsal::rehearse;
 
 use crate::compose::CheckedProject;
-use crate::config::Loaded;
 use crate::error::Result;
 use crate::job::Request;
-use crate::record::Shard;
 
 pub struct Preflight {
     pub request: Request,
@@ -26,10 +24,9 @@ pub struct Preflight {
 }
 
 impl Preflight {
-    pub fn new(loaded: Loaded, shard: Option<Shard>) -> Result<Self> {
-        let shape = loaded.check_shape();
-        let request = Request::new(loaded).narrowed_to(shard)?;
+    /// `shape` says whether the checkout is the one that the job expects.
+    pub fn new(request: Request, shape: Result<()>) -> Self {
         let projects = request.tasks.iter().map(|task| request.projects(task)).collect();
-        Ok(Self { request, shape, projects })
+        Self { request, shape, projects }
     }
 }

@@ -88,14 +88,15 @@ impl Preflight {
                 }
                 Err(error) => Finding::failed("model", error),
             };
-            match groups.iter_mut().find(|(known, _)| (&known.message, &known.fix) == (&finding.message, &finding.fix))
-            {
+            match groups.iter_mut().find(|(known, _)| known.message == finding.message && known.fix == finding.fix) {
                 Some((_, arms)) => arms.push(arm),
                 None => groups.push((finding, vec![arm])),
             }
         }
         if groups.len() > 1 {
-            groups.iter_mut().for_each(|(finding, arms)| finding.message += &format!(", for {}", arms.join(", ")));
+            for (finding, arms) in &mut groups {
+                finding.message += &format!(", for {}", arms.join(", "));
+            }
         }
         Ok(groups.into_iter().map(|(finding, _)| finding).collect())
     }
