@@ -5,13 +5,13 @@ use super::pins::{LOCK_FILE, Pin};
 use super::reference::{Reference, is_digest};
 use super::{Check, DEMO_BASE, Image, Status, Store, demo};
 use crate::engine::ImageFacts;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::fetch::{Cache, Workshop, short_hash};
 
 /// LoopX's namespace for images that are built on the spot. Anyone could claim it in a registry.
 const LOCAL_NAMESPACE: &str = "lhtb-local/";
 const CANNOT_PULL: &str = "cannot pull";
-const PULL_HINT: &str = "check the name and `docker login`, or bring the image in with `docker load`";
+pub(super) const PULL_HINT: &str = "check the name and `docker login`, or bring the image in with `docker load`";
 
 enum Location {
     Present(ImageFacts),
@@ -19,17 +19,6 @@ enum Location {
     Untagged(ImageFacts),
     /// With the digest to pull, if there is one.
     Absent(Option<String>),
-}
-
-/// What `Store::pin` recorded for one tag.
-pub struct Pinned {
-    pub name: String,
-    /// A digest, or the ID of a local image.
-    pub identity: String,
-    /// The earlier pin, if it was another.
-    pub replaces: Option<String>,
-    pub warning: Option<String>,
-    pin: Pin,
 }
 
 /// Of an error, or of the exception that it became.
@@ -202,7 +191,7 @@ impl Store {
 
     /// The digests under which a local image came from a registry. The containerd store gives one to every image, so
     /// there it counts only if it is the `pinned` one or the registry knows it.
-    async fn digests_in_registry(
+    pub(super) async fn digests_in_registry(
         &self,
         reference: &Reference,
         local: Option<&ImageFacts>,
@@ -219,59 +208,13 @@ impl Store {
         digests
     }
 
-    async fn local(&self, name: &str) -> Result<Option<ImageFacts>> {
+    pub(super) async fn local(&self, name: &str) -> Result<Option<ImageFacts>> {
         let local = self.engine.image(name).await?;
         if local.is_none() && name.starts_with(LOCAL_NAMESPACE) {
             return Err(Error::rejected("it is not in the engine, and no recipe builds it for this task")
                 .hint("build it yourself, or use a checkout of LHTB that has the task's tests/"));
         }
         Ok(local)
-    }
-
-    /// Records in the lock file what each tag names now. Nothing is pulled, and nothing is written on a failure.
-    pub async fn pin(&self, names: &[String]) -> Result<Vec<Pinned>> {
-        let mut tags = Vec::new();
-        for name in names.iter().filter(|name| *name != DEMO_BASE && !is_digest(name)) {
-            let reference = Reference::parse(name)?;
-            if reference.digest.is_none() && !tags.contains(&reference) {
-                tags.push(reference);
-            }
-        }
-        let pinning =
-            tags.iter().map(|tag| async { self.pin_tag(tag).await.context(|| format!("cannot pin {}", tag.tagged())) });
-        let pinned = futures::future::try_join_all(pinning).await?;
-        self.pins.save_with(pinned.iter().map(|pinned| (pinned.name.clone(), pinned.pin.clone())))?;
-        Ok(pinned)
-    }
-
-    async fn pin_tag(&self, reference: &Reference) -> Result<Pinned> {
-        let name = reference.tagged();
-        let local = self.local(&name).await?;
-        let local_digests = self.digests_in_registry(reference, local.as_ref(), None).await;
-        let mut warning = None;
-        let pin = match &local {
-            Some(facts) if local_digests.is_empty() => {
-                Pin { digest: None, id: Some(facts.id.clone()), content: Some(facts.content.clone()) }
-            }
-            _ => {
-                let digest = match (self.registries.digest(reference).await, local_digests.first()) {
-                    (Ok(digest), _) => digest,
-                    (Err(error), Some(digest)) => {
-                        warning = Some(format!("{name} is pinned as it was last pulled: {error}"));
-                        digest.clone()
-                    }
-                    (Err(error), None) => return Err(error.hint(PULL_HINT)),
-                };
-                let (id, content) =
-                    self.engine.image(&reference.at(&digest)).await?.map(|it| (it.id, it.content)).unzip();
-                Pin { digest: Some(digest), id, content }
-            }
-        };
-        let is_another = |earlier: &&Pin| earlier.content.is_none() || earlier.content != pin.content;
-        let earlier =
-            self.pins.get(&name).map(|(earlier, _)| earlier).filter(is_another).map(|it| it.identity().to_owned());
-        let identity = pin.identity().to_owned();
-        Ok(Pinned { name, replaces: earlier.filter(|earlier| *earlier != identity), identity, warning, pin })
     }
 }
 

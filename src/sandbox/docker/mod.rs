@@ -1,5 +1,6 @@
 //! Sandboxes as Compose projects on a Docker engine.
 
+mod binds;
 mod blueprint;
 mod bridge;
 pub mod conditions;
@@ -20,8 +21,9 @@ mod sandboxes;
 mod session;
 mod stream;
 
+pub use binds::check_binds;
 pub use blueprint::Blueprint;
-pub use engine_setup::{EngineSetup, check_binds};
+pub use engine_setup::EngineSetup;
 pub use fence::GatewayAccess;
 pub use images::is_image_of_verifier;
 pub use sandboxes::DockerSandboxes;
