@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerUpdateBody, EventMessage};
+use bollard::models::{ContainerStatsResponse, ContainerUpdateBody, EventMessage};
 use bollard::query_parameters::{
     ContainerArchiveInfoOptions, EventsOptions, LogsOptions, RemoveContainerOptions, StatsOptions,
     StopContainerOptions, TopOptions,
@@ -100,8 +100,7 @@ impl Engine {
 
     /// Memory in use, without the cache that the kernel can drop.
     pub async fn memory_in_use(&self, id: &str) -> Option<u64> {
-        let options = StatsOptions { stream: false, one_shot: true };
-        let memory = self.docker.stats(id, Some(options)).next().await?.ok()?.memory_stats?;
+        let memory = self.stats(id).await?.memory_stats?;
         let details = memory.stats.unwrap_or_default();
         let cache = details.get("total_inactive_file").or(details.get("inactive_file"));
         Some(memory.usage?.saturating_sub(cache.copied().unwrap_or_default()))
@@ -109,9 +108,13 @@ impl Engine {
 
     /// How many more processes and threads its limit allows, if it has one.
     pub async fn free_processes(&self, id: &str) -> Option<u64> {
-        let options = StatsOptions { stream: false, one_shot: true };
-        let processes = self.docker.stats(id, Some(options)).next().await?.ok()?.pids_stats?;
+        let processes = self.stats(id).await?.pids_stats?;
         Some(processes.limit.filter(|&limit| limit > 0)?.saturating_sub(processes.current?))
+    }
+
+    async fn stats(&self, id: &str) -> Option<ContainerStatsResponse> {
+        let options = StatsOptions { stream: false, one_shot: true };
+        self.docker.stats(id, Some(options)).next().await?.ok()
     }
 
     pub async fn limit_processes(&self, id: &str, limit: i64) -> Result<()> {

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::archive::streamed;
+use super::archive::{CHUNK_BYTES, streamed};
+use super::inspect::variables;
 use super::{Engine, Labels, Tree, call, classify, found};
 use crate::error::{Error, Result};
 use crate::syntax::Vars;
@@ -38,9 +39,8 @@ impl Engine {
         Ok(found(call(|| self.docker.inspect_image(name)).await)?.map(|image| {
             let content = content_digest(&image);
             let config = image.config.unwrap_or_default();
-            let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
             ImageFacts {
-                env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+                env: variables(config.env.as_deref()),
                 content,
                 id: image.id.unwrap_or_default(),
                 repo_digests: image.repo_digests.unwrap_or_default(),
@@ -84,7 +84,7 @@ impl Engine {
 
     /// Returns the IDs of those that have no name in the tar.
     pub async fn load_images(&self, tar: &Path) -> Result<Vec<String>> {
-        let body = ReaderStream::with_capacity(tokio::fs::File::open(tar).await?, 256 << 10);
+        let body = ReaderStream::with_capacity(tokio::fs::File::open(tar).await?, CHUNK_BYTES);
         let docker = self.patient();
         let options = ImportImageOptions { quiet: true, ..Default::default() };
         let events: Vec<_> = docker.import_image_stream(options, body, None).try_collect().await.map_err(classify)?;

@@ -104,7 +104,6 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         }
     };
     let capabilities = |names: &Option<Vec<String>>| names.iter().flatten().map(|name| capability(name)).collect();
-    let variables = config.env.iter().flatten().filter_map(|entry| entry.split_once('='));
     let writable = container.mounts.iter().flatten().filter(|point| point.rw != Some(false));
     let writable_volumes = writable.filter_map(|point| point.name.clone().zip(point.destination.clone())).collect();
     ServiceFacts {
@@ -126,9 +125,15 @@ fn facts(container: api::ContainerInspectResponse) -> ServiceFacts {
         added_capabilities: capabilities(&host.cap_add),
         dropped_capabilities: capabilities(&host.cap_drop),
         privileged: host.privileged.unwrap_or_default(),
-        env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        env: variables(config.env.as_deref()),
         open_files: open_files(&host),
     }
+}
+
+/// The engine lists them as `NAME=VALUE`.
+pub(super) fn variables(entries: Option<&[String]>) -> Vars {
+    let pairs = entries.unwrap_or_default().iter().filter_map(|entry| entry.split_once('='));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
 /// No limit is -1 to the engine, and the highest number to the kernel.

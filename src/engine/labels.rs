@@ -19,6 +19,11 @@ pub const SHARED_LABEL: &str = "lhtb-docker.shared";
 
 pub type Labels = BTreeMap<String, String>;
 
+/// The labels of an object that belongs to no job.
+pub fn shared_as(purpose: &str) -> Labels {
+    Labels::from([(SHARED_LABEL.to_owned(), purpose.to_owned())])
+}
+
 pub struct Object {
     pub id: String,
     pub name: String,

@@ -41,14 +41,14 @@ pub use images::ImageFacts;
 pub use inspect::Endpoint;
 pub use inspect::{ServiceFacts, Status, describe_mount, is_anonymous};
 pub use labels::{
-    JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL,
+    JOB_DIR_LABEL, JOB_LABEL, Labelled, Labels, Object, ROLE_LABEL, SERVICE_LABEL, SHARED_LABEL, TRIAL_LABEL, shared_as,
 };
 pub use networks::{Network, NewNetwork};
 pub use proxies::{Proxies, proxy_credentials};
 pub use service::{Limits, NewService};
-pub use tool::ToolContainer;
+pub use tool::{NEVER_STARTED, ToolContainer};
 pub use tree::Tree;
-pub use unused::RELAY;
+pub use unused::{FILLER, READER, RELAY};
 
 use crate::error::{Error, Kind, Result};
 
@@ -164,7 +164,7 @@ fn classify(error: ApiError) -> Error {
 }
 
 /// Turns "no such object" into `None`.
-fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind == Kind::NotFound => Ok(None),
         other => other.map(Some),

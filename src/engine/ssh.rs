@@ -31,6 +31,8 @@ const OPTIONS: [&str; 6] = [
 const FIND_SOCKET: &str = "docker context inspect --format '{{.Endpoints.docker.Host}}'";
 /// It follows whatever the user's start-up files print.
 const LOGGED_IN: &str = "lhtb-docker-is-logged-in";
+/// Our end of the forwarding, in the tunnel's folder.
+const SOCKET: &str = "docker.sock";
 const WITHOUT_SIGNALS: &str = "trap '' INT TERM; exec ssh \"$@\"";
 const PATIENCE: Duration = Duration::from_secs(60);
 const PATIENCE_WITH_QUESTIONS: Duration = Duration::from_secs(300);
@@ -66,7 +68,7 @@ impl Tunnel {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.folder.path().join("docker.sock")
+        self.folder.path().join(SOCKET)
     }
 
     async fn forward(url: &Url) -> Result<Self> {
@@ -98,7 +100,7 @@ impl Tunnel {
                 .hint("add the path of the engine's socket to the address"));
         };
 
-        let forwarding = format!("{}:{far_socket}", folder.path().join("docker.sock").display());
+        let forwarding = format!("{}:{far_socket}", folder.path().join(SOCKET).display());
         let tunnel = Self { forwarding, control_path, is_users_master, folder, _session: session };
         let output = run(&mut tunnel.ask_master("forward").into()).await?;
         if output.status.success() { Ok(tunnel) } else { Err(failure(&output.stderr)) }

@@ -10,13 +10,16 @@ use super::{Engine, Labels, Limits, call, classify, labels, repeat};
 use crate::compose::NO_DNS;
 use crate::error::{Error, Result};
 
+/// The command of a container that is made only to reach its files.
+pub const NEVER_STARTED: &str = "/never-started";
+
 /// A container of our own, with no capability and no network unless it asks for them.
 #[derive(Default)]
 pub struct ToolContainer {
     pub image: String,
     pub command: Vec<String>,
     pub labels: Labels,
-    /// Volume names and where they are mounted, writable.
+    /// Volume names and where they are mounted: writable, unless the place ends in `:ro`.
     pub volumes: Vec<(String, String)>,
     /// The ID of the one network that it joins. No outside name resolves there.
     pub network: Option<String>,

@@ -9,10 +9,8 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
-use super::Archive;
+use super::archive::{Archive, CHUNK_BYTES};
 use crate::error::Result;
-
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// Everything belongs to root unless `give` says otherwise, and links are never followed.
 #[derive(Clone, Default)]
@@ -134,6 +132,7 @@ impl Node {
             Content::Bytes(bytes) => (EntryType::Regular, bytes.len() as u64),
             Content::Link(_) => (EntryType::Symlink, 0),
         };
+        // Not the header of `Archive`: these bytes are hashed into the names of images and volumes.
         let mut header = tar::Header::new_gnu();
         header.set_entry_type(kind);
         header.set_size(size);

@@ -4,13 +4,15 @@ use std::collections::HashSet;
 
 use bollard::query_parameters::{ListContainersOptions, ListImagesOptions, RemoveImageOptions};
 
-use super::labels::{filters, object};
+use super::labels::{filters, object, shared_as};
 use super::{Engine, Labelled, Labels, SHARED_LABEL, SLOW_CALL, call, classify, found};
 use crate::error::{Context, Result};
 
 /// The values of [`SHARED_LABEL`] on tool containers, with the seconds that each may take.
 /// Anybody's container inherits the other values from our images.
-const CHORES: [(&str, i64); 4] = [("reader", 60), ("filler", SLOW_CALL.as_secs() as i64), ("class", 600), (RELAY, 60)];
+const CHORES: [(&str, i64); 4] = [(READER, 60), (FILLER, SLOW_CALL.as_secs() as i64), ("class", 600), (RELAY, 60)];
+pub const READER: &str = "reader";
+pub const FILLER: &str = "filler";
 /// One that has started removes itself.
 pub const RELAY: &str = "relay";
 /// An image that a user builds on one of ours inherits the label, but has another name.
@@ -59,8 +61,9 @@ impl Engine {
     }
 }
 
+/// Matches whatever is shared, for any purpose.
 fn shared() -> Labels {
-    Labels::from([(SHARED_LABEL.to_owned(), String::new())])
+    shared_as("")
 }
 
 fn is_abandoned(labels: &Labels, age_sec: i64) -> bool {
@@ -73,7 +76,7 @@ mod tests {
 
     #[test]
     fn neither_a_chore_under_way_nor_a_users_container_is_abandoned() {
-        let abandoned = |value: &str, age| is_abandoned(&Labels::from([(SHARED_LABEL.into(), value.into())]), age);
+        let abandoned = |value: &str, age| is_abandoned(&shared_as(value), age);
         assert!(abandoned("reader", 70) && !abandoned("reader", 50) && abandoned("filler", 4000));
         assert!(!abandoned("filler", 3000) && !abandoned("base", 4000) && !abandoned("build", 4000));
     }

@@ -32,14 +32,14 @@ impl Package {
     }
 }
 
-/// The packages of `packages.txt` that belong to any of `sets`.
-pub fn packages(sets: &[&str]) -> Vec<Package> {
+/// The packages of `packages.txt` that belong to `set`.
+pub fn packages(set: &str) -> Vec<Package> {
     let rows = include_str!("packages.txt").lines().filter(|line| !line.starts_with('#'));
     rows.filter_map(|row| {
         let [name, version, build, subdir, sha256, member_of] = row.split(' ').collect::<Vec<_>>()[..] else {
             panic!("a row of packages.txt has six fields: {row}")
         };
-        member_of.split(',').any(|set| sets.contains(&set)).then_some(Package { name, version, build, subdir, sha256 })
+        member_of.split(',').any(|it| it == set).then_some(Package { name, version, build, subdir, sha256 })
     })
     .collect()
 }

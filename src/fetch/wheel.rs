@@ -123,7 +123,7 @@ impl Pip<'_> {
         if environment.iter().chain(&settings).any(is_socks) {
             // Pip comes without it.
             let target = conda::Target { folder: scratch.to_owned(), prefix: String::new(), keep: |_| true };
-            conda::install(self.cache, &conda::packages(&["socks"]), target, self.progress).await?;
+            conda::install(self.cache, &conda::packages("socks"), target, self.progress).await?;
             socks_library = Some(scratch.join("site-packages"));
         }
         let mut pip = self.launch(&environment, socks_library)?;

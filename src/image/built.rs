@@ -6,7 +6,7 @@ use super::context::{Plan, Upload};
 use super::dockerfile::Heredoc;
 use super::log::Log;
 use super::{Check, Image, Source, Status, Store};
-use crate::engine::{EngineInfo, Labels, NewImage, SHARED_LABEL};
+use crate::engine::{EngineInfo, NewImage, shared_as};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{blocking, short_hash};
 
@@ -94,7 +94,7 @@ impl Store {
             target: plan.target.clone(),
             network: plan.network.clone(),
             platform: self.platform.clone(),
-            labels: Labels::from([(SHARED_LABEL.to_owned(), "build".to_owned())]),
+            labels: shared_as("build"),
             buildkit: plan.needs.buildkit || !upload.hides_dockerfile,
         };
         let uses_buildkit = image.buildkit;

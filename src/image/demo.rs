@@ -23,7 +23,7 @@ const ETC: &[(&str, &str)] = &[
 ];
 
 pub(super) fn content_hash() -> String {
-    let sums = conda::packages(&["base"]).into_iter().map(|package| package.sha256);
+    let sums = conda::packages("base").into_iter().map(|package| package.sha256);
     short_hash(sums.chain([LAYOUT]).chain(SETTINGS.iter().copied()).chain(ETC.iter().map(|(_, text)| *text)))
 }
 
@@ -43,7 +43,7 @@ pub async fn ensure(engine: &Engine, progress: Progress<'_>) -> Result<ImageFact
     progress(&format!("assembling {DEMO_BASE}"));
     let root = workshop.folder().to_owned();
     let target = conda::Target { folder: root.join("usr"), prefix: "/usr".to_owned(), keep: is_needed };
-    conda::install(&cache, &conda::packages(&["base"]), target, progress).await?;
+    conda::install(&cache, &conda::packages("base"), target, progress).await?;
     let files = blocking(move || lay_out(&root)).await?;
     let labels = format!("LABEL {SHARED_LABEL}=base {CONTENT_LABEL}={}", content_hash());
     engine

@@ -9,7 +9,7 @@ use crate::error::{Error, Kind, Result};
 use crate::fetch::{Cache, Workshop, short_hash};
 
 /// LoopX's namespace for images that are built on the spot. Anyone could claim it in a registry.
-const LOCAL_NAMESPACE: &str = "lhtb-local/";
+pub(super) const LOCAL_NAMESPACE: &str = "lhtb-local/";
 const CANNOT_PULL: &str = "cannot pull";
 pub(super) const PULL_HINT: &str = "check the name and `docker login`, or bring the image in with `docker load`";
 

@@ -1,9 +1,10 @@
 //! The image of a separate verifier that has a shipped recipe.
 
 use super::log::Log;
+use super::named::LOCAL_NAMESPACE;
 use super::recipes::{RECIPES, RecipeBuild};
 use super::{Image, Source, Store};
-use crate::engine::{Labels, SHARED_LABEL, ToolContainer};
+use crate::engine::{READER, ToolContainer, shared_as};
 use crate::error::{Error, Kind, Result};
 use crate::task::{Step, Task};
 
@@ -16,7 +17,7 @@ impl Store {
         let declared = step.verifier.separate.as_ref()?.environment.docker_image.as_ref()?;
         let repository = declared.split(':').next()?;
         let (recipe, _) = RECIPES.iter().zip(&self.verifier_names).find(|(recipe, own_name)| {
-            repository == format!("lhtb-local/{}-verifier", recipe.task) || own_name.as_ref() == Some(declared)
+            repository == format!("{LOCAL_NAMESPACE}{}-verifier", recipe.task) || own_name.as_ref() == Some(declared)
         })?;
         step.test_script()?;
         let base = task.environment.docker_image.clone().filter(|base| base != declared)?;
@@ -28,7 +29,7 @@ impl Store {
         let reader = ToolContainer {
             image: image.id.clone(),
             command: vec![TEST_SCRIPT.to_owned()],
-            labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
+            labels: shared_as(READER),
             ..Default::default()
         };
         let container = self.engine.create_tool_container(&reader).await?;

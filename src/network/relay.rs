@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::listen::{Acceptor, Connection};
-use crate::engine::{Engine, Labels, RELAY, SHARED_LABEL, ToolContainer};
+use crate::engine::{Engine, RELAY, ToolContainer, shared_as};
 use crate::error::{Context, Error, Result};
 use crate::runtime::{Helper, Warden};
 use crate::warden::{Blob, Control, Op, PULSE_SEC, Packet, RELAY_PACKET_BYTES, RELAY_WINDOW, Reply, Wire};
@@ -93,7 +93,7 @@ fn lost() -> Error {
 
 /// Also returns the port.
 async fn start(engine: &Engine, warden: &Warden, address: SocketAddrV4) -> Result<(Helper, u16)> {
-    let labels = Labels::from([(SHARED_LABEL.to_owned(), RELAY.to_owned())]);
+    let labels = shared_as(RELAY);
     let tool = ToolContainer { labels, on_engines_network: true, ..ToolContainer::default() };
     let mut helper = warden.start_helper(engine, Op::Relay { address: address.to_string() }, tool).await?;
     match helper.replies.next().await.context(|| "it cannot listen")? {

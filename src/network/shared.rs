@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use crate::engine::{Engine, Network, NewNetwork, SHARED_LABEL};
+use crate::engine::{Engine, Network, NewNetwork, shared_as};
 use crate::error::{Error, Result};
 
 const ICC_OPTION: &str = "com.docker.network.bridge.enable_icc";
@@ -15,7 +15,7 @@ pub fn new(name: &str) -> NewNetwork {
     NewNetwork {
         name: name.to_owned(),
         options: [(ICC_OPTION.to_owned(), "false".to_owned())].into(),
-        labels: [(SHARED_LABEL.to_owned(), "true".to_owned())].into(),
+        labels: shared_as("true"),
         ..NewNetwork::default()
     }
 }

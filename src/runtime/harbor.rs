@@ -39,7 +39,7 @@ async fn tmux(bench: &Workbench<'_>) -> Result<(Tree, String)> {
         path == "bin/tmux" || is_library || path.starts_with("share/terminfo/")
     };
     bench.install(&Part::Tmux, &Part::Tmux, keep).await?;
-    let package = conda::packages(&["tmux"]).into_iter().find(|package| package.name == "tmux");
+    let package = conda::packages("tmux").into_iter().find(|package| package.name == "tmux");
     Ok((contents(&bench.folder(&Part::Tmux))?, package.expect("tmux is pinned").version.to_owned()))
 }
 

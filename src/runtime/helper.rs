@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
 use super::Warden;
-use crate::engine::{Engine, Exec, ExecOutput, Labels, SHARED_LABEL, ToolContainer};
+use crate::engine::{Engine, Exec, ExecOutput, READER, ToolContainer, shared_as};
 use crate::error::{Context, Error, Result};
 use crate::warden::{self, Measures, Op, RELAY_PACKET_BYTES, Reply, SILENCE_SEC, Wire};
 
@@ -43,7 +43,7 @@ impl Warden {
 
     /// Has a helper that belongs to no job do `op`, and returns its answer.
     pub async fn ask(&self, engine: &Engine, op: Op, tool: ToolContainer) -> Result<Reply> {
-        let labels = Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]);
+        let labels = shared_as(READER);
         let mut helper = self.start_helper(engine, op, ToolContainer { labels, ..tool }).await?;
         let answer = helper.replies.next().await;
         engine.remove_container(&helper.container).await.and(answer)

@@ -58,7 +58,7 @@ impl PartSource {
 
 fn pinned_sums(part: &Part) -> Vec<&'static str> {
     let conda_set = if *part == Part::Harbor { Part::Python.name() } else { part.name() };
-    let of_conda = conda::packages(&[&conda_set]).into_iter().map(|package| package.sha256);
+    let of_conda = conda::packages(&conda_set).into_iter().map(|package| package.sha256);
     of_conda.chain(wheels(&part.name()).into_iter().map(|wheel| wheel.sha256)).collect()
 }
 

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer, Tree};
-use crate::error::{Context, Kind, Result};
+use crate::engine::{Engine, FILLER, Labels, NEVER_STARTED, READER, ToolContainer, Tree, found, shared_as};
+use crate::error::{Context, Result};
 use crate::fetch::Cache;
 
 /// Written last. A volume without it was cut short, and is filled again.
@@ -29,7 +29,7 @@ impl Volume<'_> {
         if self.engine.volume(self.name).await?.is_none() {
             return Ok(None);
         }
-        let container = self.attach(Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())])).await?;
+        let container = self.attach(shared_as(READER)).await?;
         let read = |tar: &mut dyn std::io::Read| {
             let mut archive = tar::Archive::new(tar);
             let entry = archive.entries()?.next().transpose()?;
@@ -37,10 +37,7 @@ impl Volume<'_> {
         };
         let marker = self.engine.download(&container, &format!("{MOUNT}/{marker}"), read).await;
         self.engine.remove_container(&container).await?;
-        match marker {
-            Err(error) if error.kind == Kind::NotFound => Ok(None),
-            other => other.context(|| format!("cannot read the volume {}", self.name)),
-        }
+        found(marker).map(Option::flatten).context(|| format!("cannot read the volume {}", self.name))
     }
 
     /// The caller holds the lock. The name fixes the content, so what an earlier attempt left is simply overwritten.
@@ -59,10 +56,10 @@ impl Volume<'_> {
     }
 
     async fn write(&self, files: Tree, marker_name: String, marker: Vec<u8>) -> Result<()> {
-        let filling =
-            Labels::from([(FILLING_LABEL, self.name), (SHARED_LABEL, "filler")].map(|(k, v)| (k.into(), v.into())));
+        let mut filling = shared_as(FILLER);
+        filling.insert(FILLING_LABEL.to_owned(), self.name.to_owned());
         self.engine.remove_labelled(&filling).await?;
-        self.engine.create_volume(self.name, &Labels::from([(SHARED_LABEL.to_owned(), "volume".to_owned())])).await?;
+        self.engine.create_volume(self.name, &shared_as("volume")).await?;
         let container = self.attach(filling).await?;
         let filled = async {
             self.engine.upload(&container, MOUNT, move |archive| files.append_to(archive)).await?;
@@ -75,7 +72,7 @@ impl Volume<'_> {
     async fn attach(&self, labels: Labels) -> Result<String> {
         let container = ToolContainer {
             image: self.image.to_owned(),
-            command: vec!["/never-started".to_owned()],
+            command: vec![NEVER_STARTED.to_owned()],
             labels,
             volumes: vec![(self.name.to_owned(), MOUNT.to_owned())],
             ..Default::default()

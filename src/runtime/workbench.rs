@@ -26,7 +26,7 @@ impl Workbench<'_> {
     /// Puts the conda packages of `set` in the place of `part`.
     pub async fn install(&self, set: &Part, part: &Part, keep: fn(&str) -> bool) -> Result<()> {
         let target = conda::Target { folder: self.folder(part), prefix: part.path(), keep };
-        conda::install(self.cache, &conda::packages(&[&set.name()]), target, self.progress).await
+        conda::install(self.cache, &conda::packages(&set.name()), target, self.progress).await
     }
 
     /// `python` is a part that has been laid out.

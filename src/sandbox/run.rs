@@ -33,12 +33,17 @@ impl dyn Sandbox {
         self.perform(Some(ROOT), ops).await
     }
 
-    /// Outside a grading. If the agent will not be frozen, that is left to the check before the next.
-    pub async fn try_to_freeze(&self, spare: Spare) -> Result<()> {
-        match self.perform_as_root(vec![Op::Still { kill: false, spare }]).await {
+    /// The container's own refusal is no failure.
+    pub(super) async fn try_as_root(&self, op: Op) -> Result<()> {
+        match self.perform_as_root(vec![op]).await {
             Err(error) if error.kind != Kind::Rejected => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// Outside a grading. If the agent will not be frozen, that is left to the check before the next.
+    pub async fn try_to_freeze(&self, spare: Spare) -> Result<()> {
+        self.try_as_root(Op::Still { kill: false, spare }).await
     }
 
     /// Lets the agent run again. Whatever it has done to its container, a failure must not pass for a verdict.
@@ -55,10 +60,7 @@ impl dyn Sandbox {
     pub async fn outlast_wardens(&self) -> Result<()> {
         self.perform_as_root(vec![Op::Outlast]).await?;
         // A container of format 1 has no such folder. The agent can spoil it, and commands run without it too.
-        match self.perform_as_root(vec![Op::OpenUp { path: RECEIPTS.to_owned() }]).await {
-            Err(error) if error.kind != Kind::Rejected => Err(error),
-            _ => Ok(()),
-        }
+        self.try_as_root(Op::OpenUp { path: RECEIPTS.to_owned() }).await
     }
 
     /// Freezes the agent as soon as the future is dropped, or this runner dies. The future ends if the guard's stream

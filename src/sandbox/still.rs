@@ -58,10 +58,8 @@ impl StillSandbox {
     ) -> Result<Self, Halt> {
         let mut still = Self::freeze(sandbox, exemptions.clone()).await?;
         if services == Release::All && !still.census.frozen.is_empty() && !sandbox.was_full() {
-            match sandbox.perform_as_root(vec![Op::WarmUp { helpers: exemptions.helper_words() }]).await {
-                Err(error) if error.kind != Kind::Rejected => return Err(error.into()),
-                _ => still = Self::freeze(sandbox, exemptions.clone()).await?,
-            }
+            sandbox.try_as_root(Op::WarmUp { helpers: exemptions.helper_words() }).await?;
+            still = Self::freeze(sandbox, exemptions.clone()).await?;
         }
         // What has filled the container would leave the tests no room.
         let services = if services == Release::All && sandbox.was_full() { Release::OnCall } else { services };

@@ -48,7 +48,8 @@ pub enum Unpacked {
 /// The archive's first entry becomes `target`. Special files, and links that could lead out of it, are left out.
 pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpacked> {
     let excluded = exclusions(&filter.exclude).map_err(|error| error.with_kind(Kind::Rejected))?;
-    let mut bytes_left = filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES);
+    let max_bytes = filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES);
+    let mut bytes_left = max_bytes;
     // With their times, which are set once nothing more is written into them.
     let mut folders = HashMap::<PathBuf, SystemTime>::new();
     let mut top = None;
@@ -77,9 +78,10 @@ pub fn unpack(tar: &mut dyn Read, target: &Path, filter: &Filter) -> Result<Unpa
         if count >= MAX_ENTRIES {
             return Err(Error::rejected(format!("it has more than {MAX_ENTRIES} entries")));
         }
-        bytes_left = bytes_left.checked_sub(entry.size()).ok_or_else(|| {
-            Error::rejected(format!("it is larger than {} bytes", filter.max_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES)))
-        })?;
+        if entry.size() > bytes_left {
+            return Err(Error::rejected(format!("it is larger than {max_bytes} bytes")));
+        }
+        bytes_left -= entry.size();
         let path = if count == 0 { target.to_owned() } else { target.join(&name) };
         match fs_err::symlink_metadata(&path) {
             Ok(present) if present.is_dir() && kind.is_dir() => {}

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::compose::{CheckedProject, MountKind};
-use crate::engine::{Engine, Labels, SHARED_LABEL, ToolContainer};
+use crate::engine::{Engine, NEVER_STARTED, READER, ToolContainer, shared_as};
 use crate::error::{Error, Kind, Result};
 use crate::runtime::Warden;
 
@@ -36,8 +36,8 @@ async fn is_shared(engine: &Engine, warden: &Warden, source: &str) -> Result<boo
     };
     let reader = ToolContainer {
         image: warden.image_id.clone(),
-        command: vec!["/never-started".to_owned()],
-        labels: Labels::from([(SHARED_LABEL.to_owned(), "reader".to_owned())]),
+        command: vec![NEVER_STARTED.to_owned()],
+        labels: shared_as(READER),
         bind: Some((source.to_owned(), BOUND.to_owned())),
         ..ToolContainer::default()
     };

@@ -5,6 +5,8 @@ use crate::engine::{ContainerState, Engine};
 use crate::error::Result;
 use crate::record::{ServiceReadBack, Time};
 
+const LOG_LINES: u32 = 10;
+
 /// As `Sandbox::crashed_sidecar`.
 pub async fn of_any_sidecar(engine: &Engine, recorded: &[ServiceReadBack], since: Time) -> Result<Option<String>> {
     for sidecar in recorded.iter().filter(|it| it.service != MAIN && !it.finished) {
@@ -38,7 +40,13 @@ async fn crash(engine: &Engine, sidecar: &ServiceReadBack, since: Time) -> Resul
 
 pub async fn describe_death(engine: &Engine, id: &str, state: &ContainerState) -> String {
     let memory = if state.oom_killed { ", out of memory" } else { "" };
-    let log = engine.log_tail(id, 10).await.unwrap_or_default();
-    let output = if log.trim().is_empty() { String::new() } else { format!(": its last output: {:.2000}", log.trim()) };
+    let output = last_output(engine, id).await.map(|output| format!(": {output}")).unwrap_or_default();
     format!("with status {}{memory}{output}", state.exit_code)
+}
+
+/// In words for an error. `None` if the container printed nothing, or its log cannot be read.
+pub async fn last_output(engine: &Engine, id: &str) -> Option<String> {
+    let log = engine.log_tail(id, LOG_LINES).await.ok()?;
+    let log = log.trim();
+    if log.is_empty() { None } else { Some(format!("its last output: {log:.2000}")) }
 }

@@ -5,8 +5,8 @@ use std::io::{BufWriter, Read};
 use std::sync::Arc;
 
 use super::containers::Containers;
-use crate::engine::{ToolContainer, copy_entries};
-use crate::error::{Kind, Result};
+use crate::engine::{NEVER_STARTED, ToolContainer, copy_entries, found};
+use crate::error::Result;
 use crate::sandbox::paths::TESTS;
 
 /// A tar of the folder's content, or `None` if there is no such folder. It comes from a container that never starts,
@@ -15,7 +15,7 @@ pub async fn read(containers: &Containers) -> Result<Option<Arc<File>>> {
     let engine = &containers.engine;
     let reader = ToolContainer {
         image: containers.project.main_facts().image_id.clone(),
-        command: vec!["/never-started".to_owned()],
+        command: vec![NEVER_STARTED.to_owned()],
         labels: containers.labels_of_tool("reader"),
         ..ToolContainer::default()
     };
@@ -27,8 +27,5 @@ pub async fn read(containers: &Containers) -> Result<Option<Arc<File>>> {
     };
     let saved = engine.download(&id, &format!("{TESTS}/."), save).await;
     engine.remove_container(&id).await?;
-    match saved {
-        Err(error) if error.kind == Kind::NotFound => Ok(None),
-        saved => saved.map(Some),
-    }
+    found(saved)
 }

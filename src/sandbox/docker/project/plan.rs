@@ -123,7 +123,6 @@ impl<'a> Plan<'a> {
 
     /// `containers` has the IDs of the services whose namespaces this one joins.
     pub fn service(&self, name: &str, containers: &BTreeMap<String, String>) -> Result<NewService> {
-        let missing = |what: String| Error::failed(format!("the service {name} lacks {what}"));
         let mut service = self.with_networks(name)?;
         if self.holders.contains_key(name) {
             holders::split_off(&mut service);
@@ -133,7 +132,8 @@ impl<'a> Plan<'a> {
         }
         for mode in [&mut service.network_mode, &mut service.pid, &mut service.ipc].into_iter().flatten() {
             if let Some(other) = joined_service(mode) {
-                *mode = format!("container:{}", containers.get(other).ok_or_else(|| missing(format!("`{other}`")))?);
+                *mode =
+                    format!("container:{}", containers.get(other).ok_or_else(|| lacks(name, &format!("`{other}`")))?);
             }
         }
 
@@ -146,13 +146,12 @@ impl<'a> Plan<'a> {
 
         let mut labels = self.placement.labels.clone();
         labels.insert(SERVICE_LABEL.to_owned(), name.to_owned());
-        let image_id = self.placement.images.get(name).ok_or_else(|| missing("an image".to_owned()))?.clone();
+        let image_id = self.placement.images.get(name).ok_or_else(|| lacks(name, "an image"))?.clone();
         Ok(NewService { name: format!("{}-{name}", self.placement.name), image_id, labels, service })
     }
 
     /// The service, with its networks keyed by ID and its names on them.
     fn with_networks(&self, name: &str) -> Result<Service> {
-        let missing = |what: String| Error::failed(format!("the service {name} lacks {what}"));
         let mut service = self.definition.services[name].clone();
         let own_names: Vec<_> = [name.to_owned()].into_iter().chain(service.container_name.take()).collect();
         let mut is_named = service.networks.is_empty();
@@ -164,7 +163,7 @@ impl<'a> Plan<'a> {
                 attachment.aliases.extend(own_names.clone());
                 is_named = true;
             }
-            let id = self.networks.get(key.as_str()).ok_or_else(|| missing(format!("the network {key}")))?;
+            let id = self.networks.get(key.as_str()).ok_or_else(|| lacks(name, &format!("the network {key}")))?;
             service.networks.insert(id.clone(), attachment);
         }
         if !is_named {
@@ -208,6 +207,10 @@ impl<'a> Plan<'a> {
         let name = spec.and_then(|spec| spec.name.as_deref()).unwrap_or(key);
         if spec.is_some_and(|spec| spec.external) { name.to_owned() } else { format!("{}_{name}", self.placement.name) }
     }
+}
+
+fn lacks(service: &str, what: &str) -> Error {
+    Error::failed(format!("the service {service} lacks {what}"))
 }
 
 fn id_of(networks: &[Network], name: &str) -> Result<String> {

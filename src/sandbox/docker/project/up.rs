@@ -11,9 +11,9 @@ use super::loss::looks_stopped;
 use crate::compose::{Condition, Definition, MAIN};
 use crate::engine::{Engine, ServiceFacts, Status};
 use crate::error::{Context, Error, Kind, Result};
+use crate::sandbox::docker::crash::last_output;
 
 const POLL: Duration = Duration::from_millis(150);
-const LOG_LINES: u32 = 10;
 
 /// `containers` has each service's ID. Returns what the engine said of each once it was ready.
 pub async fn start_all(
@@ -76,9 +76,8 @@ async fn await_condition(engine: &Engine, name: &str, id: &str, condition: Condi
                 let was_stopped = matches!(facts.status, Status::Exited(status) if looks_stopped(status));
                 let kind = if was_stopped { Kind::Failed } else { Kind::Rejected };
                 let mut error = Error::new(kind, format!("the service {name} {fault}"));
-                let log = engine.log_tail(id, LOG_LINES).await.unwrap_or_default();
-                if !log.trim().is_empty() {
-                    error.causes.push(format!("its last output: {:.2000}", log.trim()));
+                if let Some(output) = last_output(engine, id).await {
+                    error.causes.push(output);
                 }
                 return Err(error);
             }
