@@ -122,7 +122,9 @@ impl Archive {
         let Attributes { kind, mode, uid, gid, mtime, xattrs } = attributes;
         let time = format!("{}.{:09}", mtime.as_secs(), mtime.subsec_nanos());
         let mut records = vec![("path".to_owned(), name.as_os_str().as_bytes()), ("mtime".to_owned(), time.as_bytes())];
-        records.extend(link.map(|target| ("linkpath".to_owned(), target.as_os_str().as_bytes())));
+        if let Some(target) = link {
+            records.push(("linkpath".to_owned(), target.as_os_str().as_bytes()));
+        }
         records.extend(xattrs.iter().map(|(name, value)| (format!("SCHILY.xattr.{name}"), &value[..])));
         self.0.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), *value)))?;
 

@@ -54,7 +54,9 @@ impl Engine {
         let mut steps = Steps::default();
         let mut id = None;
         while let Some(event) = events.try_next().await.map_err(build_failure)? {
-            event.stream.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty()).for_each(log);
+            if let Some(text) = &event.stream {
+                text.lines().filter(|line| !line.is_empty()).for_each(log);
+            }
             match event.aux {
                 Some(BuildInfoAux::BuildKit(status)) => steps.report(status, log),
                 Some(BuildInfoAux::Default(image)) => id = image.id.or(id),

@@ -242,7 +242,7 @@ fn mount(mount: &compose::Mount, ours: &Labels) -> api::Mount {
     match mount.kind {
         MountKind::Bind => api::Mount { typ: Some(api::MountType::BIND), ..plain },
         MountKind::Volume => {
-            let labels = mount.source.is_none().then(|| labels::to_api(ours)).flatten();
+            let labels = if mount.source.is_none() { labels::to_api(ours) } else { None };
             let options = api::MountVolumeOptions { no_copy: Some(mount.volume.nocopy), labels, ..Default::default() };
             api::Mount { typ: Some(api::MountType::VOLUME), volume_options: Some(options), ..plain }
         }

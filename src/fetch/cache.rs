@@ -69,7 +69,8 @@ impl Cache {
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) => {
-                    if !std::mem::replace(&mut announced, true) {
+                    if !announced {
+                        announced = true;
                         progress(&format!("waiting for another runner that is making {name}"));
                     }
                     tokio::time::sleep(Duration::from_millis(100)).await;

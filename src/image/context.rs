@@ -102,8 +102,11 @@ impl Plan {
             return Ok(Upload { files, dockerfile: name.to_owned(), hides_dockerfile: false });
         }
         // The builder removes the Dockerfile, and this list itself, if the list names them.
-        let own_list = files.has_file(IGNORE_FILE).then(|| read_text(&folder.join(IGNORE_FILE), MAX_TEXT_BYTES));
-        let list = own_list.transpose()?.unwrap_or_else(|| IGNORE_FILE.to_owned());
+        let list = if files.has_file(IGNORE_FILE) {
+            read_text(&folder.join(IGNORE_FILE), MAX_TEXT_BYTES)?
+        } else {
+            IGNORE_FILE.to_owned()
+        };
         files.bytes(IGNORE_FILE, 0o644, format!("{list}\n{GUEST_DOCKERFILE}\n"));
         files.bytes(GUEST_DOCKERFILE, 0o644, self.dockerfile.clone());
         Ok(Upload { files, dockerfile: GUEST_DOCKERFILE.to_owned(), hides_dockerfile: true })

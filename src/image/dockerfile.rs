@@ -39,7 +39,8 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
     let uses_platform_args = ["TARGET", "BUILD"]
         .iter()
         .any(|side| ["PLATFORM", "OS", "ARCH", "VARIANT"].iter().any(|part| text.contains(&format!("{side}{part}"))));
-    let mut needs = Needs { buildkit: directive(text, "syntax").is_some() || uses_platform_args, ..Needs::default() };
+    let brings_builder = directive(text, "syntax").is_some();
+    let mut needs = Needs { buildkit: brings_builder || uses_platform_args, ..Needs::default() };
     let mut variables = BTreeMap::new();
     let mut stages: Vec<Stage> = Vec::new();
     for instruction in instructions(text) {
@@ -50,8 +51,9 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
             ("ARG", None) => {
                 for word in words {
                     let (name, default) = word.split_once('=').map_or((word, None), |(name, text)| (name, Some(text)));
-                    let value = args.get(name).cloned().or_else(|| expand(default?, &variables));
-                    variables.extend(value.map(|value| (name.to_owned(), value)));
+                    if let Some(value) = args.get(name).cloned().or_else(|| expand(default?, &variables)) {
+                        variables.insert(name.to_owned(), value);
+                    }
                 }
             }
             ("FROM", _) => {
@@ -90,7 +92,7 @@ pub fn needs(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) 
         }
     }
     needs.buildkit |= needs.heredocs.is_some() || used.len() < stages.len();
-    if directive(text, "syntax").is_some() {
+    if brings_builder {
         needs.heredocs = None;
     }
     needs
@@ -140,7 +142,10 @@ fn heredoc_ends(instruction: &str) -> Vec<(String, Heredoc)> {
         match (c, quote) {
             ('"' | '\'', None) => quote = Some(c),
             (_, Some(open)) if c == open => quote = None,
-            (' ' | '\t', None) => words.push(&instruction[std::mem::replace(&mut start, index + 1)..index]),
+            (' ' | '\t', None) => {
+                words.push(&instruction[start..index]);
+                start = index + 1;
+            }
             _ => {}
         }
     }

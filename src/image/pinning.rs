@@ -57,10 +57,12 @@ impl Store {
                 Pin { digest: Some(digest), id, content }
             }
         };
-        let is_another = |earlier: &&Pin| earlier.content.is_none() || earlier.content != pin.content;
-        let earlier =
-            self.pins.get(&name).map(|(earlier, _)| earlier).filter(is_another).map(|it| it.identity().to_owned());
         let identity = pin.identity().to_owned();
-        Ok(Pinned { name, replaces: earlier.filter(|earlier| *earlier != identity), identity, warning, pin })
+        let replaces = self.pins.get(&name).and_then(|(earlier, _)| {
+            let has_same_content = earlier.content.is_some() && earlier.content == pin.content;
+            let is_same = has_same_content || earlier.identity() == identity;
+            if is_same { None } else { Some(earlier.identity().to_owned()) }
+        });
+        Ok(Pinned { name, replaces, identity, warning, pin })
     }
 }

@@ -25,7 +25,7 @@ enum Listener {
     Relay(Relay),
 }
 
-/// Tells whether the way has been whole since this was taken. A way without a relay always is.
+/// Tells whether the route has been whole since this was taken. A route without a relay always is.
 #[derive(Clone, Default)]
 pub struct RouteWatch(Option<Line>);
 

@@ -144,7 +144,8 @@ async fn carry(
                         Reply::Connected { connection, peer } => {
                             let (ours, servers) = tokio::io::duplex(RELAY_PACKET_BYTES);
                             let _ = acceptor.send(Connection { stream: Box::new(servers), peer: peer.parse()? });
-                            let ((data, received), credits) = (unbounded_channel(), Arc::new(Semaphore::new(RELAY_WINDOW)));
+                            let (data, received) = unbounded_channel();
+                            let credits = Arc::new(Semaphore::new(RELAY_WINDOW));
                             carriers.spawn(carry_one(connection, ours, received, credits.clone(), controls.clone()));
                             fars.insert(connection, Far { data: Some(data), credits });
                         }
@@ -172,7 +173,11 @@ fn tell(waiter: oneshot::Sender<()>) {
 impl Far {
     fn take(&mut self, packet: &Packet) {
         match packet {
-            Packet::Data { bytes } => self.data.iter().for_each(|data| drop(data.send(bytes.0.clone()))),
+            Packet::Data { bytes } => {
+                if let Some(data) = &self.data {
+                    let _ = data.send(bytes.0.clone());
+                }
+            }
             Packet::Taken => self.credits.add_permits(1),
             Packet::Shut => self.data = None,
         }

@@ -32,8 +32,12 @@ pub async fn assemble(bench: &Workbench<'_>, source: Arc<PartSource>) -> Result<
         part => harbor::assemble(bench, &part).await?,
     };
     let name = source.part.name();
-    let commit = source.commit.clone().map(|commit| (format!("{name}_commit"), commit));
-    Ok((tree, [(name, version)].into_iter().chain(commit).collect()))
+    let mut versions = Versions::new();
+    if let Some(commit) = &source.commit {
+        versions.insert(format!("{name}_commit"), commit.clone());
+    }
+    versions.insert(name, version);
+    Ok((tree, versions))
 }
 
 /// The volume that is mounted at the top: a place for each part, and links to their programs.

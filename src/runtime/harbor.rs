@@ -74,7 +74,10 @@ async fn packages(bench: &Workbench<'_>, part: &Part, requirements: &[String]) -
     bench.pip(&Part::Harbor).install(requirements, &wheels(&Part::Harbor.name()), &folder).await?;
     let mut installed = Vec::new();
     for entry in fs_err::read_dir(&folder)? {
-        installed.extend(entry?.file_name().to_string_lossy().strip_suffix(".dist-info").map(str::to_owned));
+        let name = entry?.file_name();
+        if let Some(package) = name.to_string_lossy().strip_suffix(".dist-info") {
+            installed.push(package.to_owned());
+        }
     }
     installed.sort();
     Ok((compiled(bench, part).await?, installed.join(" ")))

@@ -89,8 +89,9 @@ impl Runtime {
         }
         let mut mounts = vec![(self.volume.clone(), MOUNT.to_owned())];
         for part in parts {
-            let volume = self.parts.get(&part.name());
-            mounts.extend(volume.map(|volume| (volume.clone(), part.path())));
+            if let Some(volume) = self.parts.get(&part.name()) {
+                mounts.push((volume.clone(), part.path()));
+            }
         }
         mounts
     }

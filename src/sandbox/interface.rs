@@ -185,7 +185,8 @@ pub trait Sandbox: Send + Sync + 'static {
 
     fn areas(&self) -> Areas;
 
-    /// Starts a warden with `Op::Browse`, `Op::Watch`, `Op::Sentinel` or `Op::Desk` in a service. `None` if that is a sidecar which does not run.
+    /// Starts a warden with `Op::Browse`, `Op::Watch`, `Op::Sentinel` or `Op::Desk` in a service.
+    /// `None` if that is a sidecar which does not run.
     async fn attend(&self, service: &str, op: Op) -> Result<Option<Box<dyn Process>>>;
 
     /// Starts one with `Op::Browse` in a new container of the service's image, which stays until `close_images`.

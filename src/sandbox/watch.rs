@@ -23,7 +23,9 @@ impl Watch {
                 let written_folders = vec![volume.place.to_string_lossy().into_owned()];
                 let op =
                     Op::Watch { plan: WatchPlan { written_folders, ..WatchPlan::default() }, spare: Spare::default() };
-                sidecars.extend(start(sandbox, &volume.sidecar, op).await?.map(|process| (volume, process)));
+                if let Some(process) = start(sandbox, &volume.sidecar, op).await? {
+                    sidecars.push((volume, process));
+                }
             }
         }
         let main = start(sandbox, MAIN_SERVICE, Op::Watch { plan: plan.clone(), spare: spare.clone() }).await?;

@@ -12,8 +12,10 @@ const BOUND: &str = "/bound";
 
 /// Refuses a bind mount whose source is not the same on the engine's machine as on ours.
 pub async fn check_binds(engine: &Engine, warden: &Warden, project: &CheckedProject) -> Result<()> {
-    let services = project.definition().services.iter().filter(|_| !engine.info.is_local);
-    for (name, service) in services {
+    if engine.info.is_local {
+        return Ok(());
+    }
+    for (name, service) in &project.definition().services {
         for mount in service.volumes.iter().filter(|mount| mount.kind == MountKind::Bind) {
             let source = mount.source.as_deref().unwrap_or_default();
             if !is_shared(engine, warden, source).await? {

@@ -24,7 +24,7 @@ impl Bridge {
     pub async fn start(&self, fence: &Fence, parts: &[Part], ops: &[Op]) -> Result<Session> {
         let containers = &fence.containers;
         let engine = &fence.containers.engine;
-        let route = fence.route.as_ref().ok_or_else(|| Error::failed("the job has no gateway"))?;
+        let access = fence.access.as_ref().ok_or_else(|| Error::failed("the job has no gateway"))?;
         let labels = containers.labels_of_tool("bridge");
         let mut of_earlier_bridges = labels.clone();
         of_earlier_bridges.remove(JOB_DIR_LABEL);
@@ -37,7 +37,7 @@ impl Bridge {
             command: vec![containers.warden.clone(), warden::IDLE.to_owned()],
             labels,
             volumes,
-            network: Some(route.route.network.id.clone()),
+            network: Some(access.route.network.id.clone()),
             ..ToolContainer::default()
         };
         let id = engine.create_tool_container(&tool).await?;
@@ -45,7 +45,7 @@ impl Bridge {
         engine.start_container(&id).await?;
 
         let facts = engine.service_facts(&id).await?.ok_or_else(|| Error::failed("the bridge was removed"))?;
-        if !facts.networks.values().map(|endpoint| &endpoint.network_id).eq([&route.route.network.id]) {
+        if !facts.networks.values().map(|endpoint| &endpoint.network_id).eq([&access.route.network.id]) {
             let names = Vec::from_iter(facts.networks.into_keys()).join(", ");
             return Err(Error::failed(format!("the bridge is on {names}, and not on the model-only network alone")));
         }

@@ -20,7 +20,7 @@ pub struct GatewayAccess {
 pub struct Fence {
     pub containers: Arc<Containers>,
     firewall: Firewall,
-    pub route: Option<GatewayAccess>,
+    pub access: Option<GatewayAccess>,
     host_log: HostLog,
     /// Present while an allowlist holds.
     permit: Mutex<Option<(Network, Permit)>>,
@@ -30,10 +30,10 @@ impl Fence {
     pub(super) fn new(
         containers: Containers,
         firewall: Firewall,
-        route: Option<GatewayAccess>,
+        access: Option<GatewayAccess>,
         host_log: HostLog,
     ) -> Self {
-        Self { containers: Arc::new(containers), firewall, route, host_log, permit: Mutex::default() }
+        Self { containers: Arc::new(containers), firewall, access, host_log, permit: Mutex::default() }
     }
 
     pub async fn put_up(&self, policy: &Network) -> Result<Vec<String>> {
@@ -48,9 +48,10 @@ impl Fence {
         }
         *permit = None;
         if policy.is_allowlist() {
-            let way_out = self.route.as_ref().zip(self.containers.project.address_on_model_network());
-            let (route, address) = way_out.ok_or_else(|| Error::failed("its allowlist has no way to the gateway"))?;
-            *permit = Some((policy.clone(), route.proxy.permit(address.into(), policy.hosts(), self.host_log.clone())));
+            let way_out = self.access.as_ref().zip(self.containers.project.address_on_model_network());
+            let (access, address) = way_out.ok_or_else(|| Error::failed("its allowlist has no way to the gateway"))?;
+            *permit =
+                Some((policy.clone(), access.proxy.permit(address.into(), policy.hosts(), self.host_log.clone())));
         }
         Ok(())
     }
@@ -61,16 +62,18 @@ impl Fence {
 
     /// In both letter cases, because programs differ.
     pub fn proxy_variables(&self) -> Vars {
-        let Some(gateway) = self.route.as_ref().map(|route| route.route.address.ip().to_string()) else {
+        let Some(gateway) = self.access.as_ref().map(|access| access.route.address.ip().to_string()) else {
             return Vars::new();
         };
         let proxy = format!("http://{gateway}:{PROXY_PORT}");
         let near = ["localhost", "127.0.0.1", "::1", &gateway].map(str::to_owned);
         let direct = [&near[..], &self.containers.project.names_and_addresses()].concat().join(",");
-        let lower_case = [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &direct)];
-        let both =
-            lower_case.into_iter().flat_map(|(name, value)| [(name.to_owned(), value), (name.to_uppercase(), value)]);
-        both.map(|(name, value)| (name, value.clone())).collect()
+        let mut variables = Vars::new();
+        for (name, value) in [("http_proxy", &proxy), ("https_proxy", &proxy), ("no_proxy", &direct)] {
+            variables.insert(name.to_owned(), value.clone());
+            variables.insert(name.to_uppercase(), value.clone());
+        }
+        variables
     }
 
     pub async fn put_around_bridge(&self, container: &str) -> Result<()> {

@@ -158,16 +158,17 @@ fn rules(open: bool, route: Option<&Route>, peers: &[Ipv4Addr]) -> Vec<FenceRule
         port: port.map(u64::from),
         accept,
     };
-    let gateway = route.map(|route| rule(*route.address.ip(), *route.address.ip(), Some(route.address.port()), true));
-    let others: Vec<_> = if open {
-        route
-            .iter()
-            .map(|route| rule(route.network.subnet.network(), route.network.subnet.broadcast(), None, false))
-            .collect()
-    } else {
-        peers.iter().map(|&peer| rule(peer, peer, None, true)).collect()
-    };
-    gateway.into_iter().chain(others).collect()
+    let mut rules = Vec::new();
+    if let Some(Route { address, network, .. }) = route {
+        rules.push(rule(*address.ip(), *address.ip(), Some(address.port()), true));
+        if open {
+            rules.push(rule(network.subnet.network(), network.subnet.broadcast(), None, false));
+        }
+    }
+    if !open {
+        rules.extend(peers.iter().map(|&peer| rule(peer, peer, None, true)));
+    }
+    rules
 }
 
 fn describe(rules: &[FenceRule], open: bool) -> Vec<String> {

@@ -101,12 +101,18 @@ pub async fn obtain_all(store: &Store, images: &[JobImage], progress: Progress<'
 /// Takes out of `images` those that only need pulling, and that none of the `first` tasks wants. A build is never left
 /// for later: it may fail, and it would take the agents' CPUs.
 pub async fn take_later_pulls(store: &Store, images: &mut Vec<JobImage>, first: &[Task]) -> Vec<JobImage> {
-    let mut checks = check_all(store, images).await.into_iter();
-    let can_wait = |image: &mut JobImage| {
-        let is_to_pull = checks.next().is_some_and(|check| check.is_ok_and(|it| matches!(it.status, Status::WillPull)));
-        is_to_pull && !first.iter().any(|task| image.tasks.contains(&task.dir_name))
-    };
-    images.extract_if(.., can_wait).collect()
+    let checks = check_all(store, images).await;
+    let mut later = Vec::new();
+    for (image, check) in std::mem::take(images).into_iter().zip(checks) {
+        let is_to_pull = check.is_ok_and(|it| matches!(it.status, Status::WillPull));
+        let is_wanted_first = first.iter().any(|task| image.tasks.contains(&task.dir_name));
+        if is_to_pull && !is_wanted_first {
+            later.push(image);
+        } else {
+            images.push(image);
+        }
+    }
+    later
 }
 
 /// One at a time, in order. A trial whose image could not be had here tries again, and reports that.

@@ -70,12 +70,8 @@ impl PinnedImages {
         let image = self.obtain(wanted, log).await?;
         let Some(recorded) = recorded else {
             let mut by_task = by_task();
-            return Ok(by_task
-                .entry(task.dir_name.clone())
-                .or_default()
-                .entry(wanted.key.clone())
-                .or_insert(image)
-                .clone());
+            let of_task = by_task.entry(task.dir_name.clone()).or_default();
+            return Ok(of_task.entry(wanted.key.clone()).or_insert(image).clone());
         };
         // The demo's base is unpacked from pinned packages, so two of it differ only in their files' times.
         let accepts_rebuild = self.accepts_rebuilds || is_demo_base(&wanted.source);

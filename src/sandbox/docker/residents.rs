@@ -35,9 +35,11 @@ impl Residents {
         let mut stream = {
             let idle = &mut self.0.lock().unwrap().idle;
             idle.retain(|(.., since)| since.elapsed().as_secs() + 1 < RESIDENT_IDLE_SEC);
-            idle.remove(idle.iter().rposition(|(return_slot, ..)| return_slot.user.as_deref() == user)?).1
+            let latest = idle.iter().rposition(|(return_slot, ..)| return_slot.user.as_deref() == user)?;
+            idle.remove(latest).1
         };
-        tokio::time::timeout(PATIENCE, stream.call()).await.is_ok_and(|is_ready| is_ready).then_some(stream)
+        let is_ready = tokio::time::timeout(PATIENCE, stream.call()).await.unwrap_or(false);
+        is_ready.then_some(stream)
     }
 
     pub fn give_back(&self, return_slot: ReturnSlot, mut stream: WardenStream) {

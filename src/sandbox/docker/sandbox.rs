@@ -170,7 +170,9 @@ impl Sandbox for DockerSandbox {
 
     fn read_back(&self) -> Vec<ServiceReadBack> {
         let mut services = self.containers.project.read_back();
-        services.iter_mut().for_each(|it| it.image_content = self.image_contents.get(&it.image_id).cloned());
+        for service in &mut services {
+            service.image_content = self.image_contents.get(&service.image_id).cloned();
+        }
         services
     }
 
@@ -195,8 +197,11 @@ impl Sandbox for DockerSandbox {
         if !self.give_warden(facts).await? {
             return Err(Error::rejected(format!("the service {service} does not run")));
         }
+        let mut ops = Vec::new();
         // What must run only once waits for the warden that a dead runner left at it.
-        let mut ops = Vec::from_iter(command.receipt.is_some().then_some(Op::Outlast));
+        if command.receipt.is_some() {
+            ops.push(Op::Outlast);
+        }
         ops.push(run_op(Command { cwd: facts.workdir.clone(), ..command }, facts, warden::FOLDER));
         Ok(Box::new(Session::open(&self.containers, &facts.id, warden::PROGRAM, user, &ops).await?))
     }
@@ -207,7 +212,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn perform(&self, user: Option<&str>, mut ops: Vec<Op>) -> Result<Vec<Reply>> {
-        if self.headroom.is_raised() && ops.pop_if(|last| *last == Op::Thaw).is_some() {
+        if self.headroom.is_raised() && ops.last() == Some(&Op::Thaw) {
+            ops.pop();
             let replies = self.keep_house(user, &ops).await?;
             return self.headroom.lower_and_thaw(&self.containers).await.map(|()| replies);
         }
@@ -318,7 +324,7 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn reach_gateway(&self) -> Result<(), Halt> {
-        let Some(route) = self.fence.route.as_ref().map(|route| &route.route) else { return Ok(()) };
+        let Some(route) = self.fence.access.as_ref().map(|access| &access.route) else { return Ok(()) };
         let watch = route.watch().await?;
         match self.perform(Some(ROOT), vec![route.probe()]).await {
             Err(error) if error.kind == Kind::Rejected => {
@@ -330,8 +336,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn watch_route(&self) -> Result<RouteWatch> {
-        match &self.fence.route {
-            Some(route) => route.route.watch().await,
+        match &self.fence.access {
+            Some(access) => access.route.watch().await,
             None => Ok(RouteWatch::default()),
         }
     }

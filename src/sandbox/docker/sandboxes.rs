@@ -72,7 +72,9 @@ impl DockerSandboxes {
     fn labels(&self, trial: &str, role: Option<Role>) -> Labels {
         let mut labels = self.job_label();
         labels.insert(TRIAL_LABEL.to_owned(), trial.to_owned());
-        labels.extend(role.map(|role| (ROLE_LABEL.to_owned(), role.name().to_owned())));
+        if let Some(role) = role {
+            labels.insert(ROLE_LABEL.to_owned(), role.name().to_owned());
+        }
         labels
     }
 
@@ -90,7 +92,8 @@ impl DockerSandboxes {
 
     fn access(&self, spec: &SandboxSpec) -> Option<GatewayAccess> {
         let calls_model = matches!(spec.purpose, Purpose::Agent { calls_model: true, .. });
-        self.gateway.clone().filter(|_| calls_model || self.networks(spec).iter().any(Network::is_allowlist))
+        let needs_gateway = calls_model || self.networks(spec).iter().any(Network::is_allowlist);
+        if needs_gateway { self.gateway.clone() } else { None }
     }
 
     fn firewall(&self, spec: &SandboxSpec, placement: &Placement) -> Firewall {
@@ -162,8 +165,8 @@ impl DockerSandboxes {
             Ok(adopted) => adopted,
             Err(loss) => return Ok(Adoption::Gone(loss)),
         };
-        let warden =
-            format!("{}/{}", warden::FOLDER, self.engine_setup.warden.put_into(engine, &spec.warden_volume).await?);
+        let file_name = self.engine_setup.warden.put_into(engine, &spec.warden_volume).await?;
+        let warden = format!("{}/{file_name}", warden::FOLDER);
         let containers = self.containers(spec, project, placement, warden);
         Ok(Adoption::Running { sandbox: Arc::new(self.sandbox(spec, containers, firewall)), restarted })
     }

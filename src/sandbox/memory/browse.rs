@@ -61,7 +61,9 @@ impl Process for MemoryBrowser {
                 }
                 Some((machine, id)) => {
                     let serve = |container: &mut Container| {
-                        self.made.drain(..).for_each(|(name, content)| container.write(path(&name), content));
+                        for (name, content) in self.made.drain(..) {
+                            container.write(path(&name), content);
+                        }
                         answer(container, request)
                     };
                     machine.call(Call::Other(Some(id)), |world| world.running(id).map(serve)).await?

@@ -255,7 +255,7 @@ impl Warden {
     fn own_container<'a>(&self, world: &'a mut World) -> Result<&'a mut Container> {
         let container = world.running(&self.container)?;
         let has_us = container.processes.iter().any(|process| process.pid == self.pid);
-        has_us.then_some(container).ok_or_else(|| Error::failed("the stream to a command broke off"))
+        if has_us { Ok(container) } else { Err(Error::failed("the stream to a command broke off")) }
     }
 
     fn process(&self, pid: u64, is_detached: bool) -> RunningProcess {

@@ -222,7 +222,12 @@ impl Sandbox for MemorySandbox {
 
     async fn stop(&self, service: &str) -> Result<()> {
         let id = self.id_of(service)?;
-        self.machine.call(Call::Other(Some(id)), |world| world.running(id).map(drop).map(|()| world.stop(id))).await
+        let stop = |world: &mut World| {
+            world.running(id)?;
+            world.stop(id);
+            Ok(())
+        };
+        self.machine.call(Call::Other(Some(id)), stop).await
     }
 
     async fn upload_to_root(&self, service: &str, fill: Fill) -> Result<()> {

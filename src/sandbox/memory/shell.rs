@@ -37,7 +37,11 @@ pub fn parse(script: &str) -> Vec<Statement> {
                     in_background: word == "&",
                 });
             }
-            needs_success = [("&&", true), ("||", false)].into_iter().find(|it| it.0 == word).map(|it| it.1);
+            needs_success = match word {
+                "&&" => Some(true),
+                "||" => Some(false),
+                _ => None,
+            };
         }
     }
     statements
@@ -59,7 +63,11 @@ pub fn execute(container: &mut Container, cwd: &str, words: &[String], stdout: &
             output = format!("{}\n", text.join(" ")).into();
             true
         }
-        ["cat", name] => container.read(path(name)).inspect(|content| output = content.to_vec()).is_some(),
+        ["cat", name] => {
+            let content = container.read(path(name));
+            output = content.unwrap_or_default().to_vec();
+            content.is_some()
+        }
         ["mkdir", "-p", name] => {
             container.write(path(name), None);
             true

@@ -159,8 +159,7 @@ impl Container {
                     process.thaws += 1;
                 }
             }
-            Op::Link { .. } => {}
-            Op::Outlast | Op::Reach { .. } | Op::Measure { .. } | Op::WarmUp { .. } => {}
+            Op::Link { .. } | Op::Outlast | Op::Reach { .. } | Op::Measure { .. } | Op::WarmUp { .. } => {}
             _ => unreachable!("{op:?} has a method of its own"),
         }
         None

@@ -34,14 +34,16 @@ impl Project {
             let mut may_end = may_end(definition, service, &finished);
             // The engine restarts a sidecar that ends, and not one that was stopped.
             if may_end && !finished.contains(service) {
-                may_end =
-                    !engine.container_state(id).await?.is_some_and(|it| !it.running && looks_stopped(it.exit_code));
+                let state = engine.container_state(id).await?;
+                let was_stopped = state.is_some_and(|it| !it.running && looks_stopped(it.exit_code));
+                may_end = !was_stopped;
             }
-            match (Started { service, id, started_at, may_end }).loss(engine).await? {
-                Some(loss) if loss.kind == LossKind::Removed => return Ok(Err(loss)),
-                Some(_) => drop(stopped.insert(service.clone(), id.clone())),
-                None => {}
+            let started = Started { service, id, started_at, may_end };
+            let Some(loss) = started.loss(engine).await? else { continue };
+            if loss.kind == LossKind::Removed {
+                return Ok(Err(loss));
             }
+            stopped.insert(service.clone(), id.clone());
         }
         let containers = BTreeMap::from_iter(recorded.iter().map(|it| (it.service.clone(), it.container_id.clone())));
         if !containers.keys().eq(definition.services.keys()) {

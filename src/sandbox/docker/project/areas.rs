@@ -22,7 +22,10 @@ impl Project {
             }
             areas.shared_volumes.extend(self.volumes_shared_with_main(name));
             let mut places = Vec::new();
-            for (volume, place) in self.services[name].writable_volumes.iter().filter(|(it, _)| seen.insert(it)) {
+            for (volume, place) in &self.services[name].writable_volumes {
+                if !seen.insert(volume) {
+                    continue;
+                }
                 if is_anonymous(volume) || self.plain_volumes.contains(volume) {
                     places.push(place.into());
                 } else {
@@ -36,11 +39,14 @@ impl Project {
     }
 
     fn volumes_shared_with_main(&self, service: &str) -> Vec<SharedVolume> {
+        if service == MAIN {
+            return Vec::new();
+        }
         let shared = |(volume, place): &(String, String)| {
             let (_, place_in_main) = self.services[MAIN].writable_volumes.iter().find(|(it, _)| it == volume)?;
             Some(SharedVolume { place_in_main: place_in_main.into(), sidecar: service.to_owned(), place: place.into() })
         };
-        self.services[service].writable_volumes.iter().filter(|_| service != MAIN).filter_map(shared).collect()
+        self.services[service].writable_volumes.iter().filter_map(shared).collect()
     }
 }
 

@@ -62,10 +62,9 @@ impl<'a> Plan<'a> {
         // The engine would create a missing one, empty and without labels.
         for (key, _) in definition.volumes.iter().filter(|(_, spec)| spec.external) {
             let name = plan.volume_name(key);
-            engine
-                .volume(&name)
-                .await?
-                .ok_or_else(|| Error::rejected(format!("the external volume {name} is missing")))?;
+            if engine.volume(&name).await?.is_none() {
+                return Err(Error::rejected(format!("the external volume {name} is missing")));
+            }
         }
         Ok(plan)
     }
@@ -132,17 +131,19 @@ impl<'a> Plan<'a> {
         }
         for mode in [&mut service.network_mode, &mut service.pid, &mut service.ipc].into_iter().flatten() {
             if let Some(other) = joined_service(mode) {
-                *mode =
-                    format!("container:{}", containers.get(other).ok_or_else(|| lacks(name, &format!("`{other}`")))?);
+                let id = containers.get(other).ok_or_else(|| lacks(name, &format!("`{other}`")))?;
+                *mode = format!("container:{id}");
             }
         }
 
         for mount in service.volumes.iter_mut().filter(|mount| mount.kind == MountKind::Volume) {
             mount.source = mount.source.as_deref().map(|key| self.volume_name(key));
         }
-        let ours = self.placement.volumes.iter().filter(|_| name == MAIN).cloned();
-        let read_only = |(volume, target)| Mount { source: Some(volume), target, read_only: true, ..Mount::default() };
-        service.volumes.extend(ours.map(read_only));
+        if name == MAIN {
+            for (volume, target) in self.placement.volumes.iter().cloned() {
+                service.volumes.push(Mount { source: Some(volume), target, read_only: true, ..Mount::default() });
+            }
+        }
 
         let mut labels = self.placement.labels.clone();
         labels.insert(SERVICE_LABEL.to_owned(), name.to_owned());

@@ -26,7 +26,9 @@ pub async fn direct_hosts(engine: &Engine, checked: &CheckedProject, plan: &Plan
     for network in engine.networks().await? {
         if Some(&network.id) == plan.placement.model_network.as_ref() {
             hosts.extend(network.gateway.map(|gateway| gateway.to_string()));
-        } else if let Some(subnet) = network.subnet.filter(|_| own_networks.contains(&network.id)) {
+        } else if own_networks.contains(&network.id)
+            && let Some(subnet) = network.subnet
+        {
             // Not every program knows ranges. The engine gives out the first addresses, after the bridge's own.
             hosts.extend(subnet.hosts().take(services.len() + 1).map(|address| address.to_string()));
             hosts.push(subnet.to_string());
