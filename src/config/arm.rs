@@ -47,6 +47,7 @@ pub struct Arm {
     pub max_timeout: Option<Duration>,
     #[serde(rename = "override_setup_timeout_sec", with = "seconds::optional")]
     pub override_setup_timeout: Option<Duration>,
+    #[serde(serialize_with = "mask::serialize_servers")]
     pub mcp_servers: Vec<McpServer>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra_allowed_hosts: Vec<AllowedHost>,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::arm::NAME_KEY;
 use super::fields::OWN_TABLE;
-use super::mask::{mask_kwargs, masked, masked_url};
+use super::mask::{mask_kwargs, masked, masked_servers, masked_url};
 use super::sampling::FEEDBACK_KEY;
 use super::{Arm, Experiment, GitFolder, OWN_CLASS, PinnedDataset, Schedule, ScriptedModel, TaskOrigin, TaskRef};
 use crate::syntax::folder_name;
@@ -143,6 +143,7 @@ impl Arm {
         let mut config = agent(self);
         config["env"] = json!(masked(&self.env));
         mask_kwargs(&mut config["kwargs"]);
+        config["mcp_servers"] = json!(masked_servers(&self.mcp_servers));
         if let Some(url) = &self.base_url {
             config["base_url"] = masked_url(url).into();
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::credential::is_secret_literal;
-use super::mask::{is_mask, visit_credentials};
+use super::mask::{is_mask, visit_credentials, visit_mcp_credentials};
 use super::secret::MASK;
 use super::secrets::mask_of;
 use super::{Experiment, Host, var};
@@ -38,19 +38,21 @@ impl Experiment {
         refuse_missing(missing)
     }
 
-    /// The same for the options of classes. Each is taken from whichever variable has that very value.
+    /// The same for the options of classes and MCP servers. Each is taken from whichever variable has that very value.
     pub fn restore_secret_options(&mut self, vars: &Vars) -> Result<()> {
         let mut missing = BTreeSet::new();
+        let mut restore = |key: &str, value: &mut String| {
+            if let Some(secret) = vars.values().find(|secret| mask_of(secret) == *value) {
+                value.clone_from(secret);
+            } else if is_mask(value) {
+                missing.insert(key.to_uppercase().replace('-', "_"));
+            }
+        };
         for arm in &mut self.arms {
+            visit_mcp_credentials(&mut arm.mcp_servers, &mut restore);
             let mut stored = arm.agent.to_json();
             let Some(kwargs) = stored.get_mut("kwargs") else { continue };
-            visit_credentials(kwargs, &mut |key, value| {
-                if let Some(secret) = vars.values().find(|secret| mask_of(secret) == *value) {
-                    value.clone_from(secret);
-                } else if is_mask(value) {
-                    missing.insert(key.to_uppercase());
-                }
-            });
+            visit_credentials(kwargs, &mut restore);
             let mut restored = arm.agent.read_json(&stored)?;
             if let Some(located) = arm.agent.own_files()
                 && let Some(files) = restored.own_files_mut()

@@ -213,6 +213,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("agents: [{import_path: 'a/b.py:B'}]".into(), "`agents[0].import_path` must be module:Class"),
         ("agents: [{import_path: 'absent:B', model_name: m}]".into(), "there is no module `absent`"),
         ("agents: [{name: terminus-2, kwargs: {llm_kwargs: {api_key: k}}}]".into(), "only the gateway"),
+        ("agents: [{name: terminus-2, kwargs: {llm_kwargs: {fallbacks: [{api_key: k}]}}}]".into(), "only the gateway"),
         ("agents: [{name: terminus-2, kwargs: {with: ./mine}}]".into(), "must be a package"),
         ("agents: [{name: terminus-2, kwargs: {with: ['a', '--index-url=x']}}]".into(), "must be a package"),
         ("agents: [{name: claude-code, model_name: m, model_api_format: openai_responses}]".into(), "Messages"),
@@ -316,6 +317,40 @@ fn a_stored_experiment_holds_no_secret_and_gets_them_back() {
     resumed.n_attempts = 2;
     resumed.arms[0].model_name = Some("other".into());
     assert_eq!(resumed.differences(experiment), ["arms[0].model_name", "n_attempts"]);
+}
+
+#[test]
+fn a_token_is_not_stored_wherever_an_arm_has_it_and_its_look_alike_is() {
+    const TOKEN: &str = "ghp_4f9Kq7Zx2Lm8Vb3Nc6Rt1Wy5";
+    let server = |keys: &str| format!("mcp_servers: [{{name: a, {keys}}}]");
+    let arguments = |list: &str| server(&format!("transport: stdio, command: b, args: [{list}]"));
+    let checkout = Checkout::new("");
+    for place in [
+        "kwargs: {judges: [{name: a, auth_token: VALUE}]}".to_owned(),
+        "kwargs: {judges: {tokens: [[VALUE]]}}".to_owned(),
+        server("url: 'https://tools.test/mcp?apiKey=VALUE'"),
+        server("transport: http, url: 'https://tools.test/mcp?a=b&token=VALUE&c=d'"),
+        arguments("serve, --api-key=VALUE"),
+        arguments("--token, VALUE, serve"),
+        arguments("-e, GITHUB_TOKEN=VALUE"),
+        arguments("'https://tools.test/mcp?key=VALUE'"),
+    ] {
+        for value in [TOKEN, "automatic"] {
+            let job = format!("agents: [{{name: terminus-2, model_name: m, {}}}]", place.replace("VALUE", value));
+            let Loaded { experiment, schedule, .. } = checkout.run(&job, Overrides::default(), &[]).unwrap();
+            let stored = serde_json::to_string(&experiment).unwrap();
+            let harbor = experiment.harbor_config("j", Path::new("/j"), &schedule).to_string();
+            assert_eq!([stored.contains(value), harbor.contains(value)], [value != TOKEN; 2], "{job}");
+            assert_eq!(experiment.secret_options().len(), usize::from(value == TOKEN), "{job}");
+
+            let mut resumed: Experiment = serde_json::from_str(&stored).unwrap();
+            assert_eq!(resumed.clone().restore_secret_options(&Vars::new()).is_err(), value == TOKEN, "{job}");
+            resumed.restore_secret_options(&vars(&[("ANY", TOKEN)])).unwrap();
+            assert_eq!(resumed, experiment, "{job}");
+        }
+    }
+    assert!(!mask::masked_url(&format!("https://{TOKEN}@provider.test/v1")).contains(TOKEN));
+    assert!(mask::masked_url("https://me:${PASSWORD}@provider.test/v1").contains("me:"));
 }
 
 #[test]

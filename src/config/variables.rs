@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::mask::{is_token, secret_in, visit_credentials};
+use super::mask::{is_token, secret_in, visit_credentials, visit_mcp_credentials};
 use super::template::Template;
 use super::{Experiment, Host, Secret};
 use crate::error::{Error, Result};
@@ -59,15 +59,17 @@ impl Experiment {
         literals
     }
 
-    /// The tokens among the options of the arms' classes, each with its key.
+    /// The tokens among the options of the arms' classes and MCP servers, each with its key.
     pub fn secret_options(&self) -> Vec<(String, Secret)> {
         let mut tokens = Vec::new();
+        let mut collect = |key: &str, value: &mut String| {
+            if is_token(key, value) {
+                tokens.push((key.to_owned(), Secret::new(value.as_str())));
+            }
+        };
         for arm in &self.arms {
-            visit_credentials(&mut arm.agent.to_json()["kwargs"], &mut |key, value| {
-                if is_token(key, value) {
-                    tokens.push((key.to_owned(), Secret::new(value.as_str())));
-                }
-            });
+            visit_credentials(&mut arm.agent.to_json()["kwargs"], &mut collect);
+            visit_mcp_credentials(&mut arm.mcp_servers.clone(), &mut collect);
         }
         tokens
     }

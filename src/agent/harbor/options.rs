@@ -269,6 +269,9 @@ fn requirement(field: &Field) -> Result<String> {
 }
 
 fn provider_key_in(value: &Value) -> Option<&str> {
+    if let Value::Array(items) = value {
+        return items.iter().find_map(provider_key_in);
+    }
     for (key, inner) in value.as_object()? {
         if PROVIDER_KEYS.contains(&key.as_str()) && !inner.is_null() {
             return Some(key);
