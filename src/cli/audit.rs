@@ -64,6 +64,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let names = Vec::from_iter(loaded.tasks.iter().map(|task| task.dir_name.clone()));
     let request = Request::new(loaded);
     let review = request.review()?;
+    request.check_exposures()?;
     print_warnings(&review.warnings);
     agree_to_variables(&review, args.yes)?;
     let request = request.into_update_of_audit(&flags, &say).await?;

@@ -69,6 +69,7 @@ pub async fn run(args: Args, preset: Preset) -> Result<ExitCode> {
         let request = request_of(loaded)?;
         let review = request.review()?;
         request.check_budgets()?;
+        request.check_exposures()?;
         print_warnings(&review.warnings);
         agree_to_variables(&review, args.job.yes)?;
         request
@@ -100,6 +101,7 @@ async fn dry_run(
     args: &Args,
 ) -> Result<ExitCode> {
     request.check_budgets()?;
+    request.check_exposures()?;
     print_warnings(request.review_tasks()?.warnings);
     // Under Slurm the engines that count are the nodes'.
     if !args.place.is_slurm()? {

@@ -42,6 +42,8 @@ const LABEL_PREFIX: &str = "lhtb-docker.";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Warning,
+    /// Gives the agent the answers, or another trial's work. A new job needs `--allow-host-access` for it.
+    Exposure,
     /// Stops a run, but not a preview.
     Obstacle,
     /// Needs `--allow-host-access`.
@@ -253,11 +255,11 @@ impl Inspector<'_> {
             if name == MAIN && GRADING_FOLDERS.iter().any(|folder| nested(Path::new(&mount.target), folder)) {
                 self.note(Verdict::Refused, "volumes", format!("binds {}, which grading empties", mount.target));
             }
-            self.bind(mount);
+            self.bind(name, mount);
         }
     }
 
-    fn bind(&mut self, mount: &Mount) {
+    fn bind(&mut self, service: &str, mount: &Mount) {
         let written = Path::new(mount.source.as_deref().unwrap_or_default());
         let source = real(written);
         let Request { task_dir, dir, .. } = self.request;
@@ -266,6 +268,8 @@ impl Inspector<'_> {
         let is_control = is_special
             || source.extension().is_some_and(|extension| extension == "sock")
             || (HOST_CONTROLS.iter().any(|control| nested(&source, control)) && !is_within(&source, task_dir));
+        let is_agents = service == MAIN && *dir == task_dir.join("environment");
+        let exposure = if is_agents { Verdict::Exposure } else { Verdict::Warning };
         let (verdict, why) = if written.starts_with(NO_HOST_LOGS) {
             (Verdict::Refused, "but logs are downloaded from `main`, and are not on the host while it runs")
         } else if is_control {
@@ -275,11 +279,11 @@ impl Inspector<'_> {
         } else if !mount.read_only && !is_within(&source, dir) {
             (Verdict::HostReach, "and can rewrite the task with it (add `:ro`)")
         } else if !mount.read_only {
-            (Verdict::Warning, "so what one trial writes there, the others see (add `:ro`)")
+            (exposure, "so what one trial writes there, the others see (add `:ro`)")
         } else if ["tests", "solution"].iter().any(|part| nested(&source, real(&task_dir.join(part))))
             && !is_within(&source, dir)
         {
-            (Verdict::Warning, "which shows the task's tests or solution")
+            (exposure, "which shows the task's tests or solution")
         } else {
             return;
         };

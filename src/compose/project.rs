@@ -15,6 +15,7 @@ pub struct CheckedProject {
     order: Vec<String>,
     offline: bool,
     host_reach: Vec<String>,
+    exposures: Vec<String>,
     host_variables: BTreeSet<String>,
     looked_up: BTreeSet<String>,
     placeholders: BTreeSet<String>,
@@ -58,12 +59,13 @@ impl CheckedProject {
             }
             refuse(found(&[Verdict::Obstacle]), "it cannot start here", "`lhtb-docker render` shows the project")?;
         }
-        warnings.extend(found(&[Verdict::Warning, Verdict::Obstacle]));
+        warnings.extend(found(&[Verdict::Warning, Verdict::Exposure, Verdict::Obstacle]));
         Ok(Self {
             definition,
             order,
             offline: request.is_offline(),
             host_reach,
+            exposures: found(&[Verdict::Exposure]),
             host_variables,
             looked_up,
             placeholders,
@@ -104,6 +106,11 @@ impl CheckedProject {
     /// The ways in which the project reaches the host, in words.
     pub fn host_reach(&self) -> &[String] {
         &self.host_reach
+    }
+
+    /// The binds through which the agent could get the answers, or another trial's work, in words.
+    pub fn exposures(&self) -> &[String] {
+        &self.exposures
     }
 
     /// The host's variables that the task's own Compose files read.

@@ -41,6 +41,24 @@ impl Request {
         Ok(())
     }
 
+    /// Fails if a task's binds give the agent the answers, or another trial's work. A job that has begun is not asked.
+    pub fn check_exposures(&self) -> Result<()> {
+        if self.experiment.allow_host_access {
+            return Ok(());
+        }
+        let check = |task: &Task| {
+            // A task that cannot be read is reported by the review.
+            let projects = self.projects(task).unwrap_or_default();
+            let exposures = Vec::from_iter(projects.iter().flat_map(|project| project.exposures()).cloned());
+            if exposures.is_empty() {
+                return Ok(task.clone());
+            }
+            let message = format!("the task {} cannot run: {}", task.dir_name, exposures.join("; "));
+            Err(Error::input(message).hint("mend its Compose file, or pass --allow-host-access if that is intended"))
+        };
+        task::load_all(self.tasks.iter().map(check)).map(drop)
+    }
+
     /// Fails, naming every task at fault, on whatever would otherwise fail in the middle of the job.
     pub fn review(&self) -> Result<Review> {
         if self.calls_model() && self.experiment.scripted_model.is_none() {

@@ -58,6 +58,7 @@ impl Preflight {
                 }
             }
         }
+        findings.extend(self.request.check_exposures().err().map(|error| Finding::failed("compose", error)));
         findings.extend(warnings.lines().into_iter().map(|warning| Finding::warning("compose", warning, None)));
         if !reaching.is_empty() {
             findings.push(Finding::warning("compose", format!("the host is in reach of {}", some(&reaching)), None));

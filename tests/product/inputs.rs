@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Outcome, Scratch};
+use crate::support::{BASE_IMAGE, Outcome, Scratch, finish};
 
 fn scratch() -> Scratch {
     let scratch = Scratch::new();
@@ -206,4 +206,25 @@ fn a_fault_in_a_task_of_sforges_names_its_own_file_and_key() {
     print_config(&scratch, "-p tasks/other -a codex -m p/m --ak feedback=blind")
         .exits(2)
         .says("need a task with a judge");
+}
+
+#[test]
+fn a_bind_that_gives_the_agent_the_answers_or_earlier_work_needs_leave_and_its_look_alikes_do_not() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", "true", "true").write("tasks/task/environment/data/input", "1");
+    let with_bind = |service: &str, bind: &str, flags: &[&str]| {
+        let services = json!({service: {"image": BASE_IMAGE, "volumes": [bind]}});
+        scratch.write("tasks/task/environment/docker-compose.yaml", json!({"services": services}).to_string());
+        finish(&mut scratch.job(flags))
+    };
+    for bind in
+        ["./data:/data", "./data/input:/input:rw", "..:/task:ro", "../tests:/t:ro", "../solution/solve.sh:/s:ro"]
+    {
+        with_bind("main", bind, &[]).exits(2).says("the task task").says("--allow-host-access");
+        with_bind("main", bind, &["--dry-run"]).exits(2).says("services.main.volumes");
+        with_bind("main", bind, &["--dry-run", "--allow-host-access"]).exits(0);
+        with_bind("side", bind, &["--dry-run"]).exits(0);
+    }
+    with_bind("main", "./data:/data:ro", &["--dry-run"]).exits(0);
+    assert!(!scratch.path("jobs").exists());
 }
