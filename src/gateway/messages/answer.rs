@@ -28,8 +28,16 @@ impl Message {
         self.heading.note(holder);
         self.id = Seen::id_of(holder).or(self.id.take());
         self.stop_reason = holder["stop_reason"].as_str().map(str::to_owned).or(self.stop_reason.take());
-        let given = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null() && **count != 0);
-        self.counts.extend(given.map(|(name, count)| (name.clone(), count.clone())));
+        // Some providers fill in zeros for what they told earlier. Others tell only now that all input came from the cache.
+        let tells_of_cache = ["cache_read_input_tokens", "cache_creation_input_tokens"]
+            .into_iter()
+            .any(|name| usage[name].as_u64() > Some(0) && self.counts.get(name) != Some(&usage[name]));
+        for (name, count) in usage.as_object().into_iter().flatten() {
+            let is_filler = count.is_null() || (*count == 0 && !(name == "input_tokens" && tells_of_cache));
+            if !is_filler {
+                self.counts.insert(name.clone(), count.clone());
+            }
+        }
     }
 
     /// A message that ran into the limit on its length is an answer: agents deal with that themselves. So is one

@@ -143,3 +143,26 @@ fn a_length_limit_is_an_answer_and_a_filter_a_full_context_or_a_timeout_is_not()
         }
     }
 }
+
+#[test]
+fn a_zero_at_the_end_of_a_message_counts_only_where_the_input_has_moved_to_the_cache() {
+    let counts = |fresh: u64, cached: u64| json!({"input_tokens": fresh, "cache_read_input_tokens": cached});
+    for (at_start, at_end, wanted) in [
+        (counts(900, 0), counts(0, 900), [900, 900]),
+        (counts(900, 0), counts(100, 800), [900, 800]),
+        (counts(900, 0), counts(0, 0), [900, 0]),
+        (counts(100, 800), counts(0, 0), [900, 800]),
+        (counts(100, 800), counts(0, 800), [900, 800]),
+        (counts(0, 0), counts(100, 800), [900, 800]),
+    ] {
+        let events = [
+            json!({"type": "message_start", "message": {"usage": at_start}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": at_end}),
+            json!({"type": "message_stop"}),
+        ];
+        let stream = String::from_iter(events.iter().map(|event| format!("data: {event}\n\n")));
+        let seen = read(Messages, true, &stream, 50);
+        let usage = seen.into_iter().find_map(|seen| if let Seen::Usage(it) = seen { Some(it.usage) } else { None });
+        assert_eq!(usage.map(|it| [it.input_tokens, it.cached_tokens]), Some(wanted), "{at_start} and {at_end}");
+    }
+}
