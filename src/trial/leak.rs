@@ -24,15 +24,14 @@ pub async fn look(attempt: &Attempt<'_>) -> Result<()> {
     let searched = tokio::time::timeout(SEARCH_LIMIT, excuse_by_images(attempt, &mut sightings)).await;
     // What is left goes with the trial's other containers.
     let _ = attempt.sandbox.close_images().await;
-    match searched {
-        Ok(Ok(())) => {
-            if let Some(leak) = sightings.leak() {
-                journal.observe_leak(leak);
-            }
-        }
+    let unsearched = match searched {
+        Ok(Ok(())) => "",
         Ok(Err(error)) if error.kind != Kind::Rejected => return Err(error),
-        _ => journal
-            .note("text of its tests or solution reached the model, and its image could not be searched for it".into()),
+        _ => "; its image could not be searched for that text",
+    };
+    if let Some(mut leak) = sightings.leak() {
+        leak.reason += unsearched;
+        journal.observe_leak(leak);
     }
     Ok(())
 }
