@@ -136,12 +136,14 @@ fn arm_without(NamedArm { name, arm, .. }: &NamedArm, audit: &Audit) -> ArmWitho
 fn contrasts(comparison: &Comparison, audit: &Audit) -> Vec<Contrast> {
     let baseline = comparison.baseline();
     let sound = |entry: &Entry| {
-        BTreeMap::from_iter(entry.rewards.clone().into_iter().filter(|(task, _)| !is_flawed(audit, task)))
+        BTreeMap::from_iter(
+            entry.rewards.clone().into_iter().filter(|(group, _)| !is_flawed(audit, entry.task_of(group))),
+        )
     };
     let contrast = |(entry, paired): (&Entry, &Paired)| {
-        let variance = |task: &str| {
-            let deviation = audit.task(task).and_then(|task| task.noise).unwrap_or_default();
-            let attempts = |entry: &Entry| entry.arm.trials.iter().filter(|it| it.task_label() == task).count().max(1);
+        let variance = |group: &str| {
+            let deviation = audit.task(entry.task_of(group)).and_then(|task| task.noise).unwrap_or_default();
+            let attempts = |entry: &Entry| entry.groups[group].len();
             [baseline, entry].into_iter().map(|entry| deviation.powi(2) / attempts(entry) as f64).sum::<f64>()
         };
         let deviation_of_sum = paired.tasks.iter().map(|pair| variance(&pair.task)).sum::<f64>().sqrt();

@@ -225,6 +225,21 @@ fn a_noisy_grader_is_found_and_a_study_is_given_without_its_task() {
     scratch.run(&regrade).exits(0).says("1.0000, 1.0000, 1.0000").says("differ for 0 of 1 trial");
     let score = scratch.run(&["report", "jobs/thrice", "--json"]).json()["arms"][0]["score"].take();
     assert_eq!(json!([score["graded"], score["passes"]]), json!([3, []]));
+
+    // Forks are paired by checkpoint, and still have their tasks' flaws.
+    let mut plan = scratch.json("jobs/study/plan.json");
+    plan["derived"] = json!({"by": "fork", "job": "earlier", "point": "phase-1"});
+    scratch.write("jobs/study/plan.json", plan.to_string());
+    for trial in plan["trials"].as_array().unwrap() {
+        let path = format!("jobs/study/{}/result.json", trial["name"].as_str().unwrap());
+        let mut result = scratch.json(&path);
+        result["lhtb_docker"]["parent"] = json!({"trial": trial["task"], "point": "phase-1"});
+        scratch.write(path, result.to_string());
+    }
+    with_audit("compare", &[]).exits(0).says("These are forks");
+    let of_forks = with_audit("compare", &["--json"]).json()["audit"]["comparisons"][0].take();
+    assert_eq!(of_forks["noise"], contrast["noise"]);
+    assert_eq!(of_forks["without_flawed"]["mean_difference"], 1.0);
 }
 
 #[test]

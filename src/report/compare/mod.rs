@@ -152,11 +152,12 @@ fn entries(jobs: &[Job], is_by_point: bool) -> Vec<Entry<'_>> {
             }
             let by_task = || arm.by_task().into_iter().map(|(task, trials)| (task.to_owned(), trials)).collect();
             let groups = if is_by_point { forks::by_point(arm) } else { by_task() };
-            let rewards = groups.into_iter().filter_map(|(task, trials)| {
+            let rewards = groups.iter().filter_map(|(task, trials)| {
                 let finished = trials.iter().filter(|trial| trial.is_finished() && !trial.is_spoiled());
-                Some((task, score::mean(finished.map(|trial| trial.reward.unwrap_or_default()))?))
+                Some((task.clone(), score::mean(finished.map(|trial| trial.reward.unwrap_or_default()))?))
             });
-            entries.push(Entry { name, job, arm, score: Score::of(&arm.trials), rewards: rewards.collect() });
+            let rewards = rewards.collect();
+            entries.push(Entry { name, job, arm, score: Score::of(&arm.trials), groups, rewards });
         }
     }
     entries
