@@ -12,6 +12,8 @@ use crate::record::while_others_run;
 
 pub(super) const MIN_CHUNK_BYTES: usize = 16 << 10;
 pub(super) const USUAL_CHUNK_BYTES: usize = 64 << 10;
+/// Each batch costs a change of threads.
+const BATCH_BYTES: usize = 1 << 20;
 const MAX_MARKS: usize = 100_000;
 /// Of one file. Further ones are stored as zeros.
 const MAX_HOLES: usize = 100_000;
@@ -60,7 +62,7 @@ impl<'a, 'b> ContentWriter<'a, 'b> {
         self.pending.extend_from_slice(bytes);
         // A secret may go on in the next bytes, and a cut needs a whole chunk's worth to choose from.
         self.mask_until(self.pending.len().saturating_sub(self.masker.longest()))?;
-        if self.masked < MAX_CHUNK_BYTES {
+        if self.masked < BATCH_BYTES {
             return Ok(());
         }
         while_others_run(|| self.cut_until_less_than(MAX_CHUNK_BYTES))

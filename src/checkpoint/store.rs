@@ -3,7 +3,7 @@
 //! A capture adds one pack: a file in which each chunk follows its digest and its stored length.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -55,19 +55,16 @@ impl Store {
         let file = fs_err::File::open(&self.packs[pack])?;
         let size = file.metadata()?.len();
         let mut offset = 0;
-        let mut file = BufReader::with_capacity(4096, file);
-        let mut id = [0; 32];
-        let mut length = [0; 4];
+        let mut head = [0; HEAD_BYTES as usize];
         while offset + HEAD_BYTES <= size {
-            file.read_exact(&mut id)?;
-            file.read_exact(&mut length)?;
-            let length = u32::from_le_bytes(length) as usize;
+            file.file().read_exact_at(&mut head, offset)?;
+            let [id @ .., a, b, c, d] = head;
+            let length = u32::from_le_bytes([a, b, c, d]) as usize;
             offset += HEAD_BYTES;
             if length > 2 * MAX_CHUNK_BYTES || offset + length as u64 > size {
                 break;
             }
             self.places.insert(ChunkId(id), Location { pack, offset, length });
-            file.seek_relative(length as i64)?;
             offset += length as u64;
         }
         Ok(())

@@ -55,7 +55,7 @@ pub use agent_state::AgentState;
 pub use amendment::{AmendedTrial, Amendment, Change, Decision, Fate, Ruling};
 pub use attempt::{AsideReason, EarlierAttempt};
 pub use audit::{Answer, MemoryUse, Probe, ProbeRun, StepAudit, is_same_reward};
-pub use blocking::while_others_run;
+pub use blocking::{in_turn, while_others_run};
 pub use calls::{Call, CallEnd, CallLog, CallStart};
 pub use checkpoint::{CheckpointRecord, LiveProcess, Parent, Regrade, RegradedWork};
 pub use conditions::Conditions;

@@ -9,7 +9,7 @@ use crate::config::Pricing;
 use crate::error::{Context, Result};
 use crate::record::{
     AsideReason, CheckpointRecord, EventKind, Exception, ExceptionType, HeldVariables, PROCESS_REWARD_FILES, Parent,
-    TrialDir, TrialRecord, TrialResult, remove_if_present, scrub_files, while_others_run, write_json,
+    TrialDir, TrialRecord, TrialResult, in_turn, remove_if_present, scrub_files, while_others_run, write_json,
 };
 use crate::sandbox::Sandbox;
 
@@ -59,7 +59,8 @@ fn write_result(trial: &Trial, files: &TrialFiles) -> Result<TrialResult> {
     let record = trial.journal.masked_record()?;
     let pricing = &Pricing::new(&trial.job.experiment, trial.arm);
     let trajectories = Trajectories { dir, record: &record, pricing, log_format: trial.agent.log_format() };
-    trajectory::write_files(&trajectories, &files.agent_info())?;
+    let agent = files.agent_info();
+    in_turn(|| trajectory::write_files(&trajectories, &agent))?;
     dir.write_process_rewards(&record)?;
     let result = files.result(record);
     dir.write_exception(result.exception_info.as_ref())?;

@@ -8,7 +8,7 @@ use super::attempt::Attempt;
 use crate::checkpoint::Browser;
 use crate::error::{Kind, Result};
 use crate::grading::{Hidden, Sightings};
-use crate::record::{Wake, while_others_run};
+use crate::record::{Wake, in_turn, while_others_run};
 
 const SEARCH_LIMIT: Duration = Duration::from_secs(600);
 
@@ -20,7 +20,8 @@ pub async fn look(attempt: &Attempt<'_>) -> Result<()> {
     }
     let record = journal.read(Clone::clone);
     let hidden = while_others_run(|| Hidden::of(trial.task));
-    let mut sightings = while_others_run(|| Sightings::find(&hidden, &journal.dir, &record, &given_files(trial)));
+    let given = given_files(trial);
+    let mut sightings = in_turn(|| Sightings::find(&hidden, &journal.dir, &record, &given));
     let searched = tokio::time::timeout(SEARCH_LIMIT, excuse_by_images(attempt, &mut sightings)).await;
     // What is left goes with the trial's other containers.
     let _ = attempt.sandbox.close_images().await;
