@@ -68,6 +68,8 @@ impl WardenStream {
 
     /// Ends a resident warden's request, if that can be said without waiting.
     pub fn release(&mut self) -> bool {
+        // A long reply has made the buffer large, and the stream may now lie idle for hours.
+        self.received = BytesMut::from(&self.received[..]);
         self.write(&Control::Release.message()).now_or_never() == Some(true)
     }
 
