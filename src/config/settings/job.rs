@@ -331,7 +331,7 @@ pub(super) const SCHEDULE: &[Row<Draft>] = &[
         put(&mut draft.schedule.retry.max_wait, field.pause())
     }),
     job(
-        Setting::new("lhtb_docker.provider_outage_sec", "A provider that fails for this long has its arms parked")
+        Setting::new("lhtb_docker.provider_outage_sec", "A trial whose provider fails for this long is parked")
             .variable("LHTB_PROVIDER_OUTAGE_SEC")
             .default("600"),
         |draft, field| put(&mut draft.schedule.provider_outage_limit, field.timeout()),
