@@ -7,7 +7,7 @@ use crate::agent;
 use crate::config::Templates;
 use crate::error::{Error, Result};
 use crate::sandbox::docker::Blueprint;
-use crate::task::{self, GroupedWarnings, Task};
+use crate::task::{self, GroupedWarnings, Reader, Task};
 
 /// What the user should know before a job starts.
 #[derive(Default)]
@@ -41,7 +41,8 @@ impl Request {
         Ok(())
     }
 
-    /// Fails if a task's binds give the agent the answers, or another trial's work. A job that has begun is not asked.
+    /// Fails if a task's binds give the agent the answers, or another trial's work.
+    /// A task that the job has taken already passes, so that the job can end.
     pub fn check_exposures(&self) -> Result<()> {
         if self.experiment.allow_host_access {
             return Ok(());
@@ -53,8 +54,14 @@ impl Request {
             if exposures.is_empty() {
                 return Ok(task.clone());
             }
+            if let Some(plan) = self.dir.plan()?
+                && !plan.changed_parts(&task.dir_name, &task.fingerprint()?).contains(&Reader::Agent)
+            {
+                return Ok(task.clone());
+            }
             let message = format!("the task {} cannot run: {}", task.dir_name, exposures.join("; "));
-            Err(Error::input(message).hint("mend its Compose file, or pass --allow-host-access if that is intended"))
+            let hint = "mend its Compose file, or start a job with --allow-host-access if that is intended";
+            Err(Error::input(message).hint(hint))
         };
         task::load_all(self.tasks.iter().map(check)).map(drop)
     }

@@ -91,3 +91,37 @@ fn a_failed_build_shows_its_step_and_heredocs_name_the_docker_that_they_need() {
         docker(&["version", "--format", "{{.Server.Version}}"]).split('.').next().unwrap().parse().unwrap();
     assert_eq!(outcome.stdout.contains("need Docker 23 or later"), major < 23, "{outcome:?}");
 }
+
+#[test]
+fn no_amendment_brings_in_a_task_that_shows_the_agent_its_tests() {
+    let scratch = Scratch::new();
+    scratch.task("first", "", "true", "true");
+    finish(&mut scratch.job(&[])).exits(0);
+    scratch.task("second", "", "true", "true");
+    let with_bind = |task: &str, bind: &str, flags: &[&str]| {
+        let compose = json!({"services": {"main": {"volumes": [bind]}}});
+        scratch.write(format!("tasks/{task}/environment/data/input"), "1");
+        scratch.write(format!("tasks/{task}/environment/docker-compose.yaml"), compose.to_string());
+        scratch.run(&[&["amend", "jobs/job", "-y"], flags].concat())
+    };
+    for (task, flags) in [("first", ["--replace", "first"]), ("second", ["-p", "tasks/second"])] {
+        let files = scratch.job_files();
+        with_bind(task, "../tests:/t:ro", &flags).exits(2).says("services.main.volumes");
+        assert!(scratch.job_files() == files, "the job has changed");
+        with_bind(task, "./data:/data:ro", &flags).exits(0).says("The job is amended");
+    }
+}
+
+#[test]
+fn a_job_that_took_such_a_task_before_it_was_refused_can_still_grow() {
+    let scratch = Scratch::new();
+    scratch.task("task", "", "true", "true").write("tasks/task/environment/data/input", "1");
+    let compose = json!({"services": {"main": {"volumes": ["./data:/data"]}}});
+    scratch.write("tasks/task/environment/docker-compose.yaml", compose.to_string());
+    finish(&mut scratch.job(&["--allow-host-access"])).exits(0);
+    let mut plan = scratch.json("jobs/job/plan.json");
+    plan["experiment"]["allow_host_access"] = json!(false);
+    scratch.write("jobs/job/plan.json", plan.to_string());
+
+    scratch.run(&["amend", "jobs/job", "-k", "2", "-y"]).exits(0).says("The job is amended");
+}

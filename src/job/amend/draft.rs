@@ -94,6 +94,7 @@ impl Amending {
 
     pub fn review(&self) -> Result<Review> {
         self.request.check_budgets()?;
+        self.request.check_exposures()?;
         let mut review = self.request.review_tasks()?;
         review.warnings.extend(self.warnings.clone());
         Ok(review)
