@@ -72,8 +72,9 @@ fn checkpoints_within_a_wake_give_the_reward_over_time_and_hold_no_secret_and_no
         "{token}; echo 0.75 > answer; trap 'n=$((n+1))' CONT; until ((n > 1)); do sleep 0.2; done; echo 1 > answer"
     );
     scratch.task("task", CONTINUES, "", "true").instruct("task", &[("submit", &first), ("submit", &second)]);
-    let test =
-        "#!/bin/bash\n# only-the-grader-has-this\ncp $0 /logs/verifier/copy; cp answer /logs/verifier/reward.txt";
+    // On a busy machine the first checkpoint by the clock comes before the first answer.
+    let test = "#!/bin/bash\n# only-the-grader-has-this\ncp $0 /logs/verifier/copy\n\
+                grep . answer > /logs/verifier/reward.txt || echo 0 > /logs/verifier/reward.txt";
     scratch.write("tasks/task/tests/test.sh", test);
     finish(&mut provider.job(&scratch, &[&PLAIN[..], &["--checkpoints", "phase,3"]].concat())).exits(0);
 
