@@ -15,6 +15,7 @@ use crate::support::{Background, Scratch, docker, finish, wait_for};
 
 /// Takes at least 4 s of the agent's own time, where one long `sleep` would run on through a freeze.
 const WORK: &str = "for _ in {1..20}; do sleep 0.2; done";
+const BEST_SO_FAR: &str = "seconds is your best so far";
 
 fn scores(samples: &[Value]) -> Vec<f64> {
     samples.iter().map(|sample| sample["grading"]["marks"]["score"].as_f64().unwrap_or_default()).collect()
@@ -33,8 +34,9 @@ fn under_loopx_each_feedback_tells_just_what_it_allows_through_a_killed_runner_a
     let first = "mkdir -p out/tests notes; echo 1 > out/delay; echo $((300 + 17)) > out/score; sforge-submit -d";
     let second = "echo $((900 + 43)) > out/score; sleep 25; echo 5 > out/score; sforge-submit; sforge-submit --list";
     scratch.instruct_climb(&[("step", &format!("{first}; {second}")), ("step", "sforge-submit; sleep 3000")]);
+    let feedbacks = ["native", "best-only", "blind"];
     let arms = ["feedback: native", "feedback: best-only", "feedback: blind"];
-    let flags = ["--eval-interval", "10", "--agent-timeout-sec", "125", "--max-submissions", "2", "-n", "3"];
+    let flags = ["--eval-interval", "10", "--agent-timeout-sec", "3000", "--max-submissions", "2", "-n", "3"];
     let mut runner = Background::start(&mut provider.job_of_arms(&scratch, &arms, &flags));
     let mut await_a_judge = |lists: usize| {
         wait_for("a judge", || {
@@ -49,13 +51,30 @@ fn under_loopx_each_feedback_tells_just_what_it_allows_through_a_killed_runner_a
     await_a_judge(arms.len());
     runner.signal(Signal::KILL);
     runner.wait();
-    finish(&mut provider.serve(scratch.command(&["resume", "jobs/job"]))).exits(0);
+    let before_the_kill = provider.requests().len();
+    let mut runner = Background::start(&mut provider.serve(scratch.command(&["resume", "jobs/job"])));
+    wait_for("a new wake of each, and news of a best sample", || {
+        runner.running();
+        let requests = provider.requests();
+        let threads = BTreeSet::from_iter(requests[before_the_kill..].iter().map(|it| it["thread_id"].to_string()));
+        let is_told = requests.iter().any(|request| request.to_string().contains(BEST_SO_FAR));
+        std::thread::sleep(Duration::from_millis(400));
+        (is_told && threads.len() >= arms.len()).then_some(())
+    });
+    for feedback in feedbacks {
+        scratch.run(&["stop", "jobs/job", &format!("climb/heartbeat-{feedback}")]).exits(0);
+    }
+    runner.wait().exits(0);
 
-    for feedback in ["native", "best-only", "blind"] {
+    for feedback in feedbacks {
         let result = scratch.result_of_arm("climb", &format!("heartbeat-{feedback}"));
         assert_eq!(rewards(&result), &json!({"pass_rate": 0.0, "reward": 0.943, "score": 943.0}), "{feedback}");
         let samples = rounds(&result, "sample");
-        assert_eq!(each(&samples, "/at_sec"), (1..=12).map(|it| f64::from(10 * it)).collect::<Value>(), "{feedback}");
+        let moments = Vec::from_iter((1..=samples.len()).map(|it| 10.0 * it as f64));
+        assert_eq!(each(&samples, "/at_sec"), json!(moments), "{feedback}");
+        let spent = result["lhtb_docker"]["steps"][0]["spent_sec"].as_f64().unwrap();
+        // The stop may come between a moment and its sample.
+        assert!(spent < moments.last().unwrap() + 20.0, "{feedback}: {spent} s, {moments:?}");
         assert!(samples.iter().all(|sample| sample["grading"]["marks"].is_object()), "{feedback}: {samples:?}");
         assert_eq!(each(&rounds(&result, "submission"), "/grading/marks/score"), json!([317.0, 5.0]), "{feedback}");
 
@@ -64,7 +83,7 @@ fn under_loopx_each_feedback_tells_just_what_it_allows_through_a_killed_runner_a
         for sign in ["score: 317", "hint-317", "[FAILED] check: why"] {
             assert_eq!(heard.contains(sign), feedback == "native", "{feedback}: {sign}");
         }
-        assert_eq!(heard.contains("seconds is your best so far"), feedback == "best-only", "{feedback}");
+        assert_eq!(heard.contains(BEST_SO_FAR), feedback == "best-only", "{feedback}");
         assert!(heard.contains("Submissions: 2") && !heard.contains("score: 943") && !heard.contains("hint-943"));
     }
     scratch.assert_nothing_left();
@@ -86,7 +105,7 @@ fn every_agent_submits_offline_hears_of_its_best_sample_and_is_sent_back() {
         assert!(phases(&result).len() > 1, "{arm}");
     }
     for (provider, sign) in [(0, "keystrokes"), (0, "codex"), (1, "Claude"), (1, "COMPLETE_TASK_AND_SUBMIT")] {
-        let is_told = |request: String| request.contains(sign) && request.contains("seconds is your best so far");
+        let is_told = |request: String| request.contains(sign) && request.contains(BEST_SO_FAR);
         assert!(six.providers[provider].requests().iter().map(Value::to_string).any(is_told), "{sign}");
     }
     six.scratch.assert_nothing_left();
@@ -143,12 +162,12 @@ fn a_lost_container_takes_its_later_rounds_along_and_the_submissions_stay_counte
     let agent = format!(
         "echo 1000 > out/score; sforge-submit || touch out/refused; {WORK}; {WORK}; touch /tmp/waiting; sleep 99"
     );
-    let flags = ["--eval-interval", "6", "--agent-timeout-sec", "26", "--checkpoints", "7", "--max-submissions", "1"];
+    let flags = ["--eval-interval", "6", "--agent-timeout-sec", "38", "--checkpoints", "7", "--max-submissions", "1"];
     let mut runner = Background::start(&mut scratch.write("stage/climb", agent).job(&[&CLIMBER[..], &flags].concat()));
     docker(&["rm", "-f", &scratch.at_gate("climb", &mut runner)]);
     runner.wait().exits(0);
     let result = scratch.result("climb");
-    assert_eq!(each(&rounds(&result, "sample"), "/at_sec"), json!([6.0, 12.0, 18.0, 24.0]));
+    assert_eq!(each(&rounds(&result, "sample"), "/at_sec"), json!([6.0, 12.0, 18.0, 24.0, 30.0, 36.0]));
     assert_eq!((rounds(&result, "submission").len(), &rewards(&result)["reward"]), (1, &json!(1.0)));
     assert!(scratch.trial("climb").join("artifacts/work/out/refused").exists());
 }

@@ -35,7 +35,7 @@ fn run_until_the_deadline(six: &Six, work: &str, check: &str) {
         let codex = format!("{{name: codex, override_timeout_sec: {},", budget + 160);
         six.scratch.write("six.yaml", file.replace("{name: codex,", &codex));
         six.task(&format!("timeout_sec = {budget}"), &[("submit", &format!("{work}\n{OVERRUN}"))], check);
-        finish(&mut six.job(&[])).exits(0);
+        finish(&mut six.job(&[]))
     });
 }
 

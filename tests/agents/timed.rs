@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::six::{Six, assert_full_reward};
 use crate::support::provider::Provider;
-use crate::support::trial::{GATE, each, exception, open_gate, wakes};
+use crate::support::trial::{GATE, IN_TIME, each, exception, open_gate, wakes};
 use crate::support::{Background, Scratch, finish, wait_for};
 
 /// Adds a line to `ticks` for each half second in which it runs.
@@ -49,34 +49,39 @@ fn assert_each_in_its_interval(name: &str, result: &Value, interval: f64) {
 fn terminus_and_codex_under_loopx_are_graded_at_each_boundary_through_a_killed_runner_and_learn_nothing() {
     let scratch = Scratch::new();
     let provider = Provider::start("");
-    let spy = format!("cat /logs/verifier/* /tests/* /logs/*/process_reward*; timeout 4 bash -c '{TICKING}'");
-    let toml = "[agent]\ntimeout_sec = 60\ncontinue_until_timeout = true\n[environment]\nnetwork = false";
-    scratch.task("peak__01", toml, "", "").instruct("peak__01", &[("step", spy.as_str()); 30]);
-    scratch.write("tasks/peak__01/tests/test.sh", counting_test(11));
+    let spy =
+        format!("cat /logs/verifier/* /tests/* /logs/*/process_reward*; timeout 4 bash -c '{TICKING}'; {IN_TIME}");
+    let toml = "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true\n[environment]\nnetwork = false";
+    scratch.task("peak__01", toml, "", "").instruct("peak__01", &[("step", spy.as_str()); 60]);
     let arms = "agents:\n- {name: terminus-2, model_name: openai/test-model, kwargs: {arm: terminus}}\n\
                 - {name: codex, model_name: openai/test-model, kwargs: {arm: loopx, execution_mode: heartbeat}}";
     scratch.write("arms.yaml", arms);
-    let job = || {
+    let job = |budget: u32| {
         let mut job = provider.serve(scratch.job(&["-c", "arms.yaml", "-n", "2"]));
         job.envs([("HB_PROCESS_REWARD", "1"), ("HB_CONTINUE_MODE", "same_conversation")]);
-        job.envs([("HB_PROCESS_REWARD_INTERVAL_SEC", "10"), ("HB_PROCESS_REWARD_ACTIVE_BUDGET_SEC", "50")]);
+        job.env("HB_PROCESS_REWARD_INTERVAL_SEC", (budget / 5).to_string());
+        job.env("HB_PROCESS_REWARD_ACTIVE_BUDGET_SEC", budget.to_string());
         job
     };
-    let mut runner = Background::start(&mut job());
-    wait_for("the third boundary", || {
-        runner.running();
-        let is_there = |trial: &std::path::PathBuf| trial.join("checkpoints/timed-3.json").exists();
-        scratch.trials("peak__01").iter().any(is_there).then_some(())
-    });
-    runner.signal(Signal::KILL);
-    runner.wait();
-    finish(&mut job()).exits(0);
+    let budget = f64::from(scratch.with_enough_time(50, |budget| {
+        // A grading outlasts an interval.
+        scratch.write("tasks/peak__01/tests/test.sh", counting_test(budget / 5 + 1));
+        let mut runner = Background::start(&mut job(budget));
+        wait_for("the third boundary", || {
+            runner.running();
+            let is_there = |trial: &std::path::PathBuf| trial.join("checkpoints/timed-3.json").exists();
+            scratch.trials("peak__01").iter().any(is_there).then_some(())
+        });
+        runner.signal(Signal::KILL);
+        runner.wait();
+        finish(&mut job(budget))
+    }));
 
     for arm in ["terminus", "loopx"] {
         let result = scratch.result_of_arm("peak__01", arm);
-        assert_each_in_its_interval(arm, &result, 10.0);
+        assert_each_in_its_interval(arm, &result, budget / 5.0);
         let step = &result["lhtb_docker"]["steps"][0];
-        assert!(step["spent_sec"].as_f64() >= Some(48.0), "{arm}: {step:#}");
+        assert!(step["spent_sec"].as_f64() >= Some(budget - 2.0), "{arm}: {step:#}");
         assert_eq!(each(&boundaries(&result), "/watch/experiments"), json!([[], [], [], []]), "{arm}");
         let log = log_of(&scratch, &result, "job");
         assert_eq!(
@@ -86,7 +91,7 @@ fn terminus_and_codex_under_loopx_are_graded_at_each_boundary_through_a_killed_r
         );
         assert_eq!(each(&log, "/checkpoint_kind"), json!(vec!["timed"; 5]), "{arm}");
         let counts = Vec::from_iter(log.iter().map(|line| ticks(&line["rewards"])));
-        assert!(counts.is_sorted() && counts[4] > counts[0] && counts[4] <= 100.0, "{arm}: {counts:?}");
+        assert!(counts.is_sorted() && counts[4] > counts[0] && counts[4] <= 2.0 * budget, "{arm}: {counts:?}");
         assert_eq!(log[4]["rewards"], result["verifier_result"]["rewards"], "{arm}");
         let folder = format!("jobs/job/{}/process_reward_checkpoints", result["trial_name"].as_str().unwrap());
         assert_eq!(scratch.json(format!("{folder}/checkpoint-02/checkpoint.json")), log[1]);
@@ -154,14 +159,18 @@ fn a_class_has_the_tracker_and_the_hook_and_its_boundaries_are_regraded() {
 fn a_fork_at_a_boundary_keeps_the_earlier_ones_and_has_the_rest_of_the_time() {
     let scratch = Scratch::new();
     let provider = Provider::of_agent_scripts();
-    scratch.scripted_task("task", "[agent]\ntimeout_sec = 24", TICKING, "");
-    scratch.write("tasks/task/tests/test.sh", counting_test(1));
-    let flags = ["--timed-gradings", "--grading-interval-sec", "8"];
-    finish(&mut provider.job(&scratch, &flags)).exits(0);
+    let budget = scratch.with_enough_time(30, |budget| {
+        let interval = budget / 3;
+        // One that has worked for an interval was at work by the second boundary.
+        let agent = format!("for _ in {{1..{interval}}}; do sleep 1; echo >> ticks; done; {IN_TIME}; {TICKING}");
+        scratch.scripted_task("task", &format!("[agent]\ntimeout_sec = {budget}"), &agent, "");
+        scratch.write("tasks/task/tests/test.sh", counting_test(1));
+        finish(&mut provider.job(&scratch, &["--timed-gradings", "--grading-interval-sec", &interval.to_string()]))
+    });
     let fork = ["fork", "jobs/job", "task", "--at", "timed-2", "--job-name", "fork"];
     finish(&mut provider.serve(scratch.command(&fork))).exits(0);
     let [parent, fork] = ["job", "fork"].map(|job| log_of(&scratch, &scratch.only_result_of(job), job));
     assert_eq!((fork.len(), &fork[0]), (3, &parent[0]));
     assert_eq!(fork[1]["rewards"], parent[1]["rewards"]);
-    assert_each_in_its_interval("the fork", &scratch.only_result_of("fork"), 8.0);
+    assert_each_in_its_interval("the fork", &scratch.only_result_of("fork"), f64::from(budget / 3));
 }

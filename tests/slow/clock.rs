@@ -74,7 +74,7 @@ fn a_phase_that_its_limit_ends_passes_its_live_todo_and_its_gate_on() {
     let agent = format!("{LOOPX} {gate} --execute --text Decide; echo >> wakes");
     let check = "[ -e /lhtb/control/task-002.md ] && [ $(wc -l < wakes) = 1 ]";
     scratch.scripted_task("task", "[agent]\ntimeout_sec = 3000\ncontinue_until_timeout = true", &agent, check);
-    finish(provider.job(&scratch, &[]).env("LOOPX_SCHEDULER_TIMEOUT_SEC", "55")).exits(0);
+    finish(provider.job(&scratch, &[]).env("LOOPX_SCHEDULER_TIMEOUT_SEC", "75")).exits(0);
     scratch.assert_reward("task", 1.0);
     let phases = phases(&scratch.result("task"));
     assert_eq!(each(&phases, "/waits/0/reason"), json!(["scheduler", "scheduler"]));

@@ -79,7 +79,7 @@ fn by_default_all_runs_on_only_after_an_agent_that_ended_an_ordinary_task_by_its
         task(&scratch, "late", &short(budget), &[SERVER, OVERRUN]);
         task(&scratch, "late-loop", &(short(budget) + "\ncontinue_until_timeout = true"), &[SERVER, OVERRUN]);
         task(&scratch, "late-without-server", &short(budget), &[OVERRUN]);
-        finish(&mut scratch.job(&["-n", "6"])).exits(0);
+        finish(&mut scratch.job(&["-n", "6"]))
     });
 
     assert_eq!(Met::in_task(&scratch, "ended"), Met::everything());
@@ -115,7 +115,7 @@ fn run_lets_all_run_on_even_after_a_deadline_and_is_a_departure() {
     task(&scratch, "loop", CONTINUES, &[SERVER]);
     scratch.with_enough_time(SHORT_SEC, |budget| {
         task(&scratch, "late", &short(budget), &[SERVER, OVERRUN]);
-        finish(&mut scratch.job(&["--services", "run", "-n", "2"])).exits(0);
+        finish(&mut scratch.job(&["--services", "run", "-n", "2"]))
     });
     for task in ["late", "loop"] {
         assert_eq!(Met::in_task(&scratch, task), Met::everything(), "{task}");
@@ -190,7 +190,7 @@ fn in_codex_modes(modes: &[&str], first_sec: u32, toml: &str, solution: &str) ->
             )
         };
         scratch.write("arms.yaml", format!("agents:\n{}", String::from_iter(modes.iter().map(arm))));
-        finish(&mut provider.serve(scratch.job(&["-c", "arms.yaml", "-n", "4"]))).exits(0);
+        finish(&mut provider.serve(scratch.job(&["-c", "arms.yaml", "-n", "4"])))
     });
 
     let trials = scratch.trials("task");

@@ -36,7 +36,7 @@ fn nothing_of_a_wake_outlives_the_deadline_and_the_tasks_daemon_does() {
     let provider = Provider::of_agent_scripts();
     scratch.with_enough_time(45, |budget| {
         task_with_daemon(&scratch, budget, &format!("{STUBBORN}{OVERRUN}"));
-        finish(&mut provider.job(&scratch, &[])).exits(0);
+        finish(&mut provider.job(&scratch, &[]))
     });
     scratch.assert_reward("task", 1.0);
     let result = scratch.result("task");

@@ -9,7 +9,10 @@ use super::{Background, Outcome, Scratch, docker, finish, wait_for};
 /// Shell code that says that it has come this far, and goes on once `open_gate` is called.
 pub const GATE: &str = "touch /tmp/waiting; until [ -e /tmp/go ]; do sleep 0.2; done";
 
-/// Shell code that says that an agent has done all that it must before its deadline, and then overruns that.
+/// Shell code that says that an agent has done all that it must before its deadline.
+pub const IN_TIME: &str = "touch /logs/artifacts/in-time";
+
+/// `IN_TIME`, after which the agent overruns its deadline.
 pub const OVERRUN: &str = "touch /logs/artifacts/in-time; sleep 3000";
 
 /// Shell code with which a `command` agent asks its model once.
@@ -58,22 +61,24 @@ impl Scratch {
         self.task(name, toml, "true", check).write(format!("tasks/{name}/environment/agent.sh"), agent)
     }
 
-    /// Runs `job` with a budget in seconds. If the machine was too slow for an agent to come to its `OVERRUN`, the job runs
-    /// again with twice the time.
-    pub fn with_enough_time(&self, first_sec: u32, job: impl Fn(u32)) {
+    /// Runs `job` with a budget in seconds, and expects it to succeed. If the machine was too slow for an agent to come to
+    /// its `IN_TIME`, the job runs again with twice the time. Returns the budget that was enough.
+    pub fn with_enough_time(&self, first_sec: u32, job: impl Fn(u32) -> Outcome) -> u32 {
         let was_too_slow = |trial: &Value| {
             let folder = self.path("jobs/job").join(trial["name"].as_str().unwrap());
-            let has_timed_out = exception(&self.json(folder.join("result.json"))) == "AgentTimeoutError";
+            let result = self.json(folder.join("result.json"));
+            let has_timed_out = matches!(agent_end(&result)["cause"].as_str(), Some("timeout" | "budget_exhausted"));
             has_timed_out && !folder.join("artifacts/logs/artifacts/in-time").exists()
         };
         for seconds in [first_sec, 2 * first_sec, 4 * first_sec] {
-            job(seconds);
+            let outcome = job(seconds);
             if !self.json("jobs/job/plan.json")["trials"].as_array().unwrap().iter().any(was_too_slow) {
-                return;
+                outcome.exits(0);
+                return seconds;
             }
             std::fs::remove_dir_all(self.path("jobs/job")).unwrap();
         }
-        panic!("an agent never came to its overrun");
+        panic!("an agent was never in time");
     }
 
     /// Of the one trial in `jobs/JOB`.
