@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::capture::{Capture, Captured, SHARED_MEMORY};
 use super::changes::{Verb, differences};
 use super::folder::{open_store, remove_all, share};
-use super::manifest::{Bytes, Manifest, ServiceFiles, Stamp};
+use super::manifest::{Bytes, Entry, Manifest, ServiceFiles, Stamp};
 use super::masks::Masker;
 use super::put_back::Saved;
 use super::scan::{MADE_ANEW, Reach};
@@ -24,6 +24,7 @@ use crate::record::{
     CheckpointRecord, Journal, LiveProcess, ServiceReadBack, TrialDir, TrialRecord, read_json, remove_if_present,
     write_json,
 };
+use crate::runtime::MOUNT;
 use crate::sandbox::Sandbox;
 use crate::task::MAIN_SERVICE;
 
@@ -170,6 +171,7 @@ impl<'a> RestorePoints<'a> {
             let is_work = is_in_memory || restore_point.is_portable(&entry.path);
             if let Some(path) = difference.path().to_str()
                 && is_work
+                && !is_alias_of_codex(entry)
                 && rewritten.get(&entry.path) != Some(&entry.stamp)
             {
                 files.push(WorkFile { path: path.to_owned(), is_added: difference.verb == Verb::Added });
@@ -313,4 +315,11 @@ impl RestorePoint {
         let is_below = |root: &Path| path.path().starts_with(root);
         !self.notes.mounts.iter().map(Bytes::path).chain(MADE_ANEW.map(Path::new)).any(is_below)
     }
+}
+
+/// Codex makes links to itself as it starts. All trials share its file, so a watch on them would hear any trial's Codex.
+fn is_alias_of_codex(entry: &Entry) -> bool {
+    let folder = entry.path.path().parent().and_then(Path::file_name).unwrap_or_default();
+    let leads_to_codex = |target: &Bytes| target.path() == Path::new(MOUNT).join("codex/bin/codex");
+    folder.as_encoded_bytes().starts_with(b"codex-arg0") && entry.link.as_ref().is_some_and(leads_to_codex)
 }

@@ -35,7 +35,8 @@ fn under_loopx_each_feedback_tells_just_what_it_allows_through_a_killed_runner_a
     let second = "echo $((900 + 43)) > out/score; sleep 25; echo 5 > out/score; sforge-submit; sforge-submit --list";
     scratch.instruct_climb(&[("step", &format!("{first}; {second}")), ("step", "sforge-submit; sleep 3000")]);
     let feedbacks = ["native", "best-only", "blind"];
-    let arms = ["feedback: native", "feedback: best-only", "feedback: blind"];
+    let arms = feedbacks.map(|feedback| format!("feedback: {feedback}"));
+    let arms = arms.each_ref().map(String::as_str);
     let flags = ["--eval-interval", "10", "--agent-timeout-sec", "3000", "--max-submissions", "2", "-n", "3"];
     let mut runner = Background::start(&mut provider.job_of_arms(&scratch, &arms, &flags));
     let mut await_a_judge = |lists: usize| {

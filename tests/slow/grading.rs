@@ -74,3 +74,22 @@ fn work_that_ends_the_watch_is_doubted() {
     scratch.assert_reward("task", 1.0);
     assert_eq!(watch(&scratch.result("task"))["finding"]["standing"], "doubted");
 }
+
+#[test]
+fn the_links_that_codex_makes_to_itself_are_no_work_of_the_agents_and_any_other_link_is() {
+    let scratch = Scratch::new();
+    let provider = Provider::start("");
+    // Codex removes its links when it ends, and a grading at a boundary meets them.
+    let work = "mkdir kept; cp -a /lhtb/codex-home/tmp/*/codex-arg0* kept; mkdir codex-arg0\n\
+                ln -s $(readlink kept/*/apply_patch | head -1) kept/to-codex; ln -s /bin/ls codex-arg0/apply_patch";
+    // To the watch, this is the same as another trial's start of Codex.
+    scratch.task("task", "", work, "/opt/lhtb/bin/codex --version && ls kept/*/apply_patch");
+    finish(&mut provider.job(&scratch, &PLAIN)).exits(0);
+    scratch.assert_reward("task", 1.0);
+    let result = scratch.result("task");
+    let loaded = watch(&result)["loaded"].as_array().unwrap();
+    let names = Vec::from_iter(loaded.iter().map(|path| path.as_str().unwrap()));
+    let is_as_wanted = matches!(names[..], [first, second]
+        if first.ends_with("/kept/to-codex") && second.ends_with("/codex-arg0/apply_patch"));
+    assert!(is_as_wanted, "{names:?}");
+}

@@ -72,6 +72,7 @@ impl Scratch {
         };
         for seconds in [first_sec, 2 * first_sec, 4 * first_sec] {
             let outcome = job(seconds);
+            assert!(self.path("jobs/job/plan.json").exists(), "the job did not start:\n{}", outcome.stderr);
             if !self.json("jobs/job/plan.json")["trials"].as_array().unwrap().iter().any(was_too_slow) {
                 outcome.exits(0);
                 return seconds;
