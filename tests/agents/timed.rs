@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::six::{Six, assert_full_reward};
 use crate::support::provider::Provider;
-use crate::support::trial::{GATE, IN_TIME, each, exception, open_gate, wakes};
+use crate::support::trial::{IN_TIME, each, exception, wakes};
 use crate::support::{Background, Scratch, finish, wait_for};
 
 /// Adds a line to `ticks` for each half second in which it runs.
@@ -107,24 +107,19 @@ fn terminus_and_codex_under_loopx_are_graded_at_each_boundary_through_a_killed_r
 #[test]
 fn every_agent_goes_on_in_its_wake_after_a_boundary_and_its_claim_is_graded_as_before() {
     let six = Six::new("");
-    let work = format!("touch done; {GATE}");
-    six.task("timeout_sec = 3000\ncontinue_until_timeout = true", &[("submit", &work)], "[ -e done ]");
-    let mut runner = Background::start(&mut six.job(&["--timed-gradings", "--grading-interval-sec", "30"]));
-    let mains = six.at_gates(&mut runner);
-    wait_for("a pass at a boundary of each", || {
-        runner.running();
-        let log = |trial: &std::path::PathBuf| {
-            std::fs::read_to_string(trial.join("process_reward.jsonl")).unwrap_or_default()
-        };
-        six.scratch.trials("task").iter().all(|trial| log(trial).contains(r#""reward":1"#)).then_some(())
-    });
-    mains.iter().for_each(|main| open_gate(main));
-    runner.wait().exits(0);
+    // It outlasts an interval. A gate would not do: one that opens during a grading is shut again by the undo.
+    let work = "touch done; for _ in {1..45}; do sleep 1; done";
+    six.task("timeout_sec = 3000\ncontinue_until_timeout = true", &[("submit", work)], "[ -e done ]");
+    finish(&mut six.job(&["--timed-gradings", "--grading-interval-sec", "30"])).exits(0);
     for (arm, result) in six.results() {
         assert_full_reward(arm, &result);
         assert_eq!(result["lhtb_docker"]["steps"][0]["agent_end"]["cause"], "passed", "{arm}");
         assert_eq!(each(&wakes(&result), "/outcome"), json!(["completed"]), "{arm}");
-        assert_eq!(log_of(&six.scratch, &result, "job").last().unwrap()["checkpoint_kind"], "final", "{arm}");
+        let log = log_of(&six.scratch, &result, "job");
+        let [.., boundary, claim] = &log[..] else { panic!("{arm}: {log:?}") };
+        assert_eq!(boundary["checkpoint_kind"], "timed", "{arm}");
+        assert_eq!(boundary["rewards"]["reward"], 1.0, "{arm}");
+        assert_eq!(claim["checkpoint_kind"], "final", "{arm}");
     }
     let told = six.providers.each_ref().map(|provider| {
         Vec::from_iter(provider.requests().iter().map(Value::to_string).filter(|it| it.contains("Time check: you")))
