@@ -42,8 +42,8 @@ fn passing_faults_are_waited_out_and_their_time_is_recorded() {
     scratch.assert_reward("task", 1.0);
     let result = scratch.result("task");
     assert!(exception(&result).is_empty() && lost_seconds(&result) >= 5.0, "{result:#}");
-    assert_eq!(provider.requests().len(), 7);
-    assert_eq!(result["agent_result"]["n_input_tokens"], 200);
+    assert_eq!(provider.requests().len(), 7 + provider.polls());
+    assert_eq!(result["agent_result"]["n_input_tokens"], 100 * (2 + provider.polls()));
 }
 
 #[test]

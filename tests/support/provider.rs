@@ -68,6 +68,16 @@ impl Provider {
         self.folder.read("requests").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// How many requests only follow one more look of Codex's at a command. A busy machine adds some.
+    pub fn polls(&self) -> usize {
+        let follows_a_poll = |request: &&Value| {
+            let history = request["body"]["input"].as_array().into_iter().flatten();
+            let mut calls = history.filter(|item| item["type"].as_str().is_some_and(|kind| kind.ends_with("_call")));
+            calls.next_back().is_some_and(|call| call.to_string().contains("write_stdin"))
+        };
+        self.requests().iter().filter(follows_a_poll).count()
+    }
+
     /// The requests that one wake made.
     pub fn requests_of(&self, wake: &Value) -> Vec<Value> {
         self.requests().into_iter().filter(|request| request["thread_id"] == wake["thread_id"]).collect()
