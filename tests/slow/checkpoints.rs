@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rustix::pty;
 use serde_json::{Value, json};
 
-use crate::support::provider::{KEY, PLAIN, Provider};
+use crate::support::provider::{KEY, PLAIN, Provider, polls};
 use crate::support::trial::{each, wakes};
 use crate::support::{Background, Scratch, finish};
 
@@ -40,8 +40,8 @@ fn a_mended_test_moves_the_reward_with_no_model_no_key_and_no_change_to_the_job(
     assert!(moved.starts_with("faulty__") && moved.ends_with("0.0000  1.0000"), "{moved}");
     let arm = reported(&scratch, "jobs/mended");
     assert_eq!((&arm["score"]["mean"], &arm["trials"][0]["parent"]["reward"]), (&json!(1.0), &json!(0.0)));
-    let of_the_work = provider.requests_of(&wakes(&scratch.result("faulty"))[0]).len();
-    assert_eq!(arm["trials"][0]["usage"]["input_tokens"], 100 * of_the_work);
+    let of_the_work = provider.requests_of(&wakes(&scratch.result("faulty"))[0]);
+    assert_eq!(arm["trials"][0]["usage"]["input_tokens"], 100 * (2 + polls(&of_the_work)));
     assert_eq!(arm["rules"]["departures"][0]["rule"], "regrade");
     for form in [&[][..], &["--html"]] {
         scratch.run(&[&["report", "jobs/mended"], form].concat()).exits(0).says("a regrade of job at final");

@@ -45,9 +45,9 @@ fn a_container_that_is_removed_mid_run_costs_no_finished_wake() {
     assert_eq!(each(&wakes(&result), "/outcome"), json!(["completed", "completed"]));
     assert_eq!(wakes(&result)[0]["thread_id"], wakes(&result)[1]["thread_id"]);
     assert_eq!(result["lhtb_docker"]["earlier_attempts"][0]["restored_from"], "wake-1");
-    // At least two requests of each finished wake, and one of the wake that was lost. All are paid for.
+    // Two requests of each finished wake, and one of the wake that was lost. All are paid for.
     let requests = provider.requests().len();
-    assert!(requests >= 5, "{requests}");
+    assert_eq!(requests, 5 + provider.polls());
     assert_eq!(result["agent_result"]["n_input_tokens"], 100 * requests);
     scratch.run(&["report", "jobs/job"]).exits(0).says("1 trial restored from a checkpoint");
     scratch.assert_nothing_left();

@@ -24,6 +24,13 @@ pub struct Provider {
     _server: Background,
 }
 
+/// How many of Codex's `requests` only say that a command still runs. A busy machine adds some.
+pub fn polls(requests: &[Value]) -> usize {
+    let newest_items = requests.iter().filter_map(|request| request["body"]["input"].as_array()?.last());
+    let outputs = newest_items.map(|item| item["output"].to_string());
+    outputs.filter(|output| output.contains("running with session ID") || output.contains("session_id")).count()
+}
+
 impl Provider {
     /// `script` is YAML. With none, the model follows the blocks in the instruction.
     pub fn start(script: &str) -> Self {
@@ -68,14 +75,8 @@ impl Provider {
         self.folder.read("requests").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// How many requests only follow one more look of Codex's at a command. A busy machine adds some.
     pub fn polls(&self) -> usize {
-        let follows_a_poll = |request: &&Value| {
-            let history = request["body"]["input"].as_array().into_iter().flatten();
-            let mut calls = history.filter(|item| item["type"].as_str().is_some_and(|kind| kind.ends_with("_call")));
-            calls.next_back().is_some_and(|call| call.to_string().contains("write_stdin"))
-        };
-        self.requests().iter().filter(follows_a_poll).count()
+        polls(&self.requests())
     }
 
     /// The requests that one wake made.
